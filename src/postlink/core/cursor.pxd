@@ -1,0 +1,32 @@
+cimport cython
+from postlink.core.native cimport U8s, i64, u8, u16, u32, u64
+
+
+@cython.final
+cdef class Cursor:
+    cdef U8s view
+    cdef const u8* start
+    cdef readonly Py_ssize_t size, position, last, origin
+    cdef readonly bint big_endian
+    cdef public int address_size
+    cdef readonly str file, section
+
+    cpdef Py_ssize_t remaining(self) noexcept
+    cpdef bint at_end(self) noexcept
+    cpdef int seek(self, u64 position) except -1
+    cpdef int skip(self, u64 length) except -1
+    cdef const u8* claim(self, u64 length) except NULL
+    cpdef u64 unsigned(self, int width) except? 0xBAD
+    cpdef u8 uint8(self) except? 0xBA
+    cpdef u16 uint16(self) except? 0xBAD
+    cpdef u32 uint32(self) except? 0xBAD
+    cpdef u64 uint64(self) except? 0xBAD
+    cpdef u64 address(self) except? 0xBAD
+    cpdef u64 uleb(self) except? 0xBAD
+    cdef u64 long_uleb(self) except? 0xBAD
+    cpdef u32 uleb32(self) except? 0xBAD
+    cpdef i64 sleb(self) except? 0xBAD
+    cpdef Py_ssize_t fitting(self, u64 count, u64 bytes_each) except -1
+    cpdef bytes take(self, u64 length)
+    cpdef bytes string(self)
+    cpdef int skip_string(self) except -1

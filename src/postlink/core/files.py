@@ -1,0 +1,88 @@
+"""Reading and writing files, with every failure turned into one clear error."""
+
+import contextlib
+import mmap
+import os
+import stat
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
+
+from postlink.core.errors import FileError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def file_errors(path: PathLike, action: str = "read") -> Iterator[None]:
+    """Report the operating system's refusal as a `FileError` that names `path`."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise
+    except OSError as error:
+        reason = (error.strerror or str(error)).lower()
+        raise FileError(f"cannot {action}: {reason}", os.fspath(path)) from error
+
+
+def map_file(path: PathLike) -> memoryview:
+    """A file's bytes, read only as they are touched. "-" is standard input.
+
+    The mapping lasts as long as any view of it.
+    """
+    with file_errors(path):
+        if os.fspath(path) == "-":
+            return memoryview(sys.stdin.buffer.read())
+        with Path(path).open("rb") as file:
+            status = os.fstat(file.fileno())
+            if stat.S_ISFIFO(status.st_mode):
+                return memoryview(file.read())
+            if status.st_size == 0:
+                return memoryview(b"")
+            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+
+
+def read_text(path: PathLike) -> str:
+    """A file that a person typed, without its byte-order mark."""
+    return str(map_file(path), "utf-8-sig", "surrogateescape")
+
+
+def iter_typed_lines(path: PathLike) -> Iterator[tuple[int, str]]:
+    """The numbered, stripped lines of a typed list, without blank lines and `#` comment lines."""
+    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
+        if line and not line.startswith("#"):
+            yield number, line
+
+
+@contextlib.contextmanager
+def output_file(path: PathLike | None) -> Iterator[BinaryIO]:
+    """A stream that becomes `path` only if the block ends well. None or "-" is standard output."""
+    if path is None or os.fspath(path) == "-":
+        with file_errors("standard output", "write"):
+            sys.stdout.flush()
+            yield sys.stdout.buffer
+            sys.stdout.buffer.flush()
+    else:
+        with output_path(path) as temporary, temporary.open("wb") as stream:
+            yield stream
+
+
+@contextlib.contextmanager
+def output_path(path: PathLike) -> Iterator[Path]:
+    """A name to write to, which replaces `path` only if the block ends well."""
+    with file_errors(path, "write"):
+        target = Path(path)
+        if target.exists() and not target.is_file():
+            yield target  # A device or a pipe cannot be replaced.
+            return
+        target = target.resolve()
+        temporary = target.with_name(f".postlink-{os.urandom(6).hex()}.tmp")
+        try:
+            yield temporary
+            if target.exists():
+                temporary.chmod(stat.S_IMODE(target.stat().st_mode))
+            temporary.replace(target)
+        finally:
+            with contextlib.suppress(OSError):
+                temporary.unlink()

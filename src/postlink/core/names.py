@@ -1,0 +1,78 @@
+"""Names from a binary: how they are stored, demangled and made safe to show.
+
+A name is any bytes. It is held as `str` with surrogate escapes, so that `encode` gives the same
+bytes back for tools that must match it.
+"""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import overload
+
+from postlink.core.arrays import Array
+
+# Control characters, line separators and the marks that reorder text on a terminal.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+
+def decode(name: bytes) -> str:
+    return name.decode("utf-8", "surrogateescape")
+
+
+def encode(name: str) -> bytes:
+    return name.encode("utf-8", "surrogateescape")
+
+
+def as_unicode(name: str) -> str:
+    """Valid Unicode, for JSON, SQL and HTML: a byte that is no UTF-8 becomes `\\xNN`."""
+    return name if name.isascii() else encode(name).decode("utf-8", "backslashreplace")
+
+
+def printable(text: str) -> str:
+    """One line that a terminal shows and does not obey."""
+    return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], as_unicode(text))
+
+
+def demangle(name: str) -> str:
+    """The C++ or Rust name as its author wrote it; any other name is returned as it is."""
+    if not name.startswith(("_Z", "__Z", "_R")):
+        return name
+    import pycxxfilt
+
+    try:
+        return pycxxfilt.demangle(name) or name
+    except ValueError:
+        return name
+
+
+def display(name: str) -> str:
+    """A symbol's name for people at a terminal."""
+    return printable(demangle(name))
+
+
+def did_you_mean(wrong: str, known: Iterable[str]) -> str:
+    """The end of an error message that suggests the nearest name, or "" if none is near."""
+    import difflib
+
+    nearest = difflib.get_close_matches(wrong, list(known), n=1)
+    return f"; did you mean {nearest[0]}?" if nearest else ""
+
+
+class StringTable(Sequence[str]):
+    """NUL-terminated names at offsets in a block of bytes, each decoded when it is asked for."""
+
+    def __init__(self, data: bytes, offsets: Array) -> None:
+        self.data = data if data.endswith(b"\0") else data + b"\0"
+        self.offsets = offsets
+
+    def __len__(self) -> int:
+        return len(self.offsets)
+
+    @overload
+    def __getitem__(self, index: int) -> str: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequence[str]: ...
+    def __getitem__(self, index: int | slice) -> str | Sequence[str]:
+        if isinstance(index, slice):
+            return StringTable(self.data, self.offsets[index])
+        start = self.offsets.item(index)
+        return decode(self.data[start : self.data.index(0, start)])

@@ -1,0 +1,194 @@
+"""One map-and-merge over many input files: in this process, in local ones, or on a Dask cluster."""
+
+import contextlib
+import os
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from postlink.core.errors import FileError, PostlinkError, UsageError, warn
+from postlink.core.extras import require
+from postlink.core.files import PathLike, file_errors, iter_typed_lines
+
+T = TypeVar("T")
+
+_MOST_FILES_A_BATCH = 32
+_BATCHES_A_WORKER = 4  # At least this many, so that workers finish at about the same time.
+_BATCHES_AHEAD_A_WORKER = 2  # Results wait in the driver until their turn, so few may be pending.
+# Warning filters and the working directory belong to a process, and a Dask worker has threads.
+_ONE_BATCH_AT_A_TIME = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Workers:
+    """Where and how a job over many files runs. The result does not depend on it."""
+
+    #: Local processes. With 1, everything runs in this one.
+    jobs: int = 1
+    #: The address of a Dask scheduler, whose workers see the files under the same paths.
+    cluster: str | None = None
+    #: Warn about an unreadable file and go on, instead of failing.
+    keep_going: bool = False
+    #: Called with the number of files done, and their total.
+    progress: Callable[[int, int], None] | None = None
+
+
+def expand_inputs(inputs: Iterable[PathLike], suffixes: Sequence[str] = ()) -> list[str]:
+    """Files as they are, `@LIST` as the paths on its lines, a directory as the files below it.
+
+    In a directory, files come in name order; hidden ones and other `suffixes` are passed over.
+    """
+    paths = []
+    for item in (os.fspath(each) for each in inputs):
+        listed = [line for _, line in iter_typed_lines(item[1:])] if item[:1] == "@" else [item]
+        if not listed:
+            raise FileError("the list names no file", item[1:])
+        for path in listed:
+            paths += _files_below(path, suffixes) if os.path.isdir(path) else [path]  # noqa: PTH112
+    return paths
+
+
+def _files_below(directory: str, suffixes: Sequence[str]) -> list[str]:
+    def refuse(error: OSError) -> None:
+        with file_errors(error.filename):
+            raise error
+
+    found = []
+    for parent, folders, names in os.walk(directory, onerror=refuse):
+        folders[:] = [name for name in folders if not name.startswith(".")]
+        wanted = (n for n in names if not n.startswith(".") and n.endswith(tuple(suffixes) or ""))
+        found += [str(Path(parent, name)) for name in wanted]
+    if not found:
+        kind = f"file ending in {', '.join(suffixes)}" if suffixes else "file"
+        raise FileError(f"the directory holds no {kind}", directory)
+    return sorted(found)
+
+
+def map_and_merge(
+    paths: Sequence[str],
+    read: Callable[[str], T],
+    merge: Callable[[Iterable[T]], T],
+    workers: Workers | None = None,
+) -> T:
+    """`merge(read(path) for path in paths)`, with the work spread over `workers`.
+
+    `merge` takes its parts one at a time, in input order, and may get none. It is also applied
+    to batches, so it must be associative. Both functions and their results must pickle.
+    """
+    workers = workers or Workers()
+    if workers.cluster and workers.jobs > 1:
+        raise UsageError("give either local jobs or a cluster, not both")
+    if workers.cluster or (workers.jobs > 1 and len(paths) > 1):
+        return merge(_read_in_batches(paths, read, merge, workers))
+    return merge(_read_each(paths, read, workers.keep_going, workers.progress))
+
+
+def _read_each(
+    paths: Sequence[str],
+    read: Callable[[str], T],
+    keep_going: bool,
+    progress: Callable[[int, int], None] | None = None,
+) -> Iterator[T]:
+    for done, path in enumerate(paths, 1):
+        try:
+            yield read(path)
+        except PostlinkError as error:
+            if not keep_going:
+                raise
+            warn(f"{error}; skipped")
+        if progress:
+            progress(done, len(paths))
+
+
+def _run_batch(
+    paths: Sequence[str],
+    read: Callable[[str], T],
+    merge: Callable[[Iterable[T]], T],
+    keep_going: bool,
+    directory: str,
+) -> tuple[T | PostlinkError, list[str]]:
+    """Runs in a worker. Its warnings and its error travel back, to be raised in input order."""
+    result: T | PostlinkError
+    with _ONE_BATCH_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            with file_errors(directory, "enter on a worker"), contextlib.chdir(directory):
+                result = merge(_read_each(paths, read, keep_going))
+        except PostlinkError as error:
+            result = error
+    return result, [str(warning.message) for warning in caught]
+
+
+def _read_in_batches(
+    paths: Sequence[str],
+    read: Callable[[str], T],
+    merge: Callable[[Iterable[T]], T],
+    workers: Workers,
+) -> Iterator[T]:
+    # Relative paths, also those that `read` holds, mean what they mean to the driver.
+    directory = str(Path.cwd())
+    executor = _cluster(workers.cluster) if workers.cluster else _local_processes(workers.jobs)
+    with executor as (submit, count):
+        size = max(1, min(_MOST_FILES_A_BATCH, len(paths) // (count * _BATCHES_A_WORKER)))
+        starts = deque(range(0, len(paths), size))
+        pending: deque[tuple[int, Any]] = deque()
+        while starts or pending:
+            while starts and len(pending) <= count * _BATCHES_AHEAD_A_WORKER:
+                start = starts.popleft()
+                batch = paths[start : start + size]
+                future = submit(_run_batch, batch, read, merge, workers.keep_going, directory)
+                pending.append((start + len(batch), future))
+            done, future = pending.popleft()
+            result, messages = future.result()
+            for message in messages:
+                warn(message)
+            if isinstance(result, PostlinkError):
+                raise result
+            yield result
+            if workers.progress:
+                workers.progress(done, len(paths))
+
+
+@contextlib.contextmanager
+def _local_processes(count: int) -> Iterator[tuple[Callable[..., Any], int]]:
+    import multiprocessing
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    # Spawned, because a fork would copy the locks of the progress display's thread.
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _ignore_interrupts)
+    try:
+        yield pool.submit, count
+    except BrokenProcessPool as error:
+        raise PostlinkError("a worker process died; if memory ran out, use fewer jobs") from error
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _ignore_interrupts() -> None:
+    """Ctrl-C reaches every process of the terminal, and only the driver should answer it."""
+    import signal
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+
+
+@contextlib.contextmanager
+def _cluster(address: str) -> Iterator[tuple[Callable[..., Any], int]]:
+    distributed = require("distributed", extra="cluster")
+    try:
+        client = distributed.Client(address, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from error
+    with client:
+        count = len(client.nthreads())
+        if count == 0:
+            raise UsageError(f"the Dask scheduler at {address} has no workers")
+        try:
+            yield lambda *task: client.submit(*task, pure=False), count
+        except distributed.KilledWorker as error:
+            raise PostlinkError(
+                f"one batch killed every worker of {address} that ran it"
+            ) from error
