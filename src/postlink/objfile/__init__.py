@@ -1,0 +1,1 @@
+"""Containers: sections, symbols, segments and relocations. Knows nothing of side tables."""

@@ -1,0 +1,81 @@
+"""The fixed-width structures of ELF, for either word size and byte order."""
+
+from enum import IntEnum
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+MAGIC = b"\x7fELF"
+IDENT_SIZE = 16
+RELOCATABLE, EXECUTABLE, SHARED, CORE = 1, 2, 3, 4  # File types.
+PT_LOAD, PT_INTERP = 1, 3
+#: Section indices from here up have special meanings.
+FIRST_RESERVED_INDEX = 0xFF00
+#: "The real value did not fit, and is stored elsewhere."
+ESCAPE = 0xFFFF
+
+
+class SectionType(IntEnum):
+    PROGBITS = 1
+    SYMTAB = 2
+    RELA = 4
+    DYNAMIC = 6
+    NOTE = 7
+    REL = 9
+    DYNSYM = 11
+    SYMTAB_SHNDX = 18
+    CREL = 0x40000014
+
+
+class Segment(NamedTuple):
+    type: int
+    flags: int
+    file_offset: int
+    address: int
+    file_size: int
+    memory_size: int
+    alignment: int
+
+    @property
+    def is_executable(self) -> bool:
+        return bool(self.flags & 1)
+
+
+class Layout(NamedTuple):
+    header: np.dtype[np.void]
+    section: np.dtype[np.void]
+    segment: np.dtype[np.void]
+    symbol: np.dtype[np.void]
+    compression: np.dtype[np.void]
+
+
+@cache
+def layout(address_size: int, big_endian: bool) -> Layout:
+    def structure(fields: str) -> np.dtype[np.void]:
+        """Fields are `name:bytes`, or a bare name for one as wide as an address."""
+        order = ">" if big_endian else "<"
+        parts = (field.partition(":") for field in fields.split())
+        return np.dtype([(name, f"{order}u{width or address_size}") for name, _, width in parts])
+
+    wide = address_size == 8
+    return Layout(
+        header=structure(
+            "type:2 machine:2 version:4 entry segments_at sections_at flags:4 header_size:2 "
+            "segment_size:2 segment_count:2 section_size:2 section_count:2 names_section:2"
+        ),
+        section=structure(
+            "name:4 type:4 flags address file_offset size link:4 info:4 alignment entry_size"
+        ),
+        segment=structure(
+            "type:4 flags:4 file_offset address physical file_size memory_size alignment"
+            if wide
+            else "type file_offset address physical file_size memory_size flags alignment"
+        ),
+        symbol=structure(
+            "name:4 info:1 other:1 section:2 value size"
+            if wide
+            else "name value size info:1 other:1 section:2"
+        ),
+        compression=structure("type:4 spare:4 size alignment" if wide else "type size alignment"),
+    )

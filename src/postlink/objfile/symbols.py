@@ -1,0 +1,118 @@
+"""Symbols as columns, and the indexes that name an address."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick, run_heads
+from postlink.core.names import StringTable, encode
+from postlink.core.ranges import RangeIndex
+from postlink.core.table import Column, Kind
+
+
+class SymbolType(IntEnum):
+    """ELF's numbers, which the other formats are translated to."""
+
+    NONE = 0
+    DATA = 1
+    FUNCTION = 2
+    SECTION = 3
+    FILE = 4
+    THREAD_LOCAL = 6
+    INDIRECT_FUNCTION = 10
+
+
+LOCAL, GLOBAL, WEAK = 0, 1, 2  # Bindings.
+UNDEFINED, NO_SECTION = 0, -1  # In place of a section index.
+
+
+@dataclass(frozen=True)
+class Symbols:
+    """One row a symbol, in the file's order."""
+
+    names: StringTable
+    #: For a function, where its code starts: no Thumb bit, and not its PowerPC descriptor.
+    address: Addresses
+    size: Addresses
+    type: Array
+    binding: Array
+    section: Indices
+
+    @staticmethod
+    def none() -> "Symbols":
+        wide, narrow = np.zeros(0, np.uint64), np.zeros(0, np.int32)
+        return Symbols(StringTable(b"", narrow), wide, wide, narrow, narrow, narrow)
+
+    def __len__(self) -> int:
+        return len(self.address)
+
+    @cached_property
+    def is_function(self) -> Mask:
+        """Which symbols are functions defined in this file."""
+        code = (self.type == SymbolType.FUNCTION) | (self.type == SymbolType.INDIRECT_FUNCTION)
+        result: Mask = code & (self.section != UNDEFINED)
+        return result
+
+    def rows_named(self, name: str) -> Indices:
+        """Every symbol called `name`. Searches the bytes, so no other name is decoded."""
+        data, wanted = self.names.data, encode(name) + b"\0"
+        offsets = []
+        offset = data.find(wanted)
+        while offset >= 0:
+            offsets.append(offset)
+            offset = data.find(wanted, offset + 1)
+        return np.flatnonzero(np.isin(self.names.offsets, offsets))
+
+    def defined(self, name: str) -> int | None:
+        """The row of the symbol that defines `name`, a global one before a local one."""
+        rows = [row for row in self.rows_named(name).tolist() if self.section[row] != UNDEFINED]
+        return min(rows, key=lambda row: self.binding[row] == LOCAL, default=None)
+
+    def address_of(self, name: str) -> int | None:
+        row = self.defined(name)
+        return None if row is None else int(self.address[row])
+
+    def name_column(self, rows: Indices) -> Column:
+        """The names of these symbols; -1 gives a missing value."""
+        return Column(rows, Kind.SYMBOL, self.names)
+
+
+class SymbolIndex:
+    """Some of the symbols, one for each address, in address order.
+
+    Of several at one address, one with a size wins (an empty function shares the address of the
+    next), then one that is not local, then the first in the file.
+    """
+
+    def __init__(self, symbols: Symbols, chosen: Mask) -> None:
+        rows = np.flatnonzero(chosen).astype(np.int32)
+        rank = (symbols.size[rows] == 0) * np.uint8(2) + (symbols.binding[rows] == LOCAL)
+        rows = rows[np.lexsort((rank, symbols.address[rows]))]
+        self.symbols = symbols
+        #: Each entry's row in `symbols`.
+        self.rows: Indices = rows[run_heads(symbols.address[rows])]
+        self.address: Addresses = symbols.address[self.rows]
+        self.size: Addresses = symbols.size[self.rows]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def name(self, entry: int) -> str:
+        return self.symbols.names[int(self.rows[entry])]
+
+    def name_column(self, entries: Indices) -> Column:
+        return self.symbols.name_column(pick(self.rows, entries, -1))
+
+    def starting_at(self, addresses: Addresses) -> Indices:
+        """The entry that starts at each address, or -1."""
+        return find_sorted(self.address, addresses)
+
+    def containing(self, addresses: Addresses) -> Indices:
+        """The entry that holds each address, or -1. One without a size holds its own address."""
+        return self._ranges.find(addresses)
+
+    @cached_property
+    def _ranges(self) -> RangeIndex:
+        return RangeIndex(self.address, np.maximum(self.size, 1))
