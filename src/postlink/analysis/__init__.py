@@ -1,0 +1,1 @@
+"""Joins of tables and recordings. Knows nothing of bytes or of printing."""

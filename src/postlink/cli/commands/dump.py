@@ -1,0 +1,32 @@
+import click
+
+from postlink.cli import options
+
+
+def _complete_table(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
+    from postlink.tables import TABLE_NAMES
+
+    return [name for name in TABLE_NAMES if name.startswith(start)]
+
+
+@click.command("dump")
+@click.argument("table", shell_complete=_complete_table)
+@click.argument("file", type=options.PATH)
+@options.table_format
+@options.output
+@options.system_map
+def command(
+    table: str, file: str, table_format: str, output: str | None, system_map: str | None
+) -> None:
+    """Print one table of a file.
+
+    `postlink inspect FILE` lists the tables that a file has.
+
+    \b
+    Example:
+      postlink dump blocks app --format csv -o blocks.csv
+    """
+    from postlink.binary import Binary
+
+    with Binary(file, system_map=system_map) as binary:
+        options.write_table(binary.table(table), table_format, output)

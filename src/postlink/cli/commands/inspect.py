@@ -1,0 +1,42 @@
+import click
+
+from postlink.cli import options
+from postlink.cli.messages import print_error
+from postlink.core.errors import PostlinkError, warn
+
+
+@click.command("inspect")
+@click.argument("files", metavar="FILE...", type=options.PATH, nargs=-1, required=True)
+@options.as_json
+@options.system_map
+def command(files: tuple[str, ...], as_json: bool, system_map: str | None) -> None:
+    """Show which tables a file has, and how to get the others.
+
+    Every table is decoded. A corrupt one is reported and makes the exit status 2, but does not
+    hide the rest.
+
+    \b
+    Example:
+      postlink inspect app libutil.a
+    """
+    from postlink.analysis.inspection import inspect
+    from postlink.binary import Binary
+    from postlink.writers import inspection as writer
+
+    results, errors = [], []
+    for file in files:
+        try:
+            with Binary(file, system_map=system_map) as binary:
+                results.append(inspect(binary))
+        except PostlinkError as error:
+            errors.append(error)
+    if results:
+        (writer.print_json if as_json else writer.print_for_people)(results)
+    for result in results:
+        for message in result.warnings:
+            warn(message if result.members else f"{result.file}: {message}")
+        errors += [error for part in result.members or [result] for error in part.errors.values()]
+    for message in dict.fromkeys(map(str, errors)):
+        print_error(message)
+    if errors:
+        raise click.exceptions.Exit(2)

@@ -1,0 +1,64 @@
+import re
+
+import click
+
+from postlink.cli import options
+from postlink.core.errors import UsageError, warn
+
+_ADDRESS = re.compile(r"(0x)?0*[0-9a-f]{1,16}", re.IGNORECASE)
+
+
+@click.command("lookup")
+@click.argument("file", type=options.PATH)
+@click.argument("addresses", metavar="[ADDRESS]...", nargs=-1)
+@click.option("--section", metavar="NAME", help="Take the addresses as offsets in this section.")
+@options.table_format
+@options.output
+@options.system_map
+def command(
+    file: str,
+    addresses: tuple[str, ...],
+    section: str | None,
+    table_format: str,
+    output: str | None,
+    system_map: str | None,
+) -> None:
+    """Say which function, block or data symbol is at each address.
+
+    Addresses are link-time addresses in hex, with or without 0x. With none given, they are read
+    from standard input.
+
+    \b
+    Example:
+      postlink lookup app 0x401136 0x401200
+    """
+    from postlink.binary import Binary
+
+    with Binary(file, system_map=system_map) as binary:
+        given = [_parse(word) for word in addresses if word != "-"]
+        table = binary.lookup(given or _read_standard_input(), section=section)
+    options.write_table(table, table_format, output)
+    if outside := int((~table.column("section").has_value()).sum()):
+        warn(
+            f"{file}: {outside:,} of {len(table):,} addresses are in no section; "
+            "from a run-time address, first subtract where the file was loaded"
+        )
+
+
+def _read_standard_input() -> list[int]:
+    from postlink.core.files import iter_typed_lines
+
+    addresses = [
+        _parse(word, "standard input", f"line {number}")
+        for number, line in iter_typed_lines("-")
+        for word in line.replace(",", " ").split()
+    ]
+    if not addresses:
+        raise UsageError("no address was given, as an argument or on standard input")
+    return addresses
+
+
+def _parse(word: str, file: str | None = None, line: str | None = None) -> int:
+    if not _ADDRESS.fullmatch(word):
+        raise UsageError(f"{word[:40]!r} is not a 64-bit address in hex", file, line)
+    return int(word, 16)

@@ -1,0 +1,90 @@
+"""The `postlink` command: finds the subcommand, and turns failures into one line and a status."""
+
+import importlib
+import os
+import pkgutil
+import signal
+import sys
+import warnings
+from typing import Any
+
+import click
+
+from postlink.cli import commands
+from postlink.cli.messages import print_error, print_warning
+from postlink.core.errors import PostlinkError, PostlinkWarning
+
+_DROP_INS = ("readobj", "cgdata", "profgen")
+_TASKS = {
+    "Look inside a binary": ("inspect", "dump", "lookup", "sql", "diff", "report"),
+    "Make a program faster": ("record", "hot", "vtables", "layout"),
+    "Follow calls and bound the stack": ("calls", "stack"),
+    "Work on a Linux kernel": ("kernel",),
+    "Stand in for LLVM's tools": _DROP_INS,
+    "Try it": ("demo",),
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [module.name for module in pkgutil.iter_modules(commands.__path__)]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in self.list_commands(ctx):
+            return None
+        command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        for task, names in _TASKS.items():
+            found = [(name, self.get_command(ctx, name)) for name in names]
+            rows = [
+                (f"{name:8}", c.get_short_help_str(formatter.width - 12)) for name, c in found if c
+            ]
+            if rows:
+                with formatter.section(task):
+                    formatter.write_dl(rows)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("always", PostlinkWarning)
+                warnings.showwarning = lambda message, *where, **more: print_warning(str(message))
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            _discard_output()
+            ctx.exit(128 + signal.SIGPIPE)
+        except KeyboardInterrupt:
+            ctx.exit(128 + signal.SIGINT)
+        except click.exceptions.NoArgsIsHelpError:
+            raise
+        except click.UsageError as error:
+            command = (error.ctx or ctx).command_path
+            print_error(f"{' '.join(error.format_message().split())} (see '{command} --help')")
+        except PostlinkError as error:
+            print_error(str(error))
+        except MemoryError:
+            print_error("out of memory")
+        _discard_output()
+        ctx.exit(1 if ctx.invoked_subcommand in _DROP_INS else 2)
+
+
+def _discard_output() -> None:
+    """If standard output is broken, keep Python from trying it again, aloud, as it exits."""
+    try:
+        sys.stdout.flush()
+    except OSError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+@click.group(
+    "postlink",
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Start with: postlink inspect FILE. Each command's --help has an example.",
+)
+@click.version_option(package_name="postlink", message="postlink %(version)s")
+def main() -> None:
+    """Read the side tables that compilers leave in binaries, join them with profiles, and write
+    what optimizers consume.
+    """

@@ -1,0 +1,42 @@
+"""Diagnostics and progress. They go to stderr, and are coloured only on a terminal."""
+
+import contextlib
+import sys
+from collections.abc import Callable, Iterator
+
+import click
+
+
+def _print(label: str, colour: str, message: str) -> None:
+    from postlink.core.names import printable
+
+    styled = click.style(f"{label}:", fg=colour, bold=True)
+    click.echo(f"postlink: {styled} {printable(message)}", file=sys.stderr)
+
+
+def print_error(message: str) -> None:
+    _print("error", "red", message)
+
+
+def print_warning(message: str) -> None:
+    _print("warning", "yellow", message)
+
+
+def print_note(message: str) -> None:
+    _print("note", "cyan", message)
+
+
+@contextlib.contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
+    """A function to call with the steps done and their total; None if nobody is watching."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)

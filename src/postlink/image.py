@@ -1,0 +1,122 @@
+"""One object file with its side tables, each decoded once and only when it is asked for."""
+
+from typing import Any, cast
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, pick
+from postlink.core.errors import AbsentError, warn
+from postlink.core.table import Column, ColumnSource, Kind, Table
+from postlink.objfile.base import ObjectFile
+from postlink.tables import READERS, reader_of
+from postlink.tables.reader import R, Reader
+
+
+class Image:
+    """What analyses work on. In a relocatable object, its addresses are the placed ones.
+
+    `for_users` turns those into section offsets, and must be applied to what leaves postlink.
+    """
+
+    def __init__(self, file: ObjectFile) -> None:
+        self.file = file
+        self._readings: dict[Reader[Any], Any] = {}
+        self._warned: set[Reader[Any]] = set()
+
+    def reading(self, reader: Reader[R], quiet: bool = False) -> R | None:
+        """A reader's result. Its warnings are issued once, unless the caller is to show them."""
+        if reader not in self._readings:
+            self._readings[reader] = reader.read(self.file)
+        reading = cast("R | None", self._readings[reader])
+        if reading and not quiet and reader not in self._warned:
+            self._warned.add(reader)
+            for message in reading.warnings:
+                warn(f"{self.file.name}: {message}")
+        return reading
+
+    def required(self, reader: Reader[R]) -> R:
+        """Like `reading`, but an absent table is an error that says how to get it."""
+        reading = self.reading(reader)
+        if reading is None:
+            raise absent(next(iter(reader.tables)), self.file.name)
+        return reading
+
+    def find_table(self, name: str) -> Table | None:
+        reading = self.reading(reader_of(name))
+        return reading.tables.get(name) if reading else None
+
+    def table(self, name: str) -> Table:
+        table = self.find_table(name)
+        if table is None:
+            raise absent(name, self.file.name)
+        return table
+
+    def lookup(self, addresses: Addresses) -> Table:
+        """What the symbols and the side tables say about each address."""
+        file, places = self.file, self.file.named_places
+        entries = places.containing(addresses)
+        symbols = pick(places.rows, entries, -1)
+        functions = np.where(pick(file.symbols.is_function, symbols), symbols, -1)
+        columns: dict[str, ColumnSource] = {
+            "address": Column(addresses, Kind.ADDRESS),
+            "section": lambda: file.section_column(file.section_at(addresses)),
+            "symbol": file.symbols.name_column(symbols),
+            "offset": lambda: Column(
+                addresses - pick(places.address, entries), Kind.HEX, present=entries >= 0
+            ),
+            "function": file.symbols.name_column(functions),
+            "block": lambda: _missing(len(addresses), Kind.NUMBER),
+            "block_offset": lambda: _missing(len(addresses), Kind.HEX),
+        }
+        for reader in READERS:
+            if reader.explain and (reading := self._reading_if_located(reader)):
+                for name, source in reader.explain(reading, addresses).items():
+                    is_function = name == "function"
+                    columns[name] = _or_else(source, functions) if is_function else source
+        return Table(columns, len(addresses))
+
+    def for_users(self, table: Table) -> Table:
+        """In a relocatable object, make each address an offset and add its section's name."""
+        if not self.file.is_relocatable:
+            return table
+        columns = {}
+        for name in table.columns:
+            column = table.column(name)
+            if column.kind is Kind.ADDRESS:
+                numbers, offsets = self.file.section_offsets(column.values)
+                # An import has no section, so its offset counts from the symbol.
+                places, outside = self.file.named_places, numbers < 0
+                offsets[outside] -= pick(places.address, places.containing(offsets[outside]))
+                columns[name] = Column(offsets, Kind.ADDRESS, present=column.present)
+                columns[_section_column_name(name)] = self.file.section_column(numbers)
+        return table.with_columns(columns)
+
+    def _reading_if_located(self, reader: Reader[R]) -> R | None:
+        try:
+            return self.reading(reader)
+        except AbsentError:
+            return None
+
+
+def absent(table: str, file: str) -> AbsentError:
+    return AbsentError(f"no {table} table; {reader_of(table).tables[table]}", file)
+
+
+def _section_column_name(address_column: str) -> str:
+    stem = address_column.removesuffix("address").removesuffix("_")
+    return f"{stem}_section" if stem else "section"
+
+
+def _missing(rows: int, kind: Kind) -> Column:
+    return Column(np.zeros(rows, np.uint32), kind, present=np.zeros(rows, bool))
+
+
+def _or_else(symbols: ColumnSource, fallback: Any) -> ColumnSource:
+    """A column of symbols, with the `fallback` rows of the symbol table where it has none."""
+
+    def filled() -> Column:
+        column = cast("Column", symbols() if callable(symbols) else symbols)
+        rows = np.where(column.has_value(), column.values, fallback)
+        return Column(rows, column.kind, column.names)
+
+    return filled

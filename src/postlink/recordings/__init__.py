@@ -1,0 +1,1 @@
+"""Profiles as they are recorded: perf.data, perf text, and the software sampler."""

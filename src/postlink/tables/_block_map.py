@@ -1,0 +1,186 @@
+"""The decoder of basic-block address maps."""
+
+import cython
+import numpy as np
+from cython.cimports.postlink.core.cursor import Cursor
+from cython.cimports.postlink.core.native import u32, u64
+from cython.cimports.postlink.core.vector import Vector
+
+from postlink.tables import block_map_layout as layout
+from postlink.tables.block_map_layout import BlockMap, Feature, Metadata
+
+ENTRY_COUNT = cython.declare(u32, Feature.ENTRY_COUNT)
+FREQUENCY = cython.declare(u32, Feature.FREQUENCY)
+PROBABILITY = cython.declare(u32, Feature.PROBABILITY)
+SEVERAL_RANGES = cython.declare(u32, Feature.SEVERAL_RANGES)
+BLOCKS_OMITTED = cython.declare(u32, Feature.BLOCKS_OMITTED)
+CALL_OFFSETS = cython.declare(u32, Feature.CALL_OFFSETS)
+HASH = cython.declare(u32, Feature.HASH)
+POST_LINK = cython.declare(u32, Feature.POST_LINK)
+KNOWN_METADATA = cython.declare(u32, sum(Metadata))
+
+
+@cython.final
+@cython.cclass
+class Decoder:
+    """Gathers the records of any number of sections. The fields are those of `BlockMap`."""
+
+    version: Vector
+    features: Vector
+    range_count: Vector
+    entry_count: Vector
+    base: Vector
+    block_count: Vector
+    omitted_count: Vector
+    id: Vector
+    address: Vector
+    size: Vector
+    metadata: Vector
+    call_count: Vector
+    hash: Vector
+    frequency: Vector
+    post_link_count: Vector
+    edge_count: Vector
+    call_offset: Vector
+    successor: Vector
+    probability: Vector
+    post_link_edge_count: Vector
+
+    def __init__(self, total_bytes: int = 0) -> None:
+        blocks = total_bytes // 8  # A guess that spares most maps any copying.
+        self.version = Vector(np.int8)
+        self.features = Vector(np.uint16)
+        self.range_count = Vector(np.uint32)
+        self.entry_count = Vector(np.uint64)
+        self.base = Vector(np.uint64)
+        self.block_count = Vector(np.uint32)
+        self.omitted_count = Vector(np.uint32)
+        self.id = Vector(np.uint32, blocks)
+        self.address = Vector(np.uint64, blocks)
+        self.size = Vector(np.uint32, blocks)
+        self.metadata = Vector(np.uint8, blocks)
+        self.call_count = Vector(np.uint32, blocks)
+        self.hash = Vector(np.uint64, blocks)
+        self.frequency = Vector(np.uint64, blocks)
+        self.post_link_count = Vector(np.uint64)
+        self.edge_count = Vector(np.uint32, blocks)
+        self.call_offset = Vector(np.uint32, blocks)
+        self.successor = Vector(np.uint32, blocks)
+        self.probability = Vector(np.uint32, blocks)
+        self.post_link_edge_count = Vector(np.uint64)
+
+    def read_section(self, cursor: Cursor, versioned: cython.bint) -> None:
+        while not cursor.at_end():
+            self._read_record(cursor, versioned)
+
+    def finish(self) -> BlockMap:
+        columns = (
+            *(self.version, self.features, self.range_count, self.entry_count),
+            *(self.base, self.block_count, self.omitted_count),
+            *(self.id, self.address, self.size, self.metadata, self.call_count),
+            *(self.hash, self.frequency, self.post_link_count, self.edge_count),
+            *(self.call_offset, self.successor, self.probability, self.post_link_edge_count),
+        )
+        return BlockMap(*[column.finish() for column in columns])
+
+    @cython.cfunc
+    def _read_record(self, cursor: Cursor, versioned: cython.bint) -> cython.int:
+        version: cython.int = _read_version(cursor) if versioned else layout.UNVERSIONED
+        features: u32 = _read_features(cursor, version) if versioned else 0
+        ranges: u64 = 1
+        if features & SEVERAL_RANGES:
+            ranges = cursor.fitting(cursor.uleb32(), cursor.address_size + 1)
+            if ranges == 0:
+                raise cursor.corrupt("a function has no address range")
+        self.version.push(version)
+        self.features.push(features)
+        self.range_count.push(ranges)
+
+        first_block: cython.Py_ssize_t = self.id.length
+        for _ in range(ranges):
+            self._read_range(cursor, version, features)
+        if features & ENTRY_COUNT:
+            self.entry_count.push(cursor.uleb())
+        if features & (FREQUENCY | PROBABILITY):
+            for _block in range(self.id.length - first_block):
+                self._read_block_profile(cursor, features)
+        return 0
+
+    @cython.cfunc
+    def _read_range(self, cursor: Cursor, version: cython.int, features: u32) -> cython.int:
+        base: u64 = cursor.address()
+        declared: u32 = cursor.uleb32()
+        count: u32 = 0 if features & BLOCKS_OMITTED else cursor.fitting(declared, 3)
+        self.base.push(base)
+        self.block_count.push(count)
+        self.omitted_count.push(declared - count)
+
+        end: u64 = 0
+        position: u32
+        for position in range(count):
+            self.id.push(cursor.uleb32() if version >= 2 else position)
+            # Since version 1, an offset counts from the end of the block before.
+            offset: u64 = cursor.uleb32() + (end if version >= 1 else 0)
+            size: u64 = self._read_calls(cursor) if features & CALL_OFFSETS else 0
+            size += cursor.uleb32()
+            end = offset + size
+            if end >> 32:
+                raise cursor.corrupt(f"a block ends {end:#x} bytes into its function, past 4 GiB")
+            metadata: u32 = cursor.uleb32()
+            if metadata & ~KNOWN_METADATA:
+                raise cursor.corrupt(f"unknown bits in a block's metadata: {metadata:#x}")
+            self.address.push(base + offset)
+            self.size.push(size)
+            self.metadata.push(metadata)
+            if features & HASH:
+                self.hash.push(cursor.uint64())
+        return 0
+
+    @cython.cfunc
+    def _read_calls(self, cursor: Cursor) -> u64:
+        """Return the last call's offset, from which the block's stored size counts."""
+        count: u64 = cursor.uleb32()
+        if count:
+            cursor.fitting(count, 1)
+        self.call_count.push(count)
+        offset: u64 = 0
+        for _ in range(count):
+            offset += cursor.uleb32()
+            self.call_offset.push(offset)
+        return offset
+
+    @cython.cfunc
+    def _read_block_profile(self, cursor: Cursor, features: u32) -> cython.int:
+        if features & FREQUENCY:
+            self.frequency.push(cursor.uleb())
+            # LLVM's reader expects this count even without frequencies, but clang 22 omits it.
+            if features & POST_LINK:
+                self.post_link_count.push(cursor.uleb())
+        if features & PROBABILITY:
+            count: u64 = cursor.fitting(cursor.uleb32(), 2)
+            self.edge_count.push(count)
+            for _ in range(count):
+                self.successor.push(cursor.uleb32())
+                self.probability.push(cursor.uleb32())
+                if features & POST_LINK:
+                    self.post_link_edge_count.push(cursor.uleb())
+        return 0
+
+
+@cython.cfunc
+def _read_version(cursor: Cursor) -> cython.int:
+    version: cython.int = cursor.uint8()
+    if version > layout.NEWEST_VERSION:
+        raise cursor.unsupported(
+            f"version {version} is newer than this release reads (0 to {layout.NEWEST_VERSION})"
+        )
+    return version
+
+
+@cython.cfunc
+def _read_features(cursor: Cursor, version: cython.int) -> u32:
+    features: u32 = cursor.uint16() if version >= 5 else cursor.uint8()
+    unknown: u32 = features & ~cython.cast(u32, layout.FEATURES_BY_VERSION[version])
+    if unknown:
+        raise cursor.unsupported(f"feature bits {unknown:#x} are not known in version {version}")
+    return features

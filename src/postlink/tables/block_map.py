@@ -1,0 +1,243 @@
+"""Basic-block address maps (`.llvm_bb_addr_map`), of every version."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, owners, pick
+from postlink.core.ranges import RangeIndex
+from postlink.core.table import Column, ColumnSource, Kind, Table
+from postlink.objfile.base import ObjectFile, Section
+from postlink.tables._block_map import Decoder
+from postlink.tables.block_map_layout import (
+    OLD_SECTION_TYPE,
+    SECTION_TYPE,
+    UNVERSIONED,
+    BlockMap,
+    Feature,
+    Metadata,
+)
+from postlink.tables.reader import Reader, Reading, stale_warnings, takes_clang_flags
+
+#: A stored probability is a fraction of this.
+CERTAIN = 1 << 31
+
+
+def find_sections(file: ObjectFile) -> list[Section]:
+    return file.sections_of_type(SECTION_TYPE, OLD_SECTION_TYPE)
+
+
+def decode(file: ObjectFile, sections: Sequence[Section]) -> BlockMap:
+    cursors = [file.cursor(section) for section in sections]
+    decoder = Decoder(sum(cursor.size for cursor in cursors))
+    for section, cursor in zip(sections, cursors, strict=True):
+        decoder.read_section(cursor, section.type == SECTION_TYPE)
+    return decoder.finish()
+
+
+class Blocks:
+    """A decoded map, and the links between its records, blocks, calls and edges.
+
+    A large program has millions of blocks, so each link is worked out when it is first used.
+    """
+
+    def __init__(self, fields: BlockMap, name_functions: Callable[[Addresses], Column]) -> None:
+        self.fields = fields
+        first_range = group_starts(fields.range_count)
+        #: For each record, its function's address and name.
+        self.function_address: Addresses = fields.base[first_range[:-1]]
+        self.function_name = name_functions(self.function_address)
+        #: Record `n` has the blocks from `first_block[n]` up to `first_block[n + 1]`.
+        self.first_block: Indices = group_starts(fields.block_count)[first_range]
+
+    def __len__(self) -> int:
+        return len(self.fields.id)
+
+    def records_with(self, features: Feature) -> Mask:
+        result: Mask = self.fields.features & features.value == features.value
+        return result
+
+    def blocks_with(self, features: Feature) -> Mask:
+        return np.repeat(self.records_with(features), np.diff(self.first_block))
+
+    @cached_property
+    def record(self) -> Indices:
+        """For each block, its record."""
+        return owners(np.diff(self.first_block))
+
+    @cached_property
+    def call_block(self) -> Indices:
+        """For each call, the row of its block."""
+        return self._parents(Feature.CALL_OFFSETS, self.fields.call_count)
+
+    @cached_property
+    def edge_block(self) -> Indices:
+        """For each edge, the row of the block that it leaves."""
+        return self._parents(Feature.PROBABILITY, self.fields.edge_count)
+
+    @cached_property
+    def index(self) -> RangeIndex:
+        """Finds the row of the block that holds an address."""
+        return RangeIndex(self.fields.address, self.fields.size)
+
+    def _parents(self, feature: Feature, counts: Array) -> Indices:
+        return np.repeat(np.flatnonzero(self.blocks_with(feature)).astype(np.int32), counts)
+
+
+@dataclass(frozen=True, kw_only=True)
+class BlockMapReading(Reading):
+    blocks: Blocks
+
+
+def read(file: ObjectFile) -> BlockMapReading | None:
+    sections = find_sections(file)
+    if not sections:
+        return None
+    blocks = Blocks(decode(file, sections), file.function_names)
+    tables = {"blocks": _block_table(blocks), "block_functions": _function_table(blocks)}
+    if blocks.records_with(Feature.PROBABILITY).any():
+        tables["block_edges"] = _edge_table(blocks)
+    if (blocks.fields.version >= 3).any():  # A function without calls may lack the feature bit.
+        tables["block_calls"] = _call_table(blocks)
+
+    warnings = stale_warnings(file, "the block map")
+    if omitted := int(blocks.records_with(Feature.BLOCKS_OMITTED).sum()):
+        warnings.append(
+            f"the block map leaves out the blocks of {omitted:,} functions; "
+            "build without -mllvm -basic-block-address-map-skip-bb-entries to get them"
+        )
+    versions = np.unique(blocks.fields.version).tolist()
+    return BlockMapReading(
+        tables=tables,
+        size=sum(section.size for section in sections),
+        versions=["old" if version == UNVERSIONED else version for version in versions],
+        covered_bytes=lambda: blocks.index.covered_bytes(),
+        counts={"unnamed_functions": int((~blocks.function_name.has_value()).sum())},
+        warnings=warnings,
+        blocks=blocks,
+    )
+
+
+def _function_table(blocks: Blocks) -> Table:
+    fields = blocks.fields
+    omitted = np.diff(group_starts(fields.omitted_count)[group_starts(fields.range_count)])
+    has_entry_count = blocks.records_with(Feature.ENTRY_COUNT)
+    return Table(
+        {
+            "function": blocks.function_name,
+            "address": Column(blocks.function_address, Kind.ADDRESS),
+            "version": Column(fields.version, present=fields.version != UNVERSIONED),
+            "features": Column(fields.features, Kind.HEX),
+            "ranges": fields.range_count,
+            "blocks": np.diff(blocks.first_block) + omitted,
+            "entry_count": Column.sparse(fields.entry_count, has_entry_count),
+        }
+    )
+
+
+def _function_columns(blocks: Blocks, records: Callable[[], Indices]) -> list[ColumnSource]:
+    return [
+        lambda: blocks.function_name.take(records()),
+        lambda: Column(blocks.function_address[records()], Kind.ADDRESS),
+    ]
+
+
+def _block_table(blocks: Blocks) -> Table:
+    fields = blocks.fields
+
+    def flag(bit: Metadata) -> ColumnSource:
+        return lambda: fields.metadata & bit.value != 0
+
+    def optional(values: Array, features: Feature, kind: Kind = Kind.NUMBER) -> ColumnSource:
+        return lambda: Column.sparse(values, blocks.blocks_with(features), kind)
+
+    function, function_address = _function_columns(blocks, lambda: blocks.record)
+    columns = {
+        "function": function,
+        "id": fields.id,
+        "address": Column(fields.address, Kind.ADDRESS),
+        "size": fields.size,
+        **{str(bit.name).lower(): flag(bit) for bit in Metadata},
+        "frequency": optional(fields.frequency, Feature.FREQUENCY),
+        "post_link_count": optional(fields.post_link_count, Feature.FREQUENCY | Feature.POST_LINK),
+        "hash": optional(fields.hash, Feature.HASH, Kind.HEX),
+        "function_address": function_address,
+    }
+    return Table(columns, len(blocks))
+
+
+def _edge_table(blocks: Blocks) -> Table:
+    fields = blocks.fields
+
+    def post_link_count() -> Column:
+        present = blocks.blocks_with(Feature.POST_LINK)[blocks.edge_block]
+        return Column.sparse(fields.post_link_edge_count, present)
+
+    function, function_address = _function_columns(blocks, lambda: blocks.record[blocks.edge_block])
+    columns = {
+        "function": function,
+        "block": lambda: fields.id[blocks.edge_block],
+        "successor": fields.successor,
+        "probability": lambda: fields.probability / CERTAIN,
+        "post_link_count": post_link_count,
+        "block_address": lambda: Column(fields.address[blocks.edge_block], Kind.ADDRESS),
+        "function_address": function_address,
+    }
+    return Table(columns, len(fields.successor))
+
+
+def _call_table(blocks: Blocks) -> Table:
+    fields = blocks.fields
+
+    def address() -> Column:
+        return Column(fields.address[blocks.call_block] + fields.call_offset, Kind.ADDRESS)
+
+    def marks() -> Column:
+        # clang 21 (version 3) stored where a call starts, and clang 22 stores where it ends.
+        at_end = fields.version[blocks.record[blocks.call_block]] > 3
+        return Column(at_end.astype(np.int8), Kind.TEXT, ("start", "end"))
+
+    function, function_address = _function_columns(blocks, lambda: blocks.record[blocks.call_block])
+    columns = {
+        "function": function,
+        "block": lambda: fields.id[blocks.call_block],
+        "address": address,
+        "offset": fields.call_offset,
+        "marks": marks,
+        "function_address": function_address,
+    }
+    return Table(columns, len(fields.call_offset))
+
+
+def explain(reading: BlockMapReading, addresses: Addresses) -> dict[str, ColumnSource]:
+    blocks = reading.blocks
+    rows = blocks.index.find(addresses)
+    return {
+        # For the cold part of a split function, this is the function that it was split from.
+        "function": lambda: blocks.function_name.pick(pick(blocks.record, rows, -1)),
+        "block": lambda: Column(blocks.fields.id).pick(rows),
+        "block_offset": lambda: Column(
+            addresses - pick(blocks.fields.address, rows), Kind.HEX, present=rows >= 0
+        ),
+    }
+
+
+_MAIN_FLAG = (
+    "compile with clang -fbasic-block-address-map (up to clang 18: -fbasic-block-sections=labels);"
+    " with LTO, also link with -Wl,--lto-basic-block-address-map"
+)
+
+READER = Reader(
+    tables={
+        "blocks": _MAIN_FLAG,
+        "block_functions": _MAIN_FLAG,
+        "block_edges": "compile with -fbasic-block-address-map -mllvm -pgo-analysis-map=all "
+        "(clang 18 and 19: =bb-freq,br-prob)",
+        "block_calls": "compile with -fbasic-block-address-map in clang 21 or later",
+    },
+    read=read,
+    wanted=takes_clang_flags,
+    explain=explain,
+)

@@ -1,0 +1,195 @@
+"""The call graph section: `.llvm.callgraph`, and its draft `.callgraph`."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Indices, find_sorted, owners, pick, run_heads
+from postlink.core.cursor import Cursor
+from postlink.core.errors import PostlinkError
+from postlink.core.table import Column, ColumnSource, Kind, Table
+from postlink.objfile.base import ObjectFile, Section
+from postlink.objfile.elf import ElfFile
+from postlink.tables._call_graph import Decoder
+from postlink.tables.call_graph_layout import (
+    DRAFT_SECTION_NAME,
+    SECTION_NAME,
+    SECTION_TYPE,
+    Layout,
+    Records,
+    TargetKind,
+)
+from postlink.tables.reader import (
+    Reader,
+    Reading,
+    function_bytes,
+    stale_warnings,
+    takes_clang_flags,
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallGraphReading(Reading):
+    #: As stored, before records of one address are united; addresses have no Thumb bit.
+    records: Records
+    #: The name of each of `records.callee`.
+    callee_names: Column
+
+
+def read(file: ObjectFile) -> CallGraphReading | None:
+    names = (SECTION_NAME, DRAFT_SECTION_NAME)
+    sections = [s for s in file.sections if s.type == SECTION_TYPE or s.name in names]
+    if not sections:
+        return None
+    records, layouts = _decode(file, sections)
+    callee_names = _name_callees(file, sections, records)
+
+    addresses, function_of_record = np.unique(records.address, return_inverse=True)
+    function_names = file.function_names(addresses)
+    kind, type_id = _unite_targets(records, function_of_record, len(addresses))
+
+    def callers(rows: Indices) -> tuple[Column, Column]:
+        return function_names.take(rows), Column(addresses[rows], Kind.ADDRESS)
+
+    caller = function_of_record[owners(records.callee_count)]
+    # Callees in other libraries are all at address 0, so nameless ones are never merged.
+    lost = (records.callee == 0) & ~callee_names.has_value()
+    identity = np.where(lost, -2 - np.arange(len(lost)), callee_names.values)
+    direct = _first_of_each(caller, records.callee, identity)
+    caller_name, caller_address = callers(caller[direct])
+    calls = {
+        "caller": caller_name,
+        "callee": callee_names.take(direct),
+        "caller_address": caller_address,
+        "callee_address": Column(records.callee[direct], Kind.ADDRESS),
+    }
+
+    indirect_caller = function_of_record[owners(records.called_type_count)]
+    indirect = _first_of_each(indirect_caller, records.called_type, records.site)
+    caller_name, caller_address = callers(indirect_caller[indirect])
+    indirect_calls = {
+        "caller": caller_name,
+        "type_id": Column(records.called_type[indirect], Kind.HEX),
+        "caller_address": caller_address,
+        "site": Column(records.site, Kind.ADDRESS, present=records.site != 0).take(indirect),
+    }
+
+    functions: dict[str, ColumnSource] = {
+        "function": function_names,
+        "address": Column(addresses, Kind.ADDRESS),
+        "type_id": Column(type_id, Kind.HEX),
+        "kind": Column(kind, Kind.TEXT, [member.name.lower() for member in TargetKind]),
+        "calls": np.bincount(caller[direct], minlength=len(addresses)),
+        "indirect_calls": np.bincount(indirect_caller[indirect], minlength=len(addresses)),
+    }
+    unlisted = int((find_sorted(addresses, file.functions.address) < 0).sum())
+    return CallGraphReading(
+        tables={
+            "call_graph": Table(functions),
+            "calls": Table(calls),
+            "indirect_calls": Table(indirect_calls),
+        },
+        size=sum(section.size for section in sections),
+        versions=[layout.value for layout in Layout if layout in layouts],
+        covered_bytes=lambda: function_bytes(file, addresses),
+        counts={
+            "functions_without_information": unlisted + _count(kind, TargetKind.NO_INFORMATION),
+            "functions_of_unknown_type": _count(kind, TargetKind.UNKNOWN_TYPE),
+            "callees_without_a_name": int((~callee_names.has_value()[direct]).sum()),
+        },
+        warnings=stale_warnings(file, "the call graph"),
+        records=records,
+        callee_names=callee_names,
+    )
+
+
+def _count(kinds: Array, kind: TargetKind) -> int:
+    return int((kinds == kind).sum())
+
+
+def _decode(file: ObjectFile, sections: Sequence[Section]) -> tuple[Records, set[Layout]]:
+    decoder = Decoder()
+    layouts = set()
+    for section in sections:
+        cursor = file.cursor(section)
+        is_draft = section.name == DRAFT_SECTION_NAME and section.type != SECTION_TYPE
+        layout = _draft_layout(cursor) if is_draft else Layout.RELEASED
+        cursor.seek(0)
+        decoder.read_section(cursor, layout)
+        layouts.add(layout)
+    records = decoder.finish()
+    address, callee = file.code_addresses(records.address), file.code_addresses(records.callee)
+    return records._replace(address=address, callee=callee), layouts
+
+
+def _draft_layout(cursor: Cursor) -> Layout:
+    """The first layout that takes the section exactly, since the name covered several."""
+    errors = []
+    for layout in Layout:
+        cursor.seek(0)
+        try:
+            Decoder().read_section(cursor, layout)
+        except PostlinkError as error:
+            errors.append(error)
+        else:
+            return layout
+    raise errors[0]
+
+
+def _name_callees(file: ObjectFile, sections: Sequence[Section], records: Records) -> Column:
+    rows = file.function_names(records.callee).values
+    nameless = np.flatnonzero(rows < 0)
+    places = file.named_places
+    rows[nameless] = places.name_column(places.starting_at(records.callee[nameless])).values
+    # After --emit-relocs, relocations still name the callees that are in other libraries.
+    if isinstance(file, ElfFile) and not file.is_relocatable and len(sections) == 1:
+        for relocations in file.relocations_of(sections[0]):
+            nameless = np.flatnonzero(rows < 0)
+            order = np.argsort(relocations.offset)
+            found = find_sorted(relocations.offset[order], records.callee_field[nameless])
+            symbols = pick(relocations.symbol[order].astype(np.int64), found)
+            rows[nameless] = np.where((symbols > 0) & (symbols < len(file.symbols)), symbols, -1)
+    return file.symbols.name_column(rows)
+
+
+def _unite_targets(records: Records, function: Indices, count: int) -> tuple[Array, Addresses]:
+    """Each function's kind and type id, such that it matches every call that a record matches.
+
+    An overridden weak function, and gold's code folding, leave two records at one address.
+    """
+
+    def any_record_is(kind: TargetKind) -> Array:
+        return np.bincount(function[records.kind == kind], minlength=count) > 0
+
+    known = records.kind == TargetKind.KNOWN_TYPE
+    type_id = np.zeros(count, np.uint64)
+    type_id[function] = records.type_id
+    type_id[function[known]] = records.type_id[known]
+    unknown = any_record_is(TargetKind.UNKNOWN_TYPE)
+    unknown[function[known & (records.type_id != type_id[function])]] = True
+    type_id[unknown] = 0
+
+    kind = np.where(any_record_is(TargetKind.NOT_A_TARGET), 0, TargetKind.NO_INFORMATION)
+    kind[any_record_is(TargetKind.KNOWN_TYPE)] = TargetKind.KNOWN_TYPE
+    kind[unknown] = TargetKind.UNKNOWN_TYPE
+    return kind, type_id
+
+
+def _first_of_each(function: Indices, *keys: Array) -> Indices:
+    """The first row of each distinct key, by function and then in file order."""
+    order = np.lexsort((*keys, function))
+    rows = np.sort(order[run_heads(function[order], *(key[order] for key in keys))])
+    return rows[np.argsort(function[rows], kind="stable")]
+
+
+_FLAG = (
+    "compile with -fexperimental-call-graph-section in clang 22 or later; "
+    "with LTO, link with it too"
+)
+
+READER = Reader(
+    tables={"call_graph": _FLAG, "calls": _FLAG, "indirect_calls": _FLAG},
+    read=read,
+    wanted=takes_clang_flags,
+)

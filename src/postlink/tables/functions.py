@@ -1,0 +1,44 @@
+"""The functions of the symbol table."""
+
+import numpy as np
+
+from postlink.core.table import Column, Kind, Table
+from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import LOCAL
+from postlink.tables.reader import Reader, Reading, function_bytes
+
+
+def read(file: ObjectFile) -> Reading | None:
+    symbols, index = file.symbols, file.functions
+    if len(index) == 0:
+        return None
+    rows = np.flatnonzero(symbols.is_function)
+    rows = rows[np.argsort(symbols.address[rows], kind="stable")]
+    # Other tables call a function by one of its names. The others point to that one.
+    chosen = index.rows[index.starting_at(symbols.address[rows])]
+    table = Table(
+        {
+            "name": symbols.name_column(rows),
+            "address": Column(symbols.address[rows], Kind.ADDRESS),
+            "size": symbols.size[rows],
+            "local": symbols.binding[rows] == LOCAL,
+            "alias_of": symbols.name_column(np.where(chosen == rows, -1, chosen)),
+        }
+    )
+    stripped = file.section_named(".dynsym") and not file.section_named(".symtab")
+    return Reading(
+        tables={"functions": table},
+        size=file.symbol_table_size,
+        covered_bytes=lambda: function_bytes(file, index.address),
+        counts={"aliases": len(rows) - len(index)},
+        warnings=["the file is stripped, so only exported functions have names"]
+        if stripped
+        else [],
+    )
+
+
+READER = Reader(
+    tables={"functions": "use a copy of the file that is not stripped"},
+    read=read,
+    wanted=lambda file: file.format == "ELF" and file.code_size > 0,
+)

@@ -1,0 +1,7 @@
+"""The Linux kernel's tables."""
+
+from typing import Any
+
+from postlink.tables.reader import Reader
+
+READERS: tuple[Reader[Any], ...] = ()

@@ -1,0 +1,66 @@
+"""What a side table's module gives to the rest of postlink."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Generic, TypeVar
+
+import numpy as np
+
+from postlink.core.arrays import Addresses
+from postlink.core.ranges import RangeIndex
+from postlink.core.table import ColumnSource, Table
+from postlink.objfile.base import ObjectFile
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    """One decoded side table. A reader that has more to offer to analyses subclasses this."""
+
+    #: The tables that this file really has, which may be fewer than the reader declares.
+    tables: Mapping[str, Table]
+    #: Bytes in the file.
+    size: int
+    #: The versions or layouts met.
+    versions: Sequence[int | str] = ()
+    #: Measures the bytes of code that the table describes, if that has a meaning.
+    covered_bytes: Callable[[], int] | None = None
+    #: Figures for `inspect`, by JSON key. A key reads as "N <key with spaces>" for people.
+    counts: Mapping[str, int] = field(default_factory=dict)
+    #: What anyone who uses the table must be told.
+    warnings: Sequence[str] = ()
+
+
+R = TypeVar("R", bound=Reading)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Reader(Generic[R]):
+    """Finds and decodes one side table, as one or more of postlink's tables."""
+
+    #: Each table's name, the main one first, and how to get a file that has it.
+    tables: Mapping[str, str]
+    #: Returns None if the file has no such table, and raises `AbsentError` if it cannot tell.
+    read: Callable[[ObjectFile], R | None]
+    #: Whether the user of this file would want the table, so that `inspect` says how to get it.
+    wanted: Callable[[ObjectFile], bool] = lambda file: False
+    #: Columns to add to a lookup of these addresses.
+    explain: Callable[[R, Addresses], Mapping[str, ColumnSource]] | None = None
+
+
+def function_bytes(file: ObjectFile, starts: Addresses) -> int:
+    """The bytes of the functions that start at these addresses, going by their symbols."""
+    entries = np.unique(file.functions.starting_at(starts))
+    entries = entries[entries >= 0]
+    return RangeIndex(file.functions.address[entries], file.functions.size[entries]).covered_bytes()
+
+
+def takes_clang_flags(file: ObjectFile) -> bool:
+    """Whether rebuilding this file with a flag of clang's could add an ELF side table."""
+    return file.format == "ELF" and file.code_size > 0
+
+
+def stale_warnings(file: ObjectFile, table: str) -> list[str]:
+    """BOLT moves code, but copies the compiler's tables unchanged."""
+    if file.section_named(".note.bolt_info") is None:
+        return []
+    return [f"{table} is stale: BOLT rewrote this file's code; use the binary from before BOLT"]

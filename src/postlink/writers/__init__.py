@@ -1,0 +1,1 @@
+"""Turns results into the formats that people and other tools read."""
