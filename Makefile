@@ -1,0 +1,43 @@
+# Every target sets up what it needs in .venv, given Python 3.11 or later and a C compiler.
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCES := $(shell find src -name '*.py' -o -name '*.pxd')
+
+.PHONY: demo test test-kernel lint bench clean
+
+demo: .venv/built
+	@$(BIN)/postlink demo
+
+test: .venv/built .venv/dev
+	$(BIN)/pytest -n auto --dist loadfile
+
+test-kernel: .venv/built .venv/dev
+	$(BIN)/pytest -m kernel
+
+lint: .venv/built .venv/dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# make bench ONLY="tables cgdata" runs some of them.
+bench: .venv/built .venv/dev
+	$(BIN)/python -m benchmarks $(ONLY)
+
+clean:
+	rm -rf .venv build dist src/*.egg-info
+	find src -name '*.so' -delete
+
+.venv/installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet --upgrade 'setuptools>=77' 'Cython>=3.1'
+	$(BIN)/pip install --quiet --no-build-isolation --editable .
+	touch $@ .venv/built
+
+.venv/dev: .venv/installed
+	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
+	touch $@
+
+.venv/built: $(SOURCES) | .venv/installed
+	$(if $(shell find $(SOURCES) -newer $@),$(BIN)/python setup.py --quiet build_ext --inplace)
+	@touch $@

@@ -1,0 +1,67 @@
+"""Times whole processes, and prints the results as Markdown tables."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from typing import NamedTuple
+
+POSTLINK = [sys.executable, "-m", "postlink"]
+
+
+class Cost(NamedTuple):
+    seconds: float
+    cpu_seconds: float
+    #: Peak resident memory of the largest process, mapped files included.
+    megabytes: float
+
+
+def measure(command, stdout=os.devnull, **options):
+    """Run a command once. It must succeed."""
+    with tempfile.NamedTemporaryFile("r") as usage, open(stdout, "wb") as output:  # noqa: PTH123
+        # GNU time, because a child that Python starts inherits Python's own peak memory.
+        timed = ["/usr/bin/time", "-f", "%U %S %M", "-o", usage.name, *map(str, command)]
+        start = time.perf_counter()
+        result = subprocess.run(timed, stdout=output, stderr=subprocess.PIPE, **options)
+        seconds = time.perf_counter() - start
+        if result.returncode:
+            sys.exit(f"{command} failed:\n{result.stderr.decode(errors='replace')[-2000:]}")
+        user, system, kibibytes = map(float, usage.read().split())
+    return Cost(seconds, user + system, kibibytes * 1024 / 1e6)
+
+
+def side_by_side(commands, rounds=3, **options):
+    """The median cost of each named command. They take turns, so that noise hits all alike."""
+    runs = {name: [] for name in commands}
+    for _ in range(rounds):
+        for name, command in commands.items():
+            runs[name].append(measure(command, **options))
+    return {
+        name: Cost(*map(statistics.median, zip(*costs, strict=True)))
+        for name, costs in runs.items()
+    }
+
+
+def print_table(header, rows):
+    for row in (header, ["---"] * len(header), *rows):
+        print(f"| {' | '.join(map(str, row))} |")
+    print(flush=True)
+
+
+def print_costs(costs, peer=None):
+    """A row a command; with `peer`, the name of one of them, also the ratios to that one."""
+    header = ["Command", "Seconds", "CPU seconds", "Peak MB"]
+    rows = []
+    for name, cost in costs.items():
+        rows.append(
+            [name, f"{cost.seconds:.2f}", f"{cost.cpu_seconds:.2f}", f"{cost.megabytes:.0f}"]
+        )
+        if peer:
+            speed, memory = (
+                costs[peer].seconds / cost.seconds,
+                cost.megabytes / costs[peer].megabytes,
+            )
+            rows[-1] += [f"{speed:.1f}x", f"{memory:.2f}x"]
+    print_table([*header, "Speed", "Memory"] if peer else header, rows)
