@@ -1,0 +1,33 @@
+import click
+
+_TOUR = (
+    ("Which side tables does the program have?", "inspect parcels"),
+    ("How large is each function's stack frame?", "dump stack_sizes parcels"),
+)
+
+
+@click.command("demo")
+def command() -> None:
+    """Show postlink at work on a small program that comes with it.
+
+    \b
+    Example:
+      postlink demo
+    """
+    import contextlib
+
+    from postlink import demo
+
+    root = click.get_current_context().find_root()
+    assert isinstance(root.command, click.Group)
+    with contextlib.chdir(demo.FOLDER):
+        for question, line in _TOUR:
+            click.secho(f"# {question}", fg="cyan")
+            click.secho(f"$ postlink {line}", bold=True)
+            name, step, arguments = root.command.resolve_command(root, line.split())
+            assert step is not None
+            with step.make_context(name, arguments, root) as context:
+                step.invoke(context)
+            click.echo()
+    click.echo(f"The program and its source are in {demo.FOLDER}")
+    click.echo("Next, try one of your own: postlink inspect FILE")
