@@ -10,7 +10,6 @@ A build takes about 45 CPU seconds, so keep whatever does not depend on postlink
 import json
 import os
 import re
-import tarfile
 import tempfile
 from pathlib import Path
 
@@ -33,10 +32,8 @@ def source_tree():
     """The unpacked sources, configured and built once in `obj` for their generated files."""
     with kept("gnu-as/tree") as tree:
         if not (tree / "units.json").exists():
-            with tarfile.open(min(TARBALLS.glob("binutils-*.tar.xz"))) as tarball:
-                wanted = (member for member in tarball if "/testsuite/" not in member.name)
-                tarball.extractall(tree, wanted)
-            (tree / "obj").mkdir(exist_ok=True)
+            (tree / "obj").mkdir(parents=True, exist_ok=True)
+            call("tar", "-xf", min(TARBALLS.glob("binutils-*.tar.xz")), "-C", tree)
             _make(tree)
             (tree / "units.json").write_text(json.dumps(_linked_units(tree)))
     return tree
