@@ -61,10 +61,7 @@ def _linked_units(tree):
     for fragment in (tree / "commands").iterdir():
         entry = json.loads(fragment.read_text().rstrip(",\n"))
         folder, name = Path(entry["directory"]), Path(entry.get("output", "")).name
-        # bfd's archive also holds the objects of the libraries that it uses.
-        if (folder.name, name) in linked or (
-            folder.name == "libsframe" and ("bfd", name) in linked
-        ):
+        if (folder.name, name) in linked:
             words = re.findall(r"(?:^|\0)-([DI])\0?([^\0]+)", "\0".join(entry["arguments"]))
             units[f"{folder.name}-{name}"] = [
                 *(f"-I{folder / v}" if kind == "I" else f"-D{v}" for kind, v in words),
@@ -75,12 +72,15 @@ def _linked_units(tree):
 
 def build(program, flags=(), link_flags=()):
     """Compile and link the assembler as `program`, with these flags after the usual ones."""
-    units = json.loads((source_tree() / "units.json").read_text())
+    tree = source_tree()
+    units = json.loads((tree / "units.json").read_text())
+    # No input here makes the assembler call these, so they are not rebuilt.
+    libraries = [tree / "obj/zlib/libz.a", tree / "obj/libsframe/.libs/libsframe.a"]
     with tempfile.TemporaryDirectory() as scratch:
         objects = {Path(scratch, name): words for name, words in units.items()}
         compiler = ["clang-22", "-w", *FLAGS, *flags, "-c"]
         call_all([*compiler, *words, "-o", path] for path, words in objects.items())
-        call("clang-22", *LINK_FLAGS, *link_flags, *objects, "-o", program)
+        call("clang-22", *LINK_FLAGS, *link_flags, *objects, *libraries, "-o", program)
     return Path(program)
 
 
