@@ -1,8 +1,97 @@
-"""Symbols from a kernel's `System.map`."""
+"""Symbols from a kernel's `System.map`, which is the output of `nm -n`."""
 
-from postlink.core.errors import UnsupportedError
+import re
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, pick
+from postlink.core.errors import CorruptError, FileError, UsageError
+from postlink.core.files import iter_typed_lines
+from postlink.core.names import StringTable, encode
 from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import GLOBAL, LOCAL, NO_SECTION, Symbols, SymbolType
+
+_LINE = re.compile(r"([0-9a-fA-F]{1,16})\s+(\S)\s+([^\s\0]+)")
+_UNDEFINED_LINE = re.compile(r"[Uvw]\s+\S+")
+# Names that the linker script gives to the bounds of a region.
+_MARKER = re.compile(r"__(start|stop|end)_.*|_.*(_start|_begin|_end|text|data)")
+_BANNER = b"Linux version "
+# Sections that begin at a symbol, by which a map of another build gives itself away.
+_SECTION_STARTS = {
+    "__ex_table": "__start___ex_table",
+    "__bug_table": "__start___bug_table",
+    ".orc_unwind": "__start_orc_unwind",
+    ".altinstructions": "__alt_instructions",
+    ".return_sites": "__return_sites",
+}
 
 
 def use_system_map(file: ObjectFile, path: str) -> None:
-    raise UnsupportedError("System.map files are not read yet", path)
+    """Give `file` the symbols of the map, in place of any that it has."""
+    if file.is_relocatable:
+        raise UsageError("a System.map describes a kernel, not a module or object file", file.name)
+    addresses, letters, names = _parse(path)
+    numbers = file.section_offsets(addresses)[0]
+    numbers[np.isin(letters, ["a", "A"])] = NO_SECTION
+    is_code = file.is_code(addresses) & (numbers >= 0)
+    types = np.where(is_code, SymbolType.FUNCTION, SymbolType.DATA).astype(np.uint8)
+    sizes = _sizes(file, addresses, numbers)
+    markers = _markers(addresses, names)
+    types[markers], sizes[markers] = SymbolType.NONE, 0
+
+    encoded = [encode(name) + b"\0" for name in names]
+    offsets = group_starts(np.array([len(name) for name in encoded]))[:-1].astype(np.uint32)
+    bindings = np.where(np.char.islower(letters), LOCAL, GLOBAL).astype(np.uint8)
+    table = StringTable(b"".join(encoded), offsets)
+    symbols = Symbols(table, addresses, sizes, types, bindings, numbers)
+    _check_belongs(file, symbols, path)
+    file.symbols = symbols
+
+
+def _parse(path: str) -> tuple[Addresses, Array, list[str]]:
+    rows = []
+    for number, line in iter_typed_lines(path):
+        if match := _LINE.fullmatch(line):
+            rows.append(match.groups())
+        elif "The real System.map" in line:
+            cause = "this is Debian's placeholder; the real System.map is in the -dbg package"
+            raise FileError(cause, path)
+        elif not _UNDEFINED_LINE.fullmatch(line):
+            cause = f"expected an address, a type letter and a name, not {line[:60]!r}"
+            raise CorruptError(cause, path, f"line {number}")
+    if not rows:
+        raise FileError("there are no symbols in this file", path)
+    addresses, letters, names = zip(*rows, strict=True)
+    return np.array([int(a, 16) for a in addresses], np.uint64), np.array(letters), list(names)
+
+
+def _sizes(file: ObjectFile, addresses: Addresses, numbers: Indices) -> Addresses:
+    """The map has no sizes, so each symbol reaches to the next or to its section's end."""
+    ends = np.array([(s.address + s.size) % 2**64 for s in file.sections], np.uint64)
+    bounds = np.unique(np.concatenate([addresses, ends]))
+    following = bounds[np.minimum(np.searchsorted(bounds, addresses, "right"), len(bounds) - 1)]
+    inside = (numbers >= 0) & (addresses < pick(ends, numbers))
+    return np.where(inside, following - addresses, np.uint64(0))
+
+
+def _markers(addresses: Addresses, names: list[str]) -> Mask:
+    """The symbols that would take the name of the function or object at their address."""
+    _, which, counts = np.unique(addresses, return_inverse=True, return_counts=True)
+    markers: Mask = counts[which] > 1
+    markers[markers] = [bool(_MARKER.fullmatch(names[row])) for row in np.flatnonzero(markers)]
+    return markers
+
+
+def _check_belongs(file: ObjectFile, symbols: Symbols, path: str) -> None:
+    """The map of another build would give wrong answers that look right."""
+    wrong = f"this is not the System.map of {file.name}"
+    for section_name, name in _SECTION_STARTS.items():
+        section, address = file.section_named(section_name), symbols.address_of(name)
+        if section and address is not None and address != section.address:
+            raise UsageError(f"{wrong}: {name} is at {section.address:#x}, not {address:#x}", path)
+    if (banner := symbols.address_of("linux_banner")) is not None:
+        text, _ = file.read_integers(np.array([banner], np.uint64), 8)
+        if text.tobytes() != _BANNER[:8]:
+            raise UsageError(f"{wrong}: linux_banner is not at {banner:#x}", path)
+    if (symbols.section < 0).all():
+        raise UsageError(f"{wrong}: none of its symbols is in a section", path)

@@ -1,20 +1,82 @@
-"""Files that are a compressed object file, as kernel modules are."""
+"""Files that hold a compressed object file: kernel modules, and x86 `vmlinuz`."""
 
 from postlink.core import limits
 from postlink.core.compression import Codec, inflate
+from postlink.core.cursor import Cursor
+from postlink.core.errors import CorruptError, UnsupportedError
 
 _MAGICS: dict[bytes, Codec] = {
     b"\xfd7zXZ\0": "xz",
     b"\x28\xb5\x2f\xfd": "zstd",
     b"\x1f\x8b": "gzip",
 }
+_LEGACY_LZ4_MAGIC = b"\x02\x21\x4c\x18"
+_LEGACY_LZ4_BLOCK = 8 << 20
+
+# The x86 boot protocol (Documentation/arch/x86/boot.rst in the kernel).
+_SETUP_SECTORS_AT, _BOOT_MAGIC_AT, _PAYLOAD_AT = 0x1F1, 0x202, 0x248
+_ARM64_MAGIC_AT = 0x38
 
 
 def unwrap(data: memoryview, name: str) -> memoryview:
     """The file inside `data`, or `data` itself if it wraps none."""
-    for magic, codec in _MAGICS.items():
-        if data[: len(magic)] == magic:
-            content = inflate(codec, data, limits.INFLATED_FILE.value, name)
-            limits.INFLATED_FILE.check(len(content), "the inflated size", name)
-            return memoryview(content).toreadonly()
+    if bytes(data[:4]) in (b"\x7fELF", b"!<ar", b"!<th"):  # Their content could pass for a magic.
+        return data
+    if _has(data, b"HdrS", _BOOT_MAGIC_AT):
+        return _unpack_vmlinuz(data, name)
+    if codec := _codec_of(data):
+        data = _checked(inflate(codec, data, limits.INFLATED_FILE.value, name), name)
+    if _has(data, b"ARMd", _ARM64_MAGIC_AT):
+        cause = "an arm64 boot image has no sections; use the vmlinux that it was made from"
+        raise UnsupportedError(cause, name)
     return data
+
+
+def _has(data: memoryview, magic: bytes, offset: int = 0) -> bool:
+    return bytes(data[offset : offset + len(magic)]) == magic
+
+
+def _codec_of(data: memoryview) -> Codec | None:
+    return next((c for magic, c in _MAGICS.items() if _has(data, magic)), None)
+
+
+def _checked(content: bytearray, name: str) -> memoryview:
+    limits.INFLATED_FILE.check(len(content), "the inflated size", name)
+    return memoryview(content).toreadonly()
+
+
+def _unpack_vmlinuz(data: memoryview, name: str) -> memoryview:
+    header = Cursor(data, name, "boot header", False, 8)
+    header.seek(_PAYLOAD_AT)
+    start = (data[_SETUP_SECTORS_AT] + 1) * 512 + header.uint32()
+    size = header.uint32()
+    if start + size > len(data):
+        cause = (
+            f"truncated: the kernel's {size} bytes at {start:#x} end past the file's {len(data)}"
+        )
+        raise CorruptError(cause, name, "boot header", _PAYLOAD_AT)
+    payload, codec = data[start : start + size], _codec_of(data[start : start + size])
+    # The inflated size follows the stream, except in gzip, whose own trailer ends with it.
+    stream = payload if codec == "gzip" else payload[:-4]
+    if codec:
+        return _checked(inflate(codec, stream, limits.INFLATED_FILE.value, name, "payload"), name)
+    if _has(payload, _LEGACY_LZ4_MAGIC):
+        return _checked(_inflate_legacy_lz4(stream, name), name)
+    cause = f"the kernel is packed by none of gzip, xz, zstd and LZ4: it begins {payload[:4].hex()}"
+    raise UnsupportedError(cause, name, "payload", 0)
+
+
+def _inflate_legacy_lz4(stream: memoryview, name: str) -> bytearray:
+    import lz4.block
+
+    cursor = Cursor(stream, name, "payload", False, 8)
+    cursor.skip(len(_LEGACY_LZ4_MAGIC))
+    content, most = bytearray(), limits.INFLATED_FILE.value
+    while not cursor.at_end() and len(content) <= most:
+        start = cursor.position
+        block = cursor.take(cursor.uint32())
+        try:
+            content += lz4.block.decompress(block, uncompressed_size=_LEGACY_LZ4_BLOCK)
+        except lz4.block.LZ4BlockError as error:
+            raise CorruptError("bad LZ4 data", name, "payload", start) from error
+    return content

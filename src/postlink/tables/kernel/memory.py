@@ -1,0 +1,62 @@
+"""Reads what the entries of a table point to."""
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Indices, pick
+from postlink.core.names import decode
+from postlink.core.table import Column
+from postlink.objfile.base import ObjectFile
+
+_LONGEST_STRING = 4096
+
+
+def bytes_at(file: ObjectFile, addresses: Addresses, count: int) -> Array:
+    """A row of `count` bytes for each address. What the file does not hold reads as 0."""
+    result = np.zeros((len(addresses), count), np.uint8)
+    numbers = file.section_at(addresses)
+    for number in np.unique(numbers[numbers >= 0]).tolist():
+        section = file.sections[number]
+        content = np.frombuffer(file.content(section), np.uint8)
+        rows = np.flatnonzero(numbers == number)
+        offsets = addresses[rows] - np.uint64(section.address)
+        for position in range(count):
+            inside = offsets < max(len(content) - position, 0)
+            result[rows[inside], position] = content[offsets[inside] + np.uint64(position)]
+    return result
+
+
+def strings_at(file: ObjectFile, addresses: Addresses) -> Column:
+    """The C string at each address; missing where there is none, or where it is in code."""
+    distinct, which = np.unique(addresses, return_inverse=True)
+    places = zip(distinct.tolist(), file.section_at(distinct).tolist(), strict=True)
+    return Column.of_strings(_string_at(file, *place) for place in places).take(which)
+
+
+def _string_at(file: ObjectFile, address: int, number: int) -> str | None:
+    if number < 0 or file.sections[number].is_code:
+        return None
+    start = address - file.sections[number].address
+    window = file.content(file.sections[number])[start : start + _LONGEST_STRING]
+    text, end, _ = bytes(window).partition(b"\0")
+    return decode(text) if end else None
+
+
+def places_of(file: ObjectFile, addresses: Addresses) -> tuple[Column, Addresses]:
+    """The name of the function, label or object that holds each address, and the offset in it."""
+    places = file.named_places
+    # Per-CPU data is linked at 0, where it would give a name to a null pointer.
+    entries: Indices = np.where(addresses == 0, -1, places.containing(addresses))
+    return places.name_column(entries), addresses - pick(places.address, entries)
+
+
+def describe_place(file: ObjectFile, address: int) -> str:
+    """An address as `symbol+0x10`, or failing that as a number."""
+    addresses = np.array([address], np.uint64)
+    names, offsets = places_of(file, addresses)
+    name = names.names[names.values[0]] if names.values[0] >= 0 else None
+    if name is None and file.is_relocatable:
+        numbers, offsets = file.section_offsets(addresses)
+        name = file.sections[numbers[0]].name if numbers[0] >= 0 else None
+    if name is None:
+        return f"{address:#x}"
+    return f"{name}+{offsets[0]:#x}" if offsets[0] else name

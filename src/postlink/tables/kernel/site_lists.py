@@ -1,0 +1,55 @@
+"""The tables that are only lists of addresses."""
+
+from postlink.objfile.base import Machine, ObjectFile
+from postlink.tables.kernel.entries import (
+    ABSOLUTE,
+    RELATIVE32,
+    KernelReading,
+    Layout,
+    made_by,
+    read_entries,
+    reading_of,
+)
+from postlink.tables.kernel.landmarks import is_module
+from postlink.tables.kernel.locate import X86_AND_ARM, Location
+from postlink.tables.reader import Reader
+
+_RELATIVE, _ABSOLUTE = Layout({"site": RELATIVE32}), Layout({"site": ABSOLUTE})
+_MCOUNT = Location(
+    "__mcount_loc", "__start_mcount_loc", "__stop_mcount_loc", X86_AND_ARM, needs_symbols=True
+)
+
+
+def _list_reader(name: str, stem: str, option: str, padded: bool = False) -> Reader[KernelReading]:
+    location = Location(f".{stem}", f"__{stem}", f"__{stem}_end")
+
+    def read(file: ObjectFile) -> KernelReading | None:
+        entries = read_entries(file, location, _RELATIVE)
+        if entries is None:
+            return None
+        return reading_of(file, name, entries.only(entries["site"] != 0) if padded else entries)
+
+    return Reader(tables={name: made_by(option)}, read=read)
+
+
+def read_mcount(file: ObjectFile) -> KernelReading | None:
+    location = _MCOUNT
+    if file.machine == Machine.AARCH64 and is_module(file):
+        location = location._replace(section="__patchable_function_entries")
+    elif file.machine not in X86_AND_ARM and not file.section_named(".init.text"):
+        return None  # Ordinary programs get this section too, from -mrecord-mcount.
+    entries = read_entries(file, location, _ABSOLUTE)
+    if entries is None:
+        return None
+    # The entry of a weak function that was overridden is 0.
+    return reading_of(file, "mcount", entries.only(entries["site"] != 0))
+
+
+READERS = (
+    _list_reader("smp_locks", "smp_locks", "CONFIG_SMP, for x86", padded=True),
+    _list_reader("retpoline_sites", "retpoline_sites", "CONFIG_MITIGATION_RETPOLINE"),
+    _list_reader("return_sites", "return_sites", "CONFIG_MITIGATION_RETHUNK"),
+    _list_reader("call_sites", "call_sites", "CONFIG_MITIGATION_CALL_DEPTH_TRACKING"),
+    _list_reader("endbr_seals", "ibt_endbr_seal", "CONFIG_X86_KERNEL_IBT"),
+    Reader(tables={"mcount": made_by("CONFIG_DYNAMIC_FTRACE")}, read=read_mcount),
+)
