@@ -7,6 +7,11 @@ from typing import Any, Literal, TypeAlias
 from postlink.core.arrays import Buffer
 from postlink.core.errors import CorruptError
 
+if sys.version_info >= (3, 14):
+    from compression import zstd as zstd
+else:
+    from backports import zstd as zstd
+
 Codec: TypeAlias = Literal["zlib", "gzip", "xz", "zstd"]
 
 _INPUT_STEP = 1 << 18
@@ -16,10 +21,6 @@ _OUTPUT_STEP = 1 << 24
 def decompressor(codec: Codec) -> tuple[Callable[[], Any], type[Exception]]:
     """The class that inflates one frame of `codec`, and the error that it raises."""
     if codec == "zstd":
-        if sys.version_info >= (3, 14):
-            from compression import zstd
-        else:
-            from backports import zstd
         return zstd.ZstdDecompressor, zstd.ZstdError
     if codec == "xz":
         import lzma

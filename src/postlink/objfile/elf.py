@@ -62,7 +62,7 @@ class ElfFile(ObjectFile):
 
     def content(self, section: Section) -> memoryview:
         if section.number not in self._contents:
-            content = self._inflated(section)
+            content = self.inflated(section)
             # A linked file may keep its relocations, but they have been applied already.
             if self.is_relocatable and section.number in self._relocation_sections:
                 content = self._relocated(section, content)
@@ -75,11 +75,28 @@ class ElfFile(ObjectFile):
 
     def read_relocations(self, source: Section) -> Relocations:
         """The entries of a REL, RELA or CREL section."""
-        cursor = self._cursor_over(self._inflated(source), source)
+        cursor = self._cursor_over(self.inflated(source), source)
         if source.type == SectionType.CREL:
             return _relocations.decode_compact(cursor)
         mips64 = self.machine == Machine.MIPS and self.address_size == 8
         return _relocations.decode_fixed(cursor, source.type == SectionType.RELA, mips64)
+
+    def dynamic_values(self, tag: int) -> list[int]:
+        """The values that the dynamic section holds under a tag."""
+        values = []
+        word = self.layout.header["entry"]
+        for section in self.sections_of_type(SectionType.DYNAMIC):
+            stored = self.data[section.file_offset : section.file_offset + section.size]
+            pairs = np.frombuffer(stored, word, len(stored) // (2 * word.itemsize) * 2)
+            values += pairs[1::2][pairs[::2] == tag].tolist()
+        return values
+
+    @cached_property
+    def soname(self) -> str | None:
+        for offset in self.dynamic_values(elf.DT_SONAME):
+            dynamic = self.sections_of_type(SectionType.DYNAMIC)[0]
+            return self._strings(dynamic.link, np.array([offset], np.uint64), dynamic.name)[0]
+        return None
 
     def iter_notes(self) -> Iterator[tuple[bytes, int, bytes]]:
         """The owner, type and body of each note."""
@@ -186,19 +203,15 @@ class ElfFile(ObjectFile):
 
     def _is_pie(self) -> bool:
         """A static PIE names no interpreter and libc does, so the linker's own flag decides."""
-        flags_tag, pie_flag = 0x6FFFFFFB, 0x08000000
-        word = self.layout.header["entry"]
-        for section in self.sections_of_type(SectionType.DYNAMIC):
-            stored = self.data[section.file_offset : section.file_offset + section.size]
-            pairs = np.frombuffer(stored, word, len(stored) // (2 * word.itemsize) * 2)
-            return bool((pairs[1::2][pairs[::2] == flags_tag] & pie_flag).any())
-        return self.section_named(".interp") is not None
+        if not self.sections_of_type(SectionType.DYNAMIC):
+            return self.section_named(".interp") is not None
+        return any(flags & elf.DF_1_PIE for flags in self.dynamic_values(elf.DT_FLAGS_1))
 
     def _strings(self, number: int, offsets: Array, user: str) -> StringTable:
         if number >= len(self.sections):
             raise CorruptError(f"its string table, section {number}, is missing", self.name, user)
         # Copied, so that names outlive the file.
-        data = bytes(self._inflated(self.sections[number]))
+        data = bytes(self.inflated(self.sections[number]))
         if len(offsets) and offsets.max() > max(len(data) - 1, 0):
             cause = f"the name of entry {offsets.argmax()} lies outside the string table"
             raise CorruptError(cause, self.name, user)
@@ -207,7 +220,8 @@ class ElfFile(ObjectFile):
     def _cursor_over(self, content: Buffer, section: Section) -> Cursor:
         return Cursor(content, self.name, section.name, self.big_endian, self.address_size)
 
-    def _inflated(self, section: Section) -> memoryview:
+    def inflated(self, section: Section) -> memoryview:
+        """A section's content before any relocation."""
         stored = self.stored_bytes(section)
         if not section.flags & SectionFlag.COMPRESSED.value:
             return stored
@@ -256,7 +270,7 @@ class ElfFile(ObjectFile):
         return self._symbol_values(entries, numbers)
 
     def _symbol_entries(self, section: Section) -> Array:
-        content, dtype = self._inflated(section), self.layout.symbol
+        content, dtype = self.inflated(section), self.layout.symbol
         if extra := len(content) % dtype.itemsize:
             cause = f"truncated: the last symbol has {extra} of its {dtype.itemsize} bytes"
             raise CorruptError(cause, self.name, section.name, len(content) - extra)
@@ -268,7 +282,7 @@ class ElfFile(ObjectFile):
         numbers[numbers >= elf.FIRST_RESERVED_INDEX] = NO_SECTION
         if len(escaped):
             tables = self.sections_of_type(SectionType.SYMTAB_SHNDX)
-            content = next((self._inflated(s) for s in tables if s.link == section.number), b"")
+            content = next((self.inflated(s) for s in tables if s.link == section.number), b"")
             if len(content) != 4 * len(entries):
                 cause = "its table of extended section indices is missing or of the wrong size"
                 raise CorruptError(cause, self.name, section.name)

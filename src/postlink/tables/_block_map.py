@@ -69,9 +69,12 @@ class Decoder:
         self.probability = Vector(np.uint32, blocks)
         self.post_link_edge_count = Vector(np.uint64)
 
-    def read_section(self, cursor: Cursor, versioned: cython.bint) -> None:
+    def read_section(self, cursor: Cursor, versioned: cython.bint) -> int:
+        """Return how many records the section holds."""
+        before = self.version.length
         while not cursor.at_end():
             self._read_record(cursor, versioned)
+        return int(self.version.length - before)
 
     def finish(self) -> BlockMap:
         columns = (

@@ -19,6 +19,7 @@ class Decoder:
     """Gathers the records of any number of sections. The fields are those of `Records`."""
 
     address: Vector
+    address_field: Vector
     kind: Vector
     type_id: Vector
     callee_count: Vector
@@ -30,6 +31,7 @@ class Decoder:
 
     def __init__(self) -> None:
         self.address = Vector(np.uint64)
+        self.address_field = Vector(np.uint64)
         self.kind = Vector(np.uint8)
         self.type_id = Vector(np.uint64)
         self.callee_count = Vector(np.int64)
@@ -39,16 +41,20 @@ class Decoder:
         self.called_type = Vector(np.uint64)
         self.site = Vector(np.uint64)
 
-    def read_section(self, cursor: Cursor, layout: Layout) -> None:
+    def read_section(self, cursor: Cursor, layout: Layout) -> int:
+        """Return how many records the section holds."""
+        before = self.address.length
         while not cursor.at_end():
             if layout is Layout.RELEASED:
                 self._read_released(cursor)
             else:
                 self._read_draft(cursor, layout is Layout.DRAFT)
+        return int(self.address.length - before)
 
     def finish(self) -> Records:
         columns = (
-            *(self.address, self.kind, self.type_id, self.callee_count, self.called_type_count),
+            *(self.address, self.address_field, self.kind, self.type_id),
+            *(self.callee_count, self.called_type_count),
             *(self.callee, self.callee_field, self.called_type, self.site),
         )
         return Records(*[column.finish() for column in columns])
@@ -59,6 +65,7 @@ class Decoder:
         flags: u64 = cursor.uint8()
         if flags & ~(IS_TARGET | HAS_CALLEES | HAS_CALLED_TYPES):
             raise cursor.unsupported(f"unknown bits in a function's flags: {flags:#x}")
+        self.address_field.push(cursor.position)
         self.address.push(cursor.address())
         type_id: u64 = cursor.uint64()
         self.type_id.push(type_id)
@@ -73,6 +80,7 @@ class Decoder:
     @cython.cfunc
     def _read_draft(self, cursor: Cursor, has_callees: cython.bint) -> cython.int:
         _check_version(cursor, cursor.uint64())
+        self.address_field.push(cursor.position)
         self.address.push(cursor.address())
         kind: u64 = cursor.uint64()
         if kind > TargetKind.NO_INFORMATION:

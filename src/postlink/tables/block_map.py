@@ -25,16 +25,14 @@ from postlink.tables.reader import Reader, Reading, stale_warnings, takes_clang_
 CERTAIN = 1 << 31
 
 
-def find_sections(file: ObjectFile) -> list[Section]:
-    return file.sections_of_type(SECTION_TYPE, OLD_SECTION_TYPE)
-
-
-def decode(file: ObjectFile, sections: Sequence[Section]) -> BlockMap:
+def _decode(file: ObjectFile, sections: Sequence[Section]) -> tuple[BlockMap, list[int]]:
     cursors = [file.cursor(section) for section in sections]
     decoder = Decoder(sum(cursor.size for cursor in cursors))
-    for section, cursor in zip(sections, cursors, strict=True):
+    counts = [
         decoder.read_section(cursor, section.type == SECTION_TYPE)
-    return decoder.finish()
+        for section, cursor in zip(sections, cursors, strict=True)
+    ]
+    return decoder.finish(), counts
 
 
 class Blocks:
@@ -89,13 +87,15 @@ class Blocks:
 @dataclass(frozen=True, kw_only=True)
 class BlockMapReading(Reading):
     blocks: Blocks
+    records_per_section: Sequence[int]
 
 
 def read(file: ObjectFile) -> BlockMapReading | None:
-    sections = find_sections(file)
+    sections = file.sections_of_type(SECTION_TYPE, OLD_SECTION_TYPE)
     if not sections:
         return None
-    blocks = Blocks(decode(file, sections), file.function_names)
+    fields, records_per_section = _decode(file, sections)
+    blocks = Blocks(fields, file.function_names)
     tables = {"blocks": _block_table(blocks), "block_functions": _function_table(blocks)}
     if blocks.records_with(Feature.PROBABILITY).any():
         tables["block_edges"] = _edge_table(blocks)
@@ -117,6 +117,7 @@ def read(file: ObjectFile) -> BlockMapReading | None:
         counts={"unnamed_functions": int((~blocks.function_name.has_value()).sum())},
         warnings=warnings,
         blocks=blocks,
+        records_per_section=records_per_section,
     )
 
 

@@ -35,6 +35,8 @@ class CallGraphReading(Reading):
     records: Records
     #: The name of each of `records.callee`.
     callee_names: Column
+    #: Each section, and how many records it holds.
+    sections: Sequence[tuple[Section, int]]
 
 
 def read(file: ObjectFile) -> CallGraphReading | None:
@@ -42,7 +44,7 @@ def read(file: ObjectFile) -> CallGraphReading | None:
     sections = [s for s in file.sections if s.type == SECTION_TYPE or s.name in names]
     if not sections:
         return None
-    records, layouts = _decode(file, sections)
+    records, counts, layouts = _decode(file, sections)
     callee_names = _name_callees(file, sections, records)
 
     addresses, function_of_record = np.unique(records.address, return_inverse=True)
@@ -101,6 +103,7 @@ def read(file: ObjectFile) -> CallGraphReading | None:
         warnings=stale_warnings(file, "the call graph"),
         records=records,
         callee_names=callee_names,
+        sections=list(zip(sections, counts, strict=True)),
     )
 
 
@@ -108,19 +111,21 @@ def _count(kinds: Array, kind: TargetKind) -> int:
     return int((kinds == kind).sum())
 
 
-def _decode(file: ObjectFile, sections: Sequence[Section]) -> tuple[Records, set[Layout]]:
+def _decode(
+    file: ObjectFile, sections: Sequence[Section]
+) -> tuple[Records, list[int], set[Layout]]:
     decoder = Decoder()
-    layouts = set()
+    counts, layouts = [], set()
     for section in sections:
         cursor = file.cursor(section)
         is_draft = section.name == DRAFT_SECTION_NAME and section.type != SECTION_TYPE
         layout = _draft_layout(cursor) if is_draft else Layout.RELEASED
         cursor.seek(0)
-        decoder.read_section(cursor, layout)
+        counts.append(decoder.read_section(cursor, layout))
         layouts.add(layout)
     records = decoder.finish()
     address, callee = file.code_addresses(records.address), file.code_addresses(records.callee)
-    return records._replace(address=address, callee=callee), layouts
+    return records._replace(address=address, callee=callee), counts, layouts
 
 
 def _draft_layout(cursor: Cursor) -> Layout:

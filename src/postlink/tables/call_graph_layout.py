@@ -30,8 +30,9 @@ class TargetKind(IntEnum):
 class Records(NamedTuple):
     """Every field of a call graph, in file order."""
 
-    # For each record.
+    # For each record: its function, and where in its section that field lies.
     address: Addresses
+    address_field: Addresses
     kind: Array
     type_id: Addresses
     callee_count: Array

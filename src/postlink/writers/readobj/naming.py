@@ -1,0 +1,97 @@
+"""What llvm-readobj calls files, machines and functions."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from postlink.core import names
+from postlink.core.arrays import Addresses, Indices
+from postlink.core.errors import warn
+from postlink.objfile.base import Machine
+from postlink.objfile.elf import ElfFile
+from postlink.objfile.elf_layout import SectionType
+from postlink.objfile.symbols import SymbolType
+
+_JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x20)} | str.maketrans(
+    {'"': '\\"', "\\": "\\\\", "\t": "\\t", "\n": "\\n", "\r": "\\r"}
+)
+
+# A machine's word sizes, its format and its architecture; each name is "little|big" if they differ.
+_TARGETS: dict[int, tuple[tuple[int, ...], str, str]] = {
+    Machine.I386: ((32, 64), "i386", "i386"),
+    Machine.X86_64: ((32, 64), "x86-64", "x86_64"),
+    Machine.ARM: ((32,), "littlearm|bigarm", "arm"),
+    Machine.AARCH64: ((64,), "littleaarch64|bigaarch64", "aarch64|aarch64_be"),
+    Machine.MIPS: ((32, 64), "mips", "mips{wide}el|mips{wide}"),
+    Machine.POWERPC: ((32,), "powerpcle|powerpc", "powerpcle|powerpc"),
+    Machine.POWERPC64: ((64,), "powerpcle|powerpc", "powerpc64le|powerpc64"),
+    Machine.S390: ((64,), "s390", "s390x"),
+    Machine.RISCV: ((32, 64), "littleriscv|bigriscv", "riscv{bits}|riscv{bits}be"),
+    Machine.LOONGARCH: ((32, 64), "loongarch", "loongarch{bits}"),
+    Machine.SPARC: ((32,), "sparc", "sparcel|sparc"),
+    Machine.SPARC64: ((64,), "sparc", "sparcv9"),
+    Machine.HEXAGON: ((32,), "hexagon", "hexagon"),
+    Machine.BPF: ((64,), "bpf", "bpfel|bpfeb"),
+}
+
+
+def file_summary(file: ElfFile) -> dict[str, str]:
+    bits = 8 * file.address_size
+    word_sizes, format_names, architectures = _TARGETS.get(file.machine, ((), "", "unknown"))
+    side = -1 if file.big_endian else 0
+    format_name = format_names.split("|")[side] if bits in word_sizes else "unknown"
+    return {
+        "File": "<stdin>" if file.name == "-" else file.name,
+        "Format": f"elf{bits}-{format_name}",
+        "Arch": architectures.split("|")[side].format(bits=bits, wide="64" * (bits == 64)),
+        "AddressSize": f"{bits}bit",
+        "LoadName": "<Not found>" if file.soname is None else file.soname,
+    }
+
+
+def name_encoder(json: bool, terminal: bool) -> Callable[[str], bytes]:
+    """LLVM prints a name's bytes as they are. So do we, unless a terminal would obey them."""
+
+    def encode(name: str) -> bytes:
+        raw = names.encode(names.printable(name) if terminal else name)
+        if json:
+            return f'"{raw.decode(errors="replace").translate(_JSON_ESCAPES)}"'.encode()
+        return raw
+
+    return encode
+
+
+class FunctionNames:
+    """The function symbols at an address, in the order of `.symtab`, ready to print."""
+
+    def __init__(self, file: ElfFile, encode: Callable[[str], bytes], demangle: bool) -> None:
+        self.file, self.encode, self.demangle = file, encode, demangle
+        self.symbols = symbols = file.symbols
+        chosen = symbols.is_function & (symbols.type == SymbolType.FUNCTION)
+        rows = np.flatnonzero(chosen & bool(file.sections_of_type(SectionType.SYMTAB)))
+        self._rows = rows[np.argsort(symbols.address[rows], kind="stable")]
+        self._addresses = symbols.address[self._rows]
+
+    def of_symbol(self, row: int) -> bytes:
+        name = self.symbols.names[row]
+        return self.encode(names.demangle(name) if self.demangle else name)
+
+    def all_at(self, addresses: Addresses, warn_if_none: bool = False) -> list[list[bytes]]:
+        groups = self._symbols_at(addresses, warn_if_none)
+        return [[self.of_symbol(row) for row in rows] for rows in groups]
+
+    def first_at(self, addresses: Addresses) -> list[bytes]:
+        """An empty function has no block map, yet shares the next one's address: pass it over."""
+        sized = (self.symbols.size > 0).tolist()
+        return [
+            self.of_symbol(max(rows, key=sized.__getitem__)) if rows else self.encode("<?>")
+            for rows in self._symbols_at(addresses, warn_if_none=True)
+        ]
+
+    def _symbols_at(self, addresses: Addresses, warn_if_none: bool) -> list[list[int]]:
+        starts: Indices = np.searchsorted(self._addresses, addresses, "left")
+        ends: Indices = np.searchsorted(self._addresses, addresses, "right")
+        if warn_if_none and (nameless := int((starts == ends).sum())):
+            warn(f"{self.file.name}: {nameless:,} of {len(starts):,} functions have no symbol")
+        rows = self._rows.tolist()
+        return [rows[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
