@@ -23,20 +23,24 @@ def command(
     output: str | None,
     system_map: str | None,
 ) -> None:
-    """Say which function, block or data symbol is at each address.
+    """Say which function, block, source line or data symbol is at each address.
 
     Addresses are link-time addresses in hex, with or without 0x. With none given, they are read
-    from standard input.
+    from standard input. With debug information, "inlined" is the innermost inlined function, and
+    "inlined_at" lists the calls that lead to it, innermost first.
 
     \b
     Example:
       postlink lookup app 0x401136 0x401200
     """
     from postlink.binary import Binary
+    from postlink.code.dwarf.columns import calls_for_people
 
     with Binary(file, system_map=system_map) as binary:
         given = [_parse(word) for word in addresses if word != "-"]
         table = binary.lookup(given or _read_standard_input(), section=section)
+    if table_format == "table" and "inlined_at" in table:
+        table = table.with_columns({"inlined_at": calls_for_people(table.column("inlined_at"))})
     options.write_table(table, table_format, output)
     if outside := int((~table.column("section").has_value()).sum()):
         warn(

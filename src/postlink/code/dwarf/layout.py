@@ -1,0 +1,168 @@
+"""The numbers of the DWARF standard that a symbolizer needs."""
+
+from enum import IntEnum
+from typing import NamedTuple
+
+from postlink.core.arrays import Addresses, Array, Indices
+
+
+class UnitType(IntEnum):
+    COMPILE = 1
+    TYPE = 2
+    PARTIAL = 3
+    SKELETON = 4
+    SPLIT_COMPILE = 5
+    SPLIT_TYPE = 6
+
+
+class Tag(IntEnum):
+    COMPILE_UNIT = 0x11
+    INLINED_SUBROUTINE = 0x1D
+    SUBPROGRAM = 0x2E
+    SKELETON_UNIT = 0x4A
+
+
+class Attribute(IntEnum):
+    NAME = 0x03
+    STMT_LIST = 0x10
+    LOW_PC = 0x11
+    HIGH_PC = 0x12
+    COMP_DIR = 0x1B
+    PRODUCER = 0x25
+    ABSTRACT_ORIGIN = 0x31
+    DECL_LINE = 0x3B
+    SPECIFICATION = 0x47
+    RANGES = 0x55
+    CALL_COLUMN = 0x57
+    CALL_FILE = 0x58
+    CALL_LINE = 0x59
+    LINKAGE_NAME = 0x6E
+    STR_OFFSETS_BASE = 0x72
+    ADDR_BASE = 0x73
+    RNGLISTS_BASE = 0x74
+    DWO_NAME = 0x76
+    # GNU's attributes are renumbered to follow the standard's, so that a small array holds all.
+    GNU_DWO_ID = 0x77
+    GNU_RANGES_BASE = 0x78
+    GNU_DISCRIMINATOR = 0x79
+
+
+#: The vendors' numbers for attributes.
+VENDOR_ATTRIBUTES = {
+    0x2007: Attribute.LINKAGE_NAME,
+    0x2130: Attribute.DWO_NAME,
+    0x2131: Attribute.GNU_DWO_ID,
+    0x2132: Attribute.GNU_RANGES_BASE,
+    0x2133: Attribute.ADDR_BASE,
+    0x2136: Attribute.GNU_DISCRIMINATOR,
+}
+
+
+class Meaning(IntEnum):
+    """What an attribute's value stands for."""
+
+    OTHER = 0
+    CONSTANT = 1
+    ADDRESS = 2
+    ADDRESS_INDEX = 3
+    RANGE_LIST_INDEX = 4
+    STRING_HERE = 5
+    STRING_OFFSET = 6
+    STRING_INDEX = 7
+    LINE_STRING_OFFSET = 8
+    SUPPLEMENT_STRING_OFFSET = 9
+    ENTRY_IN_UNIT = 10
+    ENTRY_IN_SECTION = 11
+    ENTRY_IN_SUPPLEMENT = 12
+
+
+class Storage(IntEnum):
+    """How a value is stored. A number from 0 to 8 in its place is a width in bytes."""
+
+    UNKNOWN = 9
+    ULEB = 10
+    SLEB = 11
+    OFFSET = 12
+    ADDRESS = 13
+    STRING = 14
+    SIXTEEN_BYTES = 15
+    IN_ABBREVIATION = 16
+    INDIRECT = 17
+    #: A block of bytes after its length. The length's own storage is added to this.
+    BLOCK = 32
+
+
+FORM_REF_ADDR = 0x10
+
+FORMS: dict[int, tuple[int, Meaning]] = {
+    0x01: (Storage.ADDRESS, Meaning.ADDRESS),
+    0x03: (Storage.BLOCK + 2, Meaning.OTHER),
+    0x04: (Storage.BLOCK + 4, Meaning.OTHER),
+    0x05: (2, Meaning.CONSTANT),
+    0x06: (4, Meaning.CONSTANT),
+    0x07: (8, Meaning.CONSTANT),
+    0x08: (Storage.STRING, Meaning.STRING_HERE),
+    0x09: (Storage.BLOCK + Storage.ULEB, Meaning.OTHER),
+    0x0A: (Storage.BLOCK + 1, Meaning.OTHER),
+    0x0B: (1, Meaning.CONSTANT),
+    0x0C: (1, Meaning.OTHER),  # flag
+    0x0D: (Storage.SLEB, Meaning.CONSTANT),
+    0x0E: (Storage.OFFSET, Meaning.STRING_OFFSET),
+    0x0F: (Storage.ULEB, Meaning.CONSTANT),
+    FORM_REF_ADDR: (Storage.OFFSET, Meaning.ENTRY_IN_SECTION),
+    **{0x11 + n: (1 << n, Meaning.ENTRY_IN_UNIT) for n in range(4)},
+    0x15: (Storage.ULEB, Meaning.ENTRY_IN_UNIT),
+    0x16: (Storage.INDIRECT, Meaning.OTHER),
+    0x17: (Storage.OFFSET, Meaning.CONSTANT),  # sec_offset
+    0x18: (Storage.BLOCK + Storage.ULEB, Meaning.OTHER),  # exprloc
+    0x19: (0, Meaning.OTHER),  # flag_present
+    0x1A: (Storage.ULEB, Meaning.STRING_INDEX),
+    0x1B: (Storage.ULEB, Meaning.ADDRESS_INDEX),
+    0x1C: (4, Meaning.ENTRY_IN_SUPPLEMENT),
+    0x1D: (Storage.OFFSET, Meaning.SUPPLEMENT_STRING_OFFSET),
+    0x1E: (Storage.SIXTEEN_BYTES, Meaning.OTHER),
+    0x1F: (Storage.OFFSET, Meaning.LINE_STRING_OFFSET),
+    0x20: (8, Meaning.OTHER),  # ref_sig8
+    0x21: (Storage.IN_ABBREVIATION, Meaning.CONSTANT),
+    0x22: (Storage.ULEB, Meaning.OTHER),  # loclistx
+    0x23: (Storage.ULEB, Meaning.RANGE_LIST_INDEX),
+    0x24: (8, Meaning.ENTRY_IN_SUPPLEMENT),
+    **{0x25 + n: (1 + n, Meaning.STRING_INDEX) for n in range(4)},
+    **{0x29 + n: (1 + n, Meaning.ADDRESS_INDEX) for n in range(4)},
+}
+
+#: GNU's forms from before DWARF 5, as the standard ones that are stored alike.
+VENDOR_FORMS = {0x1F01: 0x1B, 0x1F02: 0x1A, 0x1F21: 0x1D}
+#: Like `ref_sup`, but as wide as an offset.
+FORM_GNU_REF_ALT = 0x1F20
+#: An index into the address table and then four bytes to add (clang -minimize-addr-in-v5=Form).
+FORM_LLVM_ADDRX_OFFSET = 0x2001
+
+
+class ScopeRows(NamedTuple):
+    """The functions and inlined calls of one unit that have code. A parent precedes its child."""
+
+    #: The row of the scope that this one was inlined into; -1 for a function.
+    parent: Indices
+    #: Where in the unit the entry lies that names it.
+    entry: Addresses
+    call_file: Array
+    call_line: Array
+    call_column: Array
+    call_discriminator: Array
+    #: One row for each range of addresses.
+    range_scope: Indices
+    range_start: Addresses
+    range_end: Addresses
+
+
+class LineRows(NamedTuple):
+    """The rows of a line table. Sequence `n` is the rows from `first[n]` to `last[n]`, its end."""
+
+    address: Addresses
+    file: Array
+    line: Array
+    column: Array
+    discriminator: Array
+    first: Indices
+    last: Indices
