@@ -1,0 +1,64 @@
+import contextlib
+import os
+import signal
+import sys
+from pathlib import Path
+
+import click
+
+from postlink.cli import options
+from postlink.cli.messages import print_note
+
+
+@click.command("record", context_settings={"allow_interspersed_args": False})
+@click.option(
+    "-o", "--output", type=options.PATH, metavar="R", required=True, help="The perf.data to write."
+)
+@click.option(
+    "--frequency",
+    type=int,
+    metavar="HZ",
+    help="Interrupts per second of each thread's CPU time. By default 1000, or fewer where that "
+    "would slow the program by more than about a third.",
+)
+@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+def command(output: str, frequency: int | None, words: tuple[str, ...]) -> None:
+    """Sample a program's branches and virtual calls, with no PMU.
+
+    Runs on x86-64 Linux, without privileges, and follows threads and child processes. The
+    program keeps its input, output and signals, and its exit status becomes this command's.
+
+    \b
+    Example:
+      postlink record -o app.data -- ./app input.txt
+      postlink hot app app.data
+    """
+    from postlink.recordings.sampler.record import record
+
+    result = record(words, output, frequency=frequency, env=_original_environment())
+    with contextlib.suppress(OSError):  # The terminal may be gone.
+        print_note(f"{output}: {result.samples:,} samples from {result.interrupts:,} interrupts")
+    if result.returncode < 0:
+        _end_by_signal(-result.returncode)
+    sys.exit(result.returncode)
+
+
+def _original_environment() -> dict[str, str] | None:
+    """In the C locale Python adds LC_CTYPE to its own, which would change what programs print."""
+    try:
+        entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    except OSError:
+        return None
+    return {name: value for name, _, value in (e.partition("=") for e in entries) if name}
+
+
+def _end_by_signal(number: int) -> None:
+    """End as the program did, so that a shell can tell; but leave its core file alone."""
+    import resource
+
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+    with contextlib.suppress(OSError, ValueError):  # SIGKILL has no handler to reset.
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    os.kill(os.getpid(), number)
+    sys.exit(128 + number)

@@ -1,0 +1,376 @@
+"""Runs a stopped thread ahead on a private copy of its state, and lists the branches it takes.
+
+The machine itself only moves data and follows branches; `stubs` does the arithmetic. Nothing that
+happens here is seen by the traced program.
+"""
+
+from enum import Enum
+from typing import Any, NamedTuple
+
+import cython
+import numpy as np
+from cython.cimports.libc.string import memcpy
+from cython.cimports.postlink.core.native import U8sOut, U32sOut, U64sOut, i64, u8, u32, u64
+from cython.cimports.postlink.recordings.sampler._decoder import Decoder
+from cython.cimports.postlink.recordings.sampler._memory import MOST_PAGES, PAGE_SIZE, Memory, Page
+from cython.cimports.postlink.recordings.sampler.operation import Kind, Operation, Stub
+
+from postlink.core.arrays import Addresses
+from postlink.recordings.sampler import state, stubs
+
+
+class End(Enum):
+    """Why the machine stopped. The state's `rip` is then the instruction that it did not run."""
+
+    BUDGET = 0
+    SYSTEM_CALL = 1
+    #: An instruction that only the real thread can run, or one that would fault.
+    OBSTACLE = 2
+
+
+class Stretch(NamedTuple):
+    """What one run of the machine saw. Its arrays last until the next run."""
+
+    end: End
+    #: The address that follows an obstacle, or 0 if that is unknown.
+    after: int
+    #: Rows of (from, to) for the taken branches, oldest first.
+    branches: Addresses
+    #: Rows of (branches so far, instruction, address, value) for 8-byte loads through a pointer.
+    loads: Addresses
+    instructions: int
+    pages: int
+    scattered_lines: int
+    #: The part of the budget that was used.
+    work: int
+    #: Whether a page of code was new to this process, or had changed.
+    met_new_code: bool
+
+
+#: A budget is counted in instructions. Fetching a page takes about as long as this many.
+PAGE_WORK = cython.declare(i64, 250)
+MOST_WORK = 1 << 18
+
+RAX = cython.declare(cython.int, state.SLOT["rax"])
+RCX = cython.declare(cython.int, state.SLOT["rcx"])
+RDX = cython.declare(cython.int, state.SLOT["rdx"])
+RSI = cython.declare(cython.int, state.SLOT["rsi"])
+RDI = cython.declare(cython.int, state.SLOT["rdi"])
+RBP = cython.declare(cython.int, state.SLOT["rbp"])
+RSP = cython.declare(cython.int, state.SLOT["rsp"])
+RIP = cython.declare(cython.int, state.SLOT["rip"])
+FLAGS = cython.declare(cython.int, state.SLOT["flags"])
+ZERO = cython.declare(cython.int, state.SLOT["zero"])
+LONGEST_INSTRUCTION = cython.declare(u64, 15)
+GUESSES = cython.declare(u64, 1 << 23)
+
+#: Entry n keeps the low n bytes of a word.
+LOW_BYTES = cython.declare(u64[17], [(1 << 8 * min(n, 8)) - 1 for n in range(17)])
+
+
+@cython.final
+@cython.cclass
+class Machine:
+    state = cython.declare(object, visibility="readonly")
+    decoder: Decoder
+    memory: Memory
+    registers: cython.pointer[u64]
+    operand: cython.pointer[u8]
+    enter: Stub
+    leave: Stub
+    #: The operation last seen at each place, by a page's fingerprint plus the offset in it.
+    guesses: U32sOut
+    branch_rows: Any
+    load_rows: Any
+    branches: U64sOut
+    loads: U64sOut
+    branch_count: cython.Py_ssize_t
+    load_count: cython.Py_ssize_t
+    instructions: i64
+    after: u64
+    fingerprints: dict[int, int]
+    met_new_code: cython.bint
+
+    def __init__(self, process_vm_readv: int) -> None:
+        flags, arena = stubs.cpu_flags(), stubs.Arena()
+        self.decoder = Decoder(arena, stubs.StubWriter(flags))
+        self.memory = Memory(process_vm_readv)
+        self.state = state.State(arena.wide_offsets() if "avx512f" in flags else None)
+        view: U8sOut = self.state.bytes
+        self.registers = cython.cast(cython.pointer[u64], cython.address(view[0]))
+        operand_at: cython.Py_ssize_t = state.OPERAND
+        self.operand = cython.address(view[operand_at])
+        enter: cython.size_t
+        leave: cython.size_t
+        enter, leave = arena.mxcsr_stubs()
+        self.enter, self.leave = cython.cast(Stub, enter), cython.cast(Stub, leave)
+        self.guesses = np.zeros(GUESSES + PAGE_SIZE, np.uint32)
+        self.branch_rows = np.zeros((MOST_WORK, 2), np.uint64)
+        self.load_rows = np.zeros((MOST_WORK, 4), np.uint64)
+        self.branches, self.loads = self.branch_rows.ravel(), self.load_rows.ravel()
+
+    def run(self, tid: int, fingerprints: dict[int, int], budget: int) -> Stretch:
+        """Go on from `state`. `fingerprints` is kept for each process, and starts out empty."""
+        self.memory.reset(tid)
+        self.fingerprints = fingerprints
+        self.branch_count = self.load_count = self.instructions = self.after = 0
+        self.met_new_code = False
+        end = End.OBSTACLE
+        if not self.registers[FLAGS] & state.DIRECTION_FLAG:
+            self.registers[FLAGS] &= state.ARITHMETIC_FLAGS
+            self.enter(self.registers)
+            try:
+                end = self.loop(min(budget, MOST_WORK))
+            finally:
+                self.leave(self.registers)
+        return Stretch(
+            end,
+            self.after,
+            self.branch_rows[: self.branch_count],
+            self.load_rows[: self.load_count],
+            self.instructions,
+            self.memory.page_count,
+            self.memory.scattered_lines,
+            self.work(),
+            self.met_new_code,
+        )
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def work(self) -> i64:
+        return self.instructions + PAGE_WORK * self.memory.page_count
+
+    @cython.cfunc
+    def loop(self, budget: i64) -> Any:
+        page: cython.pointer[Page] = cython.NULL
+        while self.work() < budget:
+            ip: u64 = self.registers[RIP]
+            if page == cython.NULL or page.number != ip // PAGE_SIZE + 1:
+                page = self.memory.page_at(ip)
+                if page == cython.NULL:
+                    return End.OBSTACLE
+                if not page.fingerprint:
+                    self.take_fingerprint(page)
+            operation = self.operation_at(page, ip)
+            self.registers[RIP] = ip + operation.length
+            if not self.execute(operation, ip):
+                self.registers[RIP] = ip
+                self.after = ip + operation.length if operation.length else 0
+                if self.memory.page_count == MOST_PAGES:
+                    return End.BUDGET
+                return End.SYSTEM_CALL if operation.kind == Kind.SYSTEM_CALL else End.OBSTACLE
+            self.instructions += 1
+        return End.BUDGET
+
+    @cython.cfunc
+    def take_fingerprint(self, page: cython.pointer[Page]) -> cython.int:
+        words = cython.cast(cython.pointer[u64], page.data)
+        total: u64 = 0
+        weighted: u64 = 0
+        i: cython.int
+        for i in range(PAGE_SIZE // 8):
+            total += words[i]
+            weighted += total
+        page.fingerprint = (weighted * cython.cast(u64, 0x9E3779B97F4A7C15)) >> 32 | 1
+        if self.fingerprints.get(page.number) != page.fingerprint:
+            self.fingerprints[page.number] = page.fingerprint
+            self.met_new_code = True
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.boundscheck(False)
+    @cython.initializedcheck(False)
+    def operation_at(self, page: cython.pointer[Page], ip: u64) -> cython.pointer[Operation]:
+        """A guess is checked against the bytes that are there now, so code is free to change."""
+        offset: u64 = ip % PAGE_SIZE
+        code = cython.declare(u64[2])
+        available: u64 = LONGEST_INSTRUCTION
+        if offset + 16 <= PAGE_SIZE:
+            memcpy(code, page.data + offset, 16)
+        elif not self.memory.copy(ip, cython.cast(cython.pointer[u8], code), 16, False):
+            available = PAGE_SIZE - offset
+        place: u64 = (page.fingerprint & (GUESSES - 1024)) + offset
+        operation = self.decoder.operations + self.guesses[place]
+        length: u64 = operation.length
+        if (
+            not 0 < length <= available
+            or code[0] & LOW_BYTES[length] != operation.code[0]
+            or (length > 8 and code[1] & LOW_BYTES[length - 8] != operation.code[1])
+        ):
+            number: u32 = self.decoder.find(cython.cast(cython.pointer[u8], code), available)
+            self.guesses[place] = number
+            operation = self.decoder.operations + number
+        return operation
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def execute(self, operation: cython.pointer[Operation], ip: u64) -> cython.bint:
+        """False if the operation cannot be carried out here."""
+        registers = self.registers
+        kind: cython.int = operation.kind
+        address: u64 = (
+            registers[operation.segment]
+            + registers[operation.base]
+            + (registers[operation.index] << operation.scale)
+            + operation.displacement
+        )
+        source: u64 = address
+        if operation.size:
+            if kind <= Kind.NOTHING:
+                return False
+            if kind == Kind.STORE:
+                return self.store(address, registers + operation.slot, operation.size)
+            if not self.load(address, self.operand, operation.size):
+                return False
+            source = cython.cast(cython.pointer[u64], self.operand)[0]
+            if operation.size == 8 and operation.base not in (RSP, RIP, ZERO):
+                self.note_load(ip, address, source)
+            elif operation.size < 8:
+                source &= LOW_BYTES[operation.size]
+
+        if kind == Kind.SET:
+            registers[operation.slot] = source & LOW_BYTES[operation.width]
+        elif kind in (Kind.NATIVE, Kind.DIVIDE, Kind.SIGNED_DIVIDE):
+            if kind != Kind.NATIVE and not self.can_divide(operation, source):
+                return False
+            operation.stub(registers)
+            if operation.writes_memory:
+                return self.store(address, self.operand, operation.size)
+        elif kind == Kind.BRANCH_IF:
+            flags: u64 = registers[FLAGS]
+            row: u64 = flags & 0x5 | flags >> 10 & 0x2 | flags >> 3 & 0x18
+            if operation.condition >> row & 1:
+                self.branch(ip, source)
+        elif kind == Kind.JUMP:
+            self.branch(ip, source)
+        elif kind == Kind.PUSH:
+            return self.push(source)
+        elif kind == Kind.POP:
+            return self.pop(registers[RSP], registers + operation.slot)
+        elif kind == Kind.LEAVE:
+            return self.pop(registers[RBP], registers + RBP)
+        elif kind == Kind.CALL:
+            if not self.push(registers[RIP]):
+                return False
+            self.branch(ip, source)
+        elif kind == Kind.RETURN:
+            if not self.pop(registers[RSP], registers + RIP):
+                return False
+            self.branch(ip, registers[RIP])
+        elif kind in (Kind.COPY_STRING, Kind.FILL_STRING):
+            return self.string(operation, ip)
+        else:
+            return kind == Kind.NOTHING
+        return True
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def load(self, address: u64, buffer: cython.p_void, size: u64) -> cython.bint:
+        """Fills at least 8 bytes of `buffer`, of which only `size` have a meaning."""
+        offset: u64 = address % PAGE_SIZE
+        if size > 8 or offset > PAGE_SIZE - 8:
+            return self.memory.copy(address, cython.cast(cython.pointer[u8], buffer), size, False)
+        page = self.memory.page_at(address)
+        if page != cython.NULL:
+            memcpy(buffer, page.data + offset, 8)
+        return page != cython.NULL
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def store(self, address: u64, buffer: cython.p_void, size: u64) -> cython.bint:
+        offset: u64 = address % PAGE_SIZE
+        if size != 8 or offset > PAGE_SIZE - 8:
+            return self.memory.copy(address, cython.cast(cython.pointer[u8], buffer), size, True)
+        page = self.memory.page_at(address)
+        if page != cython.NULL:
+            memcpy(page.data + offset, buffer, 8)
+        return page != cython.NULL
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def push(self, value: u64) -> cython.bint:
+        if not self.store(self.registers[RSP] - 8, cython.address(value), 8):
+            return False
+        self.registers[RSP] -= 8
+        return True
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def pop(self, top: u64, register: cython.pointer[u64]) -> cython.bint:
+        value: u64 = 0
+        if not self.load(top, cython.address(value), 8):
+            return False
+        self.registers[RSP] = top + 8
+        register[0] = value
+        return True
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    @cython.initializedcheck(False)
+    def branch(self, ip: u64, target: u64) -> cython.void:
+        self.branches[2 * self.branch_count] = ip
+        self.branches[2 * self.branch_count + 1] = target
+        self.branch_count += 1
+        self.registers[RIP] = target
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    @cython.initializedcheck(False)
+    def note_load(self, ip: u64, address: u64, value: u64) -> cython.void:
+        row = cython.address(self.loads[4 * self.load_count])
+        row[0], row[1], row[2], row[3] = self.branch_count, ip, address, value
+        self.load_count += 1
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def can_divide(self, operation: cython.pointer[Operation], source: u64) -> cython.bint:
+        """Whether the quotient surely fits. If not, the division could trap in this process."""
+        mask: u64 = LOW_BYTES[operation.width]
+        divisor: u64 = (source if operation.size else self.registers[operation.slot]) & mask
+        low: u64 = self.registers[RAX] & mask
+        high: u64 = self.registers[RAX] >> 8 if operation.width == 1 else self.registers[RDX]
+        if operation.kind == Kind.DIVIDE:
+            return high & mask < divisor
+        sign: u64 = mask ^ mask >> 1
+        is_extended: cython.bint = high & mask == (mask if low & sign else 0)
+        return is_extended and divisor != 0 and not (divisor == mask and low == sign)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def string(self, operation: cython.pointer[Operation], ip: u64) -> cython.bint:
+        """Move up to 64 bytes. Like the CPU, come back to the instruction while more are left."""
+        registers = self.registers
+        width: u64 = operation.width
+        count: u64 = min(registers[RCX], 64 // width) if operation.repeats else 1
+        i: u64
+        if operation.kind == Kind.FILL_STRING:
+            for i in range(count):
+                memcpy(self.operand + i * width, registers + RAX, width)
+        else:
+            if registers[RDI] - registers[RSI] < 64:
+                count = min(count, 1)  # It reads what it has just written.
+            if not self.memory.copy(registers[RSI], self.operand, count * width, False):
+                return False
+        if not self.memory.copy(registers[RDI], self.operand, count * width, True):
+            return False
+        registers[RDI] += count * width
+        if operation.kind == Kind.COPY_STRING:
+            registers[RSI] += count * width
+        if operation.repeats:
+            registers[RCX] -= count
+            if registers[RCX]:
+                registers[RIP] = ip
+        return True

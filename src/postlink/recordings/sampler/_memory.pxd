@@ -1,0 +1,47 @@
+cimport cython
+from postlink.core.native cimport u8, u64
+
+cdef enum:
+    PAGE_SIZE = 4096
+    MOST_PAGES = 512
+    PLACES = 2048
+
+cdef struct Page:
+    u64 number  # The address divided by the page size, plus 1; 0 while the place is free.
+    u8* data  # NULL if the page cannot be read.
+    u64 touched  # A bit for each cache line.
+    u64 fingerprint  # 0 until code on this page is run.
+
+cdef struct Span:
+    void* start
+    size_t length
+
+ctypedef Py_ssize_t (*Reader)(int, Span*, size_t, Span*, size_t, size_t) noexcept nogil
+
+
+@cython.final
+cdef class Memory:
+    cdef Reader reader
+    cdef object storage
+    cdef u8* pool
+    cdef Page pages[PLACES]
+    cdef int used[MOST_PAGES]
+    cdef int tid, page_count
+    cdef Py_ssize_t scattered_lines
+
+    cdef void reset(self, int tid) noexcept
+    cdef Page* fetch(self, u64 number) noexcept
+    cdef void note_new_line(self, Page* page, u64 address) noexcept
+    cdef bint copy(self, u64 address, u8* buffer, u64 size, bint store) noexcept
+
+    # Written here so that it is inlined into the machine's loop.
+    cdef inline Page* page_at(self, u64 address) noexcept:
+        cdef u64 number = address // PAGE_SIZE + 1
+        cdef Page* page = &self.pages[number % PLACES]
+        if page.number != number:
+            page = self.fetch(number)
+        if page == NULL or page.data == NULL:
+            return NULL
+        if not page.touched >> (address // 64 % 64) & 1:
+            self.note_new_line(page, address)
+        return page

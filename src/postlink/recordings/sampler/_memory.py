@@ -1,0 +1,79 @@
+"""A private copy of a thread's memory. Each page is fetched when a burst first touches it."""
+
+from typing import TYPE_CHECKING, Any
+
+import cython
+import numpy as np
+from cython.cimports.libc.string import memcpy
+from cython.cimports.postlink.core.native import U8sOut, u64
+from cython.cimports.postlink.recordings.sampler._memory import (
+    MOST_PAGES,
+    PAGE_SIZE,
+    PLACES,
+    Reader,
+    Span,
+)
+
+
+class Memory:
+    if TYPE_CHECKING:  # These are in _memory.pxd.
+        pages: Any
+        used: Any
+        page_at: Any
+
+    def __init__(self, process_vm_readv: cython.size_t) -> None:
+        """The system call comes as an address, so that this module builds on every system."""
+        self.reader = cython.cast(Reader, process_vm_readv)
+        self.storage = np.zeros(MOST_PAGES * PAGE_SIZE, np.uint8)
+        view: U8sOut = self.storage
+        self.pool = cython.address(view[0])
+        self.page_count = 0
+
+    def reset(self, tid: Any) -> None:
+        """Forget every page, and what was written to it."""
+        i: cython.int
+        for i in range(self.page_count):
+            self.pages[self.used[i]].number = 0
+        self.tid = tid
+        self.page_count = self.scattered_lines = 0
+
+    def fetch(self, number: Any) -> Any:
+        """The page with this number, or NULL if there is no room for another."""
+        place: cython.int = number % PLACES
+        while self.pages[place].number not in (0, number):
+            place = (place + 1) % PLACES
+        page = cython.address(self.pages[place])
+        if page.number == number:
+            return page
+        if self.page_count == MOST_PAGES:
+            return cython.NULL
+        page.number, page.touched, page.fingerprint = number, 0, 0
+        page.data = self.pool + self.page_count * PAGE_SIZE
+        self.used[self.page_count] = place
+        self.page_count += 1
+        here: Span = Span(page.data, PAGE_SIZE)
+        there: Span = Span(cython.cast(cython.p_void, (number - 1) * PAGE_SIZE), PAGE_SIZE)
+        if self.reader(self.tid, cython.address(here), 1, cython.address(there), 1, 0) != PAGE_SIZE:
+            page.data = cython.NULL
+        return page
+
+    def note_new_line(self, page: Any, address: Any) -> None:
+        """Count the cache lines that a prefetcher could not have foreseen from their neighbours."""
+        line: u64 = cython.cast(u64, 1) << (address // 64 % 64)
+        self.scattered_lines += not page.touched & (line << 1 | line >> 1 | line << 2 | line >> 2)
+        page.touched |= line
+
+    def copy(self, address: Any, buffer: Any, size: Any, store: Any) -> Any:
+        """Load or store bytes that may span pages. False if one of those cannot be read."""
+        while size:
+            page = self.page_at(address)
+            if page == cython.NULL:
+                return False
+            offset: u64 = address % PAGE_SIZE
+            part: u64 = min(size, PAGE_SIZE - offset)
+            if store:
+                memcpy(page.data + offset, buffer, part)
+            else:
+                memcpy(buffer, page.data + offset, part)
+            address, buffer, size = address + part, buffer + part, size - part
+        return True

@@ -1,0 +1,146 @@
+"""Writes samples as a perf.data file."""
+
+import struct
+import time
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from postlink.recordings import perf_layout as perf
+from postlink.recordings.perf_layout import AttrFlag, Feature, Record, SampleField
+from postlink.recordings.sampler._machine import Stretch
+from postlink.recordings.sampler._stacks import pack_stack
+from postlink.recordings.sampler.processes import Mapping, Process
+
+_FIELDS = (
+    SampleField.IP
+    | SampleField.TID
+    | SampleField.TIME
+    | SampleField.PERIOD
+    | SampleField.RAW
+    | SampleField.BRANCH_STACK
+)
+_FLAGS = (
+    AttrFlag.EXCLUDE_KERNEL
+    | AttrFlag.EXCLUDE_HYPERVISOR
+    | AttrFlag.MMAP
+    | AttrFlag.MMAP2
+    | AttrFlag.COMM
+    | AttrFlag.COMM_EXEC
+    | AttrFlag.SAMPLE_ID_ALL
+)
+#: A record's header, then ip, pid, tid, time and period.
+_SAMPLE_START = struct.Struct("<IHHQIIQQ")
+#: The end of every other record: pid, tid and time.
+_SAMPLE_ID = struct.Struct("<IIQ")
+_FILE_IDENTITY = struct.Struct("<IIQ8x")
+_ATTR_ENTRY_SIZE = perf.ATTR.size + perf.FILE_SECTION.size
+_RECORDS_START = perf.FILE_HEADER.size + _ATTR_ENTRY_SIZE
+_BUILD_ID_SIZE = 20
+_MAP_SHARED, _MAP_PRIVATE = 1, 2
+#: perf holds records in memory, to sort them, until it is told that a round is over.
+_SAMPLES_A_ROUND = 1000
+
+
+class PerfWriter:
+    def __init__(self, stream: BinaryIO, period: int) -> None:
+        """`period` is the nanoseconds that a sample stands for, on average."""
+        self.samples = 0
+        self._stream = stream
+        self._period = period
+        self._build_ids: dict[tuple[bytes, bytes], None] = {}
+        self._latest_starts: dict[tuple[bytes, int], int] = {}
+        self._latest_pid = 0
+        self._write_header(0, [])
+
+    def write_name(self, pid: int, tid: int, name: bytes, is_exec: bool) -> None:
+        body = perf.COMM_BODY.pack(pid, tid) + _padded(name)
+        self._write_event(Record.COMM, perf.MISC_COMM_EXEC * is_exec, body, pid)
+
+    def write_mappings(self, pid: int, mappings: Iterable[Mapping]) -> None:
+        for mapping in mappings:
+            misc, identity = perf.MISC_USER, _FILE_IDENTITY.pack(*mapping.identity)
+            if build_id := mapping.build_id[:_BUILD_ID_SIZE]:
+                misc |= perf.MISC_MMAP_BUILD_ID
+                identity = perf.MMAP2_BUILD_ID.pack(len(build_id), build_id)
+                self._build_ids[mapping.path, build_id] = None
+            protection = sum(1 << n for n in range(3) if mapping.permissions[n] != ord("-"))
+            sharing = _MAP_SHARED if mapping.permissions.endswith(b"s") else _MAP_PRIVATE
+            place = mapping.start, mapping.end - mapping.start, mapping.file_offset
+            body = perf.MMAP2_BODY.pack(pid, pid, *place, identity, protection, sharing)
+            self._write_event(Record.MMAP2, misc, body + _padded(mapping.path), pid)
+            self._latest_starts[mapping.path, mapping.file_offset] = mapping.start
+            self._latest_pid = 0
+
+    def write_samples(
+        self, process: Process, tid: int, stacks: Iterable[tuple[Stretch, int, int]]
+    ) -> None:
+        if process.pid != self._latest_pid:
+            self._repeat_mappings(process)
+        for stretch, start, end in stacks:
+            branches, loads = stretch.branches.ravel(), stretch.loads.ravel()
+            rest = pack_stack(branches, loads, start, end, process.file_bounds, process.code_bounds)
+            header = Record.SAMPLE, perf.MISC_USER, _SAMPLE_START.size + len(rest)
+            fields = branches[2 * end - 1], process.pid, tid, time.monotonic_ns(), self._period
+            self._stream.write(_SAMPLE_START.pack(*header, *fields) + rest)
+            self.samples += 1
+            if self.samples % _SAMPLES_A_ROUND == 0:
+                self._stream.write(_record(Record.FINISHED_ROUND, 0, b""))
+
+    def finish(self) -> None:
+        # perf takes a file with no records for one that was cut off.
+        self._stream.write(_record(Record.FINISHED_ROUND, 0, b""))
+        end = self._stream.tell()
+        features = {
+            Feature.BUILD_ID: b"".join(_build_id_entry(*pair) for pair in self._build_ids),
+            Feature.ARCH: struct.pack("<I", 8) + _padded(b"x86_64"),
+        }
+        offset = end + len(features) * perf.FILE_SECTION.size
+        for content in features.values():
+            self._stream.write(perf.FILE_SECTION.pack(offset, len(content)))
+            offset += len(content)
+        self._stream.writelines(features.values())
+        self._stream.seek(0)
+        self._write_header(end - _RECORDS_START, features)
+
+    def _repeat_mappings(self, process: Process) -> None:
+        """llvm-profgen keeps one load address for a file, the latest, whatever the process."""
+        moved = [
+            mapping
+            for mapping in process.mappings.values()
+            if mapping.identity[2]
+            and self._latest_starts.get((mapping.path, mapping.file_offset)) != mapping.start
+        ]
+        self.write_mappings(process.pid, moved)
+        self._latest_pid = process.pid
+
+    def _write_header(self, records_size: int, features: Iterable[Feature]) -> None:
+        attr = perf.Attr(
+            perf.TYPE_SOFTWARE,
+            config=perf.SOFTWARE_CPU_CLOCK,
+            period=self._period,
+            sample_type=_FIELDS,
+            flags=_FLAGS,
+            branch_sample_type=perf.BranchSampling.USER | perf.BranchSampling.ANY,
+        )
+        sizes = perf.FILE_HEADER.size, _ATTR_ENTRY_SIZE
+        sections = *sizes, _RECORDS_START, records_size, 0, 0
+        bits = sum(1 << feature for feature in features).to_bytes(32, "little")
+        self._stream.write(perf.FILE_HEADER.pack(perf.MAGIC, *sizes, *sections, bits))
+        self._stream.write(perf.ATTR.pack(*attr) + perf.FILE_SECTION.pack(0, 0))
+
+    def _write_event(self, kind: Record, misc: int, body: bytes, pid: int) -> None:
+        ending = _SAMPLE_ID.pack(pid, pid, time.monotonic_ns())
+        self._stream.write(_record(kind, misc, body + ending))
+
+
+def _record(kind: int, misc: int, body: bytes) -> bytes:
+    return perf.RECORD_HEADER.pack(kind, misc, perf.RECORD_HEADER.size + len(body)) + body
+
+
+def _padded(text: bytes) -> bytes:
+    return text + bytes(8 - len(text) % 8)
+
+
+def _build_id_entry(path: bytes, build_id: bytes) -> bytes:
+    body = perf.BUILD_ID_BODY.pack(-1, build_id, len(build_id)) + _padded(path)
+    return _record(0, perf.MISC_USER | perf.MISC_BUILD_ID_SIZE, body)

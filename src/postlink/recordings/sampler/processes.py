@@ -1,0 +1,101 @@
+"""What is mapped in a traced process."""
+
+import contextlib
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from postlink.core.arrays import Addresses
+from postlink.core.errors import PostlinkError
+from postlink.core.files import map_file
+from postlink.objfile import elf_layout
+from postlink.objfile.elf import ElfFile
+from postlink.recordings.sampler import linux
+
+# Only mappings of code or of files are of use, and a large heap can have thousands of others.
+_OF_USE = re.compile(rb"^\S+ (?:..x|\S+ \S+ \S+ [1-9]).*", re.MULTILINE)
+_DELETED = b" (deleted)"
+
+
+class Mapping(NamedTuple):
+    start: int
+    end: int
+    file_offset: int
+    permissions: bytes
+    #: Major and minor device number, and inode.
+    identity: tuple[int, int, int]
+    path: bytes
+    build_id: bytes = b""
+
+
+class Process:
+    """One address space. After an exec there is a new one."""
+
+    def __init__(self, pid: int) -> None:
+        self.pid = pid
+        #: Those that hold code, by their line in /proc.
+        self.mappings: dict[bytes, Mapping] = {}
+        #: Of the pages of code that the machine has met.
+        self.fingerprints: dict[int, int] = {}
+        #: The start and end of each mapping of code, and of each mapping of a file, in order.
+        self.code_bounds = self.file_bounds = _bounds([])
+        self._lines: list[bytes] = []
+
+    def read_mappings(self, tid: int) -> list[Mapping]:
+        """Catch up with the process, and return the mappings of code that are new."""
+        lines = _OF_USE.findall(linux.read_proc(tid, "maps"))
+        if lines == self._lines:
+            return []
+        self._lines = lines
+        parsed = {line: _parse(line) for line in lines}
+        code = {line: mapping for line, mapping in parsed.items() if b"x" in mapping.permissions}
+        new = {line: _identified(m, tid) for line, m in code.items() if line not in self.mappings}
+        self.mappings = {line: new.get(line) or self.mappings[line] for line in code}
+        self.code_bounds = _bounds(code.values())
+        self.file_bounds = _bounds(mapping for mapping in parsed.values() if mapping.identity[2])
+        return list(new.values())
+
+
+def _bounds(mappings: Iterable[Mapping]) -> Addresses:
+    return np.array([edge for m in mappings for edge in (m.start, m.end)], np.uint64)
+
+
+def _parse(line: bytes) -> Mapping:
+    span, permissions, offset, device, inode, *path = line.split(maxsplit=5)
+    start, end = (int(part, 16) for part in span.split(b"-"))
+    major, minor = (int(part, 16) for part in device.split(b":"))
+    identity = major, minor, int(inode)
+    return Mapping(start, end, int(offset, 16), permissions, identity, b"".join(path) or b"//anon")
+
+
+def _identified(mapping: Mapping, tid: int) -> Mapping:
+    """With its build id, and with the name that its file had even if that has been deleted."""
+    if not mapping.identity[2]:
+        return mapping
+    name = os.fsdecode(mapping.path)
+    place = Path(f"/proc/{tid}/root{name}")
+    build_id = b""
+    with contextlib.suppress(OSError, PostlinkError):
+        if mapping.path.endswith(_DELETED):
+            program = Path(f"/proc/{tid}/exe")
+            mapped = Path(f"/proc/{tid}/map_files/{mapping.start:x}-{mapping.end:x}")
+            place = program if str(program.readlink()) == name else mapped
+        build_id = _build_id(place)
+    return mapping._replace(path=mapping.path.removesuffix(_DELETED), build_id=build_id)
+
+
+_build_ids: dict[tuple[int, int, int], bytes] = {}
+
+
+def _build_id(path: Path) -> bytes:
+    found = path.stat()
+    key = found.st_dev, found.st_ino, found.st_ctime_ns
+    if key not in _build_ids:
+        data = map_file(path)
+        is_elf = data[:4] == elf_layout.MAGIC
+        _build_ids[key] = (is_elf and ElfFile(data, str(path)).build_id) or b""
+    return _build_ids[key]

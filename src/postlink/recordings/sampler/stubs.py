@@ -1,0 +1,318 @@
+"""Lets this process's CPU do the arithmetic of the traced program.
+
+x86-64 has thousands of instructions that only compute. Instead of imitating them, we wrap each in a
+stub: a function that loads the registers it uses from the private state, runs it, and stores what
+it wrote. Its memory operand is pointed at a buffer in the state, so that it reaches nothing else.
+"""
+
+# iced's registers are integers that we count with, but its type hints say otherwise.
+# mypy: disable-error-code="arg-type, assignment"
+
+import ctypes
+import functools
+import mmap
+import re
+import struct
+from pathlib import Path
+from typing import NamedTuple
+
+import iced_x86 as iced
+from iced_x86 import Code, CpuidFeature, Instruction, Mnemonic, OpAccess, OpKind
+from iced_x86 import Register as R
+
+from postlink.core.errors import UnsupportedError
+from postlink.recordings.sampler import state
+
+_GENERAL = (
+    "rax",
+    "rcx",
+    "rdx",
+    "rbx",
+    "rsp",
+    "rbp",
+    "rsi",
+    "rdi",
+    *(f"r{n}" for n in range(8, 16)),
+)
+#: Where each general register lies in the state, by its number in machine code.
+SLOT_OF_NUMBER = [state.SLOT[name] for name in _GENERAL]
+_RSP, _RDI = 4, 7
+_CALLEE_SAVED = frozenset({3, 5, 12, 13, 14, 15})
+#: Candidates for holding the state's address. None needs a prefix, which would rule out `ah`.
+_SPARE = (_RDI, 6, 1, 2, 0, 3, 5)
+
+# The oldest instructions are allowed by name, since they share their features with ones that are
+# privileged or that reach memory in other ways.
+_INTEGER = frozenset(
+    value
+    for name, value in vars(Mnemonic).items()
+    if re.fullmatch(
+        "MOV|MOVZX|MOVSXD?|LEA|XCHG|XADD|CMPXCHG(8B|16B)?|BSWAP|ADD|ADC|SUB|SBB|CMP|TEST|AND|OR|XOR"
+        "|NOT|NEG|INC|DEC|I?MUL|I?DIV|S[AH][LR]|SH[LR]D|R[OC][LR]|BT[CRS]?|BS[FR]|CBW|CWDE?|CDQE?"
+        "|CQO|CLC|STC|CMC|[LS]AHF|(SET|CMOV)(N?[EOPS]|[ABGL]E?)",
+        name,
+    )
+)
+_BIT_TESTS = frozenset({Mnemonic.BT, Mnemonic.BTC, Mnemonic.BTR, Mnemonic.BTS})
+_X87_FEATURES = ("FPU", "FPU287", "FPU387", "MMX")
+# Later ones are allowed by feature, if this CPU has it. Here is Linux's name where it differs.
+_FEATURES = {
+    **dict.fromkeys(_X87_FEATURES, "fpu"),
+    **{"SSE3": "pni", "LZCNT": "abm", "SHA": "sha_ni", "AVX512_VBMI": "avx512vbmi"},
+    **{
+        name: name.lower()
+        for name in (
+            *("SSE", "SSE2", "SSSE3", "SSE4_1", "SSE4_2", "AVX", "AVX2", "FMA", "F16C", "AVX_VNNI"),
+            *("CMOV", "POPCNT", "BMI1", "BMI2", "ADX", "MOVBE", "AES", "VAES", "GFNI", "PCLMULQDQ"),
+            *("VPCLMULQDQ", "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
+            *("AVX512_VBMI2", "AVX512_VNNI", "AVX512_BITALG", "AVX512_VPOPCNTDQ", "AVX512_BF16"),
+        )
+    },
+}
+_X87 = frozenset(getattr(CpuidFeature, name) for name in _X87_FEATURES)
+#: These could turn floating-point traps on, or reach memory that no operand names.
+_REFUSED = frozenset(
+    getattr(Mnemonic, name)
+    for name in ("LDMXCSR", "VLDMXCSR", "MASKMOVQ", "MASKMOVDQU", "VMASKMOVDQU")
+)
+#: Shifts by zero leave the flags as they were.
+_SHIFTS = frozenset(
+    getattr(Mnemonic, name) for name in ("SHL", "SAL", "SHR", "SAR", "SHLD", "SHRD")
+)
+_ALL_FLAGS = 0x3F
+_ONLY_READ = (OpAccess.READ, OpAccess.COND_READ)
+_ROOM = 64 << 20
+
+_RETURN = b"\xc3"
+_PUSH_FLAGS, _POP_FLAGS = b"\x9c", b"\x9d"
+_VZEROUPPER, _FNINIT = b"\xc5\xf8\x77", b"\xdb\xe3"
+# push rbx; mov eax, 13; mov ecx, edi; cpuid; mov eax, ebx; pop rbx; ret
+_XSAVE_OFFSET = bytes.fromhex("53 b80d000000 89f9 0fa2 89d8 5b c3")
+
+
+class _Move(NamedTuple):
+    """How one kind of register is loaded and stored."""
+
+    first: int
+    load: int
+    store: int
+
+
+_XMM_MOVE = _Move(R.XMM0, Code.MOVUPS_XMM_XMMM128, Code.MOVUPS_XMMM128_XMM)
+_YMM_MOVE = _Move(R.YMM0, Code.VEX_VMOVUPS_YMM_YMMM256, Code.VEX_VMOVUPS_YMMM256_YMM)
+_ZMM_MOVE = _Move(R.ZMM0, Code.EVEX_VMOVUPS_ZMM_K1Z_ZMMM512, Code.EVEX_VMOVUPS_ZMMM512_K1Z_ZMM)
+_MASK_MOVE = _Move(R.K0, Code.VEX_KMOVQ_KR_KM64, Code.VEX_KMOVQ_M64_KR)
+_SHORT_MASK_MOVE = _Move(R.K0, Code.VEX_KMOVW_KR_KM16, Code.VEX_KMOVW_M16_KR)
+
+
+def cpu_flags() -> frozenset[str]:
+    with Path("/proc/cpuinfo").open() as lines:
+        return frozenset(next(line for line in lines if line.startswith("flags")).split())
+
+
+def number_of(register: int) -> int:
+    """The number of the general register that this one is part of."""
+    return iced.RegisterExt.full_register(register) - R.RAX
+
+
+class StubWriter:
+    """Writes the machine code of stubs, for a CPU with these flags."""
+
+    def __init__(self, flags: frozenset[str]) -> None:
+        self._features = {
+            getattr(CpuidFeature, n) for n, flag in _FEATURES.items() if flag in flags
+        }
+        self._avx_move = _ZMM_MOVE if "avx512f" in flags else _YMM_MOVE
+        self._mask_move = _MASK_MOVE if "avx512bw" in flags else _SHORT_MASK_MOVE
+        self._factory = iced.InstructionInfoFactory()
+
+    def write(self, original: Instruction) -> tuple[bytes, bool] | None:
+        """The stub and whether it writes its memory operand; None if it is not safe to run."""
+        if not self._is_allowed(original):
+            return None
+        instruction = original.copy()
+        kinds = [instruction.op_kind(n) for n in range(instruction.op_count)]
+        memory = kinds.index(OpKind.MEMORY) if OpKind.MEMORY in kinds else None
+        if memory is not None:
+            if not _has_plain_memory(instruction):
+                return None
+            _point_at_operand(instruction)
+
+        info = self._factory.info(instruction)
+        writes_memory = memory is not None and info.op_access(memory) not in _ONLY_READ
+        written: dict[int, bool] = {}  # Each register in use, and whether it may change.
+        for use in info.used_registers():
+            register = iced.RegisterExt.full_register(use.register)
+            written[register] = written.get(register, False) or use.access not in _ONLY_READ
+        if not all(
+            R.RAX <= r <= R.R15 or R.XMM0 <= r <= R.K7 or R.ST0 <= r <= R.MM7 for r in written
+        ):
+            return None
+        code = self._wrap(instruction, written, memory is not None)
+        return (code, writes_memory) if code else None
+
+    def _is_allowed(self, instruction: Instruction) -> bool:
+        mnemonic = instruction.mnemonic
+        return mnemonic in _INTEGER or (
+            mnemonic not in _REFUSED
+            and self._features.issuperset(instruction.cpuid_features())
+            and instruction.flow_control == iced.FlowControl.NEXT
+        )
+
+    def _wrap(self, instruction: Instruction, written: dict[int, bool], memory: bool) -> bytes:
+        # Each general register in use, and the one that stands in for it.
+        hosts = {r - R.RAX: r - R.RAX for r in written if R.RAX <= r <= R.R15}
+        spare = (number for number in _SPARE if number not in hosts)
+        base = next(spare)
+        if _RSP in hosts:
+            hosts[_RSP] = next(spare)
+            _replace_stack_pointer(instruction, hosts[_RSP])
+        if memory:
+            instruction.memory_base = R.RAX + base
+        try:
+            body = _encode(instruction)
+        except ValueError:
+            return b""
+
+        # Each pair goes around all the earlier ones.
+        pairs = [_flag_moves(instruction, base)]
+        for number, host in hosts.items():
+            load, store = _general_moves(number, host, base)
+            pairs.append((load, store * written[R.RAX + number]))
+        pairs += self._vector_moves(instruction, written, base)
+        if base != _RDI:
+            pairs.append((bytes([0x48, 0x89, 0xF8 | base]), b""))  # mov base, rdi
+        pairs += map(_push_and_pop, _CALLEE_SAVED & {base, *hosts.values()})
+        for before, after in pairs:
+            body = before + body + after
+        return body + _RETURN
+
+    def _vector_moves(
+        self, instruction: Instruction, written: dict[int, bool], base: int
+    ) -> list[tuple[bytes, bytes]]:
+        pairs = []
+        legacy = instruction.encoding == iced.EncodingKind.LEGACY
+        # SSE keeps the upper part of what it writes, and AVX clears it.
+        move = _XMM_MOVE if legacy else self._avx_move
+        for register, changes in written.items():
+            if R.ZMM0 <= register <= R.ZMM31:
+                number = register - R.ZMM0
+                offset = state.VECTORS + number * state.VECTOR_SIZE
+                load, store = _wide_moves(move, number, base, offset)
+            elif R.K0 <= register <= R.K7:
+                offset = state.MASKS + 8 * (register - R.K0)
+                load, store = _wide_moves(self._mask_move, register - R.K0, base, offset)
+            else:
+                continue
+            pairs.append((load, store * changes))
+        if pairs and not legacy:
+            pairs.append((b"", _VZEROUPPER))
+        if any(R.ST0 <= r <= R.MM7 for r in written) or _X87 & set(instruction.cpuid_features()):
+            pairs.append(_x87_moves(base))
+        return pairs
+
+
+def _has_plain_memory(instruction: Instruction) -> bool:
+    """Whether the instruction touches only the bytes at its operand's address."""
+    far_bit = instruction.mnemonic in _BIT_TESTS and instruction.op1_kind == OpKind.REGISTER
+    size = iced.MemorySizeExt.size(instruction.memory_size)
+    return 0 < size <= state.LARGEST_OPERAND and not far_bit and not instruction.is_vsib
+
+
+def _point_at_operand(instruction: Instruction) -> None:
+    instruction.segment_prefix = instruction.memory_base = instruction.memory_index = R.NONE
+    instruction.memory_index_scale = 1
+    instruction.memory_displacement = state.OPERAND
+    instruction.memory_displ_size = 8
+    instruction.has_lock_prefix = False
+
+
+def _replace_stack_pointer(instruction: Instruction, host: int) -> None:
+    """The real stack pointer must stay ours, in case a signal arrives."""
+    low_byte = R.AL + host if host < _RSP else R.SPL + host - _RSP
+    names = {R.SPL: low_byte, R.SP: R.AX + host, R.ESP: R.EAX + host, R.RSP: R.RAX + host}
+    for n in range(instruction.op_count):
+        if instruction.op_kind(n) == OpKind.REGISTER and instruction.op_register(n) in names:
+            instruction.set_op_register(n, names[instruction.op_register(n)])
+
+
+def _encode(instruction: Instruction) -> bytes:
+    encoder = iced.Encoder(64)
+    encoder.encode(instruction, 0)
+    return encoder.take_buffer()
+
+
+def _at(opcode: bytes, field: int, base: int, offset: int) -> bytes:
+    """An instruction whose memory operand is `offset` bytes into the state."""
+    return opcode + struct.pack("<Bi", 0x80 | (field & 7) << 3 | base, offset)
+
+
+@functools.cache
+def _general_moves(number: int, host: int, base: int) -> tuple[bytes, bytes]:
+    prefix, offset = 0x48 | host >> 3 << 2, 8 * SLOT_OF_NUMBER[number]
+    load, store = (_at(bytes([prefix, opcode]), host, base, offset) for opcode in (0x8B, 0x89))
+    return load, store
+
+
+def _push_and_pop(number: int) -> tuple[bytes, bytes]:
+    prefix = b"\x41" * (number >> 3)
+    return prefix + bytes([0x50 | number & 7]), prefix + bytes([0x58 | number & 7])
+
+
+def _flag_moves(instruction: Instruction, base: int) -> tuple[bytes, bytes]:
+    offset = 8 * state.SLOT["flags"]
+    modified = instruction.rflags_modified & _ALL_FLAGS
+    keeps_some = modified not in (0, _ALL_FLAGS) or instruction.mnemonic in _SHIFTS
+    load = _at(b"\xff", 6, base, offset) + _POP_FLAGS  # push [flags]
+    store = _PUSH_FLAGS + _at(b"\x8f", 0, base, offset)  # pop [flags]
+    return load * bool(instruction.rflags_read or keeps_some), store * bool(modified)
+
+
+@functools.cache
+def _wide_moves(move: _Move, number: int, base: int, offset: int) -> tuple[bytes, bytes]:
+    place = iced.MemoryOperand(R.RAX + base, displ=offset, displ_size=8)
+    return (
+        _encode(Instruction.create_reg_mem(move.load, move.first + number, place)),
+        _encode(Instruction.create_mem_reg(move.store, place, move.first + number)),
+    )
+
+
+def _x87_moves(base: int) -> tuple[bytes, bytes]:
+    mask_traps = _at(b"\x80", 1, base, state.X87) + b"\x3f"  # or byte [control word], 0x3f
+    clear_pending = _at(b"\x80", 4, base, state.X87 + 2) + b"\x7f"  # and byte [status word], 0x7f
+    restore, save = (_at(b"\x0f\xae", field, base, state.X87) for field in (1, 0))
+    return mask_traps + clear_pending + restore, save + _FNINIT
+
+
+class Arena:
+    """Executable memory for stubs."""
+
+    def __init__(self) -> None:
+        try:
+            protection = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
+            self._memory = mmap.mmap(-1, _ROOM, mmap.MAP_PRIVATE, protection)
+        except PermissionError as error:
+            raise UnsupportedError("this system forbids executable memory") from error
+        self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
+        self._addresses: dict[bytes, int] = {}
+
+    def add(self, code: bytes) -> int:
+        """The address of this code, or 0 if there is no room for it."""
+        if code not in self._addresses:
+            position = self._memory.tell()
+            if position + len(code) > _ROOM:
+                return 0
+            self._memory.write(code)
+            self._addresses[code] = self._start + position
+        return self._addresses[code]
+
+    def mxcsr_stubs(self) -> tuple[int, int]:
+        """One stub that takes on the thread's rounding mode, and one that puts ours back."""
+        save_own = _at(b"\x0f\xae", 3, _RDI, state.OWN_MXCSR)
+        theirs, own = (_at(b"\x0f\xae", 2, _RDI, at) for at in (state.MXCSR, state.OWN_MXCSR))
+        return self.add(save_own + theirs + _RETURN), self.add(own + _RETURN)
+
+    def wide_offsets(self) -> tuple[int, int, int]:
+        """Where this CPU saves AVX-512's masks, upper halves and extra registers."""
+        offset_of = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint32)(self.add(_XSAVE_OFFSET))
+        return offset_of(5), offset_of(6), offset_of(7)
