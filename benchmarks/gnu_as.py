@@ -128,6 +128,8 @@ def _assembly(name, compiler, copies):
 
 
 def _relabelled(text, number):
+    if number:  # The first copy has numbered the source files.
+        text = re.sub(r"^\t\.file \d.*\n", "", text, flags=re.MULTILINE)
     defined = re.findall(r"^(?:([\w.$]+):|\t\.(?:set|comm)\t([\w.$]+),)", text, re.MULTILINE)
     labels = {label or other for label, other in defined}
     labels.update(re.findall(r" view (\.LVU\d+)", text))
