@@ -182,7 +182,7 @@ class ObjectFile:
         return values, found
 
     def code_addresses(self, pointers: Addresses) -> Addresses:
-        """Function pointers without the low bit, which on Arm and MIPS picks the encoding."""
+        """Where the code of each function starts. On Arm and MIPS, bit 0 picks the encoding."""
         return pointers & ~np.uint64(self.machine in (Machine.ARM, Machine.MIPS))
 
     def section_offsets(self, addresses: Addresses) -> tuple[Indices, Addresses]:

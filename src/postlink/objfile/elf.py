@@ -81,6 +81,14 @@ class ElfFile(ObjectFile):
         mips64 = self.machine == Machine.MIPS and self.address_size == 8
         return _relocations.decode_fixed(cursor, source.type == SectionType.RELA, mips64)
 
+    def code_addresses(self, pointers: Addresses) -> Addresses:
+        descriptors = self.section_named(".opd") if self.machine == Machine.POWERPC64 else None
+        if descriptors is None:
+            return super().code_addresses(pointers)
+        # In PowerPC64's first ABI a function pointer names a descriptor that points to the code.
+        code, found = self.read_integers(pointers, 8)
+        return np.where(found & (self.section_at(pointers) == descriptors.number), code, pointers)
+
     def dynamic_values(self, tag: int) -> list[int]:
         """The values that the dynamic section holds under a tag."""
         values = []
@@ -146,7 +154,7 @@ class ElfFile(ObjectFile):
             imports = np.flatnonzero(numbers == UNDEFINED)[1:]
             size[imports] = _room_an_import(len(imports))
         code = (types == SymbolType.FUNCTION) | (types == SymbolType.INDIRECT_FUNCTION)
-        address[code] = self._entry_points(address[code])
+        address[code] = self.code_addresses(address[code])
         names = self._strings(section.link, entries["name"].astype(np.uint32), section.name)
         return Symbols(names, address, size, types, entries["info"] >> 4, numbers)
 
@@ -302,14 +310,6 @@ class ElfFile(ObjectFile):
             values[imports] = _IMPORTS_START + room * np.arange(len(imports))
         return values
 
-    def _entry_points(self, values: Addresses) -> Addresses:
-        """Where code starts, given the values of function symbols."""
-        descriptors = self.section_named(".opd") if self.machine == Machine.POWERPC64 else None
-        if descriptors is None:
-            return self.code_addresses(values)
-        # In PowerPC64's first ABI a function's symbol names a descriptor that points to the code.
-        pointers, found = self.read_integers(values, 8)
-        return np.where(found & (self.section_at(values) == descriptors.number), pointers, values)
 
 
 def _room_an_import(count: int) -> int:

@@ -35,6 +35,15 @@ def _decode(file: ObjectFile, sections: Sequence[Section]) -> tuple[BlockMap, li
     return decoder.finish(), counts
 
 
+def _at_code(file: ObjectFile, fields: BlockMap) -> BlockMap:
+    """A base is a function pointer, which on a few targets is not the address of the code."""
+    bases = file.code_addresses(fields.base)
+    if (bases == fields.base).all():
+        return fields
+    moved = fields.address + np.repeat(bases - fields.base, fields.block_count)
+    return fields._replace(base=bases, address=moved)
+
+
 class Blocks:
     """A decoded map, and the links between its records, blocks, calls and edges.
 
@@ -87,6 +96,7 @@ class Blocks:
 @dataclass(frozen=True, kw_only=True)
 class BlockMapReading(Reading):
     blocks: Blocks
+    stored_bases: Addresses
     records_per_section: Sequence[int]
 
 
@@ -95,7 +105,7 @@ def read(file: ObjectFile) -> BlockMapReading | None:
     if not sections:
         return None
     fields, records_per_section = _decode(file, sections)
-    blocks = Blocks(fields, file.function_names)
+    blocks = Blocks(_at_code(file, fields), file.function_names)
     tables = {"blocks": _block_table(blocks), "block_functions": _function_table(blocks)}
     if blocks.records_with(Feature.PROBABILITY).any():
         tables["block_edges"] = _edge_table(blocks)
@@ -117,6 +127,7 @@ def read(file: ObjectFile) -> BlockMapReading | None:
         counts={"unnamed_functions": int((~blocks.function_name.has_value()).sum())},
         warnings=warnings,
         blocks=blocks,
+        stored_bases=fields.base,
         records_per_section=records_per_section,
     )
 

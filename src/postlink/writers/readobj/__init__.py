@@ -79,11 +79,11 @@ def _print_block_map(
     names: FunctionNames,
     ratios: bool,
 ) -> None:
-    fields = reading.blocks.fields
+    bases = reading.stored_bases
     records = BlockMapPrinter(
         printer,
-        fields,
-        file.section_offsets(fields.base)[1] if file.is_relocatable else fields.base,
+        reading.blocks.fields,
+        file.section_offsets(bases)[1] if file.is_relocatable else bases,
         names.first_at(reading.blocks.function_address),
         (format_frequency, format_probability) if ratios else None,
     )

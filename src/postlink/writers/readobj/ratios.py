@@ -8,6 +8,7 @@ from postlink.tables.block_map import CERTAIN
 
 _SIGNIFICANT_DIGITS = 10
 _UNKNOWN_PROBABILITY = 0xFFFFFFFF
+_PLACES_FOR_EXPONENT = 120
 _WORD = 1 << 64
 
 
@@ -26,7 +27,10 @@ def format_frequency(frequency: int, entry: int) -> bytes:
         return b"0"
     if entry == 0:
         return b"<invalid BFI>"
-    value = _trusted_digits(*_binary_quotient(frequency, entry))
+    quotient, binary_places = _binary_quotient(frequency, entry)
+    if binary_places >= _PLACES_FOR_EXPONENT:
+        return _with_exponent(quotient)
+    value = _trusted_digits(quotient, binary_places)
     # However large the whole part is, it is kept, with one decimal.
     digits = max(_SIGNIFICANT_DIGITS, value.adjusted() + 2)
     whole, _, decimals = f"{Context(digits, ROUND_HALF_UP).plus(value):f}".partition(".")
@@ -45,6 +49,16 @@ def _binary_quotient(dividend: int, divisor: int) -> tuple[Fraction, int]:
         needed = max(64 - dividend.bit_length() + twos, exact.denominator.bit_length() - 1)
         places = min(places, needed)
     return Fraction(int(exact * 2**places + Fraction(1, 2)), 2**places), places
+
+
+def _with_exponent(value: Fraction) -> bytes:
+    """LLVM cuts the exact decimal to about 34 bits before it rounds, so the last digit varies."""
+    exponent = 1 - value.denominator.bit_length()
+    digits = value.numerator * 5**-exponent
+    cut = max(digits.bit_length() - 34, 0) * 59 // 196
+    context = Context(_SIGNIFICANT_DIGITS, ROUND_HALF_UP)
+    rounded = context.normalize(Decimal(f"{digits // 10**cut}E{exponent + cut}"))
+    return (f"{rounded:E}" if len(rounded.as_tuple().digits) > 1 else f"{rounded:.1E}").encode()
 
 
 def _trusted_digits(value: Fraction, binary_places: int) -> Decimal:

@@ -1,0 +1,139 @@
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.support import block_map as fmt
+from tests.support.block_map import Block, Record, add_map, records
+from tests.support.clang import ALL_TABLES, compile_object, link
+from tests.support.elf import Elf
+from tests.support.tools import cli, cli_error, cli_json, run
+
+BOTH = ("--bb-addr-map", "--stack-sizes")
+STYLES = [
+    (),
+    ("--demangle", "--pretty-pgo-analysis-map"),
+    ("--elf-output-style=JSON",),
+    ("--elf-output-style=JSON", "--pretty-print", "--pretty-pgo-analysis-map", "-C"),
+]
+
+
+def assert_same_as_llvm(*arguments):
+    ours = cli("readobj", *arguments, text=False).stdout.splitlines(keepends=True)
+    theirs = run("llvm-readobj-22", *arguments, text=False).stdout.splitlines(keepends=True)
+    for number, (our_line, their_line) in enumerate(zip(ours, theirs, strict=False)):
+        same = our_line == their_line  # Apart, so that pytest does not diff megabytes.
+        assert same, f"line {number}: {our_line[:300]} against {their_line[:300]}"
+    assert len(ours) == len(theirs)
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_gtest_and_its_objects(gtest, tmp_path, style):
+    objects = sorted(gtest.with_name("gtest.objects").glob("sample[12]*.o"))
+    run("llvm-ar-22", "rc", tmp_path / "lib.a", *objects)
+    assert_same_as_llvm(*BOTH, *style, gtest, objects[0], tmp_path / "lib.a")
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-fbasic-block-sections=all",
+        "-mllvm -emit-bb-hash",
+        "-mllvm -basic-block-address-map-skip-bb-entries -mllvm -pgo-analysis-map=func-entry-count",
+    ],
+)
+def test_compiler_features(tmp_path, flags):
+    unlinked = compile_object(
+        tmp_path / "a.o", "-fPIC", "-fbasic-block-address-map", *flags.split()
+    )
+    library = link(tmp_path / "a.so", "-shared", "-soname=liba.so.1", unlinked)
+    run("strip", library, "-o", tmp_path / "stripped.so")
+    assert_same_as_llvm(*BOTH, unlinked, library, tmp_path / "stripped.so")
+
+
+def llvm_can_read(record):
+    return record.features & (fmt.POST_LINK | fmt.FREQUENCY | fmt.PROBABILITY) != 0x84
+
+
+@settings(max_examples=8)
+@given(st.lists(records((2, 3, 4, 5)).filter(llvm_can_read), min_size=8), st.sampled_from(STYLES))
+def test_random_maps(tmp_path, written, style):
+    elf = Elf()
+    elf.code(b"\0")
+    add_map(elf, written)
+    assert_same_as_llvm("--bb-addr-map", *style, elf.write(tmp_path / "app"))
+
+
+def test_ratios_of_every_magnitude(tmp_path):
+    chance = random.Random(1)
+
+    def number():
+        return (
+            chance.getrandbits(chance.choice([2, 5, 64]))
+            << chance.randrange(64)
+            >> chance.randrange(64)
+            & 2**64 - 1
+        )
+
+    def block(n):
+        return Block(n, n, 1, frequency=number(), edges=[(0, chance.randrange(2**31 + 1), 0)])
+
+    elf = Elf()
+    elf.code(b"\0")
+    add_map(elf, [Record([(0, [block(n) for n in range(20)])], 2, 6) for _ in range(1000)])
+    assert_same_as_llvm("--bb-addr-map", "--pretty-pgo-analysis-map", elf.write(tmp_path / "app"))
+
+
+@pytest.mark.parametrize("style", STYLES[::2])
+def test_odd_names(tmp_path, style):
+    elf = Elf()
+    elf.code(bytes(8))
+    elf.symbol('a"\\\b\f\t\x7f\u00e9'.encode(), 0x1000, 4)
+    add_map(elf, [Record([(0x1000, [Block(0, 0, 4)])])])
+    assert_same_as_llvm("--bb-addr-map", *style, elf.write(tmp_path / "app"))
+
+
+def test_call_graph_of_a_program(tmp_path):
+    program = link(tmp_path / "app", compile_object(tmp_path / "a.o", *ALL_TABLES))
+    (report,) = cli_json("readobj", "--call-graph-info", "--elf-output-style=JSON", program)
+    functions = {item["Function"]["Names"][0]: item["Function"] for item in report["CallGraph"]}
+    assert functions["local_sum"] == {
+        "Names": ["local_sum"],
+        "Address": functions["local_sum"]["Address"],
+        "Version": 0,
+        "IsIndirectTarget": False,
+        "TypeID": 0,
+        "NumDirectCallees": 1,
+        "DirectCallees": [{"Names": ["twice"], "Address": functions["twice"]["Address"]}],
+        "NumIndirectTargetTypeIDs": 0,
+        "IndirectTypeIDs": [],
+    }
+    text = cli("readobj", "-call-graph-info", program).stdout
+    assert "    IndirectTypeIDs: [0xB23CFE0C3EB850A1]\n" in text
+
+
+@pytest.mark.parametrize(
+    ("target", "relocation"), [("x86_64-linux", "R_X86_64_64"), ("i386-linux", "R_386_32")]
+)
+def test_call_graph_of_an_object(tmp_path, target, relocation):
+    path = compile_object(tmp_path / "a.o", f"--target={target}", *ALL_TABLES)
+    (report,) = cli_json("readobj", "--call-graph-info", "--elf-output-style=JSON", path)
+    twice, _, local_sum, _ = (item["Function"]["Relocation"] for item in report["CallGraph"])
+    assert (twice["Type"], twice["SymbolName"]) == ({"Name": relocation, "Value": 1}, "twice")
+    assert "SymbolName" not in local_sum
+    assert local_sum["Addend"] > 0
+
+
+def test_an_absent_table_is_explained(tmp_path):
+    result = cli("readobj", "--bb-addr-map", compile_object(tmp_path / "a.o"))
+    assert "-fbasic-block-address-map" in result.stderr
+
+
+def test_failures_exit_with_1_and_print_nothing(tmp_path):
+    elf = Elf()
+    elf.section(".llvm_bb_addr_map", b"\x09", type=fmt.NEW_TYPE)
+    bad = elf.write(tmp_path / "bad")
+    assert "version 9" in cli_error("readobj", "--bb-addr-map", bad, status=1)
+    assert "--relocs" in cli_error("readobj", "--relocs", bad, status=1)
+    assert "GNU" in cli_error("readobj", "--elf-output-style=GNU", bad, status=1)
