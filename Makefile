@@ -32,12 +32,13 @@ clean:
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade 'setuptools>=77' 'Cython>=3.1'
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
-	touch $@ .venv/built
+	touch $@
 
 .venv/dev: .venv/installed
 	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
 	touch $@
 
 .venv/built: $(SOURCES) | .venv/installed
-	$(if $(shell find $(SOURCES) -newer $@),$(BIN)/python setup.py --quiet build_ext --inplace)
+	$(if $(shell find $(SOURCES) -newer .venv/installed),$(BIN)/python setup.py -q build_ext --inplace)
+	@$(BIN)/python -m compileall -q src
 	@touch $@

@@ -53,6 +53,8 @@ class Image:
 
     def lookup(self, addresses: Addresses) -> Table:
         """What the symbols and the side tables say about each address."""
+        from postlink.code.dwarf.columns import source_columns
+
         file, places = self.file, self.file.named_places
         entries = places.containing(addresses)
         symbols = pick(places.rows, entries, -1)
@@ -73,7 +75,7 @@ class Image:
                 for name, source in reader.explain(reading, addresses).items():
                     is_function = name == "function"
                     columns[name] = _or_else(source, functions) if is_function else source
-        return Table(columns, len(addresses))
+        return Table(columns | source_columns(file, addresses), len(addresses))
 
     def for_users(self, table: Table) -> Table:
         """In a relocatable object, make each address an offset and add its section's name."""

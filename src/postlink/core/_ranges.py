@@ -2,18 +2,22 @@
 
 import cython
 import numpy as np
-from cython.cimports.postlink.core.native import I32sOut, U64s, i64, u64
+from cython.cimports.postlink.core.native import I32s, I32sOut, U64s, i64, prefetch, u64
 
 from postlink.core.arrays import Indices
 
 
+_LOOK_AHEAD = cython.declare(cython.Py_ssize_t, 12)
+
+
 @cython.boundscheck(False)
 @cython.wraparound(False)
-def last_at_or_before(starts: U64s, addresses: U64s) -> Indices:
-    """For each address, the last of the ascending `starts` that is not above it, or -1.
+def find(starts: U64s, ends: U64s, farthest: I32s, addresses: U64s) -> Indices:
+    """For each address, a range that holds it, or -1. `starts` ascend.
 
-    A plain binary search misses the cache at most of its steps. A directory of equal slices of
-    the address space first narrows it to a few neighbouring entries.
+    `farthest` is empty if `ends` ascend too, and otherwise gives for each range the one up to it
+    that ends last. A plain binary search misses the cache at most of its steps, so a directory of
+    equal slices of the address space first narrows it to a few neighbouring entries.
     """
     result = np.full(len(addresses), -1, np.int32)
     if len(starts) == 0:
@@ -30,11 +34,34 @@ def last_at_or_before(starts: U64s, addresses: U64s) -> Indices:
 
     i: cython.Py_ssize_t
     for i in range(len(addresses)):
+        soon: u64 = addresses[min(i + _LOOK_AHEAD, len(addresses) - 1)]
+        row: i64 = directory[min((soon - first) >> shift, last_slice)]
+        prefetch(cython.address(starts[row]))
+        prefetch(cython.address(starts[row]) + 8)
+        prefetch(cython.address(ends[row]))
+        prefetch(cython.address(ends[row]) + 8)
+
         address: u64 = addresses[i]
         if address >= first:
             piece: u64 = min((address - first) >> shift, last_slice)
-            rows[i] = _count_up_to(starts, address, directory[piece], directory[piece + 1]) - 1
+            row = _count_up_to(starts, address, directory[piece], directory[piece + 1]) - 1
+            if address >= ends[row] and len(farthest):
+                row = farthest[row]
+            rows[i] = row if address < ends[row] else -1
     return result
+
+
+@cython.boundscheck(False)
+@cython.wraparound(False)
+def covered_bytes(starts: U64s, ends: U64s) -> int:
+    total: u64 = 0
+    reach: u64 = 0
+    i: cython.Py_ssize_t
+    for i in range(len(starts)):
+        if ends[i] > reach:
+            total += ends[i] - max(starts[i], reach)
+            reach = ends[i]
+    return int(total)
 
 
 @cython.cfunc
@@ -43,15 +70,20 @@ def last_at_or_before(starts: U64s, addresses: U64s) -> Indices:
 def _directory(starts: U64s, shift: cython.int, slices: u64) -> I32sOut:
     """Entry n is how many starts lie before slice n."""
     directory: I32sOut = np.zeros(slices + 1, np.int32)
+    if (
+        slices <= len(starts) // 64
+    ):  # For a few addresses, a pass over every start would cost more than it saves.
+        for few in range(1, slices):
+            limit: u64 = starts[0] + (cython.cast(u64, few) << shift) - 1
+            directory[few] = _count_up_to(starts, limit, 0, len(starts))
+        directory[slices] = len(starts)
+        return directory
     piece: u64
-    for piece in range(1, slices):
-        low: i64 = directory[piece - 1]
-        limit: u64 = starts[0] + (piece << shift) - 1
-        step: i64 = 8
-        while low + step < len(starts) and starts[low + step] <= limit:
-            step *= 2
-        directory[piece] = _count_up_to(starts, limit, low, min(low + step, len(starts)))
-    directory[slices] = len(starts)
+    i: cython.Py_ssize_t
+    for i in range(len(starts)):
+        directory[((starts[i] - starts[0]) >> shift) + 1] = i + 1
+    for piece in range(slices):
+        directory[piece + 1] = max(directory[piece], directory[piece + 1])
     return directory
 
 
@@ -63,8 +95,7 @@ def _directory(starts: U64s, shift: cython.int, slices: u64) -> I32sOut:
 def _count_up_to(starts: U64s, address: u64, low: i64, high: i64) -> i64:
     while low < high:
         middle: i64 = (low + high) >> 1
-        if starts[middle] <= address:
-            low = middle + 1
-        else:
-            high = middle
+        is_before: i64 = -cython.cast(i64, starts[middle] <= address)  # A mask, not a branch.
+        low += (middle + 1 - low) & is_before
+        high = middle + ((high - middle) & is_before)
     return low

@@ -23,10 +23,18 @@ cdef class Cursor:
     cpdef u64 uint64(self) except? 0xBAD
     cpdef u64 address(self) except? 0xBAD
     cpdef u64 uleb(self) except? 0xBAD
-    cdef u64 long_uleb(self) except? 0xBAD
+    cdef u64 uleb_by_bytes(self) except? 0xBAD
     cpdef u32 uleb32(self) except? 0xBAD
     cpdef i64 sleb(self) except? 0xBAD
     cpdef Py_ssize_t fitting(self, u64 count, u64 bytes_each) except -1
     cpdef bytes take(self, u64 length)
     cpdef bytes string(self)
     cpdef int skip_string(self) except -1
+
+    # `uleb32` for the hottest loops. Written here, and not in cursor.py, so that it is inlined.
+    cdef inline u32 quick_uleb32(self) except? 0xBAD:
+        if self.position < self.size and self.start[self.position] < 0x80:
+            self.last = self.position
+            self.position += 1
+            return self.start[self.last]
+        return self.uleb32()

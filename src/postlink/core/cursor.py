@@ -2,7 +2,7 @@
 
 import cython
 from cython.cimports.libc.string import memchr
-from cython.cimports.postlink.core.native import i64, u8, u16, u32, u64
+from cython.cimports.postlink.core.native import i64, trailing_zeros, u8, u16, u32, u64
 
 from postlink.core.arrays import Array, Buffer
 from postlink.core.errors import CorruptError, PostlinkError, UnsupportedError
@@ -93,14 +93,23 @@ class Cursor:
         return self.uint64() if self.address_size == 8 else self.unsigned(self.address_size)
 
     def uleb(self) -> u64:
-        """An unsigned LEB128 number. Most fit one byte."""
-        if self.position < self.size and self.start[self.position] < 0x80:
-            self.last = self.position
-            self.position += 1
-            return self.start[self.last]
-        return self.long_uleb()
+        """An unsigned LEB128 number. Up to eight bytes of it are decoded at once."""
+        if self.size - self.position < 8:
+            return self.uleb_by_bytes()
+        field: cython.p_const_uchar = self.start + self.position
+        word: u64 = cython.cast(u64, _load32(field + 4, False)) << 32 | _load32(field, False)
+        last_bytes: u64 = ~word & _mask(0x80808080)
+        if last_bytes == 0:
+            return self.uleb_by_bytes()
+        self.last = self.position
+        self.position += trailing_zeros(last_bytes) // 8 + 1
+        word &= last_bytes ^ (last_bytes - 1)
+        # Close the gaps between groups of 7 bits, then of 14, then of 28.
+        word = word & _mask(0x007F007F) | (word & _mask(0x7F007F00)) >> 1
+        word = word & _mask(0x00003FFF) | (word & _mask(0x3FFF0000)) >> 2
+        return word & 0x0FFFFFFF | word >> 32 << 28
 
-    def long_uleb(self) -> u64:
+    def uleb_by_bytes(self) -> u64:
         self.last = self.position
         value: u64 = 0
         shift: cython.Py_ssize_t = 0
@@ -139,7 +148,11 @@ class Cursor:
 
     def fitting(self, count: u64, bytes_each: u64) -> cython.Py_ssize_t:
         """Return `count`, just read, if that many items of at least `bytes_each` can follow."""
-        if count > cython.cast(u64, self.size - self.position) // (bytes_each or 1):
+        left: u64 = self.size - self.position
+        # Division is slow, and for ordinary counts the product cannot overflow.
+        ordinary: cython.bint = (count | bytes_each) >> 32 == 0
+        each: u64 = bytes_each or 1
+        if count * each > left if ordinary else count > left // each:
             raise self.corrupt(
                 f"truncated or corrupt: a count of {count} cannot fit "
                 f"the {self.remaining()} bytes left"
@@ -163,6 +176,13 @@ class Cursor:
             raise self.corrupt("truncated: a string has no terminating NUL")
         self.position = cython.cast(cython.p_const_uchar, end) - self.start + 1
         return 0
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _mask(half: u64) -> u64:
+    return half << 32 | half
 
 
 @cython.cfunc

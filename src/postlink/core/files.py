@@ -61,8 +61,9 @@ def output_file(path: PathLike | None) -> Iterator[BinaryIO]:
     if path is None or os.fspath(path) == "-":
         with file_errors("standard output", "write"):
             sys.stdout.flush()
-            yield sys.stdout.buffer
-            sys.stdout.buffer.flush()
+            # Opened anew, as under `python -u` a write to sys.stdout.buffer may silently fall short.
+            with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+                yield stream
     else:
         with output_path(path) as temporary, temporary.open("wb") as stream:
             yield stream

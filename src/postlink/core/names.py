@@ -5,7 +5,7 @@ bytes back for tools that must match it.
 """
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import overload
 
 from postlink.core.arrays import Array
@@ -76,3 +76,12 @@ class StringTable(Sequence[str]):
             return StringTable(self.data, self.offsets[index])
         start = self.offsets.item(index)
         return decode(self.data[start : self.data.index(0, start)])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.take(slice(None)))
+
+    def take(self, rows: Array | slice) -> list[str]:
+        """Many names at once, several times faster than one by one."""
+        data, end = self.data, self.data.index
+        starts = self.offsets[rows].tolist()
+        return [data[start : end(0, start)].decode("utf-8", "surrogateescape") for start in starts]

@@ -8,6 +8,10 @@ ctypedef uint64_t u64
 ctypedef int32_t i32
 ctypedef int64_t i64
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
+    int trailing_zeros "__builtin_ctzll"(unsigned long long value) noexcept nogil
+
 # Contiguous arrays to read. Indexing is checked unless a function opts out.
 ctypedef const uint8_t[::1] U8s
 ctypedef const uint16_t[::1] U16s

@@ -27,19 +27,23 @@ class OutputBuffer:
         self.length = 0
         return 0
 
-    def room(self, size: cython.Py_ssize_t) -> cython.p_uchar:
-        """Where the caller must put the next `size` bytes."""
-        if size > self.capacity - self.length:
-            self.flush()
-            if size > self.capacity:
-                self.storage = bytearray(size)
-                self.start = cython.address(self.storage[0])
-                self.capacity = size
-        self.length += size
-        return self.start + self.length - size
+    def make_room(self, size: cython.Py_ssize_t) -> cython.int:
+        self.flush()
+        if size > self.capacity:
+            self.storage = bytearray(size)
+            self.start = cython.address(self.storage[0])
+            self.capacity = size
+        return 0
 
     def put(self, text: cython.p_const_char, size: cython.Py_ssize_t) -> cython.int:
-        memcpy(self.room(size), text, size)
+        place: cython.p_uchar = self.room(size)
+        if size <= 4:  # Cheaper than a call, and most numbers are this short.
+            i: cython.int
+            for i in range(4):
+                if i < size:
+                    place[i] = text[i]
+        else:
+            memcpy(place, text, size)
         return 0
 
     def put_bytes(self, text: bytes) -> cython.int:

@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from postlink.core.arrays import Array, Indices, Mask, pick
+from postlink.core.names import StringTable
 
 _ROWS_A_BATCH = 1 << 16
 
@@ -83,8 +84,10 @@ class Column:
         used[-1] = False
         codes = np.cumsum(used, dtype=np.int32) - 1
         codes[-1] = -1
-        names = [self.names[index] for index in np.flatnonzero(used).tolist()]
-        return Column(codes[self.values], self.kind, names)
+        rows = np.flatnonzero(used)
+        if isinstance(self.names, StringTable):
+            return Column(codes.take(self.values), self.kind, self.names.take(rows))
+        return Column(codes.take(self.values), self.kind, [self.names[n] for n in rows.tolist()])
 
     def to_numpy(self) -> Array:
         if self.holds_names:

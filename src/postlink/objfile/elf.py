@@ -311,6 +311,5 @@ class ElfFile(ObjectFile):
         return values
 
 
-
 def _room_an_import(count: int) -> int:
     return min(_MOST_ROOM_AN_IMPORT, (_SECTIONS_START - _IMPORTS_START) // (count + 1) & ~15)

@@ -87,12 +87,13 @@ class Decoder:
         return BlockMap(*[column.finish() for column in columns])
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _read_record(self, cursor: Cursor, versioned: cython.bint) -> cython.int:
         version: cython.int = _read_version(cursor) if versioned else layout.UNVERSIONED
         features: u32 = _read_features(cursor, version) if versioned else 0
         ranges: u64 = 1
         if features & SEVERAL_RANGES:
-            ranges = cursor.fitting(cursor.uleb32(), cursor.address_size + 1)
+            ranges = cursor.fitting(cursor.quick_uleb32(), cursor.address_size + 1)
             if ranges == 0:
                 raise cursor.corrupt("a function has no address range")
         self.version.push(version)
@@ -110,9 +111,10 @@ class Decoder:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _read_range(self, cursor: Cursor, version: cython.int, features: u32) -> cython.int:
         base: u64 = cursor.address()
-        declared: u32 = cursor.uleb32()
+        declared: u32 = cursor.quick_uleb32()
         count: u32 = 0 if features & BLOCKS_OMITTED else cursor.fitting(declared, 3)
         self.base.push(base)
         self.block_count.push(count)
@@ -121,15 +123,15 @@ class Decoder:
         end: u64 = 0
         position: u32
         for position in range(count):
-            self.id.push(cursor.uleb32() if version >= 2 else position)
+            self.id.push(cursor.quick_uleb32() if version >= 2 else position)
             # Since version 1, an offset counts from the end of the block before.
-            offset: u64 = cursor.uleb32() + (end if version >= 1 else 0)
+            offset: u64 = cursor.quick_uleb32() + (end if version >= 1 else 0)
             size: u64 = self._read_calls(cursor) if features & CALL_OFFSETS else 0
-            size += cursor.uleb32()
+            size += cursor.quick_uleb32()
             end = offset + size
             if end >> 32:
                 raise cursor.corrupt(f"a block ends {end:#x} bytes into its function, past 4 GiB")
-            metadata: u32 = cursor.uleb32()
+            metadata: u32 = cursor.quick_uleb32()
             if metadata & ~KNOWN_METADATA:
                 raise cursor.corrupt(f"unknown bits in a block's metadata: {metadata:#x}")
             self.address.push(base + offset)
@@ -140,19 +142,21 @@ class Decoder:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(0xBAD, check=True)
     def _read_calls(self, cursor: Cursor) -> u64:
         """Return the last call's offset, from which the block's stored size counts."""
-        count: u64 = cursor.uleb32()
+        count: u64 = cursor.quick_uleb32()
         if count:
             cursor.fitting(count, 1)
         self.call_count.push(count)
         offset: u64 = 0
         for _ in range(count):
-            offset += cursor.uleb32()
+            offset += cursor.quick_uleb32()
             self.call_offset.push(offset)
         return offset
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _read_block_profile(self, cursor: Cursor, features: u32) -> cython.int:
         if features & FREQUENCY:
             self.frequency.push(cursor.uleb())
@@ -160,10 +164,10 @@ class Decoder:
             if features & POST_LINK:
                 self.post_link_count.push(cursor.uleb())
         if features & PROBABILITY:
-            count: u64 = cursor.fitting(cursor.uleb32(), 2)
+            count: u64 = cursor.fitting(cursor.quick_uleb32(), 2)
             self.edge_count.push(count)
             for _ in range(count):
-                self.successor.push(cursor.uleb32())
+                self.successor.push(cursor.quick_uleb32())
                 self.probability.push(cursor.uleb32())
                 if features & POST_LINK:
                     self.post_link_edge_count.push(cursor.uleb())

@@ -60,6 +60,7 @@ class Decoder:
         return Records(*[column.finish() for column in columns])
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _read_released(self, cursor: Cursor) -> cython.int:
         _check_version(cursor, cursor.uint8())
         flags: u64 = cursor.uint8()
@@ -78,6 +79,7 @@ class Decoder:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _read_draft(self, cursor: Cursor, has_callees: cython.bint) -> cython.int:
         _check_version(cursor, cursor.uint64())
         self.address_field.push(cursor.position)
@@ -92,6 +94,7 @@ class Decoder:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _read_callees(self, cursor: Cursor, count: u64) -> cython.int:
         self.callee_count.push(cursor.fitting(count, cursor.address_size))
         for _ in range(count):
@@ -100,6 +103,7 @@ class Decoder:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _read_called_types(self, cursor: Cursor, count: u64, has_sites: cython.bint) -> cython.int:
         self.called_type_count.push(cursor.fitting(count, 8 + has_sites * cursor.address_size))
         for _ in range(count):

@@ -17,6 +17,7 @@ class Cells:
     missing: bytes
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def put(self, out: OutputBuffer, row: cython.Py_ssize_t) -> cython.int:
         raise NotImplementedError
 
@@ -33,6 +34,7 @@ class Texts(Cells):
         self.prefix, self.missing, self.codes, self.texts = prefix, missing, codes, texts
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def put(self, out: OutputBuffer, row: cython.Py_ssize_t) -> cython.int:
         code: cython.int = self.codes[row]
         return out.put_bytes(self.missing if code < 0 else self.texts[code])
@@ -60,6 +62,7 @@ class Numbers(Cells):
         self.present = present.view("uint8")
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def put(self, out: OutputBuffer, row: cython.Py_ssize_t) -> cython.int:
         if not self.present[row]:
             return out.put_bytes(self.missing)

@@ -13,7 +13,6 @@ from postlink.tables.reader import Reader
 from postlink.writers.readobj._printer import BlockMapPrinter, Printer
 from postlink.writers.readobj.call_records import print_call_graph
 from postlink.writers.readobj.naming import FunctionNames, file_summary, name_encoder
-from postlink.writers.readobj.ratios import format_frequency, format_probability
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -85,7 +84,7 @@ def _print_block_map(
         reading.blocks.fields,
         file.section_offsets(bases)[1] if file.is_relocatable else bases,
         names.first_at(reading.blocks.function_address),
-        (format_frequency, format_probability) if ratios else None,
+        ratios,
     )
     for count in reading.records_per_section:
         printer.begin_list(b"BBAddrMap")

@@ -1,6 +1,8 @@
 """Prints nested values in llvm-readobj's two styles, and a block map through that."""
 
+import io
 from collections.abc import Callable
+from typing import Any
 
 import cython
 from cython.cimports.libc.string import memcpy, memset
@@ -8,7 +10,9 @@ from cython.cimports.postlink.core.native import U8s, U16s, U32s, U64s, u32, u64
 from cython.cimports.postlink.core.output_buffer import OutputBuffer
 
 from postlink.core.arrays import Addresses
-from postlink.tables.block_map_layout import BlockMap, Feature, Metadata
+from postlink.tables.block_map_layout import BlockMap, Feature
+from postlink.writers.readobj import templates
+from postlink.writers.readobj.ratios import format_frequency, format_probability
 
 ENTRY_COUNT = cython.declare(u32, Feature.ENTRY_COUNT)
 FREQUENCY = cython.declare(u32, Feature.FREQUENCY)
@@ -16,11 +20,6 @@ PROBABILITY = cython.declare(u32, Feature.PROBABILITY)
 CALL_OFFSETS = cython.declare(u32, Feature.CALL_OFFSETS)
 HASH = cython.declare(u32, Feature.HASH)
 POST_LINK = cython.declare(u32, Feature.POST_LINK)
-HAS_RETURN = cython.declare(u32, Metadata.HAS_RETURN)
-HAS_TAIL_CALL = cython.declare(u32, Metadata.HAS_TAIL_CALL)
-IS_LANDING_PAD = cython.declare(u32, Metadata.IS_LANDING_PAD)
-CAN_FALL_THROUGH = cython.declare(u32, Metadata.CAN_FALL_THROUGH)
-HAS_INDIRECT_BRANCH = cython.declare(u32, Metadata.HAS_INDIRECT_BRANCH)
 
 
 @cython.final
@@ -64,14 +63,17 @@ class Printer:
             self.end()
 
     @cython.ccall
+    @cython.exceptval(-1)
     def begin_object(self, key: bytes) -> cython.int:
         return self._begin(key, False)
 
     @cython.ccall
+    @cython.exceptval(-1)
     def begin_list(self, key: bytes) -> cython.int:
         return self._begin(key, True)
 
     @cython.ccall
+    @cython.exceptval(-1)
     def end(self) -> cython.int:
         is_list: cython.bint = self.lists & 1
         is_wrapped: cython.bint = self.wrapped & 1
@@ -88,31 +90,34 @@ class Printer:
         return self.end() if is_wrapped else 0
 
     @cython.ccall
+    @cython.exceptval(-1)
     def verbatim(self, key: bytes, value: bytes) -> cython.int:
         self._key(key)
         self.out.put_bytes(value)
         return self._end_value()
 
     @cython.ccall
+    @cython.exceptval(-1)
     def plain_text(self, key: bytes, text: bytes) -> cython.int:
         """A string that needs no escapes."""
         return self.verbatim(key, b'"' + text + b'"' if self.json else text)
 
     @cython.ccall
+    @cython.exceptval(-1)
     def number(self, key: bytes, value: u64) -> cython.int:
         self._key(key)
         self.out.put_decimal(value, 0)
         return self._end_value()
 
     @cython.ccall
+    @cython.exceptval(-1)
     def hex(self, key: bytes, value: u64) -> cython.int:
-        if self.json:
-            return self.number(key, value)
         self._key(key)
-        self.out.put_hex(value, True, 0)
+        self.put_hex(value)
         return self._end_value()
 
     @cython.ccall
+    @cython.exceptval(-1)
     def flag(self, key: bytes, value: cython.bint) -> cython.int:
         if self.json:
             return self.verbatim(key, b"true" if value else b"false")
@@ -128,37 +133,42 @@ class Printer:
             self.verbatim(key, b"%s (%d)" % (name, value))
 
     def strings(self, key: bytes, values: list[bytes]) -> None:
-        self.begin_row(key)
-        for value in values:
-            self.begin_row_item()
-            self.out.put_bytes(value)
-        self.end_row()
+        """A list of plain values, which the LLVM style keeps on one line."""
+        if self.json:
+            self.begin_list(key)
+            for value in values:
+                self.verbatim(b"", value)
+            self.end()
+        else:
+            self.verbatim(key, b"[" + b", ".join(values) + b"]")
 
     def hex_numbers(self, key: bytes, values: list[int]) -> None:
         self.strings(key, [(b"%d" if self.json else b"0x%X") % value for value in values])
 
-    @cython.cfunc
-    def begin_row(self, key: bytes) -> cython.int:
-        """A list of plain values, which the LLVM style keeps on one line."""
-        if self.json:
-            return self._begin(key, True)
-        self.is_empty = True
-        return self._start_line(key, b": [")
+    def template(self, describe: Callable[..., None], *shape: object) -> list[bytes]:
+        """The text around the blanks of a list item that `describe` prints at this depth."""
+        stream = io.BytesIO()
+        sketch: Printer = Printer(OutputBuffer(stream.write), self.json, self.indent_json)
+        sketch.depth, sketch.lists, sketch.is_empty = self.depth, self.lists, True
+        describe(sketch, *shape)
+        sketch.out.flush()
+        return stream.getvalue().split(templates.BLANK)
 
     @cython.cfunc
-    def begin_row_item(self) -> cython.int:
-        if self.json:
-            return self._key(b"")
-        if not self.is_empty:
-            self.out.put(b", ", 2)
+    @cython.exceptval(-1)
+    def begin_templated_item(self) -> cython.int:
+        if self.json and not self.is_empty:
+            self.out.put(b",", 1)
         self.is_empty = False
         return 0
 
     @cython.cfunc
-    def end_row(self) -> cython.int:
-        return self.end() if self.json else self.out.put(b"]\n", 2)
+    @cython.exceptval(-1)
+    def put_hex(self, value: u64) -> cython.int:
+        return self.out.put_decimal(value, 0) if self.json else self.out.put_hex(value, True, 0)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _begin(self, key: bytes, is_list: cython.bint) -> cython.int:
         # In JSON, a list's item that has a key is wrapped in an object.
         is_wrapped: cython.bint = self.json and len(key) > 0 and self.lists & 1
@@ -173,6 +183,7 @@ class Printer:
         return self._open(is_list, is_wrapped)
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _open(self, is_list: cython.bint, is_wrapped: cython.bint) -> cython.int:
         if self.json:
             self.out.put_bytes(b"[" if is_list else b"{")
@@ -183,6 +194,7 @@ class Printer:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _key(self, key: bytes) -> cython.int:
         if not self.json:
             return self._start_line(key, b": ")
@@ -198,6 +210,7 @@ class Printer:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1)
     def _start_line(self, key: bytes, after: bytes) -> cython.int:
         indent: cython.Py_ssize_t = 2 * self.depth
         line: cython.p_uchar = self.out.room(indent + len(key) + len(after))
@@ -208,12 +221,14 @@ class Printer:
 
     @cython.cfunc
     @cython.inline
+    @cython.exceptval(-1)
     def _end_value(self) -> cython.int:
         if not self.json:
             self.out.room(1)[0] = ord("\n")
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _break_json_line(self) -> cython.int:
         if self.indent_json:
             self.out.put(b"\n", 1)
@@ -245,6 +260,10 @@ class Field:
         self.position += 1
         return self.wide[self.position - 1] if self.is_wide else self.narrow[self.position - 1]
 
+    @cython.cfunc
+    def peek(self) -> u64:
+        return self.wide[self.position] if self.is_wide else self.narrow[self.position]
+
 
 @cython.final
 @cython.cclass
@@ -253,7 +272,9 @@ class BlockMapPrinter:
 
     printer: Printer
     names: list[bytes]
-    ratios: tuple[Callable[[int, int], bytes], Callable[[int], bytes]] | None
+    ratios: cython.bint
+    block_templates: list[Any]
+    profile_templates: list[Any]
     features: U16s
     metadata: U8s
     shown_bases: U64s
@@ -281,7 +302,7 @@ class BlockMapPrinter:
         fields: BlockMap,
         shown_bases: Addresses,
         names: list[bytes],
-        ratios: tuple[Callable[[int, int], bytes], Callable[[int], bytes]] | None,
+        ratios: bool,
     ) -> None:
         self.printer, self.shown_bases, self.names, self.ratios = (
             printer,
@@ -289,6 +310,7 @@ class BlockMapPrinter:
             names,
             ratios,
         )
+        self.block_templates, self.profile_templates = [None] * (32 << 2), [None] * (256 << 1)
         self.features, self.metadata = fields.features, fields.metadata
         self.range_count, self.entry_count = Field(fields.range_count), Field(fields.entry_count)
         self.base, self.block_count = Field(fields.base), Field(fields.block_count)
@@ -321,6 +343,7 @@ class BlockMapPrinter:
             self.record += 1
 
     @cython.cfunc
+    @cython.exceptval(0xBAD, check=True)
     def _print_range(self, features: u32) -> u64:
         self.printer.begin_object(b"")
         self.printer.hex(b"Base Address", self.shown_bases[self.base.position])
@@ -334,30 +357,38 @@ class BlockMapPrinter:
         return count
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _print_block(self, features: u32, base: u64) -> cython.int:
-        printer: Printer = self.printer
+        out: OutputBuffer = self.printer.out
         metadata: u32 = self.metadata[self.id.position]
-        printer.begin_object(b"")
-        printer.number(b"ID", self.id.take())
-        printer.hex(b"Offset", self.address.take() - base)
         calls: u64 = self.call_count.take() if features & CALL_OFFSETS else 0
-        if calls:
-            printer.begin_row(b"Callsite End Offsets")
-            for _ in range(calls):
-                printer.begin_row_item()
-                printer.out.put_decimal(self.call_offset.take(), 0)
-            printer.end_row()
-        if features & HASH:
-            printer.hex(b"Hash", self.hash.take())
-        printer.hex(b"Size", self.size.take())
-        printer.flag(b"HasReturn", metadata & HAS_RETURN)
-        printer.flag(b"HasTailCall", metadata & HAS_TAIL_CALL)
-        printer.flag(b"IsEHPad", metadata & IS_LANDING_PAD)
-        printer.flag(b"CanFallThrough", metadata & CAN_FALL_THROUGH)
-        printer.flag(b"HasIndirectBranch", metadata & HAS_INDIRECT_BRANCH)
-        return printer.end()
+        has_hash: cython.bint = features & HASH != 0
+        shape: u32 = metadata << 2 | (calls > 0) << 1 | has_hash
+        if self.block_templates[shape] is None:
+            template = self.printer.template(templates.block, metadata, calls > 0, has_hash)
+            self.block_templates[shape] = template
+        text: list[bytes] = self.block_templates[shape]
+
+        self.printer.begin_templated_item()
+        out.put_bytes(text[0])
+        out.put_decimal(self.id.take(), 0)
+        out.put_bytes(text[1])
+        self.printer.put_hex(self.address.take() - base)
+        call: u64
+        for call in range(calls):
+            out.put_bytes(text[3 if call else 2])
+            out.put_decimal(self.call_offset.take(), 0)
+        part: cython.int = 4 if calls else 2
+        if has_hash:
+            out.put_bytes(text[part])
+            self.printer.put_hex(self.hash.take())
+            part += 1
+        out.put_bytes(text[part])
+        self.printer.put_hex(self.size.take())
+        return out.put_bytes(text[part + 1])
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _print_profile(self, features: u32, blocks: u64) -> cython.int:
         printer: Printer = self.printer
         printer.begin_object(b"PGO analyses")
@@ -365,39 +396,46 @@ class BlockMapPrinter:
             printer.number(b"FuncEntryCount", self.entry_count.take())
         if features & (FREQUENCY | PROBABILITY):
             printer.begin_list(b"PGO BB entries")
-            entry_row: cython.Py_ssize_t = self.frequency.position
+            entry: u64 = self.frequency.peek() if features & FREQUENCY and blocks else 0
             for _ in range(blocks):
-                printer.begin_object(b"")
-                if features & FREQUENCY:
-                    self._print_frequency(features, self.frequency.wide[entry_row])
-                if features & PROBABILITY:
-                    self._print_edges(features)
-                printer.end()
+                self._print_block_profile(features, entry)
             printer.end()
         return printer.end()
 
     @cython.cfunc
-    def _print_frequency(self, features: u32, entry: u64) -> cython.int:
-        if self.ratios is None:
-            self.printer.number(b"Frequency", self.frequency.take())
-        else:
-            self.printer.plain_text(b"Frequency", self.ratios[0](self.frequency.take(), entry))
-        if features & POST_LINK:
-            self.printer.number(b"PostLink Frequency", self.post_link_count.take())
-        return 0
+    @cython.exceptval(-1)
+    def _print_block_profile(self, features: u32, entry: u64) -> cython.int:
+        out: OutputBuffer = self.printer.out
+        edges: u64 = self.edge_count.take() if features & PROBABILITY else 0
+        shape: u32 = features << 1 | (edges > 0)
+        if self.profile_templates[shape] is None:
+            template = self.printer.template(templates.profile, features, edges > 0, self.ratios)
+            self.profile_templates[shape] = template
+        text: list[bytes] = self.profile_templates[shape]
 
-    @cython.cfunc
-    def _print_edges(self, features: u32) -> cython.int:
-        printer: Printer = self.printer
-        printer.begin_list(b"Successors")
-        for _ in range(self.edge_count.take()):
-            printer.begin_object(b"")
-            printer.number(b"ID", self.successor.take())
-            if self.ratios is None:
-                printer.hex(b"Probability", self.probability.take())
+        self.printer.begin_templated_item()
+        post_link: cython.int = features & POST_LINK != 0
+        part: cython.int = 0
+        if features & FREQUENCY:
+            out.put_bytes(text[0])
+            if self.ratios:
+                out.put_bytes(format_frequency(self.frequency.take(), entry))
             else:
-                printer.plain_text(b"Probability", self.ratios[1](self.probability.take()))
-            if features & POST_LINK:
-                printer.number(b"PostLink Probability", self.post_link_edge_count.take())
-            printer.end()
-        return printer.end()
+                out.put_decimal(self.frequency.take(), 0)
+            if post_link:
+                out.put_bytes(text[1])
+                out.put_decimal(self.post_link_count.take(), 0)
+            part = 1 + post_link
+        edge: u64
+        for edge in range(edges):
+            out.put_bytes(text[part + 2 + post_link if edge else part])
+            out.put_decimal(self.successor.take(), 0)
+            out.put_bytes(text[part + 1])
+            if self.ratios:
+                out.put_bytes(format_probability(self.probability.take()))
+            else:
+                self.printer.put_hex(self.probability.take())
+            if post_link:
+                out.put_bytes(text[part + 2])
+                out.put_decimal(self.post_link_edge_count.take(), 0)
+        return out.put_bytes(text[-1])

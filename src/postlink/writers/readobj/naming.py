@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from postlink.core import names
-from postlink.core.arrays import Addresses, Indices
+from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.errors import warn
 from postlink.objfile.base import Machine
 from postlink.objfile.elf import ElfFile
@@ -73,25 +73,26 @@ class FunctionNames:
         self._addresses = symbols.address[self._rows]
 
     def of_symbol(self, row: int) -> bytes:
-        name = self.symbols.names[row]
-        return self.encode(names.demangle(name) if self.demangle else name)
+        return self._shown(self.symbols.names[row])
 
     def all_at(self, addresses: Addresses, warn_if_none: bool = False) -> list[list[bytes]]:
-        groups = self._symbols_at(addresses, warn_if_none)
-        return [[self.of_symbol(row) for row in rows] for rows in groups]
+        starts, ends = self._find(addresses, warn_if_none)
+        rows, groups = self._rows.tolist(), zip(starts.tolist(), ends.tolist(), strict=True)
+        return [[self.of_symbol(row) for row in rows[start:end]] for start, end in groups]
 
     def first_at(self, addresses: Addresses) -> list[bytes]:
         """An empty function has no block map, yet shares the next one's address: pass it over."""
-        sized = (self.symbols.size > 0).tolist()
-        return [
-            self.of_symbol(max(rows, key=sized.__getitem__)) if rows else self.encode("<?>")
-            for rows in self._symbols_at(addresses, warn_if_none=True)
-        ]
+        starts, ends = self._find(addresses, warn_if_none=True)
+        sized_first = self._rows[np.lexsort((self.symbols.size[self._rows] == 0, self._addresses))]
+        found = self.symbols.name_column(pick(sized_first, np.where(starts < ends, starts, -1), -1))
+        return [self._shown(name) for name in np.where(starts < ends, found.to_numpy(), "<?>")]
 
-    def _symbols_at(self, addresses: Addresses, warn_if_none: bool) -> list[list[int]]:
+    def _shown(self, name: str) -> bytes:
+        return self.encode(names.demangle(name) if self.demangle else name)
+
+    def _find(self, addresses: Addresses, warn_if_none: bool) -> tuple[Indices, Indices]:
         starts: Indices = np.searchsorted(self._addresses, addresses, "left")
         ends: Indices = np.searchsorted(self._addresses, addresses, "right")
         if warn_if_none and (nameless := int((starts == ends).sum())):
             warn(f"{self.file.name}: {nameless:,} of {len(starts):,} functions have no symbol")
-        rows = self._rows.tolist()
-        return [rows[start:end] for start, end in zip(starts.tolist(), ends.tolist(), strict=True)]
+        return starts, ends

@@ -1,0 +1,48 @@
+"""Reading the compiler's tables, beside llvm-readobj."""
+
+import filecmp
+import sys
+import tempfile
+from pathlib import Path
+
+from benchmarks import corpus
+from benchmarks.measure import POSTLINK, measure, print_costs, print_table, side_by_side
+
+# The whole process counts: start-up, decoding, and reading the function and block of each address.
+LOOKUPS = """
+import sys, numpy, postlink
+with postlink.open(sys.argv[1]) as binary:
+    starts = binary.table("functions")["address"]
+    addresses = numpy.random.default_rng(1).integers(starts[0], starts[-1], 1_000_000, numpy.uint64)
+    found = binary.lookup(addresses)
+    assert found["block"].count() > 900_000 and found["function"][0]
+"""
+PEER = "llvm-readobj-22 --bb-addr-map"
+
+
+def commands(program):
+    return {
+        PEER: [*PEER.split(), program],
+        "postlink readobj --bb-addr-map": [*POSTLINK, "readobj", "--bb-addr-map", program],
+        "postlink inspect": [*POSTLINK, "inspect", program],
+        "1,000,000 lookups through the API": [sys.executable, "-c", LOOKUPS, program],
+    }
+
+
+def check_same_output(program):
+    with tempfile.TemporaryDirectory() as scratch:
+        outputs = [Path(scratch, name) for name in ("theirs", "ours")]
+        for command, output in zip(commands(program).values(), outputs, strict=False):
+            measure(command, stdout=output)
+        if not filecmp.cmp(*outputs, shallow=False):
+            sys.exit("postlink readobj and llvm-readobj print different bytes")
+
+
+def main():
+    small, large = corpus.gtest_copies(10), corpus.gtest_copies(100)
+    check_same_output(large)
+    costs = side_by_side(commands(large), rounds=5)
+    print_costs(costs, PEER)
+    before = side_by_side(commands(small))
+    growth = [[name, f"{costs[name].seconds / before[name].seconds:.1f}x"] for name in costs]
+    print_table(["Command", "Time from gtest-x10 to gtest-x100"], growth)
