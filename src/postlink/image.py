@@ -1,10 +1,11 @@
 """One object file with its side tables, each decoded once and only when it is asked for."""
 
+from functools import cache
 from typing import Any, cast
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, pick
+from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.errors import AbsentError, warn
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
@@ -55,26 +56,28 @@ class Image:
         """What the symbols and the side tables say about each address."""
         from postlink.code.dwarf.columns import source_columns
 
-        file, places = self.file, self.file.named_places
-        entries = places.containing(addresses)
-        symbols = pick(places.rows, entries, -1)
-        functions = np.where(pick(file.symbols.is_function, symbols), symbols, -1)
+        file = self.file
+
+        @cache
+        def entries() -> Indices:
+            return file.named_places.containing(addresses)
+
+        def offset() -> Column:
+            starts = pick(file.named_places.address, entries())
+            return Column(addresses - starts, Kind.HEX, present=entries() >= 0)
+
         columns: dict[str, ColumnSource] = {
             "address": Column(addresses, Kind.ADDRESS),
             "section": lambda: file.section_column(file.section_at(addresses)),
-            "symbol": file.symbols.name_column(symbols),
-            "offset": lambda: Column(
-                addresses - pick(places.address, entries), Kind.HEX, present=entries >= 0
-            ),
-            "function": file.symbols.name_column(functions),
+            "symbol": lambda: file.named_places.name_column(entries()),
+            "offset": offset,
+            "function": lambda: file.functions.name_column(file.functions.containing(addresses)),
             "block": lambda: _missing(len(addresses), Kind.NUMBER),
             "block_offset": lambda: _missing(len(addresses), Kind.HEX),
         }
         for reader in READERS:
             if reader.explain and (reading := self._reading_if_located(reader)):
-                for name, source in reader.explain(reading, addresses).items():
-                    is_function = name == "function"
-                    columns[name] = _or_else(source, functions) if is_function else source
+                columns |= reader.explain(reading, addresses)
         return Table(columns | source_columns(file, addresses), len(addresses))
 
     def for_users(self, table: Table) -> Table:
@@ -111,14 +114,3 @@ def _section_column_name(address_column: str) -> str:
 
 def _missing(rows: int, kind: Kind) -> Column:
     return Column(np.zeros(rows, np.uint32), kind, present=np.zeros(rows, bool))
-
-
-def _or_else(symbols: ColumnSource, fallback: Any) -> ColumnSource:
-    """A column of symbols, with the `fallback` rows of the symbol table where it has none."""
-
-    def filled() -> Column:
-        column = cast("Column", symbols() if callable(symbols) else symbols)
-        rows = np.where(column.has_value(), column.values, fallback)
-        return Column(rows, column.kind, column.names)
-
-    return filled

@@ -26,10 +26,27 @@ as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for 
 system_map = click.option(
     "--system-map", type=PATH, help="Symbols for a kernel image that has none, such as vmlinuz."
 )
+recordings = click.option(
+    "--recording",
+    "recordings",
+    type=PATH,
+    multiple=True,
+    metavar="R",
+    help="Add the samples of a recording, a directory of them, or an @LIST. May be repeated.",
+)
+top = click.option(
+    "--top",
+    type=click.IntRange(min=0),
+    default=20,
+    show_default=True,
+    metavar="N",
+    callback=lambda context, parameter, value: value or None,
+    help="Show people the first N rows and a remainder; 0 shows all.",
+)
 table_format = click.option(
     "--format",
     "table_format",
-    type=click.Choice(["table", "csv", "jsonl"]),
+    type=click.Choice(["table", "csv", "jsonl", "parquet"]),
     default="table",
     show_default=True,
     help="The table format is for people: it demangles names and leaves out empty columns.",
@@ -63,10 +80,17 @@ def workers(jobs: int, cluster: str | None, keep_going: bool) -> Iterator[Worker
         yield Workers(jobs, cluster, keep_going, progress)
 
 
-def write_table(table: Table, table_format: str, path: str | None) -> None:
+def write_table(
+    table: Table, table_format: str, path: str | None, keep_order: bool = False
+) -> None:
     """Carry out the `table_format` and `output` options."""
     from postlink.core.files import output_file
-    from postlink.writers.tables import TEXT_FORMATS
+    from postlink.writers.tables import FORMATS, write_aligned
 
     with output_file(path) as stream:
-        TEXT_FORMATS[table_format](table, stream)
+        if table_format == "parquet" and stream.isatty():
+            raise click.UsageError("Parquet is not for a terminal; name a file with -o")
+        if table_format == "table":
+            write_aligned(table, stream, keep_order)
+        else:
+            FORMATS[table_format](table, stream)

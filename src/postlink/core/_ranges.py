@@ -6,7 +6,6 @@ from cython.cimports.postlink.core.native import I32s, I32sOut, U64s, i64, prefe
 
 from postlink.core.arrays import Indices
 
-
 _LOOK_AHEAD = cython.declare(cython.Py_ssize_t, 12)
 
 

@@ -61,7 +61,7 @@ def output_file(path: PathLike | None) -> Iterator[BinaryIO]:
     if path is None or os.fspath(path) == "-":
         with file_errors("standard output", "write"):
             sys.stdout.flush()
-            # Opened anew, as under `python -u` a write to sys.stdout.buffer may silently fall short.
+            # Opened anew: under `python -u` a write to sys.stdout.buffer may silently fall short.
             with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
                 yield stream
     else:

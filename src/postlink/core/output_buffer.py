@@ -36,7 +36,7 @@ class OutputBuffer:
         return 0
 
     def put(self, text: cython.p_const_char, size: cython.Py_ssize_t) -> cython.int:
-        place: cython.p_uchar = self.room(size)
+        place: cython.p_uchar = self.room(size)  # type: ignore[attr-defined]
         if size <= 4:  # Cheaper than a call, and most numbers are this short.
             i: cython.int
             for i in range(4):
@@ -51,7 +51,7 @@ class OutputBuffer:
 
     def put_spaces(self, count: cython.Py_ssize_t) -> cython.int:
         if count > 0:
-            memset(self.room(count), ord(" "), count)
+            memset(self.room(count), ord(" "), count)  # type: ignore[attr-defined]
         return 0
 
     def put_padded(

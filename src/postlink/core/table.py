@@ -142,6 +142,26 @@ class Table:
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, ({name: self.column(name).compact() for name in self.columns}, self._rows)
 
+    def __arrow_c_stream__(self, requested_schema: object = None) -> object:
+        """Arrow's protocol, by which DuckDB and other libraries take a table as it is."""
+        return self.to_arrow().__arrow_c_stream__(requested_schema)
+
+    def to_arrow(self) -> Any:
+        """A `pyarrow.Table`. Like the two below, it keeps `uint64` and missing values intact."""
+        from postlink.core.arrow import to_arrow
+
+        return to_arrow(self)
+
+    def to_pandas(self) -> Any:
+        from postlink.core.arrow import to_pandas
+
+        return to_pandas(self)
+
+    def to_polars(self) -> Any:
+        from postlink.core.arrow import to_polars
+
+        return to_polars(self)
+
     def column(self, name: str) -> Column:
         if name not in self._columns:
             raise KeyError(f"no column {name!r}; there are: {', '.join(self.columns)}")

@@ -10,6 +10,7 @@ from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, 
 from postlink.core.ranges import RangeIndex
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile, Section
+from postlink.objfile.symbols import SymbolIndex
 from postlink.tables._block_map import Decoder
 from postlink.tables.block_map_layout import (
     OLD_SECTION_TYPE,
@@ -96,6 +97,7 @@ class Blocks:
 @dataclass(frozen=True, kw_only=True)
 class BlockMapReading(Reading):
     blocks: Blocks
+    functions: SymbolIndex
     stored_bases: Addresses
     records_per_section: Sequence[int]
 
@@ -127,6 +129,7 @@ def read(file: ObjectFile) -> BlockMapReading | None:
         counts={"unnamed_functions": int((~blocks.function_name.has_value()).sum())},
         warnings=warnings,
         blocks=blocks,
+        functions=file.functions,
         stored_bases=fields.base,
         records_per_section=records_per_section,
     )
@@ -226,9 +229,18 @@ def _call_table(blocks: Blocks) -> Table:
 def explain(reading: BlockMapReading, addresses: Addresses) -> dict[str, ColumnSource]:
     blocks = reading.blocks
     rows = blocks.index.find(addresses)
+
+    def function() -> Column:
+        """For the cold part of a split function, the function that it was split from."""
+        named = blocks.function_name
+        symbols = pick(np.repeat(named.values, np.diff(blocks.first_block)), rows, -1)
+        rest = np.flatnonzero(symbols < 0)
+        index = reading.functions
+        symbols[rest] = index.name_column(index.containing(addresses[rest])).values
+        return Column(symbols, named.kind, named.names)
+
     return {
-        # For the cold part of a split function, this is the function that it was split from.
-        "function": lambda: blocks.function_name.pick(pick(blocks.record, rows, -1)),
+        "function": function,
         "block": lambda: Column(blocks.fields.id).pick(rows),
         "block_offset": lambda: Column(
             addresses - pick(blocks.fields.address, rows), Kind.HEX, present=rows >= 0

@@ -1,4 +1,4 @@
-"""Any table as aligned text, CSV or JSON Lines."""
+"""Any table as aligned text, CSV, JSON Lines or Parquet."""
 
 import json
 from collections.abc import Callable
@@ -7,13 +7,14 @@ from typing import BinaryIO
 
 import numpy as np
 
+from postlink.core.extras import require
 from postlink.core.names import as_unicode, display, printable
 from postlink.core.output_buffer import OutputBuffer
 from postlink.core.table import Column, Kind, Table
 from postlink.writers._rows import Cells, Numbers, Texts, write_rows
 
 # One very long name should not push every row off the screen. It is still shown whole.
-_WIDEST_PADDING = 48
+_WIDEST_PADDING = 72
 
 
 @dataclass(frozen=True)
@@ -134,8 +135,15 @@ def write_aligned(table: Table, stream: BinaryIO, keep_order: bool = False) -> N
     _write_lines(stream, len(table), columns, b"\n")
 
 
-TEXT_FORMATS: dict[str, Callable[[Table, BinaryIO], None]] = {
+def write_parquet(table: Table, stream: BinaryIO) -> None:
+    parquet = require("pyarrow.parquet", extra="sql")
+    # Without Arrow's own schema, every reader takes the names as plain strings.
+    parquet.write_table(table.to_arrow(), stream, compression="zstd", store_schema=False)
+
+
+FORMATS: dict[str, Callable[[Table, BinaryIO], None]] = {
     "table": write_aligned,
     "csv": write_csv,
     "jsonl": write_jsonl,
+    "parquet": write_parquet,
 }

@@ -1,0 +1,95 @@
+"""SQL across a binary's tables, on DuckDB."""
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from postlink.analysis.catalog import Catalog
+from postlink.binary import Binary
+from postlink.core.arrow import from_arrow
+from postlink.core.errors import UsageError
+from postlink.core.extras import require
+from postlink.core.files import PathLike
+from postlink.core.names import demangle
+from postlink.core.table import Kind, Table
+
+_UNKNOWN_TABLE = re.compile(r"Table with name (.*?) does not exist")
+_LISTS_TABLES = re.compile(
+    r"show\s+(all\s+)?tables|information_schema|duckdb_(views|columns)", re.I
+)
+_SETTINGS = {
+    "autoinstall_known_extensions": False,  # No query reaches for the network unasked.
+    "python_enable_replacements": False,  # Or a Python variable could pass for a table.
+    "temp_directory": "",  # Or a large query would leave files in the working directory.
+}
+_PLAIN_TYPES = re.compile(
+    r"u?(tiny|small|big|huge)int|u?integer|float|double|decimal|boolean|varchar"
+)
+
+
+def sql(binary: Binary, query: str, recordings: Iterable[PathLike] = ()) -> Table:
+    """The result of the last statement of `query`. A table is decoded only if it is used."""
+    duckdb = require("duckdb", extra="sql")
+    require("pyarrow", extra="sql")
+    try:
+        with duckdb.connect(config=_SETTINGS) as connection:
+            return _Session(duckdb, connection, Catalog(binary, recordings)).run(query)
+    except duckdb.Error as error:
+        # What follows the first blank line repeats the query.
+        cause = " ".join(str(error).partition("\n\n")[0].split())
+        raise UsageError(f"the query failed: {cause}") from error
+    except UnicodeError as error:
+        raise UsageError("the query is not valid UTF-8") from error
+
+
+class _Session:
+    def __init__(self, duckdb: Any, connection: Any, catalog: Catalog) -> None:
+        self.duckdb, self.connection, self.catalog = duckdb, connection, catalog
+        self.kinds: dict[str, Kind] = {}
+        self.registered: set[str] = set()
+        connection.execute("SET enable_progress_bar = false")
+        connection.create_function("demangle", demangle, ["VARCHAR"], "VARCHAR")
+
+    def run(self, query: str) -> Table:
+        if not query.encode().strip(b"; \t\r\n"):
+            raise UsageError("the query is empty")
+        if _LISTS_TABLES.search(query):
+            for name in self.catalog.present():
+                self._register(name)
+        relation = None
+        for statement in self.connection.extract_statements(query):
+            relation = self._bind(statement)
+        if relation is None:  # Such as COPY, which has done its work and returns nothing.
+            return Table({}, 0)
+        return from_arrow(self._in_plain_types(relation).to_arrow_table(), self.kinds)
+
+    def _bind(self, statement: Any) -> Any:
+        """DuckDB knows best which names are tables, so each is supplied when it is missed."""
+        while True:
+            try:
+                return self.connection.sql(statement)
+            except self.duckdb.CatalogException as error:
+                missed = _UNKNOWN_TABLE.search(str(error))
+                if missed is None or missed[1].lower() in self.registered:
+                    raise
+                self._register(missed[1].lower())
+
+    def _register(self, name: str) -> None:
+        table = self.catalog.table(name)
+        self.connection.register(name, table.to_arrow())
+        self.registered.add(name)
+        # So that a result's `address` is still shown in hex, and its `function` demangled.
+        self.kinds = {column: table.column(column).kind for column in table.columns} | self.kinds
+
+    def _in_plain_types(self, relation: Any) -> Any:
+        """Lists, dates and the like become text. Columns of one name get a number."""
+        names: list[str] = []
+        expressions = []
+        for position, (name, kind) in enumerate(zip(relation.columns, relation.types, strict=True)):
+            while name in names:
+                name += f"_{position + 1}"
+            names.append(name)
+            cast = "" if _PLAIN_TYPES.fullmatch(kind.id) and kind.id != "uhugeint" else "::VARCHAR"
+            quoted = name.replace('"', '""')
+            expressions.append(f'#{position + 1}{cast} AS "{quoted}"')
+        return relation.project(", ".join(expressions))

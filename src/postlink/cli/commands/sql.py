@@ -1,0 +1,39 @@
+import click
+
+from postlink.cli import options
+
+
+@click.command("sql")
+@click.argument("query")
+@click.argument("file", type=options.PATH)
+@options.recordings
+@options.table_format
+@options.output
+@options.system_map
+def command(
+    query: str,
+    file: str,
+    recordings: tuple[str, ...],
+    table_format: str,
+    output: str | None,
+    system_map: str | None,
+) -> None:
+    """Ask any question across a file's tables, in DuckDB's SQL.
+
+    "SHOW TABLES" lists the tables and "DESCRIBE blocks" the columns of one. demangle(name) gives
+    a name as its author wrote it. QUERY may be @FILE, or - for standard input.
+
+    \b
+    Example:
+      postlink sql "SELECT function, size FROM stack_sizes ORDER BY size DESC LIMIT 5" app
+    """
+    from postlink.analysis.sql import sql
+    from postlink.binary import Binary
+    from postlink.core.files import read_text
+
+    if query == "-" or query.startswith("@"):
+        query = read_text(query.removeprefix("@"))
+    with Binary(file, system_map=system_map) as binary:
+        table = sql(binary, query, recordings)
+    if table.columns:
+        options.write_table(table, table_format, output, keep_order=True)
