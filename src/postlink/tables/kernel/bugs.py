@@ -2,10 +2,11 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, Mask, pick
+from postlink.core.arrays import Addresses, Mask, pick
 from postlink.core.table import Column, ColumnSource, Kind
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import (
@@ -13,6 +14,7 @@ from postlink.tables.kernel.entries import (
     Entries,
     KernelReading,
     Layout,
+    described,
     made_by,
     read_entries,
     reading_of,
@@ -29,12 +31,15 @@ HAS_ARGUMENTS = 16
 _SOURCE_FILE = re.compile(r"[^%\n]*\.\w+")
 
 
+def is_source_file(paths: Column) -> Mask:
+    is_path = np.array([bool(_SOURCE_FILE.fullmatch(path)) for path in paths.names], bool)
+    return pick(is_path, paths.values)
+
+
 def _fits(file: ObjectFile, entries: Entries) -> Mask:
     fits = file.is_code(entries.addresses("site"))
     if "file" in entries:
-        paths = strings_at(file, entries.addresses("file"))
-        is_path = np.array([bool(_SOURCE_FILE.fullmatch(path)) for path in paths.names], bool)
-        fits &= pick(is_path, paths.values)
+        fits &= is_source_file(strings_at(file, entries.addresses("file")))
     if "format" in entries:
         fits &= (entries["format"] == 0) | strings_at(file, entries.addresses("format")).has_value()
     if "padding" in entries:
@@ -78,20 +83,13 @@ def read(file: ObjectFile) -> KernelReading | None:
     return reading_of(file, "bugs", entries, columns)
 
 
-def describe(reading: KernelReading, rows: Indices) -> Column:
-    """These rows in words; -1 gives a missing value."""
-    distinct, which = np.unique(rows[rows >= 0], return_inverse=True)
-    texts = []
-    for bug in reading.table.take(distinct):
-        kind = ("WARN_ONCE" if bug.once else "WARN") if bug.warning else "BUG"
-        texts.append(f"{kind} at {bug.file}:{bug.line}" if bug.file else kind)
-    codes = np.full(len(rows), -1)
-    codes[rows >= 0] = which
-    return Column(codes, Kind.TEXT, texts)
+def describe_bug(bug: Any) -> str:
+    kind = ("WARN_ONCE" if bug.once else "WARN") if bug.warning else "BUG"
+    return f"{kind} at {bug.file}:{bug.line}" if bug.file else kind
 
 
 def explain(reading: KernelReading, addresses: Addresses) -> Mapping[str, ColumnSource]:
-    return {"bug": lambda: describe(reading, rows_at(reading, addresses))}
+    return {"bug": lambda: described(rows_at(reading, addresses), reading.table, describe_bug)}
 
 
 READER = Reader(tables={"bugs": made_by("CONFIG_GENERIC_BUG")}, read=read, explain=explain)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -59,6 +60,9 @@ class Entries:
     def only(self, wanted: Mask) -> "Entries":
         """Without the entries that are padding."""
         return replace(self, used=np.arange(len(self.slots))[self.used][wanted])
+
+    def with_all_slots(self) -> "Entries":
+        return replace(self, used=slice(None))
 
     def addresses(self, field: str) -> Addresses:
         """Where a field points."""
@@ -186,6 +190,14 @@ def rows_at(reading: KernelReading, addresses: Addresses) -> Indices:
     """The row whose site is each address, or -1."""
     order = np.argsort(reading.sites, kind="stable")
     return pick(order, find_sorted(reading.sites[order], addresses), -1)
+
+
+def described(rows: Indices, table: Table, describe: Callable[[Any], str]) -> Column:
+    """These rows of a table in words; -1 gives a missing value."""
+    distinct, which = np.unique(rows[rows >= 0], return_inverse=True)
+    codes = np.full(len(rows), -1)
+    codes[rows >= 0] = which
+    return Column.of_strings(map(describe, table.take(distinct))).pick(codes)
 
 
 def made_by(option: str) -> str:

@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from postlink.core.arrays import Addresses, Indices
+from postlink.core.names import encode
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import UNDEFINED
 
@@ -17,7 +18,7 @@ def rows_with_prefix(file: ObjectFile, prefix: str) -> Indices:
 
     Every file is asked for some thirty such names, so none is decoded or searched for as text.
     """
-    symbols, wanted = file.symbols, prefix.encode()
+    symbols, wanted = file.symbols, encode(prefix)
     mask = np.uint64((1 << 8 * min(len(wanted), _HEAD)) - 1)
     head = np.uint64(int.from_bytes(wanted[:_HEAD], "little"))
     rows = np.flatnonzero(_name_heads(file) & mask == head)

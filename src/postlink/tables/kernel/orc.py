@@ -16,6 +16,7 @@ from postlink.tables.kernel.entries import (
     Entries,
     KernelReading,
     Layout,
+    described,
     made_by,
     read_entries,
     site_columns,
@@ -83,15 +84,6 @@ class OrcReading(KernelReading):
         applies = self.file.is_code(addresses)
         applies &= self.file.section_at(pick(self.sites, rows)) == self.file.section_at(addresses)
         return np.where(applies, rows, -1)
-
-    def describe(self, rows: Indices) -> Column:
-        """The states of these rows in words; -1 gives a missing value."""
-        known = rows[rows >= 0]
-        _, first, which = np.unique(self.state_numbers[known], True, True)
-        texts = [_describe(state) for state in self.table.take(known[first])]
-        codes = np.full(len(rows), -1)
-        codes[rows >= 0] = which
-        return Column(codes, Kind.TEXT, texts)
 
 
 def read(file: ObjectFile) -> OrcReading | None:
@@ -164,7 +156,7 @@ def _named(numbers: Array, names: tuple[str, ...]) -> Column:
     return Column(numbers.astype(np.int8), Kind.TEXT, [*names, *unknown])
 
 
-def _describe(state: Any) -> str:
+def describe_state(state: Any) -> str:
     words = [state.type]
     if state.sp_register != "undefined":
         words.append(f"sp={state.sp_register}{state.sp_offset:+}")
@@ -174,7 +166,13 @@ def _describe(state: Any) -> str:
 
 
 def explain(reading: OrcReading, addresses: Addresses) -> Mapping[str, ColumnSource]:
-    return {"orc": lambda: reading.describe(reading.rows_in_force(addresses))}
+    def states() -> Column:
+        rows = reading.rows_in_force(addresses)
+        # A kernel has few distinct states, so one row speaks for all that are like it.
+        _, first, which = np.unique(reading.state_numbers, return_index=True, return_inverse=True)
+        return described(pick(first[which], rows, -1), reading.table, describe_state)
+
+    return {"orc": states}
 
 
 READER = Reader(tables={"orc": made_by("CONFIG_UNWINDER_ORC")}, read=read, explain=explain)

@@ -1,9 +1,16 @@
 """The tables that are only lists of addresses."""
 
+from dataclasses import replace
+
+import numpy as np
+
+from postlink.core.arrays import find_sorted
 from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.elf import ElfFile
 from postlink.tables.kernel.entries import (
     ABSOLUTE,
     RELATIVE32,
+    Entries,
     KernelReading,
     Layout,
     made_by,
@@ -15,6 +22,7 @@ from postlink.tables.kernel.locate import X86_AND_ARM, Location
 from postlink.tables.reader import Reader
 
 _RELATIVE, _ABSOLUTE = Layout({"site": RELATIVE32}), Layout({"site": ABSOLUTE})
+_ARM64_RELATIVE = 1027
 _MCOUNT = Location(
     "__mcount_loc", "__start_mcount_loc", "__stop_mcount_loc", X86_AND_ARM, needs_symbols=True
 )
@@ -41,8 +49,22 @@ def read_mcount(file: ObjectFile) -> KernelReading | None:
     entries = read_entries(file, location, _ABSOLUTE)
     if entries is None:
         return None
+    if file.machine == Machine.AARCH64 and isinstance(file, ElfFile):
+        entries = _with_boot_relocations(file, entries)
     # The entry of a weak function that was overridden is 0.
     return reading_of(file, "mcount", entries.only(entries["site"] != 0))
+
+
+def _with_boot_relocations(file: ElfFile, entries: Entries) -> Entries:
+    """An arm64 kernel is position independent: its pointers are 0 until it relocates itself."""
+    slots = entries.slots.copy()
+    for section in file.sections_named(".rela.dyn"):
+        relocations = file.read_relocations(section)
+        rows = find_sorted(entries.slot_addresses, relocations.offset)
+        applies = (rows >= 0) & (relocations.type == _ARM64_RELATIVE)
+        if relocations.addend is not None:
+            slots["site"][rows[applies]] = relocations.addend[applies].astype(np.uint64)
+    return replace(entries, slots=slots)
 
 
 READERS = (

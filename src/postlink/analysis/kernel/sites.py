@@ -1,0 +1,138 @@
+"""Everything that the kernel patches or looks up inside one function."""
+
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from postlink.analysis.kernel.code import branches_at
+from postlink.analysis.kernel.readings import read_all
+from postlink.binary import Binary, image_of
+from postlink.core.arrays import Addresses, Indices
+from postlink.core.errors import AbsentError, UsageError, warn
+from postlink.core.names import did_you_mean
+from postlink.core.ranges import RangeIndex
+from postlink.core.table import Column, Table
+from postlink.objfile.base import ObjectFile
+from postlink.tables.kernel import bugs
+from postlink.tables.kernel.entries import KernelReading, site_columns
+from postlink.tables.kernel.landmarks import rows_with_prefix
+from postlink.tables.kernel.memory import describe_place
+from postlink.tables.kernel.orc import OrcReading, describe_state
+
+_ADDRESS = re.compile(r"0x[0-9a-fA-F]{1,16}")
+
+
+def kernel_sites(binary: Binary, function: str) -> Table:
+    """The entries of all tables in a function, in address order.
+
+    `function` is a name, which stands for every function called so and for their cold parts, or in
+    vmlinux an address such as "0xffffffff814558d0". The columns are `site`, `function`, `offset`,
+    `table` and `detail`.
+    """
+    image = image_of(binary)
+    file, readings = image.file, read_all(image)
+    starts, sizes = _extent(file, function)
+    for name, error in readings.errors.items():
+        warn(f"{error}; {name} is left out")
+    inside = RangeIndex(starts, sizes)
+    found: list[tuple[int, str, str | None]] = []
+    for name, reading in readings.tables.items():
+        rows = np.flatnonzero(inside.find(reading.sites) >= 0)
+        if isinstance(reading, OrcReading):
+            found += _orc_states(reading, np.union1d(starts[sizes > 0], reading.sites[rows]))
+        else:
+            found += _entries(file, name, reading, rows)
+    found.sort(key=lambda entry: entry[0])
+    columns = {
+        **site_columns(file, np.array([site for site, _, _ in found], np.uint64)),
+        "table": Column.of_strings(name for _, name, _ in found),
+        "detail": Column.of_strings(detail for _, _, detail in found),
+    }
+    return image.for_users(Table(columns))
+
+
+def _extent(file: ObjectFile, function: str) -> tuple[Addresses, Addresses]:
+    symbols = file.symbols
+    if len(symbols) == 0:
+        raise AbsentError("cannot locate a function without symbols; give --system-map", file.name)
+    if _ADDRESS.fullmatch(function) and not file.is_relocatable:
+        entries = file.named_places.containing(np.array([int(function, 16)], np.uint64))
+        rows = file.named_places.rows[entries[entries >= 0]]
+    else:
+        names = (f"{function}\0", f"{function}.cold")
+        rows = np.concatenate([rows_with_prefix(file, name) for name in names])
+    rows = rows[file.is_code(symbols.address[rows])]
+    if len(rows) == 0:
+        raise UsageError(f"there is no function {function}{_hint(file, function)}", file.name)
+    if not symbols.size[rows].any():
+        raise UsageError(f"{function} has no size, so its end is unknown", file.name)
+    return symbols.address[rows], symbols.size[rows]
+
+
+def _hint(file: ObjectFile, function: str) -> str:
+    """GCC renames what it specializes, as in `name.isra.0`. Else try the names that begin alike."""
+    for prefix in (f"{function}.", function[:3]):
+        rows = rows_with_prefix(file, prefix)
+        names = [file.symbols.names[row] for row in rows[file.symbols.is_function[rows]].tolist()]
+        if hint := did_you_mean(function, names):
+            return hint
+    return ""
+
+
+def _orc_states(reading: OrcReading, addresses: Addresses) -> list[tuple[int, str, str]]:
+    """By address, as the state at a function's entry may come from an entry before it."""
+    rows = reading.rows_in_force(addresses)
+    states = zip(addresses[rows >= 0].tolist(), reading.table.take(rows[rows >= 0]), strict=True)
+    return [(address, "orc", describe_state(state)) for address, state in states]
+
+
+def _entries(
+    file: ObjectFile, name: str, reading: KernelReading, rows: Indices
+) -> list[tuple[int, str, str | None]]:
+    detail = _DETAILS.get(name)
+    return [
+        (row.site, name, detail(file, row) if detail else None) for row in reading.table.take(rows)
+    ]
+
+
+def _static_call(file: ObjectFile, row: Any) -> str:
+    text = (
+        f"{'tail call' if row.tail else 'call'} {row.key or describe_place(file, row.key_address)}"
+    )
+    if row.initial_target_address is None:
+        return text
+    target = row.initial_target_address
+    return f"{text}, initially {describe_place(file, target) if target else 'null'}"
+
+
+def _jump_label(file: ObjectFile, row: Any) -> str:
+    key, target = describe_place(file, row.key_address), describe_place(file, row.target)
+    return f"to {target} when {key} is {'off' if row.likely else 'on'}"
+
+
+def _alternative(file: ObjectFile, row: Any) -> str:
+    condition = "without" if getattr(row, "when_missing", False) else "with"
+    change = getattr(row, "callback", None) or row.replacement_length
+    return f"{row.length} bytes replaced by {change} {condition} feature {row.feature}"
+
+
+def _branch(file: ObjectFile, row: Any) -> str:
+    target = branches_at(file, np.array([row.site], np.uint64)).target.item()
+    return f"to {describe_place(file, target)}" if target else "stale: no branch here"
+
+
+_DETAILS: dict[str, Callable[[ObjectFile, Any], str | None]] = {
+    "static_calls": _static_call,
+    "trampoline_keys": lambda file, row: f"key {row.key}",
+    "jump_labels": _jump_label,
+    "exceptions": lambda file, row: f"a fault resumes at {describe_place(file, row.fixup)}",
+    "bugs": lambda file, row: bugs.describe_bug(row),
+    "alternatives": _alternative,
+    "paravirt": lambda file, row: f"operation {row.type}",
+    "pci_fixups": lambda file, row: f"{row.stage} fixup of {row.vendor:04x}:{row.device:04x}",
+    "retpoline_sites": _branch,
+    "return_sites": _branch,
+    "call_sites": _branch,
+}

@@ -1,0 +1,29 @@
+"""The result of `kernel verify`, for people and as JSON."""
+
+from collections import Counter
+from typing import BinaryIO
+
+from postlink.analysis.kernel.verify import KernelVerification
+from postlink.writers.json import write_json
+from postlink.writers.tables import write_aligned
+
+
+def write_verification_json(result: KernelVerification, stream: BinaryIO) -> None:
+    violations = [row._asdict() for row in result.violations]
+    document = {"violations": violations, "checked": result.checked, "unchecked": result.unchecked}
+    write_json(document, stream)
+
+
+def write_verification(result: KernelVerification, stream: BinaryIO) -> None:
+    """The violations, if any, and then a line that sums up."""
+    counts = Counter(result.violations["table"])
+    verdict = "no violations"
+    if counts:
+        write_aligned(result.violations, stream, keep_order=True)
+        stream.write(b"\n")
+        each = ", ".join(f"{count:,} in {name}" for name, count in counts.items())
+        verdict = f"{counts.total():,} violation{'s' * (counts.total() > 1)} ({each})"
+    entries, tables = sum(result.checked.values()), len(result.checked)
+    stream.write(
+        f"{entries:,} entries in {tables} table{'s' * (tables != 1)}: {verdict}\n".encode()
+    )
