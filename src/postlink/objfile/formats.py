@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from postlink.core.errors import FileError, warn
 from postlink.core.files import map_file
-from postlink.objfile import archive, elf_layout
+from postlink.objfile import archive, coff, data_file, elf_layout, macho
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.wrappers import unwrap
@@ -12,25 +12,46 @@ from postlink.objfile.wrappers import unwrap
 _BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 
 
-def iter_objects(path: str) -> Iterator[ObjectFile]:
-    """The object file at `path`, or each one in the archive there."""
-    data = unwrap(map_file(path), path)
-    if not archive.is_archive(data):
-        yield _parse(data, path, None)
-        return
-    for member, content in archive.iter_members(data, path):
+def iter_objects(path: str, *, every_member: bool = False) -> Iterator[ObjectFile]:
+    """The object file at `path`, or each one in the archive or universal file there.
+
+    A member that is no object file is skipped with a warning, or with `every_member` refused.
+    """
+    for member, content in _iter_parts(unwrap(map_file(path), path), path):
         try:
-            parsed = _parse(content, f"{path}({member})", member)
+            parsed = _parse(content, path if member is None else f"{path}({member})", member)
         except FileError as error:
+            if member is None or every_member:
+                raise
             warn(f"{error}; skipped")
         else:
             yield parsed
+
+
+def _iter_parts(data: memoryview, path: str) -> Iterator[tuple[str | None, memoryview]]:
+    if archive.is_archive(data):
+        yield from archive.iter_members(data, path)
+    elif macho.is_universal(data):
+        for architecture, part in macho.iter_slices(data, path):
+            if archive.is_archive(part):
+                for member, content in archive.iter_members(part, f"{path}({architecture})"):
+                    yield f"{architecture}:{member}", content
+            else:
+                yield architecture, part
+    else:
+        yield None, data
 
 
 def _parse(data: memoryview, name: str, member: str | None) -> ObjectFile:
     magic = bytes(data[:4])
     if magic == elf_layout.MAGIC:
         return ElfFile(data, name, member)
+    if magic in macho.MAGICS:
+        return macho.MachOFile(data, name, member)
+    if coff.is_coff(data):
+        return coff.CoffFile(data, name, member)
+    if data_file.is_codegen_data(data):
+        return data_file.CodegenDataFile(data, name, member)
     if magic in _BITCODE_MAGICS:
         raise FileError("this is LLVM bitcode (-flto); its tables are made when it is linked", name)
     if not magic:

@@ -1,0 +1,1 @@
+"""Merging codegen data, and judging which of it is worth keeping."""

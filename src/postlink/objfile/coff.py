@@ -1,0 +1,147 @@
+"""COFF objects, big ones too, and PE images: sections and symbols. Relocations are not applied."""
+
+import base64
+import re
+import struct
+from functools import cached_property
+
+import numpy as np
+
+from postlink.core.cursor import Cursor
+from postlink.core.errors import FileError
+from postlink.core.names import StringTable, decode
+from postlink.objfile.base import NOBITS, Machine, ObjectFile, Section, SectionFlag
+from postlink.objfile.symbols import Symbols
+from postlink.objfile.unsized import NULL_SECTION, PROGBITS, sized_symbols
+
+_MACHINES = {
+    0x14C: Machine.I386,
+    0x1C4: Machine.ARM,
+    0x8664: Machine.X86_64,
+    0xA641: Machine.AARCH64,  # Arm64EC.
+    0xAA64: Machine.AARCH64,
+}
+_IMAGE_MAGIC = b"MZ"
+_ANONYMOUS_MAGIC = b"\0\0\xff\xff"  # A big object, or an entry of an import library.
+_BIG_OBJECT_CLASS = bytes.fromhex("c7a1bad1eebaa94baf20faf66aa4dcb8")
+_IS_DLL = 0x2000
+_UNINITIALIZED, _EXECUTE, _NOT_LOADED = 0x80, 0x20000000, 0x02000800
+_EXTERNAL, _STATIC = 2, 3
+_FIRST_PLACE = 1 << 16  # Where an object's sections are put, clear of null pointers.
+
+
+def is_coff(data: memoryview) -> bool:
+    if data[:2] == _IMAGE_MAGIC or data[:4] == _ANONYMOUS_MAGIC:
+        return True
+    # An object has no magic number, only a machine and an optional header of size 0.
+    return int.from_bytes(data[:2], "little") in _MACHINES and not any(data[16:18])
+
+
+class CoffFile(ObjectFile):
+    format = "COFF"
+
+    def __init__(self, data: memoryview, name: str, member: str | None = None) -> None:
+        super().__init__(data, name, member)
+        self.is_relocatable = data[:2] != _IMAGE_MAGIC
+        self._next_place = _FIRST_PLACE
+        self._image_base = self._symbols_at = self._symbol_count = 0
+        self._symbol_layout = struct.Struct("<8sIhHBB")
+        cursor = Cursor(data, name, "COFF header")
+        is_anonymous = data[:4] == _ANONYMOUS_MAGIC
+        count = self._read_big_header(cursor) if is_anonymous else self._read_header(cursor)
+        self.sections = [NULL_SECTION]
+        for _ in range(count):
+            self.sections.append(self._read_section(cursor))
+
+    @cached_property
+    def symbols(self) -> Symbols:
+        cursor = Cursor(self.data, self.name, "symbol table")
+        cursor.seek(self._symbols_at)
+        entries = self._symbol_layout.iter_unpack(cursor.take(self.symbol_table_size))
+        strings, rows = bytearray(self._strings + b"\0"), []
+        for name, value, section, _, storage, auxiliaries in entries:
+            for _ in range(auxiliaries):
+                next(entries, None)
+            # A static symbol with auxiliary records only describes its section.
+            if section > 0 and (storage == _EXTERNAL or (storage == _STATIC and not auxiliaries)):
+                offset = len(strings) if any(name[:4]) else int.from_bytes(name[4:], "little")
+                strings += name + b"\0"
+                rows.append((offset, value, section, storage == _EXTERNAL))
+        offsets, values, sections, is_global = np.array(rows, np.int64).reshape(-1, 4).T
+        address = values.astype(np.uint64) + self._section_starts.take(sections, mode="clip")
+        names = StringTable(bytes(strings), offsets)
+        return sized_symbols(self, names, address, sections, is_global == 1)
+
+    @property
+    def symbol_table_size(self) -> int:
+        return self._symbol_count * self._symbol_layout.size
+
+    @cached_property
+    def _strings(self) -> bytes:
+        """The string table, whose offsets count the size that it begins with."""
+        if not self._symbols_at:
+            return b""
+        cursor = Cursor(self.data, self.name, "string table")
+        cursor.seek(self._symbols_at + self.symbol_table_size)
+        strings: bytes = bytes(4) + cursor.take(max(cursor.uint32() - 4, 0))
+        return strings
+
+    def _set_machine(self, number: int) -> None:
+        self.machine = _MACHINES.get(number, Machine.NONE)
+        self.address_size = 4 if self.machine in (Machine.I386, Machine.ARM) else 8
+
+    def _read_header(self, cursor: Cursor) -> int:
+        if not self.is_relocatable:
+            start = int.from_bytes(self.data[0x3C:0x40], "little")
+            if bytes(self.data[start : start + 4]) != b"PE\0\0":
+                raise FileError("not an object file: it begins with MZ but is not PE", self.name)
+            cursor.seek(start + 4)
+        header = struct.unpack("<HH4xIIHH", cursor.take(20))
+        machine, count, self._symbols_at, self._symbol_count, optional_size, flags = header
+        self._set_machine(machine)
+        optional = cursor.take(optional_size)
+        if not self.is_relocatable:
+            self.kind = "shared object" if flags & _IS_DLL else "executable"
+            self._image_base = int.from_bytes(optional[32 - self.address_size : 32], "little")
+        return int(count)
+
+    def _read_big_header(self, cursor: Cursor) -> int:
+        version, machine = struct.unpack("<4xHH4x", cursor.take(12))
+        self._set_machine(machine)
+        if version == 0:
+            self.kind = "import"
+            return 0
+        if cursor.take(16) != _BIG_OBJECT_CLASS:
+            raise FileError("this COFF object holds no machine code (cl /GL)", self.name)
+        self._symbol_layout = struct.Struct("<8sIiHBB")
+        count, self._symbols_at, self._symbol_count = struct.unpack("<16xIII", cursor.take(28))
+        return int(count)
+
+    def _read_section(self, cursor: Cursor) -> Section:
+        name, used, address, size, offset, traits = struct.unpack("<8s4I12xI", cursor.take(40))
+        kind = NOBITS if traits & _UNINITIALIZED else PROGBITS
+        if self.is_relocatable:
+            address = self._next_place
+            self._next_place += (size + 32) & ~15
+        else:
+            address += self._image_base
+            size = used if kind == NOBITS else min(used, size)  # The file pads each section.
+        if (address + size) >> 64:
+            raise cursor.corrupt("a section does not fit the address space")
+        flags = 0 if traits & _NOT_LOADED else SectionFlag.ALLOC.value
+        flags |= SectionFlag.EXECUTE.value if traits & _EXECUTE else 0
+        name = self._section_name(name.rstrip(b"\0"), cursor)
+        return Section(len(self.sections), name, kind, flags, address, offset, size)
+
+    def _section_name(self, field: bytes, cursor: Cursor) -> str:
+        """A name past 8 bytes is an offset in the string table: in decimal, or else in base 64."""
+        if re.fullmatch(rb"/\d+", field):
+            start = int(field[1:])
+        elif re.fullmatch(rb"//[A-Za-z0-9+/]{6}", field):
+            start = int.from_bytes(base64.b64decode(b"AA" + field[2:]))
+        else:
+            return decode(field)
+        end = self._strings.find(b"\0", start)
+        if end < 0:
+            raise cursor.corrupt("a section's name lies outside the string table")
+        return decode(self._strings[start:end])
