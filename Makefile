@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find src -name '*.py' -o -name '*.pxd')
 
-.PHONY: demo test test-kernel lint bench clean
+.PHONY: demo test test-kernel lint bench fuzz clean
 
 demo: .venv/built
 	@$(BIN)/postlink demo
@@ -23,6 +23,11 @@ lint: .venv/built .venv/dev
 # make bench ONLY="tables cgdata" runs some of them.
 bench: .venv/built .venv/dev
 	$(BIN)/python -m benchmarks $(ONLY)
+
+# make fuzz ONLY="dwarf --seconds 60" runs less than the five minutes for each parser.
+fuzz: .venv/built .venv/dev
+	$(BIN)/pip install --quiet atheris
+	$(BIN)/python -m fuzz $(ONLY)
 
 clean:
 	rm -rf .venv build dist src/*.egg-info

@@ -1,0 +1,1 @@
+"""Coverage-guided fuzzing of every parser. `make fuzz` runs it; see docs/architecture.md."""
