@@ -62,6 +62,8 @@ MISC_KERNEL = 1
 MISC_USER = 2
 MISC_MMAP_DATA = 0x2000
 MISC_COMM_EXEC = 0x2000
+#: On a FORK that perf made up for a process that was already running.
+MISC_FORK_EXEC = 0x2000
 MISC_MMAP_BUILD_ID = 0x4000
 MISC_BUILD_ID_SIZE = 0x8000
 
@@ -84,6 +86,8 @@ BRANCH_PREDICTED = 0x2
 
 PROT_READ, PROT_WRITE, PROT_EXEC = 1, 2, 4
 KERNEL_PID = 0xFFFFFFFF
+#: The path of the kernel's mapping is this, and then the name of a symbol.
+KERNEL_PATH = "[kernel.kallsyms]"
 
 
 class SampleField(IntFlag):
@@ -130,7 +134,13 @@ class BranchSampling(IntFlag):
     USER = 1 << 0
     KERNEL = 1 << 1
     ANY = 1 << 3
+    ANY_CALL = 1 << 4
+    ANY_RETURN = 1 << 5
+    INDIRECT_CALL = 1 << 6
+    CONDITIONAL = 1 << 10
     CALL_STACK = 1 << 11
+    INDIRECT_JUMP = 1 << 12
+    DIRECT_CALL = 1 << 13
     HW_INDEX = 1 << 17
     COUNTERS = 1 << 19
 
@@ -181,7 +191,17 @@ class Attr(NamedTuple):
     interrupt_registers: int = 0
     aux_watermark: int = 0
 
+    @property
+    def filters_branches(self) -> bool:
+        """Whether branch stacks leave out some kinds of taken branch."""
+        chosen, b = self.branch_sample_type, BranchSampling
+        calls = b.ANY_CALL | b.INDIRECT_CALL | b.DIRECT_CALL
+        some_kinds = chosen & (calls | b.ANY_RETURN | b.CONDITIONAL | b.INDIRECT_JUMP)
+        return bool(chosen & b.CALL_STACK or (some_kinds and not chosen & b.ANY))
 
+
+#: `postlink record` adds this to the path of a data mapping, which would upset llvm-profgen.
+DATA_SUFFIX = " (data)"
 #: `postlink record` starts a sample's RAW field with these bytes. VTABLE_LOAD entries follow.
 VTABLE_LOADS_MAGIC = b"PLV1"
 #: Run-time addresses of the loading instruction and of the vtable slot.

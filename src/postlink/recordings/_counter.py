@@ -1,0 +1,264 @@
+"""Turns run-time samples into counts at link addresses."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.postlink.core.native import U8s, U32s, U64s, U64sOut, i32, u32, u64
+from cython.cimports.postlink.recordings._mappings import MappingLists, Span
+
+from postlink.core.arrays import Array
+from postlink.recordings import events
+from postlink.recordings._mappings import Region
+
+OUTSIDE = cython.declare(u64, (1 << 64) - 1)
+NO_MAPPING = cython.declare(u32, Region.NO_MAPPING)
+TARGET = cython.declare(u32, Region.TARGET)
+KERNEL = cython.declare(u32, Region.KERNEL)
+ANOTHER_PROCESS = cython.declare(u32, Region.ANOTHER_PROCESS)
+IN_KERNEL = cython.declare(u32, events.IN_KERNEL)
+FILTERED_BRANCHES = cython.declare(u32, events.FILTERED_BRANCHES)
+# Odd numbers with well-mixed bits, one for each word of a key.
+MIX_A = cython.declare(u64, 0x9E3779B97F4A7C15)
+MIX_B = cython.declare(u64, 0xC2B2AE3D27D4EB4F)
+MIX_C = cython.declare(u64, 0xD6E8FEB86659FD93)
+
+
+@cython.final
+@cython.cclass
+class Tally:
+    """A hash table that sums counts by a key of three words. A row is the key and its count."""
+
+    table: Any
+    words: cython.pointer[u64]
+    mask: u64
+    used: u64
+
+    def __init__(self) -> None:
+        self.allocate(256)
+
+    def add_rows(self, rows: Array) -> None:
+        words: U64s = np.ascontiguousarray(rows, np.uint64).reshape(-1)
+        # Rows from another tally are in hash order, and would crowd into one end of a small table.
+        while 2 * len(rows) > self.mask:
+            self.grow()
+        i: cython.Py_ssize_t
+        for i in range(0, len(words), 4):
+            self.add(words[i], words[i + 1], words[i + 2], words[i + 3])
+
+    def rows(self) -> Array:
+        """In no particular order."""
+        rows: Array = self.table.compress(self.table[:, 3] != 0, axis=0)
+        return rows
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def allocate(self, slots: u64) -> cython.int:
+        self.table = np.zeros((slots, 4), np.uint64)
+        view: U64sOut = self.table.reshape(-1)
+        self.words, self.mask, self.used = cython.address(view[0]), slots - 1, 0
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def grow(self) -> cython.int:
+        rows = self.rows()
+        self.allocate(4 * (self.mask + 1) if self.mask < 1 << 15 else 2 * (self.mask + 1))
+        self.add_rows(rows)
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(-1, check=False)
+    def add(self, a: u64, b: u64, c: u64, count: u64) -> cython.int:
+        slot: u64 = (a * MIX_A + b * MIX_B + c * MIX_C) >> 32
+        while True:
+            row: cython.pointer[u64] = self.words + 4 * (slot & self.mask)
+            if row[3] == 0:
+                row[0], row[1], row[2], row[3] = a, b, c, count
+                self.used += 1
+                return self.grow() if 2 * self.used > self.mask else 0
+            if (row[0] ^ a) | (row[1] ^ b) | (row[2] ^ c) == 0:
+                row[3] += count
+                return 0
+            slot += 1
+
+
+@cython.final
+@cython.cclass
+class Counter:
+    """Counts the samples of one recording, given its `AddressSpaces`."""
+
+    #: By source, target, and the source of the next branch.
+    traces = cython.declare(Tally, visibility="readonly")
+    #: By address.
+    ips = cython.declare(Tally, visibility="readonly")
+    #: By ip, address and the address's region.
+    accesses = cython.declare(Tally, visibility="readonly")
+    branch_samples = cython.declare(u64, visibility="readonly")
+    filtered_samples = cython.declare(u64, visibility="readonly")
+    data_accesses = cython.declare(u64, visibility="readonly")
+    zero_entries = cython.declare(u64, visibility="readonly")
+    kernel_entries = cython.declare(u64, visibility="readonly")
+
+    spaces: Any
+    lists: MappingLists
+    samples_by_region: U64sOut
+    ranges_by_region: U64sOut
+    region_has_code: U8s
+    # The sample in hand: its process, and the mappings of that and of the kernel.
+    pid: u32
+    head: i32
+    kernel_head: i32
+    #: The last answer of `locate`, which is usually the next one too.
+    span: Span
+
+    def __init__(self, spaces: Any) -> None:
+        self.spaces, self.lists = spaces, spaces.lists
+        self.traces, self.ips, self.accesses = Tally(), Tally(), Tally()
+        self.samples_by_region = np.zeros(0, np.uint64)
+        self.ranges_by_region = np.zeros(0, np.uint64)
+
+    def by_region(self) -> tuple[list[int], list[int]]:
+        """The samples, and the ranges, that start in each region."""
+        return list(self.samples_by_region), list(self.ranges_by_region)
+
+    def count(self, samples: events.Samples) -> None:
+        self.follow_spaces()
+        pids: U32s = samples.pid
+        times: U64s = samples.time
+        ips: U64s = samples.ip
+        weights: U64s = samples.weight
+        flags: U8s = samples.flags
+        branch_counts: U32s = samples.branch_count
+        sources: U64s = samples.source
+        targets: U64s = samples.target
+        access_counts: U32s = samples.access_count
+        access_ips: U64s = samples.access_ip
+        access_addresses: U64s = samples.access_address
+
+        since: u64 = 1
+        until: u64 = 0
+        branch: cython.Py_ssize_t = 0
+        access: cython.Py_ssize_t = 0
+        i: cython.Py_ssize_t
+        for i in range(len(pids)):
+            if pids[i] != self.pid or not since <= times[i] <= until:
+                since, until = self.enter_process(pids[i], times[i])
+            weight: u64 = weights[i]
+            depth: cython.Py_ssize_t = branch_counts[i]
+            # A text may leave out the ip, which is then near the newest branch's target.
+            ip: u64 = ips[i] if ips[i] or not depth else targets[branch]
+            self.count_ip(ip, flags[i] & IN_KERNEL, weight)
+            if depth and flags[i] & FILTERED_BRANCHES:
+                self.filtered_samples += weight
+            elif depth:
+                self.count_stack(sources, targets, branch, branch + depth, weight)
+            branch += depth
+            for _ in range(access_counts[i]):
+                self.count_access(access_ips[access], access_addresses[access], weight)
+                access += 1
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def follow_spaces(self) -> cython.int:
+        self.kernel_head = self.spaces.kernel_head
+        added = len(Region) + len(self.spaces.files) - len(self.samples_by_region)
+        if added:
+            zeros = np.zeros(added, np.uint64)
+            self.samples_by_region = np.concatenate([self.samples_by_region, zeros])
+            self.ranges_by_region = np.concatenate([self.ranges_by_region, zeros])
+            has_code = [region == Region.TARGET for region in Region]
+            has_code += [file.code_size > 0 for file in self.spaces.files]
+            self.region_has_code = np.array(has_code, np.uint8)
+        return 0
+
+    @cython.cfunc
+    def enter_process(self, pid: u32, time: u64) -> tuple[u64, u64]:
+        """Take up a process's mappings, and return the first and last time that they hold."""
+        found = self.spaces.find(pid, time)
+        self.pid = pid
+        if found is None:
+            self.span = Span(0, OUTSIDE, 0, ANOTHER_PROCESS, -1)
+            return 0, OUTSIDE
+        self.head = found[0]
+        self.span = Span(1, 0, 0, NO_MAPPING, -1)
+        return found[1], found[2]
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def locate(self, address: u64) -> u64:
+        """The link address, or OUTSIDE. It leaves the address's region in `span`."""
+        if address < self.span.first or address > self.span.last:
+            self.search(address)
+        return address - self.span.bias if self.span.region == TARGET else OUTSIDE
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def search(self, address: u64) -> cython.void:
+        self.span = self.lists.find(self.head, address, self.pid)
+        if self.span.region == NO_MAPPING:
+            self.span = self.lists.find(self.kernel_head, address, 0)
+            self.span.first = self.span.last = address
+            if self.span.region == NO_MAPPING and address >> 63:
+                self.span.region = KERNEL
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def count_ip(self, ip: u64, in_kernel: cython.bint, weight: u64) -> cython.int:
+        address: u64 = self.locate(ip)
+        if self.span.region == TARGET:
+            self.ips.add(address, 0, 0, weight)
+        is_lost: cython.bint = in_kernel and self.span.region == NO_MAPPING
+        self.samples_by_region[KERNEL if is_lost else self.span.region] += weight
+        return 0
+
+    @cython.cfunc
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    @cython.initializedcheck(False)
+    @cython.exceptval(-1, check=False)
+    def count_stack(
+        self,
+        sources: U64s,
+        targets: U64s,
+        start: cython.Py_ssize_t,
+        stop: cython.Py_ssize_t,
+        weight: u64,
+    ) -> cython.int:
+        """From each branch's target, the program ran straight to the next branch's source."""
+        if stop > len(sources) or stop > len(targets):
+            raise IndexError("a branch stack ends past its columns")
+        traces: Tally = self.traces
+        end: u64 = OUTSIDE
+        range_weight: u64 = 0  # No range follows the newest entry.
+        i: cython.Py_ssize_t
+        for i in range(start, stop):
+            if sources[i] == 0 and targets[i] == 0:
+                self.zero_entries += weight
+                continue
+            source: u64 = self.locate(sources[i])
+            from_kernel: cython.bint = self.span.region == KERNEL
+            target: u64 = self.locate(targets[i])
+            self.ranges_by_region[self.span.region] += range_weight
+            range_weight = weight
+            if source != OUTSIDE or target != OUTSIDE:
+                if from_kernel and not targets[i] >> 63:
+                    self.kernel_entries += weight
+                traces.add(source, target, end if target != OUTSIDE else OUTSIDE, weight)
+                end = source
+        self.branch_samples += range_weight
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def count_access(self, ip: u64, address: u64, weight: u64) -> cython.int:
+        self.data_accesses += weight
+        link_ip: u64 = self.locate(ip)
+        if link_ip != OUTSIDE:
+            self.locate(address)
+            # The heap's addresses would make the table grow with the recording.
+            if self.region_has_code[self.span.region]:
+                self.accesses.add(link_ip, address - self.span.bias, self.span.region, weight)
+        return 0

@@ -1,0 +1,160 @@
+"""The text of `perf script` and of `perf report -D`. perf prints both in time order."""
+
+import codecs
+import re
+from collections.abc import Iterator
+from typing import BinaryIO
+
+from postlink.core.cursor import Cursor
+from postlink.core.errors import CorruptError, FileError, warn
+from postlink.core.names import decode
+from postlink.recordings import perf_layout as perf
+from postlink.recordings._perf_lines import LineDecoder
+from postlink.recordings.events import IN_KERNEL, UNKNOWN_PID, Change, Exec, Fork, Mapping, Samples
+
+#: Bytes read at a time, which is also the most that a line can have.
+PIECE = 1 << 20
+#: The best way to make the text.
+SCRIPT_COMMAND = "perf script -G --show-mmap-events --show-task-events -F pid,ip,brstack"
+
+
+def _pattern(text: str) -> re.Pattern[bytes]:
+    pid, number = r"-?\d{1,10}", r"(?:0x)?[0-9a-f]{1,16}"
+    return re.compile(text.replace("PID", pid).replace("HEX", number).encode())
+
+
+# Each of these follows `PERF_RECORD_`.
+_MAPPING = _pattern(
+    r"MMAP2? (PID)/PID: \[(HEX)\((HEX)\) @ (HEX)(?: <((?:[0-9a-f]{2})*)>| [^]]*)?\]: (\S+) (.*)"
+)
+_FORK = _pattern(r"FORK\((PID):(PID)\):\((PID):PID\)")
+_EXEC = _pattern(r"COMM exec: .*:(PID)/PID$")
+_DUMPED_SAMPLE = _pattern(
+    r"SAMPLE\(IP, (HEX)\): (PID)/PID: (HEX) period: \d+ addr: (HEX)",
+)
+_DUMP_OFFSETS = _pattern(r"\[HEX\]: (?:event: \d+$|PERF_RECORD_)")
+
+# The columns of a sample. Any may be missing: command, pid, [cpu], time:, period, event:, ip.
+_TIMED_PID = _pattern(r"(?:^| )(PID)(?:/PID)? +(?:\[\d+\] +)?\d+\.\d+:(?= |$)")
+_PID_BEFORE_EVENT = _pattern(r"(?:^| )(PID)(?:/PID)? +(?:\[\d+\] +)?(?:\d+ +)?\S+:(?= |$)")
+_LAST_LABEL = _pattern(r".*?(?:(?<![^ ])\S+:(?: +|$)(?:\d+ +(?=\S+:(?: |$)))?)+")
+_IP = _pattern(r"([0-9a-f]{1,16})(?: |$)")
+_UNLABELLED = _pattern(r"(?:^| )(?:(PID)(?:/PID)? +(?:\[\d+\] +)?)?([0-9a-f]{4,16})(?: |$)")
+_ONLY_PID = _pattern(r"(?:^| )(PID)(/PID)?$")
+#: No column that is read starts later, and symbols can be very long.
+_MOST_HEAD_BYTES = 256
+
+
+class PerfText:
+    is_text = True
+
+    def __init__(self, file: BinaryIO, name: str, start: bytes) -> None:
+        """`start` is what has been read from `file` already."""
+        self.file, self.name = file, name
+        self.start = start.removeprefix(codecs.BOM_UTF8)
+        self.decoder = LineDecoder(self)
+        self.changes: list[Change] = []
+        self.mapped_pids: set[int] = set()
+        self.unread_lines = 0
+        self.first_unread_line = 0
+
+    @property
+    def has_call_stacks(self) -> bool:
+        return bool(self.decoder.has_call_stacks)
+
+    def iter_batches(self) -> Iterator[tuple[list[Change], Samples]]:
+        buffer = memoryview(bytearray(PIECE))
+        kept = len(self.start)
+        buffer[:kept] = self.start
+        sample_count = 0
+        while size := self.file.readinto(buffer[kept:]):  # type: ignore[attr-defined]
+            cursor = Cursor(buffer[: kept + size])
+            changes, samples = self._decode(cursor)
+            sample_count += len(samples.ip)
+            yield changes, samples
+            kept = cursor.remaining()
+            if kept == PIECE:
+                line = f"line {self.decoder.line_number + 1}"
+                raise CorruptError(f"no line of perf's has {PIECE:,} bytes", self.name, line)
+            buffer[:kept] = buffer[cursor.position : cursor.size]
+        # The second line feed ends a call stack.
+        changes, samples = self._decode(Cursor(self._whole_entries(bytes(buffer[:kept])) + b"\n\n"))
+        yield changes, samples
+        self._report_unread_lines(sample_count + len(samples.ip))
+
+    def _decode(self, cursor: Cursor) -> tuple[list[Change], Samples]:
+        self.changes = []
+        samples = self.decoder.decode(cursor)
+        return self.changes, samples
+
+    def _whole_entries(self, last_line: bytes) -> bytes:
+        whole, _, last_word = last_line.rpartition(b" ")
+        if last_word.startswith(b"0x") and last_word.count(b"/") < 2 and b"/0x" in last_line:
+            warn(f"{self.name}: the recording is cut off in its last line; what is whole was read")
+            return whole if b"/0x" in whole else b""
+        return last_line
+
+    def _report_unread_lines(self, sample_count: int) -> None:
+        if self.unread_lines and not (sample_count or self.mapped_pids):
+            cause = "not a recording: neither perf.data, nor the text of perf script"
+            raise FileError(cause, self.name)
+        if self.unread_lines:
+            warn(
+                f"{self.name}: {self.unread_lines:,} lines were not understood, the first being "
+                f"line {self.first_unread_line}; print with: {SCRIPT_COMMAND}"
+            )
+
+    def note_unread_line(self) -> None:
+        self.unread_lines += 1
+        self.first_unread_line = self.first_unread_line or self.decoder.line_number
+
+    def read_head(self, head: bytes, has_branches: bool) -> tuple[int, int] | None:
+        """Read a line up to its branch entries. For a sample, give its pid, and its ip or 0."""
+        head = head.strip()
+        if not self.decoder.is_dump and _DUMP_OFFSETS.search(head):
+            self.decoder.is_dump = True
+        if record := head.partition(b"PERF_RECORD_")[2]:
+            self._read_record(record)
+        elif not self.decoder.is_dump:
+            if columns := self._read_columns(head[:_MOST_HEAD_BYTES], has_branches):
+                return columns
+            self.note_unread_line()
+        return None
+
+    def _read_columns(self, head: bytes, has_branches: bool) -> tuple[int, int] | None:
+        if labels := _LAST_LABEL.match(head):
+            task = _TIMED_PID.search(labels[0]) or _PID_BEFORE_EVENT.search(labels[0])
+            ip = _IP.match(head, labels.end())
+            if ip or has_branches or labels.end() == len(head):
+                return _pid(task[1]) if task else UNKNOWN_PID, int(ip[1], 16) if ip else 0
+            return None
+        task = _ONLY_PID.search(head)
+        if task and (task[2] or _pid(task[1]) in self.mapped_pids):
+            return _pid(task[1]), 0
+        if columns := _UNLABELLED.search(head):
+            return _pid(columns[1]) if columns[1] else UNKNOWN_PID, int(columns[2], 16)
+        return (UNKNOWN_PID, 0) if has_branches else None
+
+    def _read_record(self, record: bytes) -> None:
+        time = self.decoder.line_number
+        if match := _DUMPED_SAMPLE.match(record):
+            misc, ip, address = (int(match[group], 16) for group in (1, 3, 4))
+            in_kernel = misc & perf.MISC_MODE_MASK == perf.MISC_KERNEL
+            self.decoder.add_dumped_sample(_pid(match[2]), ip, address, IN_KERNEL * in_kernel)
+        elif match := _MAPPING.match(record):
+            pid = _pid(match[1])
+            start, size, offset = (int(match[group], 16) for group in (2, 3, 4))
+            build_id = bytes.fromhex(match[5].decode()) if match[5] else None
+            is_code, path = b"x" in match[6], decode(match[7])
+            self.changes.append(Mapping(time, pid, start, size, offset, is_code, path, build_id))
+            self.mapped_pids.add(pid)
+        elif match := _FORK.match(record):
+            self.changes.append(Fork(time, _pid(match[1]), _pid(match[2]), _pid(match[3])))
+        elif match := _EXEC.match(record):
+            self.changes.append(Exec(time, _pid(match[1])))
+        elif record.startswith((b"MMAP", b"SAMPLE")):
+            self.note_unread_line()
+
+
+def _pid(text: bytes) -> int:
+    return int(text) & 0xFFFFFFFF

@@ -1,0 +1,109 @@
+"""The binary that samples are counted for: how it is recognized, and where it was loaded."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from postlink.core.arrays import Addresses
+from postlink.core.errors import UsageError
+from postlink.objfile import elf_layout
+from postlink.objfile.base import ObjectFile
+from postlink.objfile.elf import ElfFile
+from postlink.objfile.elf_layout import Segment
+from postlink.recordings.events import Mapping
+from postlink.recordings.perf_layout import KERNEL_PATH
+
+ADDRESS_MASK = (1 << 64) - 1
+_RECORDED_ID_SIZE = 20
+_KERNEL_SYMBOLS = ("_text", "_stext")
+
+
+def same_build_id(first: bytes, second: bytes) -> bool:
+    """perf cuts an id to 20 bytes, and before 5.11 padded a shorter one with zeros."""
+    return first[:_RECORDED_ID_SIZE].rstrip(b"\0") == second[:_RECORDED_ID_SIZE].rstrip(b"\0")
+
+
+def load_segments(file: ObjectFile) -> list[Segment]:
+    segments = file.segments if isinstance(file, ElfFile) else []
+    loaded = [segment for segment in segments if segment.type == elf_layout.PT_LOAD]
+    if not any(segment.is_executable for segment in loaded):
+        cause = "samples can be mapped only to a linked ELF executable, shared object or kernel"
+        raise UsageError(cause, file.name)
+    return loaded
+
+
+def code_link_address(segments: Sequence[Segment], file_offset: int, size: int) -> int:
+    """The link address at which an executable mapping of this part of the file starts.
+
+    A mapping is a segment rounded out to pages of a size that is not recorded, and one page of
+    the file may belong to several segments. So the segment that fits best is taken.
+    """
+
+    def misfit(segment: Segment) -> tuple[bool, int]:
+        start, end = segment.file_offset, segment.file_offset + segment.file_size
+        is_apart = end <= file_offset or file_offset + size <= start
+        return is_apart, abs(start - file_offset) + abs(end - file_offset - size)
+
+    segment = min((segment for segment in segments if segment.is_executable), key=misfit)
+    return segment.address + file_offset - segment.file_offset
+
+
+class MappedFile(NamedTuple):
+    """Another file that a process had loaded. Its addresses count from its code's mapping."""
+
+    path: str
+    build_id: bytes | None = None
+    code_offset: int = 0
+    #: 0 if it has no code, such as the heap.
+    code_size: int = 0
+
+    def has_build_id_of(self, file: ObjectFile) -> bool:
+        """False only if both ids are known, and differ."""
+        return not (self.build_id and file.build_id) or same_build_id(self.build_id, file.build_id)
+
+    def link_addresses(self, file: ObjectFile, addresses: Addresses) -> Addresses:
+        start = code_link_address(load_segments(file), self.code_offset, self.code_size)
+        return addresses + np.uint64(start & ADDRESS_MASK)
+
+
+@dataclass(frozen=True)
+class Target:
+    """All that a reader of recordings needs of the binary, so that workers need not open it."""
+
+    names: frozenset[str]
+    build_id: bytes | None
+    segments: Sequence[Segment]
+    #: For a kernel, the link addresses of the symbols by which perf says where it was loaded.
+    kernel_symbols: dict[str, int]
+
+    @staticmethod
+    def of(file: ObjectFile) -> "Target":
+        segments = load_segments(file)
+        path = Path(file.name)
+        # User programs are linked low in the address space.
+        code_start = min(segment.address for segment in segments if segment.is_executable)
+        is_kernel = code_start >> 8 * file.address_size - 1 or path.name.startswith("vmlinu")
+        symbols = {name: file.symbols.address_of(name) for name in _KERNEL_SYMBOLS if is_kernel}
+        known = {name: address for name, address in symbols.items() if address is not None}
+        return Target(frozenset({path.name, path.resolve().name}), file.build_id, segments, known)
+
+    def has_name_of(self, mapping: Mapping) -> bool:
+        if mapping.path.startswith(KERNEL_PATH):
+            return bool(self.kernel_symbols)
+        return mapping.file_path.rpartition("/")[2] in self.names
+
+    def is_mapped_by(self, mapping: Mapping) -> bool:
+        if self.build_id and mapping.build_id:
+            return same_build_id(self.build_id, mapping.build_id)
+        return self.has_name_of(mapping)
+
+    def load_bias(self, code: Mapping) -> int | None:
+        """What was added to link addresses, given a mapping of the binary's code."""
+        if not code.path.startswith(KERNEL_PATH):
+            return code.start - code_link_address(self.segments, code.file_offset, code.size)
+        # For the kernel, the offset is the run-time address of the symbol that ends the path.
+        linked = self.kernel_symbols.get(code.path.removeprefix(KERNEL_PATH))
+        return code.file_offset - linked if linked and code.file_offset else None
