@@ -5,6 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
+import numpy as np
+
+import postlink
 from benchmarks import corpus
 from benchmarks.measure import POSTLINK, measure, print_costs, print_table, side_by_side
 
@@ -12,20 +15,27 @@ from benchmarks.measure import POSTLINK, measure, print_costs, print_table, side
 LOOKUPS = """
 import sys, numpy, postlink
 with postlink.open(sys.argv[1]) as binary:
-    starts = binary.table("functions")["address"]
-    addresses = numpy.random.default_rng(1).integers(starts[0], starts[-1], 1_000_000, numpy.uint64)
-    found = binary.lookup(addresses)
+    found = binary.lookup(numpy.load(sys.argv[2]))
     assert found["block"].count() > 900_000 and found["function"][0]
 """
 PEER = "llvm-readobj-22 --bb-addr-map"
 
 
+def random_addresses(program):
+    """A file of a million addresses, spread evenly over the program's code and not sorted."""
+    with corpus.kept(f"lookups/{program.name}.npy") as path:
+        starts = postlink.open(program).table("functions")["address"]
+        np.save(path, np.random.default_rng(1).integers(starts[0], starts[-1], 10**6, np.uint64))
+    return path
+
+
 def commands(program):
+    lookups = [sys.executable, "-c", LOOKUPS, program, random_addresses(program)]
     return {
         PEER: [*PEER.split(), program],
         "postlink readobj --bb-addr-map": [*POSTLINK, "readobj", "--bb-addr-map", program],
         "postlink inspect": [*POSTLINK, "inspect", program],
-        "1,000,000 lookups through the API": [sys.executable, "-c", LOOKUPS, program],
+        "1,000,000 lookups through the API": lookups,
     }
 
 

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from postlink.core.arrays import Addresses, Indices, pick
-from postlink.core.errors import AbsentError, warn
+from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
 from postlink.tables import READERS, reader_of
@@ -76,7 +76,7 @@ class Image:
             "block_offset": lambda: _missing(len(addresses), Kind.HEX),
         }
         for reader in READERS:
-            if reader.explain and (reading := self._reading_if_located(reader)):
+            if reader.explain and (reading := self._reading_for_lookup(reader)):
                 columns |= reader.explain(reading, addresses)
         return Table(columns | source_columns(file, addresses), len(addresses))
 
@@ -96,10 +96,16 @@ class Image:
                 columns[_section_column_name(name)] = self.file.section_column(numbers)
         return table.with_columns(columns)
 
-    def _reading_if_located(self, reader: Reader[R]) -> R | None:
+    def _reading_for_lookup(self, reader: Reader[R]) -> R | None:
+        """The block map is part of the answer. Any other table only adds to it, if it can."""
         try:
             return self.reading(reader)
         except AbsentError:
+            return None
+        except PostlinkError as error:
+            if reader is reader_of("blocks"):
+                raise
+            warn(f"{error}; this table is left out")
             return None
 
 

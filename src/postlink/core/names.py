@@ -8,7 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import overload
 
+from postlink.core._names import decode_at
 from postlink.core.arrays import Array
+from postlink.core.cursor import Cursor
 
 # Control characters, line separators and the marks that reorder text on a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -82,6 +84,4 @@ class StringTable(Sequence[str]):
 
     def take(self, rows: Array | slice) -> list[str]:
         """Many names at once, several times faster than one by one."""
-        data, end = self.data, self.data.index
-        starts = self.offsets[rows].tolist()
-        return [data[start : end(0, start)].decode("utf-8", "surrogateescape") for start in starts]
+        return decode_at(Cursor(self.data), self.offsets[rows].astype("uint64"))

@@ -1,0 +1,73 @@
+import pytest
+
+import postlink
+from postlink.analysis.diff import diff
+from postlink.demo import FOLDER, PROGRAM
+from tests.support.clang import ALL_TABLES
+from tests.support.elf import LOCAL, Elf, uleb
+from tests.support.tools import cli, cli_error, cli_json, run
+
+
+def program(path, *functions):
+    """Each function is a name, a size, and a frame size or None."""
+    elf = Elf()
+    elf.code(bytes(0x1000))
+    frames = b""
+    for number, (name, size, frame) in enumerate(functions):
+        address = 0x1000 + 0x100 * number
+        if name:
+            elf.symbol(name, address, size, binding=LOCAL)
+        frames += b"" if frame is None else elf.pack("A", address) + uleb(frame)
+    elf.section(".stack_sizes", frames)
+    return elf.write(path)
+
+
+def test_each_kind_of_change(tmp_path):
+    kept = [("same", 9, 8), ("twin", 5, 0)]
+    old = program(tmp_path / "old", *kept, ("twin", 5, 0), ("gone", 7, 16), ("f.llvm.1", 4, 8))
+    new = program(tmp_path / "new", *kept, ("twin", 6, 0), ("new", 50, None), ("f.llvm.2", 4, 24))
+    result = cli_json("diff", old, new, "--json")
+    assert result["counts"] == {"added": 1, "removed": 1, "changed": 2, "unchanged": 1}
+    assert result["totals"]["size"] == {"old": 30, "new": 74, "difference": 44}
+    assert [
+        (row["name"], row["status"], *row["size"].values(), *row["frame"].values())
+        for row in result["functions"]
+    ] == [
+        ("new", "added", None, 50, 50, None, None, 0),
+        ("gone", "removed", 7, None, -7, 16, None, -16),
+        ("twin", "changed", 10, 11, 1, 0, 0, 0),
+        ("f", "changed", 4, 4, 0, 8, 24, 16),
+    ]
+    assert cli("diff", old, new, "--top=1").stdout.splitlines()[-1].split() == [
+        "-6",
+        "0",
+        "(3",
+        "more)",
+    ]
+
+
+def test_totals_add_up_on_real_builds(tmp_path):
+    run("clang++-22", "-Os", *ALL_TABLES, FOLDER / "parcels.cc", "-o", tmp_path / "small")
+    old, new = postlink.open(PROGRAM), postlink.open(tmp_path / "small")
+    result = diff(old, new)
+    assert result.totals["blocks"] == (len(old.table("blocks")), len(new.table("blocks")))
+    assert result.totals["calls"] == (len(old.table("calls")), len(new.table("calls")))
+    assert result.totals["size"].difference < 0
+    for measure in ("size", "blocks", "frame", "calls"):
+        assert result.functions[f"{measure}_difference"].sum() == result.totals[measure].difference
+    assert len(diff(old, old).functions) == 0
+
+
+def test_what_has_no_name_still_counts(tmp_path):
+    old = program(tmp_path / "old", ("f", 4, 8))
+    new = program(tmp_path / "new", ("f", 4, 8), (None, 4, 32))
+    (row,) = cli_json("diff", old, new, "--json")["functions"]
+    assert (row["name"], row["frame"]["difference"]) == ("(no symbol)", 32)
+
+
+def test_a_table_on_one_side_is_not_compared(tmp_path):
+    with pytest.warns(postlink.PostlinkWarning, match="so that is not compared"):
+        result = diff(postlink.open(program(tmp_path / "a", ("f", 4, 8))), postlink.open(PROGRAM))
+    assert list(result.totals) == ["size", "frame"]
+    bare = Elf().write(tmp_path / "bare")
+    assert "no table in common" in cli_error("diff", bare, bare)
