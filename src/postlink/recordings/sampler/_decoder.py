@@ -48,7 +48,7 @@ _KIND_OF_CODE: dict[int, int] = {
 _NO_EFFECT = frozenset(
     getattr(Mnemonic, name)
     for name in (
-        *("NOP", "ENDBR64", "PAUSE", "LFENCE", "SFENCE", "MFENCE", "CLD", "WAIT", "PREFETCH"),
+        *("NOP", "ENDBR64", "LFENCE", "SFENCE", "MFENCE", "CLD", "WAIT", "PREFETCH"),
         *("PREFETCHW", "PREFETCHNTA", "PREFETCHT0", "PREFETCHT1", "PREFETCHT2"),
     )
 )
@@ -88,7 +88,8 @@ class Decoder:
     def find(self, code: Any, available: Any) -> Any:
         """The number of the operation for the instruction that starts these bytes."""
         data: bytes = code[:available]
-        instruction = iced.Decoder(64, data).decode()
+        # Where the makers' CPUs differ, AMD's reading has 16-bit operands, which we leave alone.
+        instruction = iced.Decoder(64, data, iced.DecoderOptions.AMD).decode()
         if instruction.is_invalid:
             return 0
         length: cython.int = len(instruction)
@@ -114,6 +115,8 @@ class Decoder:
             if instruction.is_jcc_short_or_near:
                 operation.condition = _CONDITIONS[instruction.condition_code]
                 kind = Kind.BRANCH_IF
+            elif instruction.code == Code.PAUSE:  # With a REX prefix, AMD takes it for an exchange.
+                return Kind.NOTHING if operation.length == 2 else Kind.UNKNOWN
             elif instruction.mnemonic in _NO_EFFECT:
                 return Kind.NOTHING
 
@@ -188,6 +191,8 @@ def _set_source(operation: cython.pointer[Operation], instruction: Any, n: int) 
         register = instruction.op_register(n)
         operation.base = _SLOTS[register]
         return register >= R.EAX
+    if kind == OpKind.NEAR_BRANCH16:
+        return False
     if kind == OpKind.NEAR_BRANCH64:
         target: u64 = instruction.near_branch_target
         operation.base, operation.displacement = _RIP, target - operation.length

@@ -37,6 +37,8 @@ _ATTR_ENTRY_SIZE = perf.ATTR.size + perf.FILE_SECTION.size
 _RECORDS_START = perf.FILE_HEADER.size + _ATTR_ENTRY_SIZE
 _BUILD_ID_SIZE = 20
 _MAP_SHARED, _MAP_PRIVATE = 1, 2
+#: llvm-profgen takes any mapping with the binary's name for code, and fails on those of data.
+_DATA_SUFFIX = b" (data)"
 #: perf holds records in memory, to sort them, until it is told that a round is over.
 _SAMPLES_A_ROUND = 1000
 
@@ -67,8 +69,11 @@ class PerfWriter:
             sharing = _MAP_SHARED if mapping.permissions.endswith(b"s") else _MAP_PRIVATE
             place = mapping.start, mapping.end - mapping.start, mapping.file_offset
             body = perf.MMAP2_BODY.pack(pid, pid, *place, identity, protection, sharing)
-            self._write_event(Record.MMAP2, misc, body + _padded(mapping.path), pid)
-            self._latest_starts[mapping.path, mapping.file_offset] = mapping.start
+            path = mapping.path
+            if not mapping.is_code:
+                misc, path = misc | perf.MISC_MMAP_DATA, path + _DATA_SUFFIX
+            self._write_event(Record.MMAP2, misc, body + _padded(path), pid)
+            self._latest_starts[path, mapping.file_offset] = mapping.start
             self._latest_pid = 0
 
     def write_samples(
@@ -107,7 +112,8 @@ class PerfWriter:
         moved = [
             mapping
             for mapping in process.mappings.values()
-            if mapping.identity[2]
+            if mapping.is_code
+            and mapping.is_file
             and self._latest_starts.get((mapping.path, mapping.file_offset)) != mapping.start
         ]
         self.write_mappings(process.pid, moved)

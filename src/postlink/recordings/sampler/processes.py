@@ -31,33 +31,42 @@ class Mapping(NamedTuple):
     path: bytes
     build_id: bytes = b""
 
+    @property
+    def is_code(self) -> bool:
+        return b"x" in self.permissions
+
+    @property
+    def is_file(self) -> bool:
+        return self.identity[2] != 0
+
 
 class Process:
     """One address space. After an exec there is a new one."""
 
     def __init__(self, pid: int) -> None:
         self.pid = pid
-        #: Those that hold code, by their line in /proc.
+        #: Those of code, and the others of the same files, by their line in /proc.
         self.mappings: dict[bytes, Mapping] = {}
         #: Of the pages of code that the machine has met.
         self.fingerprints: dict[int, int] = {}
-        #: The start and end of each mapping of code, and of each mapping of a file, in order.
+        #: The start and end of each of `mappings` that holds code, and of each from a file.
         self.code_bounds = self.file_bounds = _bounds([])
         self._lines: list[bytes] = []
 
     def read_mappings(self, tid: int) -> list[Mapping]:
-        """Catch up with the process, and return the mappings of code that are new."""
+        """Catch up with the process, and return the mappings that are new, those of code first."""
         lines = _OF_USE.findall(linux.read_proc(tid, "maps"))
         if lines == self._lines:
             return []
         self._lines = lines
         parsed = {line: _parse(line) for line in lines}
-        code = {line: mapping for line, mapping in parsed.items() if b"x" in mapping.permissions}
-        new = {line: _identified(m, tid) for line, m in code.items() if line not in self.mappings}
-        self.mappings = {line: new.get(line) or self.mappings[line] for line in code}
-        self.code_bounds = _bounds(code.values())
-        self.file_bounds = _bounds(mapping for mapping in parsed.values() if mapping.identity[2])
-        return list(new.values())
+        programs = {m.identity for m in parsed.values() if m.is_code and m.is_file}
+        wanted = {line: m for line, m in parsed.items() if m.is_code or m.identity in programs}
+        new = {line: _identified(m, tid) for line, m in wanted.items() if line not in self.mappings}
+        self.mappings = {line: new.get(line) or self.mappings[line] for line in wanted}
+        self.code_bounds = _bounds(m for m in wanted.values() if m.is_code)
+        self.file_bounds = _bounds(m for m in wanted.values() if m.identity in programs)
+        return sorted(new.values(), key=lambda mapping: not mapping.is_code)
 
 
 def _bounds(mappings: Iterable[Mapping]) -> Addresses:
@@ -74,7 +83,7 @@ def _parse(line: bytes) -> Mapping:
 
 def _identified(mapping: Mapping, tid: int) -> Mapping:
     """With its build id, and with the name that its file had even if that has been deleted."""
-    if not mapping.identity[2]:
+    if not mapping.is_file:
         return mapping
     name = os.fsdecode(mapping.path)
     place = Path(f"/proc/{tid}/root{name}")
