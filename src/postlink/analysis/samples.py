@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -118,19 +118,19 @@ def read_counts(
 
 
 def _as_columns(counts: Counts) -> SampleCounts:
-    traces = Traces(*_sum_by_key(*counts.traces.T))
+    traces = Traces(*_summed(*counts.traces.T))
     is_range = (traces.target <= traces.end) & (traces.end != OUTSIDE)
-    ranges = Ranges(*_sum_by_key(*(column[is_range] for column in traces[1:])))
+    ranges = Ranges(*_summed(*(column[is_range] for column in traces[1:])))
     accesses = {
-        place: Accesses(*_sum_by_key(*rows.T[[0, 1, 3]])) for place, rows in counts.accesses.items()
+        place: Accesses(*_summed(*rows.T[[0, 1, 3]])) for place, rows in counts.accesses.items()
     }
     own_accesses = accesses.get(Region.TARGET, Accesses(*np.zeros((3, 0), np.uint64)))
     files = sorted((place for place in accesses if isinstance(place, MappedFile)), key=repr)
     return SampleCounts(
         traces=traces,
-        branches=Branches(*_sum_by_key(traces.source, traces.target, traces.counts)),
+        branches=Branches(*_summed(traces.source, traces.target, traces.counts)),
         ranges=ranges,
-        ips=Ips(*_sum_by_key(*counts.ips.T[[0, 3]])),
+        ips=Ips(*_summed(*counts.ips.T[[0, 3]])),
         accesses=own_accesses,
         foreign_accesses={file: accesses[file] for file in files},
         remainders=_remainders(counts, int(ranges.counts.sum())),
@@ -142,12 +142,16 @@ def _as_columns(counts: Counts) -> SampleCounts:
     )
 
 
-def _sum_by_key(*columns: Array) -> list[Array]:
-    """Sort by all columns but the last, and sum that one over equal keys."""
-    order = np.lexsort(columns[-2::-1])
-    *keys, counts = (column[order] for column in columns)
+def sum_by_key(keys: Sequence[Array], values: Sequence[Array]) -> list[Array]:
+    """The distinct keys in order, and then the sums of the values for each."""
+    order = np.lexsort(keys[::-1])
+    keys = [key[order] for key in keys]
     heads = np.flatnonzero(run_heads(*keys))
-    return [*(key[heads] for key in keys), np.add.reduceat(counts, heads)]
+    return [*(key[heads] for key in keys), *(np.add.reduceat(v[order], heads) for v in values)]
+
+
+def _summed(*columns: Array) -> list[Array]:
+    return sum_by_key(columns[:-1], columns[-1:])
 
 
 def _remainders(counts: Counts, good_ranges: int) -> dict[tuple[str, str], Remainder]:
