@@ -38,8 +38,7 @@ class _SourceColumns:
                 return columns
         except PostlinkError as error:
             warn(f"{error}; source lines are left out")  # The symbols and blocks still stand.
-        none = np.full(len(self._addresses), -1)
-        return location_columns(None, Locations(none, none, none, none, none, []))
+        return location_columns(None, Locations.unknown(len(self._addresses)))
 
 
 def calls_for_people(column: Column) -> Column:

@@ -53,6 +53,12 @@ class Locations:
     #: The scopes of these addresses and all around them. A parent precedes its children.
     scopes: list[Scope]
 
+    @staticmethod
+    def unknown(count: int) -> "Locations":
+        line, column, discriminator = np.zeros((3, count), np.uint32)
+        scope, file = np.full(count, -1, np.int32), np.full(count, NO_FILE, np.int64)
+        return Locations(scope, file, line, column, discriminator, [])
+
     def iter_frames(self, row: int) -> Iterator[Frame]:
         """The inline stack of one address, innermost first."""
         number = int(self.scope[row])
@@ -100,21 +106,18 @@ class Symbolizer:
         return Symbolizer(program, found, package) if found else None
 
     def locate(self, addresses: Addresses) -> Locations:
-        count = len(addresses)
-        scope, file = np.full(count, -1, np.int32), np.full(count, NO_FILE, np.int64)
-        line, column, discriminator = np.zeros((3, count), np.uint32)
-        scopes: list[Scope] = []
+        result = Locations.unknown(len(addresses))
         for number, rows in self._by_unit(addresses):
             innermost = self.full_unit(number).scopes_at(addresses[rows])
-            scope[rows] = self._gather_scopes(number, innermost, scopes)
+            result.scope[rows] = self._gather_scopes(number, innermost, result.scopes)
             if table := self._line_table(number):
                 found = table.rows_at(addresses[rows])
                 rows, found = rows[found >= 0], found[found >= 0]
-                file[rows] = _file_keys(number, table.rows.file[found])
-                line[rows] = table.rows.line[found]
-                column[rows] = table.rows.column[found]
-                discriminator[rows] = table.rows.discriminator[found]
-        return Locations(scope, file, line, column, discriminator, scopes)
+                result.file[rows] = _file_keys(number, table.rows.file[found])
+                result.line[rows] = table.rows.line[found]
+                result.column[rows] = table.rows.column[found]
+                result.discriminator[rows] = table.rows.discriminator[found]
+        return result
 
     def file_name(self, file: int) -> str | None:
         table = None if file == NO_FILE else self._line_table(file >> 32)

@@ -1,0 +1,107 @@
+"""The steps from recordings to a profile, for the library and for `postlink profgen`."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from postlink.analysis.sample_profile import address_counts, timer
+from postlink.analysis.sample_profile.address_counts import AddressCounts
+from postlink.analysis.sample_profile.model import SampleProfile, percentiles
+from postlink.analysis.sample_profile.program import Program
+from postlink.analysis.sample_profile.source_counts import symbolize
+from postlink.analysis.samples import SampleCounts, read_counts
+from postlink.analysis.vtable_reads import VtableReads, read_vtables
+from postlink.binary import Binary, image_of
+from postlink.core.errors import AbsentError, UnsupportedError, warn
+from postlink.core.files import PathLike
+from postlink.core.parallel import Workers
+from postlink.image import Image
+from postlink.tables import block_map
+
+
+def sample_profile(
+    binary: Binary,
+    recordings: Iterable[PathLike],
+    *,
+    vtables: bool = False,
+    data_recordings: Iterable[PathLike] = (),
+    debug_binary: PathLike | None = None,
+    dwp: PathLike | None = None,
+    pid: int | None = None,
+    workers: Workers | None = None,
+) -> SampleProfile:
+    """The line-based profile of `binary`, summed over files, directories and `@lists`.
+
+    Vtable counts are taken from `data_recordings`, or with `vtables` from `recordings`.
+    """
+    debug_files = (path if path is None else os.fspath(path) for path in (debug_binary, dwp))
+    job = Job(image_of(binary), Program(image_of(binary).file, *debug_files), pid, workers)
+    job.program.require_known_machine()
+    job.program.refuse_pseudo_probes()
+    job.program.require_symbolizer()
+    samples = job.read(recordings)
+    counts = job.address_counts(samples)
+    return job.profile(counts, job.vtable_reads(samples if vtables else None, data_recordings))
+
+
+@dataclass(frozen=True)
+class Job:
+    image: Image
+    program: Program
+    pid: int | None = None
+    workers: Workers | None = None
+
+    def read(self, recordings: Iterable[PathLike]) -> SampleCounts:
+        return read_counts(self.image, recordings, workers=self.workers, pid=self.pid)
+
+    def address_counts(self, samples: SampleCounts, ignore_stacks: bool = True) -> AddressCounts:
+        """From the branch records if there are any, and else estimated from plain samples."""
+        name = self.program.file.name
+        if not len(samples.branches.counts):
+            warn(
+                f"{name}: there are no branch records, so counts are inferred from plain samples; "
+                "postlink record or perf record -b gives a better profile"
+            )
+            reading = self.image.reading(block_map.READER)
+            return timer.infer(self.program, reading.blocks if reading else None, *samples.ips)
+        if samples.has_call_stacks and not ignore_stacks:
+            raise UnsupportedError(
+                "the samples have call stacks, and context-sensitive profiles are not supported; "
+                "pass --ignore-stack-samples for a line-based one"
+            )
+        plain = samples.samples - samples.branch_samples - samples.data_accesses
+        if plain > samples.samples // 10:
+            warn(f"{name}: {plain:,} samples have no branch records and are left out")
+        return address_counts.from_branch_records(self.program, samples)
+
+    def vtable_reads(
+        self, samples: SampleCounts | None, data_recordings: Iterable[PathLike]
+    ) -> VtableReads | None:
+        """From the data recordings if any are given, and else from `samples`."""
+        if paths := list(data_recordings):
+            samples = self.read(paths)
+        return None if samples is None else read_vtables(self.program, samples)
+
+    def profile(
+        self, counts: AddressCounts, reads: VtableReads | None, fill_all: bool = False
+    ) -> SampleProfile:
+        name = self.program.file.name
+        profile = symbolize(self.program, counts, reads, fill_all)
+        if not profile.functions:
+            raise AbsentError("only its static initializers ran; record a longer run", name)
+        if reads is not None and not any(function.vtables for function in profile.iter_nested()):
+            warn(f"{name}: no sampled instruction read a vtable, so there are no vtable counts")
+        return profile
+
+
+def total_from_lines(profile: SampleProfile) -> None:
+    """Make each total the sum of the counts of its lines, in place of executed bytes."""
+    for function in reversed(list(profile.iter_nested())):
+        inlined = sum(callee.total for callee in function.inlined.values())
+        function.total = sum(function.lines.values()) + inlined
+
+
+def trim_cold(profile: SampleProfile) -> None:
+    """Drop the functions whose total is below the count that the compiler takes as cold."""
+    _, cold, _ = percentiles(profile.line_counts())[-1]
+    profile.functions = {name: f for name, f in profile.functions.items() if f.total >= cold}

@@ -1,0 +1,85 @@
+"""The profiled program, and the checks that it can give a useful profile."""
+
+from functools import cached_property
+
+from postlink.code.dwarf.files import find_debug_file
+from postlink.code.dwarf.symbolizer import Symbolizer
+from postlink.core.errors import AbsentError, UnsupportedError, UsageError
+from postlink.objfile.base import NOBITS, Machine, ObjectFile
+from postlink.objfile.elf import ElfFile
+from postlink.objfile.elf_layout import PT_LOAD, SectionType
+from postlink.objfile.symbols import Symbols
+
+BUILD_FLAGS = "-gline-tables-only -fdebug-info-for-profiling"
+_PAGE = 4096
+
+
+class Program:
+    """A linked file together with its debug information, which may be in other files."""
+
+    def __init__(
+        self, file: ObjectFile, debug_binary: str | None = None, dwp: str | None = None
+    ) -> None:
+        if not isinstance(file, ElfFile) or file.is_relocatable:
+            raise UsageError("give the ELF executable or shared object that ran", file.name)
+        if not any(section.is_code and section.type != NOBITS for section in file.sections):
+            cause = "it holds no code; give the binary that ran, and a debug file as --debug-binary"
+            raise UsageError(cause, file.name)
+        self.file = file
+        self.debug_file = find_debug_file(file, debug_binary)
+        self._debug_binary, self._dwp = debug_binary, dwp
+
+    @cached_property
+    def symbols(self) -> Symbols:
+        """A stripped program's symbols are in its debug file."""
+        in_debug_file = self.debug_file is not None and _has_symbol_table(self.debug_file)
+        if self.debug_file and in_debug_file and self.is_stripped:
+            return self.debug_file.symbols
+        return self.file.symbols
+
+    @property
+    def is_stripped(self) -> bool:
+        return not _has_symbol_table(self.file)
+
+    @cached_property
+    def symbolizer(self) -> Symbolizer | None:
+        return Symbolizer(self.file, self.debug_file, self._dwp) if self.debug_file else None
+
+    def require_symbolizer(self) -> Symbolizer:
+        if self.symbolizer:
+            return self.symbolizer
+        if self.is_stripped and self._debug_binary is None:
+            cause = (
+                "it is stripped; give the unstripped binary, or its debug file as --debug-binary"
+            )
+        else:
+            cause = f"no debug information; build with {BUILD_FLAGS} and record again"
+            cause += "" if self._debug_binary else ", or give --debug-binary"
+        raise AbsentError(cause, self._debug_binary or self.file.name)
+
+    def require_known_machine(self) -> None:
+        if self.file.machine not in (Machine.X86_64, Machine.AARCH64):
+            cause = f"sample profiles are for x86-64 and AArch64, not {self.file.machine_name}"
+            raise UnsupportedError(cause, self.file.name)
+
+    def refuse_pseudo_probes(self) -> None:
+        if self.file.section_named(".pseudo_probe"):
+            cause = (
+                "pseudo-probe profiles are not supported; build without "
+                "-fpseudo-probe-for-profiling, or pass --use-dwarf-correlation for a line-based one"
+            )
+            raise UnsupportedError(cause, self.file.name)
+
+    @property
+    def is_flow_sensitive(self) -> bool:
+        return len(self.symbols.rows_named("__llvm_fs_discriminator__")) > 0
+
+    def base_address(self, first_loadable: bool) -> int:
+        """What the offsets of an unsymbolized profile count from."""
+        loaded = [segment for segment in self.file.segments if segment.type == PT_LOAD]
+        wanted = [segment for segment in loaded if first_loadable or segment.is_executable]
+        return wanted[0].address & -_PAGE if wanted else 0
+
+
+def _has_symbol_table(file: ObjectFile) -> bool:
+    return bool(file.sections_of_type(SectionType.SYMTAB))

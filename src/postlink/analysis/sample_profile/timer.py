@@ -1,0 +1,75 @@
+"""Estimates how often each block ran from where a timer found the program.
+
+A sample says that time was spent, not how often code ran: a block of twenty instructions draws
+about ten times the samples of one with two. So a block's count is its samples per instruction,
+and every instruction in it gets that count, whichever of them the samples fell on.
+"""
+
+import numpy as np
+
+from postlink.analysis.sample_profile.address_counts import EXTERNAL, AddressCounts, Pairs
+from postlink.analysis.sample_profile.code import Code
+from postlink.analysis.sample_profile.program import Program
+from postlink.code.flow import Flow
+from postlink.core.arrays import Addresses, Array, Mask, pick
+from postlink.core.errors import UsageError
+from postlink.tables.block_map import Blocks
+
+# One sample stands for this many instructions, about as many as one branch stack covers.
+_INSTRUCTIONS_A_SAMPLE = 256
+_MISFITS_TO_FAIL = 0.25
+
+
+def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) -> AddressCounts:
+    code = Code(program.file, program.symbols, ips, ips)
+    instructions = code.instructions
+    rows = code.rows_at(ips)
+    _check_fit(program, code, ips, hits)
+
+    starts_block = _block_starts(code, blocks)
+    block = np.cumsum(starts_block) - 1
+    first_row = np.flatnonzero(starts_block)
+    length = np.diff(first_row, append=len(block))
+    samples = np.bincount(block[rows[rows >= 0]], hits[rows >= 0], len(first_row))
+    runs = np.ceil(samples * _INSTRUCTIONS_A_SAMPLE / length).astype(np.uint64)
+    ran = runs > 0
+    last_row = first_row + length - 1
+    ranges = Pairs(code.address[first_row[ran]], code.address[last_row[ran]], runs[ran])
+
+    # A direct call is made as often as its block runs. Callers that drew no sample, or that call
+    # through a pointer, show only in the count of the callee's first block.
+    calls = instructions.having(Flow.CALL, Flow.JUMP) & ran[block]
+    branches = Pairs(code.address[calls], instructions.target[calls], runs[block[calls]])
+    target_rows = code.rows_at(branches.second)
+    known = np.bincount(target_rows + 1, branches.counts, len(block) + 1)[1:].astype(np.uint64)
+    entries = np.unique(instructions.first[instructions.first < len(block)])
+    unexplained = entries[runs[block[entries]] > known[entries]]
+    counter = branches.as_counter()
+    for row in unexplained.tolist():
+        counter[EXTERNAL, int(code.address[row])] = int(runs[block[row]] - known[row])
+    return AddressCounts(ranges, Pairs.of(counter), inferred=True)
+
+
+def _block_starts(code: Code, blocks: Blocks | None) -> Mask:
+    """The map knows the targets of jump tables and exceptions; the rest shows in the code."""
+    instructions = code.instructions
+    continues = instructions.having(Flow.PLAIN, Flow.CALL, Flow.INDIRECT_CALL)
+    starts = np.ones(len(instructions) + 1, bool)
+    starts[1:] = ~continues
+    starts[instructions.first] = True
+    targets = instructions.target[instructions.having(Flow.JUMP, Flow.CONDITIONAL_JUMP)]
+    starts[code.rows_at(targets)] = True  # Row -1 is the spare one at the end.
+    if blocks is not None:
+        mapped = blocks.index.find(code.address)
+        starts[1:-1] |= mapped[1:] != mapped[:-1]
+    return starts[:-1]
+
+
+def _check_fit(program: Program, code: Code, ips: Addresses, hits: Array) -> None:
+    before = code.address.searchsorted(ips, "right") - 1
+    into = ips - pick(code.address, before)
+    within = (into > 0) & (into < pick(code.instructions.size, before))
+    misfits = hits[within].sum(dtype=float) / max(hits.sum(dtype=float), 1)
+    if misfits > _MISFITS_TO_FAIL:
+        cause = f"{misfits:.0%} of the samples fall in the middle of an instruction"
+        raise UsageError(f"{cause}; give the very binary that was recorded", program.file.name)

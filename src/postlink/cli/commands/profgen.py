@@ -1,0 +1,161 @@
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+from postlink.cli import options
+from postlink.cli.drop_in import DropIn
+from postlink.core.errors import UnsupportedError, UsageError, warn
+
+_TRUTH = {"1": True, "true": True, "0": False, "false": False}
+_MODES_OF_FLAGS = {
+    "context-sensitive": (
+        *("csprof-", "csspgo-", "gen-cs-", "compress-recursion", "infer-missing-frames"),
+        *("max-search-depth", "use-context-cost", "llvm-sample-profile"),
+    ),
+    "pseudo-probe": ("show-pseudo-probe", "load-function-from-symbol"),
+}
+
+
+class _Profgen(DropIn):
+    """LLVM's switches take a value, as in `--use-offset=0`. An `@LIST` may follow an input flag."""
+
+    def expand(self, args: list[str], open_files: tuple[str, ...] = ()) -> list[str]:
+        flags = {name: option for option in self.params for name in option.opts}
+        words: list[str] = []
+        for argument in args:
+            name, _, value = argument.lstrip("-").partition("=")
+            option = flags.get(f"--{name}") if argument.startswith("-") else None
+            previous = flags.get(f"--{words[-1].lstrip('-')}") if words else None
+            if argument.startswith("@") and not (previous and previous.multiple):
+                words += super().expand([argument], open_files)
+            elif isinstance(option, click.Option) and option.is_flag and value.lower() in _TRUTH:
+                words += option.opts[:1] if _TRUTH[value.lower()] else option.secondary_opts
+            elif argument.startswith("-o="):
+                words += ["-o", value]
+            else:
+                _refuse_other_modes(argument)
+                words.append(argument)
+        return words
+
+
+def _refuse_other_modes(argument: str) -> None:
+    for mode, prefixes in _MODES_OF_FLAGS.items():
+        if argument.startswith("-") and argument.lstrip("-").startswith(prefixes):
+            flag = argument.partition("=")[0]
+            raise UnsupportedError(f"{flag} is for {mode} profiles, which are not supported")
+
+
+def _input(*names: str, help: str) -> Callable[[options.F], options.F]:
+    return click.option(*names, type=options.PATH, multiple=True, help=help)
+
+
+def _switch(*names: str, help: str) -> Callable[[options.F], options.F]:
+    return click.option(*names, is_flag=True, help=help)
+
+
+@click.command("profgen", cls=_Profgen)
+@click.argument("recordings", metavar="[RECORDING]...", type=options.PATH, nargs=-1)
+@click.option("--binary", type=options.PATH, required=True, help="The program that was recorded.")
+@_input("--perfdata", "--pd", help="A recording: a perf.data file.")
+@_input("--perfscript", "--ps", help="A recording: the output of perf script.")
+@_input("--unsymbolized-profile", "--up", help="The output of --skip-symbolization.")
+@_input("--data-access-perftrace", help="A recording with data addresses, for vtable counts.")
+@_switch("--vtables", help="Add vtable counts from the recordings. Needs LLVM 22 to be read.")
+@click.option("-o", "--output", type=options.PATH, required=True, help="The profile to write.")
+@click.option(
+    "--format", type=click.Choice(["extbinary", "text"]), default="extbinary", show_default=True
+)
+@click.option("--debug-binary", type=options.PATH, help="The debug file of a stripped program.")
+@click.option("--dwp", type=options.PATH, help="Split debug information, if not in BINARY.dwp.")
+@click.option("--pid", type=click.IntRange(min=0), metavar="PID", help="Use only this process.")
+@_switch("--skip-symbolization", help="Write counts of address ranges and branches.")
+@click.option(
+    "--use-offset/--no-use-offset", default=True, help="Such addresses are offsets (the default)."
+)
+@_switch("--use-first-loadable-segment-as-base", help="Count such offsets from the first segment.")
+@_switch("--ignore-stack-samples", help="Accept samples with call stacks, and ignore those.")
+@_switch("--use-dwarf-correlation", help="Accept a program with pseudo probes, and ignore those.")
+@_switch("--fill-zero-for-all-funcs", help="Also list the functions that have no samples.")
+@_switch("--update-total-samples", help="Make totals the sums of line counts.")
+@_switch("--trim-cold-profile", help="Leave out cold functions.")
+@_switch("--use-md5", help="In extbinary, store hashes in place of names.")
+@click.option("--extbinary-write-vtable-type-prof", is_flag=True, hidden=True)  # Always so.
+@options.many_inputs
+@click.version_option(package_name="postlink", message="postlink %(version)s")
+def command(**given: Any) -> None:
+    """Make a profile for clang -fprofile-sample-use, as llvm-profgen does.
+
+    Any input may be repeated, or be a directory or an @LIST; all are summed. Recordings without
+    branch records give a profile of inferred counts.
+
+    \b
+    Example:
+      clang++ -O2 -gline-tables-only -fdebug-info-for-profiling app.cc -o app
+      postlink record -o app.data -- ./app
+      postlink profgen --binary app --perfdata app.data -o app.prof
+      clang++ -O2 -gline-tables-only -fdebug-info-for-profiling \\
+          -fprofile-sample-use=app.prof app.cc -o app
+    """
+    from types import SimpleNamespace
+
+    from postlink.analysis.sample_profile.generate import Job
+    from postlink.analysis.sample_profile.program import Program
+    from postlink.binary import Binary, image_of
+
+    flags = SimpleNamespace(**given)
+    flags.recordings += flags.perfdata + flags.perfscript
+    _check_flags(flags)
+    image = image_of(Binary(flags.binary))
+    program = Program(image.file, flags.debug_binary, flags.dwp)
+    program.require_known_machine()
+    if not flags.use_dwarf_correlation:
+        program.refuse_pseudo_probes()
+    if not flags.skip_symbolization:
+        program.require_symbolizer()  # Before the long wait for the recordings.
+    with options.workers(flags.jobs, flags.cluster, flags.keep_going) as workers:
+        _generate(Job(image, program, flags.pid, workers), flags)
+
+
+def _check_flags(flags: Any) -> None:
+    if bool(flags.recordings) == bool(flags.unsymbolized_profile):
+        raise UsageError(
+            "give either recordings (--perfdata, --perfscript) or --unsymbolized-profile"
+        )
+    if flags.skip_symbolization and (flags.vtables or flags.data_access_perftrace):
+        raise UsageError("an unsymbolized profile cannot hold vtable counts")
+    if flags.vtables and not (flags.recordings or flags.data_access_perftrace):
+        raise UsageError("--vtables needs a recording; give one as --data-access-perftrace")
+    if flags.use_md5 and (flags.format == "text" or flags.skip_symbolization):
+        warn("--use-md5 has no effect on text")
+
+
+def _generate(job: Any, flags: Any) -> None:
+    from postlink.analysis.sample_profile import address_counts, generate
+    from postlink.core.files import output_file
+    from postlink.core.parallel import expand_inputs
+    from postlink.writers import sample_profile as writer
+
+    base = job.program.base_address(flags.use_first_loadable_segment_as_base) * flags.use_offset
+    samples = job.read(flags.recordings) if flags.recordings else None
+    if samples is None:
+        paths = expand_inputs(flags.unsymbolized_profile)
+        counts = address_counts.from_text(job.program, paths, base)
+    else:
+        counts = job.address_counts(samples, flags.ignore_stack_samples)
+    if flags.skip_symbolization:
+        with output_file(flags.output) as stream:
+            writer.write_unsymbolized(counts, stream, base)
+        return
+
+    reads = job.vtable_reads(samples if flags.vtables else None, flags.data_access_perftrace)
+    profile = job.profile(counts, reads, flags.fill_zero_for_all_funcs)
+    if flags.update_total_samples:
+        generate.total_from_lines(profile)
+    if flags.trim_cold_profile:
+        generate.trim_cold(profile)
+    with output_file(flags.output) as stream:
+        if flags.format == "text":
+            writer.write_text(profile, stream)
+        else:
+            writer.write_extbinary(profile, stream, flags.use_md5)

@@ -1,0 +1,59 @@
+import click
+
+from postlink.cli import options
+
+
+@click.command("vtables")
+@click.argument("file", type=options.PATH)
+@click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
+@click.option(
+    "--top",
+    type=click.IntRange(min=0),
+    default=20,
+    show_default=True,
+    metavar="N",
+    help="In the table format, show the N busiest sites; 0 shows all.",
+)
+@click.option("--pid", type=click.IntRange(min=0), metavar="PID", help="Use only this process.")
+@click.option("--debug-binary", type=options.PATH, help="The debug file of a stripped FILE.")
+@click.option("--dwp", type=options.PATH, help="Split debug information, if not in FILE.dwp.")
+@options.table_format
+@options.output
+@options.many_inputs
+def command(
+    file: str,
+    recordings: tuple[str, ...],
+    top: int,
+    pid: int | None,
+    debug_binary: str | None,
+    dwp: str | None,
+    table_format: str,
+    output: str | None,
+    jobs: int,
+    cluster: str | None,
+    keep_going: bool,
+) -> None:
+    """Show which types each virtual call sees.
+
+    A recording needs data addresses, as from postlink record or perf mem record. It may also be a
+    directory or an @LIST. A site is monomorphic if one type has 95% of at least 20 samples.
+
+    \b
+    Example:
+      postlink record -o app.data -- ./app
+      postlink vtables app app.data
+    """
+    from postlink.analysis.virtual_calls import virtual_calls
+    from postlink.binary import Binary
+    from postlink.core.files import output_file
+    from postlink.writers import virtual_calls as report
+
+    with Binary(file) as binary, options.workers(jobs, cluster, keep_going) as workers:
+        table = virtual_calls(
+            binary, recordings, debug_binary=debug_binary, dwp=dwp, pid=pid, workers=workers
+        )
+    if table_format == "table":
+        with output_file(output) as stream:
+            report.write(table, stream, top)
+    else:
+        options.write_table(table, table_format, output)

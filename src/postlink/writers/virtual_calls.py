@@ -1,0 +1,53 @@
+"""Virtual call sites and their types, for people."""
+
+from itertools import groupby
+from typing import Any, BinaryIO
+
+from postlink.core.names import display, printable
+from postlink.core.table import Table
+
+
+def write(table: Table, stream: BinaryIO, top: int) -> None:
+    """Shows the `top` busiest sites, or with 0 all of them, and sums up the rest."""
+    sites = [list(rows) for _, rows in groupby(table, key=lambda row: row.site)]
+    shown, hidden = sites[: top or None], sites[top:] if top else []
+    total = _samples_of(sites)
+    width = len(f"{sites[0][0].site_samples:,}")
+    lines = []
+    for rows in shown:
+        site = rows[0]
+        verdict = ", monomorphic" if site.monomorphic else ""
+        lines.append(f"{_place(site)}: {site.site_samples:,} samples{verdict}")
+        if site.function:
+            inlined = f"{display(site.inlined)}, inlined into " if site.inlined else ""
+            lines.append(f"  in {inlined}{display(site.function)}")
+        lines += (f"  {row.share:6.1%}  {row.samples:{width},}  {_type(row)}" for row in rows)
+        lines.append("")
+    if hidden:
+        more = f"{_sites(hidden)} more with {_samples_of(hidden):,} samples"
+        lines.append(f"{more}; --top 0 shows all")
+    monomorphic = [rows for rows in sites if rows[0].monomorphic]
+    lines.append(
+        f"{_sites(sites)}, {total:,} samples; {len(monomorphic):,} monomorphic, "
+        f"with {_samples_of(monomorphic) / total:.1%} of the samples"
+    )
+    stream.write("\n".join([*lines, ""]).encode())
+
+
+def _place(site: Any) -> str:
+    if site.file is None:
+        return f"{site.site:#x}"
+    return f"{printable(site.file)}:{site.line}:{site.column} ({site.site:#x})"
+
+
+def _type(row: Any) -> str:
+    name = row.type or "(no vtable symbol)"
+    return printable(f"{name}  [{row.library.rpartition('/')[2]}]" if row.library else name)
+
+
+def _sites(sites: list[list[Any]]) -> str:
+    return "1 site" if len(sites) == 1 else f"{len(sites):,} sites"
+
+
+def _samples_of(sites: list[list[Any]]) -> int:
+    return sum(rows[0].site_samples for rows in sites)
