@@ -1,0 +1,5 @@
+"""Weighted control-flow graphs and the weighted call graph, from samples and the block map.
+
+Start with `graphs`. `nodes` picks the blocks, `possible` finds the edges that the code allows,
+`observed` counts those that were sampled, and `repair` makes the counts add up.
+"""

@@ -1,0 +1,133 @@
+"""The blocks of the functions that a recording touched."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    find_sorted,
+    group_starts,
+    owners,
+    pick,
+    run_heads,
+)
+from postlink.core.errors import UnsupportedError, UsageError
+from postlink.core.ranges import RangeIndex
+from postlink.image import Image
+from postlink.objfile.base import ObjectFile
+from postlink.tables import block_map
+from postlink.tables.block_map_layout import Metadata
+from postlink.tables.reader import stale_warnings
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """Blocks, function after function and in the order of the map, so each entry comes first.
+
+    A function that has a symbol and no record in the map is one node, with an `id` of -1.
+    """
+
+    #: Function `n` has the nodes from `first[n]` up to `first[n + 1]`.
+    first: Indices
+    id: Indices
+    address: Addresses
+    size: Indices
+    metadata: Array
+    #: Whether control can run off the node's end into the next node.
+    falls: Mask
+    #: Whether the node is the last of its function, or of one part of a split function.
+    ends_part: Mask
+
+    def __len__(self) -> int:
+        return len(self.address)
+
+    @property
+    def entries(self) -> Indices:
+        """For each function, its first node."""
+        return self.first[:-1]
+
+    @cached_property
+    def function(self) -> Indices:
+        return owners(np.diff(self.first))
+
+    @cached_property
+    def is_entry(self) -> Mask:
+        return run_heads(self.function)
+
+    @cached_property
+    def end(self) -> Addresses:
+        return self.address + self.size.astype(np.uint64)
+
+    def having(self, bit: Metadata) -> Mask:
+        result: Mask = self.metadata & bit.value != 0
+        return result
+
+    def containing(self, addresses: Addresses) -> Indices:
+        return self._ranges.find(addresses)
+
+    def called_at(self, addresses: Addresses) -> Indices:
+        """The entry node that starts at each address, or -1."""
+        return self._starting_at(self.entries, addresses)
+
+    def jumped_to_at(self, addresses: Addresses) -> Indices:
+        """The node that a jump to each address enters, or -1. No jump goes to an entry.
+
+        Empty blocks share the address of the next one. The first is chosen, so that all of them
+        get a count: one that is left in the cold part would cost two jumps.
+        """
+        can_run = (self.size > 0) | self.falls
+        return self._starting_at(np.flatnonzero(can_run & ~self.is_entry), addresses)
+
+    def share_function(self, a: Indices, b: Indices) -> Mask:
+        same: Mask = pick(self.function, a, -1) == pick(self.function, b, -1)
+        return same & (a >= 0)
+
+    def _starting_at(self, rows: Indices, addresses: Addresses) -> Indices:
+        rows = rows[np.argsort(self.address[rows], kind="stable")]
+        return pick(rows, find_sorted(self.address[rows], addresses), -1)
+
+    @cached_property
+    def _ranges(self) -> RangeIndex:
+        return RangeIndex(self.address, self.size)
+
+
+def check_is_as_linked(file: ObjectFile) -> None:
+    """Refuse a file whose addresses are not those that its compiler and linker chose."""
+    if stale := stale_warnings(file, "the block map"):
+        raise UnsupportedError(stale[0], file.name)
+    if file.is_relocatable:
+        raise UsageError("an object file does not run; use the linked program", file.name)
+
+
+def touched_nodes(image: Image, addresses: Addresses) -> Nodes:
+    """All blocks of each function that holds one of the addresses."""
+    check_is_as_linked(image.file)
+    blocks, functions = image.required(block_map.READER).blocks, image.file.functions
+    fields, found = blocks.fields, blocks.index.find(addresses)
+    records = np.unique(np.searchsorted(blocks.first_block, found[found >= 0], "right") - 1)
+    counts = blocks.first_block[records + 1] - blocks.first_block[records]
+    rows = np.repeat(blocks.first_block[records] - group_starts(counts)[:-1], counts)
+    rows += np.arange(len(rows))
+    ends_range = np.isin(rows + 1, group_starts(fields.block_count))
+    falls = (fields.metadata[rows] & Metadata.CAN_FALL_THROUGH.value != 0) & ~ends_range
+
+    # What is in no block is padding, or code that was compiled without a map.
+    others = np.unique(functions.containing(addresses[found < 0]))
+    others = others[others >= 0]
+    others = others[~np.isin(functions.address[others], fields.base[fields.block_count > 0])]
+    none = np.zeros(len(others), np.int64)
+    sizes = np.minimum(functions.size[others], len(image.file.data)).astype(np.int64)
+    return Nodes(
+        first=group_starts(np.concatenate([counts, none + 1])),
+        id=np.concatenate([fields.id[rows], none - 1]),
+        address=np.concatenate([fields.address[rows], functions.address[others]]),
+        size=np.concatenate([fields.size[rows].astype(np.int64), sizes]),
+        metadata=np.concatenate([fields.metadata[rows], none]),
+        falls=np.concatenate([falls, none > 0]),
+        ends_part=np.concatenate([ends_range, none == 0]),
+    )
