@@ -6,6 +6,7 @@ from postlink.core.errors import AbsentError, PostlinkError
 from postlink.image import Image
 from postlink.tables.kernel import READERS
 from postlink.tables.kernel.entries import KernelReading
+from postlink.tables.kernel.landmarks import is_module
 
 
 class Readings(NamedTuple):
@@ -23,6 +24,6 @@ def read_all(image: Image, quiet: bool = False) -> Readings:
                 found.tables[name] = reading
         except PostlinkError as error:
             found.errors[name] = error
-    if not found.tables and not found.errors:
+    if not (found.tables or found.errors or is_module(image.file)):  # Some modules are all data.
         raise AbsentError("no kernel tables; is this a Linux kernel or module?", image.file.name)
     return found

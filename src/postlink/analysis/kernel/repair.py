@@ -104,7 +104,8 @@ def _never_listed(file: ObjectFile, missing: Addresses, sites: Addresses) -> Mas
     functions = places_of(file, missing)[0]
     split_off = np.array([name is None or ".cold" in name for name in functions.to_numpy()], bool)
     has_entries = np.isin(functions.values, places_of(file, sites)[0].values)
-    return np.logical_not(has_entries | split_off)
+    never: Mask = ~has_entries & ~split_off
+    return never
 
 
 class _Decoys:
