@@ -58,7 +58,7 @@ def make_initramfs(folder):
 
 def boot(vmlinux, initramfs, log_address, cpu="qemu64", parameters="", give_up_on=None):
     """Run until the guest powers off, or until `give_up_on` is in the log at `log_address`."""
-    memory, console = vmlinux.with_suffix(".memory"), vmlinux.with_suffix(".console")
+    memory, console = (vmlinux.with_name(f"{vmlinux.name}.{end}") for end in ("ram", "txt"))
     with memory.open("wb") as stream:
         stream.truncate(256 << 20)
     command = [

@@ -230,7 +230,10 @@ end \name
     .long read_file - ., exported_name - ., 0
 
     .section runtime_ptr_table, "a"
-    .long ex_handler_default + 1 - .
+    .long write_file + 0x1b - .
+
+    .section .cfi_sites, "a"
+    .long ex_handler_default - .
 
     .data
     object __SCK__clock, 16

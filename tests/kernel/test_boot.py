@@ -16,6 +16,8 @@ pytestmark = pytest.mark.kernel
 
 # All are on the traced event's stack. Together they need more ORC entries than 6.12 has free.
 MOVED = ("__set_task_comm", "comm_write", "vfs_write", "ksys_write")
+# In 6.12 this one holds run-time constants, and every lookup of a path needs them.
+ALSO_MOVED = ("__d_lookup",)
 # A CPU and settings with which the kernel patches its call sites too.
 CALL_DEPTH_TRACKING = {
     "cpu": "Skylake-Client",
@@ -50,7 +52,7 @@ def stock(tmp_path_factory, debian):
 
 def moved_and_relocated(original, folder):
     editor = Editor(original)
-    moves = [editor.move(function) for function in MOVED]
+    moves = [editor.move(function) for function in MOVED + ALSO_MOVED]
     moved, result = editor.save(folder / "moved"), folder / "relocated"
     cli("kernel", "relocate", moved, "--map", write_map(folder / "map", moves), "-o", result)
     return result, moves

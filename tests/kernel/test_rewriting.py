@@ -65,7 +65,7 @@ def test_tables_follow_moved_code(roomy, tmp_path, functions):
         assert orc_states(result, new, new + end - old) == orc_states(roomy, old, end)
 
 
-def test_mcount_is_sorted_again_and_exports_follow(roomy, tmp_path):
+def test_mcount_is_sorted_again_and_exports_and_runtime_constants_follow(roomy, tmp_path):
     editor, result = Editor(roomy), tmp_path / "out"
     moves = [editor.move(function, keep_entry=False) for function in ("read_file", "write_file")]
     counts = relocate_kernel(postlink.open(editor.save(tmp_path / "moved")), moves, result)
@@ -73,6 +73,8 @@ def test_mcount_is_sorted_again_and_exports_follow(roomy, tmp_path):
     assert postlink.open(result).table("mcount")["site"].tolist() == [m[2] + 4 for m in moves]
     export = editor.file.section_named("__ksymtab").address
     assert export + struct.unpack("<i", Editor(result).read(export, 4))[0] == moves[0][2]
+    constant = editor.file.section_named("runtime_ptr_table").address
+    assert constant + struct.unpack("<i", Editor(result).read(constant, 4))[0] == moves[1][2] + 0x1B
     assert broken_tables(result) == set()
 
 
@@ -138,7 +140,7 @@ def test_orc_overflow_writes_nothing(vmlinux, tmp_path):
         ([(TEXT, TEXT + 0x30, "read_file")], "has an entry in"),
         ([(TEXT, TEXT + 0x30, "setup")], r"not within _stext\.\._etext"),
         ([(TEXT, TEXT + 0x30, "tracing")], "not all in one section of code"),
-        ([("ex_handler_default", "__fentry__", FILLER)], "named by runtime_ptr_table"),
+        ([("ex_handler_default", "__fentry__", FILLER)], "named by .cfi_sites"),
         ([(TEXT, TEXT + 8, FILLER), (TEXT + 4, TEXT + 9, FILLER + 64)], "two old ranges overlap"),
         ([(TEXT, TEXT + 4, FILLER), (TEXT + 4, TEXT + 9, FILLER + 3)], "two new ranges overlap"),
         ([(TEXT, 0x30, FILLER)], "is no range"),

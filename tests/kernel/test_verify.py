@@ -88,6 +88,13 @@ def test_a_byte_that_only_looks_like_a_call_is_no_call_site(vmlinux, tmp_path):
     assert found == [("call_sites", "there is no direct call at the site")]
 
 
+def test_an_entry_past_the_end_of_a_shortened_function_names_it(vmlinux, tmp_path):
+    editor = Editor(vmlinux)
+    editor.point(editor.address("__return_sites"), editor.extent("quirk")[1] + 2)
+    (found,) = verify_kernel(postlink.open(editor.save(tmp_path / "damaged"))).violations
+    assert (found.function, found.offset) == ("quirk", 7)
+
+
 def test_exceptions_may_be_unsorted_if_the_kernel_sorts_them(tmp_path):
     editor = Editor(build_kernel(tmp_path, ".data\nmain_extable_sort_needed: .long 1"))
     editor.add(editor.address("__start___ex_table"), 0x400)

@@ -18,7 +18,9 @@ class Patch(NamedTuple):
 
 
 def replacing(entries: Entries, content: bytes) -> Patch:
-    (span,) = entries.spans
+    span, *others = entries.spans
+    if others:
+        raise UnsupportedError("several sections have this name", section=span.section.name)
     return Patch(span.file_offset, content)
 
 
@@ -37,9 +39,6 @@ def read_for_rewriting(binary: Binary, output: PathLike) -> Readings:
     with file_errors(output, "write"):
         if Path(output).exists() and Path(output).samefile(binary.path):
             raise UsageError("the output would replace the input; name another file", file.name)
-    for name, reading in readings.tables.items():
-        if len(reading.entries.spans) > 1:
-            raise UnsupportedError(f"{name} is spread over several sections", file.name)
     return readings
 
 

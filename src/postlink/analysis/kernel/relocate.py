@@ -49,9 +49,9 @@ def relocate_kernel(
         else:
             _check_sites(file, name, reading, plan)
             patches += _relocated(reading.entries, plan, sort=name in _SORTED)
-    for exports in references.exports(file):
-        counts["exports"] = counts.get("exports", 0) + int(_moved_rows(exports, plan).sum())
-        patches += _relocated(exports, plan, sort=False)
+    for name, entries in references.iter_followers(file):
+        counts[name] = counts.get(name, 0) + int(_moved_rows(entries, plan).sum())
+        patches += _relocated(entries, plan, sort=False)
     write_patched(file, patches, output)
     return counts
 
@@ -92,7 +92,7 @@ def _check_ranges(file: ObjectFile, moves: Moves) -> None:
 
 
 def _check_references(file: ObjectFile, moves: Moves) -> None:
-    for name, starts, sizes in references.iter_unknown(file):
+    for name, starts, sizes in references.iter_anchors(file):
         nearest = np.searchsorted(moves.old + moves.size, starts, "right")
         nearest[nearest == len(moves.old)] = -1
         overlaps = (nearest >= 0) & (pick(moves.old, nearest) < starts + sizes)

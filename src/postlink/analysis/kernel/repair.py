@@ -15,7 +15,7 @@ from postlink.core.errors import AbsentError, UnsupportedError, warn
 from postlink.core.files import PathLike
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import KernelReading
-from postlink.tables.kernel.memory import describe_place, places_of
+from postlink.tables.kernel.memory import describe_place, places_before, places_of
 
 TABLES = ("retpoline_sites", "return_sites", "call_sites")
 _TRAP = b"\xcc"
@@ -103,7 +103,7 @@ def _never_listed(file: ObjectFile, missing: Addresses, sites: Addresses) -> Mas
     """Which branches are in a function without entries: a build keeps a few files from objtool."""
     functions = places_of(file, missing)[0]
     split_off = np.array([name is None or ".cold" in name for name in functions.to_numpy()], bool)
-    has_entries = np.isin(functions.values, places_of(file, sites)[0].values)
+    has_entries = np.isin(functions.values, places_before(file, sites)[0].values)
     never: Mask = ~has_entries & ~split_off
     return never
 

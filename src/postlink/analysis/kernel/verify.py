@@ -12,7 +12,7 @@ from postlink.core.arrays import Addresses, owners
 from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile
-from postlink.tables.kernel.entries import site_columns
+from postlink.tables.kernel.memory import places_before
 
 
 @dataclass(frozen=True)
@@ -30,7 +30,7 @@ def verify_kernel(binary: Binary) -> KernelVerification:
     image = image_of(binary)
     readings, code = read_all(image, quiet=True), Code(image.file)
     unchecked = {n: e.cause for n, e in readings.errors.items() if isinstance(e, AbsentError)}
-    if not code.has_symbols:
+    if not code.has_symbols and not image.file.is_relocatable:
         left_out = ", ".join(["branch targets", "completeness", *unchecked])
         warn(
             f"{image.file.name}: without symbols, these go unchecked: {left_out}; give --system-map"
@@ -59,10 +59,12 @@ def _as_table(file: ObjectFile, faults: list[tuple[str, Addresses | None, str]])
     fault = owners(np.array([len(at) for at in places]))
     has_address = np.array([at is not None for _, at, _ in faults], bool)[fault]
     tables = Column.of_strings(name for name, _, _ in faults).take(fault)
+    functions, offsets = places_before(file, addresses)
     columns = {
         "table": tables,
-        **site_columns(file, addresses, "address"),
         "address": Column(addresses, Kind.ADDRESS, present=has_address),
+        "function": functions,
+        "offset": Column(offsets, Kind.HEX, present=functions.has_value()),
         "message": Column.of_strings(message for _, _, message in faults).take(fault),
     }
     return Table(columns).take(np.lexsort((addresses, tables.values)))

@@ -46,6 +46,8 @@ class Entries:
     slots: Array
     slot_addresses: Addresses
     used: Indices | slice
+    #: How many entries make no sense in the layout.
+    misfits: int = 0
 
     def __len__(self) -> int:
         return len(self.slot_addresses[self.used])
@@ -122,10 +124,14 @@ def read_entries(file: ObjectFile, location: Location, *layouts: Layout) -> Entr
     if not content:
         return readings[0]
 
-    misfits = [_count_misfits(file, entries) for entries in readings]
-    best, wrong = min(zip(readings, misfits, strict=True), key=lambda p: p[1] / len(p[0]))
+    judged = []
+    for entries in readings:
+        judged.append(replace(entries, misfits=_count_misfits(file, entries)))
+        if judged[-1].misfits == 0:
+            break
+    best = min(judged, key=lambda entries: entries.misfits / len(entries))
     # A few bad entries are for `verify` to name. A wrong layout spoils most of them.
-    if wrong == len(best) or wrong > max(1, len(best) // 10):
+    if best.misfits == len(best) or best.misfits > max(1, len(best) // 10):
         tried = ", ".join(entries.layout.name for entries in readings)
         cause = f"unknown layout of {location.section}: its entries make no sense as {tried} ones"
         raise UnsupportedError(cause, file.name, spans[0].section.name, spans[0].offset)
@@ -172,8 +178,8 @@ def reading_of(
     """The table `name`: the site columns, then `columns`."""
     sites = entries.addresses("site") if sites is None else sites
     table = Table({**site_columns(file, sites), **(columns or {})})
-    unused, misfits = len(entries.slots) - len(entries), _count_misfits(file, entries)
-    warning = f"{misfits:,} of the entries of {name} make no sense; see `postlink kernel verify`"
+    unused, misfits = len(entries.slots) - len(entries), entries.misfits
+    warning = f"damaged entries in {name}: {misfits:,}; see `postlink kernel verify`"
     return KernelReading(
         tables={name: table},
         size=entries.slots.nbytes,

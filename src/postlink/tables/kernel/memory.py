@@ -28,12 +28,13 @@ def bytes_at(file: ObjectFile, addresses: Addresses, count: int) -> Array:
 def strings_at(file: ObjectFile, addresses: Addresses) -> Column:
     """The C string at each address; missing where there is none, or where it is in code."""
     distinct, which = np.unique(addresses, return_inverse=True)
-    places = zip(distinct.tolist(), file.section_at(distinct).tolist(), strict=True)
+    numbers = np.where(file.is_code(distinct), -1, file.section_at(distinct))
+    places = zip(distinct.tolist(), numbers.tolist(), strict=True)
     return Column.of_strings(_string_at(file, *place) for place in places).take(which)
 
 
 def _string_at(file: ObjectFile, address: int, number: int) -> str | None:
-    if number < 0 or file.sections[number].is_code:
+    if number < 0:
         return None
     start = address - file.sections[number].address
     window = file.content(file.sections[number])[start : start + _LONGEST_STRING]
@@ -46,6 +47,20 @@ def places_of(file: ObjectFile, addresses: Addresses) -> tuple[Column, Addresses
     places = file.named_places
     # Per-CPU data is linked at 0, where it would give a name to a null pointer.
     entries: Indices = np.where(addresses == 0, -1, places.containing(addresses))
+    return places.name_column(entries), addresses - pick(places.address, entries)
+
+
+def places_before(file: ObjectFile, addresses: Addresses) -> tuple[Column, Addresses]:
+    """Like `places_of`, but the padding after a function counts as that function's.
+
+    That is where a stale entry points once a rewriter has made the function shorter.
+    """
+    places = file.named_places
+    entries = places.containing(addresses)
+    before = np.searchsorted(places.address, addresses, "right") - 1
+    follows = file.section_at(pick(places.address, before)) == file.section_at(addresses)
+    entries = np.where((entries < 0) & follows, before, entries)
+    entries[~file.is_code(addresses)] = -1
     return places.name_column(entries), addresses - pick(places.address, entries)
 
 

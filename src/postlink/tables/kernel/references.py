@@ -10,7 +10,9 @@ from postlink.tables.kernel.entries import ABSOLUTE, RELATIVE32, Entries, Layout
 from postlink.tables.kernel.locate import Location
 from postlink.tables.kernel.memory import bytes_at
 
-_SITE_LISTS = ("runtime_ptr_", "runtime_shift_", ".cfi_sites")
+_SITES = Layout({"site": RELATIVE32})
+_RUNTIME_CONSTANTS = ("runtime_ptr_", "runtime_shift_")
+_CFI_SITES = Location(".cfi_sites", "__cfi_sites", "__cfi_sites_end")
 _KPROBE_BLACKLIST = Location(
     "_kprobe_blacklist", "__start_kprobe_blacklist", "__stop_kprobe_blacklist"
 )
@@ -29,19 +31,21 @@ def _section(name: str) -> Location:
     return Location(name, f"__start_{name}", f"__stop_{name}")
 
 
-def exports(file: ObjectFile) -> list[Entries]:
-    """The addresses that modules are linked against."""
-    tables = (read_entries(file, _section(n), _EXPORT) for n in ("__ksymtab", "__ksymtab_gpl"))
-    return [entries for entries in tables if entries is not None]
+def iter_followers(file: ObjectFile) -> Iterator[tuple[str, Entries]]:
+    """The addresses that modules are linked against, and the operands filled in at boot."""
+    for name in ("__ksymtab", "__ksymtab_gpl"):
+        if entries := read_entries(file, _section(name), _EXPORT):
+            yield "exports", entries
+    names = (section.name for section in file.sections)
+    for name in dict.fromkeys(name for name in names if name.startswith(_RUNTIME_CONSTANTS)):
+        if entries := read_entries(file, _section(name), _SITES):
+            yield "runtime_constants", entries
 
 
-def iter_unknown(file: ObjectFile) -> Iterator[tuple[str, Addresses, Addresses]]:
-    """Each table that is not rewritten, with the start and size of the code that it names."""
-    for section in file.sections:
-        if section.name.startswith(_SITE_LISTS):
-            entries = read_entries(file, _section(section.name), Layout({"site": RELATIVE32}))
-            if entries is not None:
-                yield section.name, entries.addresses("site"), np.ones(len(entries), np.uint64)
+def iter_anchors(file: ObjectFile) -> Iterator[tuple[str, Addresses, Addresses]]:
+    """Each table that ties code to its symbol, with the start and size of that code."""
+    if entries := read_entries(file, _CFI_SITES, _SITES):
+        yield _CFI_SITES.section, entries.addresses("site"), np.ones(len(entries), np.uint64)
     if entries := read_entries(file, _KPROBE_BLACKLIST, Layout({"site": ABSOLUTE})):
         starts = entries.addresses("site")
         sizes = pick(file.functions.size, file.functions.starting_at(starts), 1)
