@@ -11,6 +11,8 @@ from postlink.core.arrays import Addresses, Array, Mask, pick
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.symbols import SymbolType
 
+_ALWAYS = 14
+
 
 class Encoding(IntEnum):
     """The values are the letters of the mapping symbols `$x`, `$t`, `$a` and `$d`."""
@@ -64,7 +66,8 @@ _AARCH64 = [
     _Pattern(0x7E000000, 0x36000000, Flow.CONDITIONAL_JUMP, _offset(5, 14, 4)),  # tbz
     _Pattern(0xFEFF0000, 0xD63F0000, Flow.INDIRECT_CALL),  # With or without authentication.
     _Pattern(0xFEFF0000, 0xD61F0000, Flow.INDIRECT_JUMP),
-    _Pattern(0xFFFF0000, 0xD65F0000, Flow.RETURN),
+    _Pattern(0xFFFFF3C0, 0xD65F03C0, Flow.RETURN),
+    _Pattern(0xFFFF0000, 0xD65F0000, Flow.INDIRECT_JUMP),  # ret with another register
     _Pattern(0xFFFF0000, 0xD69F0000, Flow.RETURN),  # eret
     _Pattern(0xFFE0001F, 0xD4200000, Flow.TRAP),  # brk
     _Pattern(0xFFFF0000, 0x00000000, Flow.TRAP),  # udf
@@ -169,11 +172,11 @@ def classify(addresses: Addresses, words: Array, encoding: Array) -> tuple[Array
     return flows, targets
 
 
-def predicated(words: Array, encoding: Array) -> Mask:
-    """Which instructions may be skipped: those of an IT block, and Arm ones with a condition."""
-    result: Mask = (encoding == Encoding.ARM) & (words < 0xE0000000)
+def conditions(words: Array, encoding: Array) -> Array:
+    """One more than the condition code of each Arm instruction or member of an IT block, or 0."""
+    codes = np.where(encoding == Encoding.ARM, words >> 28, _ALWAYS)
     blocks = np.flatnonzero((encoding == Encoding.THUMB) & (words >> 8 == 0xBF) & (words & 15 > 0))
     for position in range(4):  # The lowest set bit of the mask ends the block.
-        rows = blocks[words[blocks] & (15 >> position) > 0] + position + 1
-        result[rows[rows < len(words)]] = True
-    return result
+        blocks = blocks[(words[blocks] & 15 >> position > 0) & (blocks + position + 1 < len(words))]
+        codes[blocks + position + 1] = words[blocks] >> 4 & 14 | words[blocks] >> 4 - position & 1
+    return np.where(codes < _ALWAYS, codes + 1, 0).astype(np.uint8)

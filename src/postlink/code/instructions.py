@@ -30,9 +30,9 @@ class Instructions:
     target: Addresses
     #: Range `i` has the rows from `first[i]` up to `first[i + 1]`.
     first: Indices
-    #: Whether an Arm or Thumb condition may skip the instruction.
-    predicated: Mask
-    #: On Arm targets, each instruction's bits and its `arm.Encoding`. Empty on x86.
+    #: Not 0 if an Arm or Thumb condition may skip the instruction. See `arm.conditions`.
+    condition: Array
+    #: On Arm targets, each instruction's bits and its `arm.Encoding`. For x86, see `decode`.
     word: Array
     encoding: Array
 
@@ -44,21 +44,30 @@ class Instructions:
         """The range that each row is in."""
         return owners(np.diff(self.first))
 
+    @property
+    def predicated(self) -> Mask:
+        return self.condition.astype(bool)
+
     def having(self, *flows: Flow) -> Mask:
         return np.isin(np.arange(len(Flow)), flows)[self.flow]
 
 
-def decode(file: ObjectFile, starts: Addresses, sizes: Array) -> Instructions:
+def decode(
+    file: ObjectFile, starts: Addresses, sizes: Array, shapes: dict[bytes, int] | None = None
+) -> Instructions:
     """Sweep each range from its start. The last instruction may end past the range.
 
     A range is cut at the end of its section, and has no rows if its bytes are not in the file.
+    On x86, `shapes` collects the distinct instructions and `word` numbers them; `target` then
+    also has the addresses of RIP-relative operands.
     """
     if file.machine not in MACHINES:
         cause = f"cannot decode {file.machine_name} code, only x86-64, AArch64 and Arm"
         raise UnsupportedError(cause, file.name)
     starts, sizes = np.asarray(starts, np.uint64), np.asarray(sizes, np.uint64)
-    sweep = _sweep_x86 if file.machine == Machine.X86_64 else _sweep_arm
-    return sweep(file, starts, sizes)
+    if file.machine == Machine.X86_64:
+        return _sweep_x86(file, starts, sizes, shapes)
+    return _sweep_arm(file, starts, sizes)
 
 
 def _iter_runs(
@@ -75,17 +84,19 @@ def _iter_runs(
             yield slice(low, high), section, begin.astype(np.int64), end.astype(np.int64)
 
 
-def _sweep_x86(file: ObjectFile, starts: Addresses, sizes: Addresses) -> Instructions:
-    splitter = _x86.Splitter(x86.decode_one, min(int(sizes.sum()), len(file.data)) // 3)
+def _sweep_x86(
+    file: ObjectFile, starts: Addresses, sizes: Addresses, shapes: dict[bytes, int] | None
+) -> Instructions:
+    splitter = _x86.Splitter(x86.decode_one, shapes, min(int(sizes.sum()), len(file.data)) // 3)
     present = np.zeros(len(starts), bool)
     for rows, section, begin, end in _iter_runs(file, starts, sizes):
         spans = zip(begin.tolist(), end.tolist(), strict=True)
         splitter.add(file.cursor(section), section.address, spans)
         present[rows] = True
     counts = np.zeros(len(starts), np.int64)
-    address, size, flow, target, counts[present] = splitter.finish()
-    never, nothing = np.zeros(len(size), bool), np.zeros(0, np.uint32)
-    return Instructions(address, size, flow, target, group_starts(counts), never, nothing, nothing)
+    address, size, flow, target, word, counts[present] = splitter.finish()
+    zeros = np.zeros(len(size), np.uint8)
+    return Instructions(address, size, flow, target, group_starts(counts), zeros, word, zeros)
 
 
 def _sweep_arm(file: ObjectFile, starts: Addresses, sizes: Addresses) -> Instructions:
@@ -97,21 +108,21 @@ def _sweep_arm(file: ObjectFile, starts: Addresses, sizes: Addresses) -> Instruc
         counts[rows] = np.minimum(end - begin + width - 1, len(content) - begin) // width
         if len(content) >= width:
             at_every_byte = np.ndarray((len(content) - width + 1,), f"<u{width}", content, 0, (1,))
-            pieces.append(at_every_byte[_steps(begin, counts[rows], width)])
+            pieces.append(at_every_byte[spread(begin, counts[rows], width)])
     word, first = np.concatenate(pieces), group_starts(counts)
-    address = _steps(starts, counts, width)
+    address = spread(starts, counts, width)
     encoding = arm.encodings(file, address)
     size = np.full(len(word), 4, np.uint8)
     if width == 2:
         kept, word, size = _join_halfwords(word, encoding, first)
         address, encoding, first = address[kept], encoding[kept], group_starts(kept)[first]
     flow, target = arm.classify(address, word, encoding)
-    predicated = arm.predicated(word, encoding)
-    flow[predicated & (flow == Flow.JUMP)] = Flow.CONDITIONAL_JUMP
-    return Instructions(address, size, flow, target, first, predicated, word, encoding)
+    condition = arm.conditions(word, encoding)
+    flow[(condition > 0) & (flow == Flow.JUMP)] = Flow.CONDITIONAL_JUMP
+    return Instructions(address, size, flow, target, first, condition, word, encoding)
 
 
-def _steps(starts: Array, counts: Array, stride: int) -> Array:
+def spread(starts: Array, counts: Array, stride: int = 1) -> Array:
     """From each start, `count` values `stride` apart."""
     within = np.arange(counts.sum()) - np.repeat(group_starts(counts)[:-1], counts)
     result: Array = np.repeat(starts, counts) + (within * stride).astype(starts.dtype)

@@ -1,0 +1,157 @@
+"""Sorts the ways out of each function: known callees, switches, and calls through pointers."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from postlink.analysis.calls.graph import (
+    ANY_TARGET,
+    UNKNOWN_TARGET,
+    Graph,
+    Role,
+    Source,
+    edges_between,
+)
+from postlink.code.extents import name_functions
+from postlink.code.linkage import Holds
+from postlink.code.survey import Survey
+from postlink.code.walk_terms import Finding, Value
+from postlink.core.arrays import Addresses, Array, Indices, Mask
+from postlink.objfile.symbols import UNDEFINED, WEAK
+
+_LOADER = "(dynamic linker)"
+
+
+class Sites(NamedTuple):
+    edges: Array
+    #: The exits that the compiler sees as indirect calls, and which of them may go anywhere.
+    indirect: Array
+    is_open: Mask
+
+
+def sort_sites(graph: Graph, survey: Survey, has_fixed_frame: Mask) -> Sites:
+    exits, linkage = survey.exits, survey.linkage
+    is_switch = _is_switch(survey, has_fixed_frame)
+    # A case of a switch may be entered with other values in its registers than the walk saw.
+    switches = survey.findings & Finding.DISPATCHES > 0
+    switches[exits["function"][exits["is_jump"] & (exits["value"] != Value.CONSTANT)]] = False
+    switches[exits["function"][is_switch]] = True
+    exits = exits[~is_switch]
+    is_doubtful = exits["in_register"] & switches[exits["function"]]
+
+    is_direct, is_slot = exits["value"] == Value.CONSTANT, exits["value"] == Value.SLOT
+    is_linked, is_settled = is_direct.copy(), is_direct.copy()
+    is_linked[is_slot] = linkage.in_offset_table(exits["number"][is_slot])
+    is_settled[is_slot] = linkage.is_constant(exits["number"][is_slot])
+    direct = exits[is_direct]
+    edges = [
+        _edges(direct, nodes_at(graph, direct["number"])),
+        *_through_slots(graph, survey, exits[is_slot]),
+    ]
+    # Nothing else calls through the vector table, so its handlers are not among the targets.
+    dispatched = exits[(exits["value"] == Value.ELEMENT) & graph.vectors.holds(exits["number"])]
+    for handler in set(graph.starting_at(graph.vectors.handlers[2:]).tolist()):
+        edges.append(_edges(dispatched, handler))
+    is_indirect = ~is_linked | is_doubtful
+    found = np.concatenate(edges)
+    return Sites(
+        found[found["callee"] >= 0], exits[is_indirect], (~is_settled | is_doubtful)[is_indirect]
+    )
+
+
+def nodes_at(graph: Graph, addresses: Addresses) -> Indices:
+    """The function at each address, which may be outside the file. -1 for a null pointer."""
+    nodes = graph.starting_at(addresses)
+    symbols = graph.file.symbols
+    is_unresolved = (symbols.section == UNDEFINED) & (symbols.binding != WEAK)
+    # A weak function that nothing defines is at 0, and is not called. One that the linker was
+    # told to leave unresolved is there too.
+    imports = len(graph.survey.linkage.symbols) if graph.survey else 0
+    missing = (nodes < 0) & ((addresses != 0) | (is_unresolved[1:].any() and not imports))
+    places, inverse = np.unique(addresses[missing], return_inverse=True)
+    outside = [graph.node(name, Role.LIBRARY) for name in name_functions(graph.file, places)]
+    nodes[missing] = np.array(outside, np.int64)[inverse]
+    return nodes
+
+
+def imported_nodes(graph: Graph, survey: Survey, rows: Array) -> Indices:
+    """The nodes of these dynamic symbols."""
+    distinct, inverse = np.unique(rows, return_inverse=True)
+    names = survey.linkage.symbols.names
+    nodes = [graph.node(names[row], Role.LIBRARY) for row in distinct.tolist()]
+    return np.array(nodes, np.int64)[inverse]
+
+
+def _edges(exits: Array, callees: Indices | int) -> Array:
+    return edges_between(exits["function"], callees, Source.CODE, exits["depth"], exits["is_jump"])
+
+
+def _through_slots(graph: Graph, survey: Survey, exits: Array) -> list[Array]:
+    """Edges to what the slots hold when the program starts."""
+    holds, values = survey.linkage.read(exits["number"])
+    addresses = graph.file.code_addresses(values)
+    here, imported = holds == Holds.ADDRESS, holds == Holds.IMPORT
+    is_constant = survey.linkage.is_constant(exits["number"])
+    here &= is_constant | (graph.starting_at(addresses) >= 0)
+    edges = [
+        _edges(exits[here], nodes_at(graph, addresses[here])),
+        _edges(exits[imported], imported_nodes(graph, survey, values[imported])),
+    ]
+    loaded = (holds == Holds.LOADER) | (survey.linkage.is_lazy_slot(exits["number"]) & ~imported)
+    if loaded.any():
+        edges.append(_edges(exits[loaded], graph.node(_LOADER, Role.LIBRARY)))
+    if (unread := is_constant & (holds == Holds.NOTHING)).any():
+        edges.append(_edges(exits[unread], graph.node(UNKNOWN_TARGET, Role.UNKNOWN)))
+    for resolver in np.unique(addresses[holds == Holds.CHOICE]).tolist():
+        chosen = exits[(holds == Holds.CHOICE) & (addresses == resolver)]
+        edges += [_edges(chosen, node) for node in _choices(graph, survey, resolver)]
+    return edges
+
+
+def _choices(graph: Graph, survey: Survey, resolver: int) -> list[int]:
+    """What an ifunc may be: the functions whose addresses its resolver forms."""
+    function = graph.starting_at(np.array([resolver], np.uint64))[0]
+    references = survey.references[survey.references["function"] == function]
+    formed = references["number"][references["value"] == Value.CONSTANT]
+    loaded = survey.linkage.read(references["number"][references["value"] == Value.SLOT])[1]
+    nodes = graph.starting_at(graph.file.code_addresses(np.append(formed, loaded)))
+    if (nodes < 0).all() or (survey.exits["function"] == function).any():
+        return [graph.node(ANY_TARGET, Role.SET)]
+    return list(np.unique(nodes[nodes >= 0]).tolist())
+
+
+def _is_switch(survey: Survey, has_fixed_frame: Mask) -> Mask:
+    """Which exits are indirect jumps that stay in their function."""
+    exits = survey.exits
+    rows = np.flatnonzero(exits["is_jump"] & (exits["value"] != Value.CONSTANT))
+    jumps = exits[rows]
+    function, table = jumps["function"], jumps["number"]
+    distances = survey.file.read_integers(table, 4)[0].astype(np.int32).astype(np.uint64)
+    first_pointer = survey.file.code_addresses(survey.linkage.read(table)[1])
+    is_indexed, is_element = jumps["value"] == Value.INDEXED, jumps["value"] == Value.ELEMENT
+    # A compiler takes its frame down before a tail call.
+    is_exact = survey.findings[function] & Finding.INEXACT == 0
+    result = np.zeros(len(exits), bool)
+    result[rows] = (
+        (
+            is_indexed
+            & (
+                _is_inside(survey, function, table)
+                | _is_inside(survey, function, table + distances)
+            )
+        )
+        | (is_element & _is_inside(survey, function, first_pointer))
+        | (has_fixed_frame[function] & is_exact & (jumps["depth"] > 0))
+    )
+    return result
+
+
+def _is_inside(survey: Survey, functions: Indices, addresses: Addresses) -> Mask:
+    """Whether each address is past the entry of its function, or in another of its pieces."""
+    starts, sizes = survey.functions.address, survey.functions.size
+    offsets = addresses - starts[functions]
+    inside: Mask = (offsets > 0) & (offsets < sizes[functions])
+    for row in np.flatnonzero(~inside).tolist():
+        pieces = survey.pieces(int(functions[row]))[1:]
+        inside[row] = pieces and (addresses[row] - starts[pieces] < sizes[pieces]).any()
+    return inside

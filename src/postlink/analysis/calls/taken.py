@@ -1,0 +1,101 @@
+"""Which functions a pointer may lead to.
+
+The compiler marks every function that is not local. The linked file tells more: which addresses
+are really stored in data, formed by code, or exported.
+"""
+
+import numpy as np
+
+from postlink.analysis.calls.graph import Graph, Role
+from postlink.analysis.calls.sites import imported_nodes
+from postlink.code.linkage import Holds
+from postlink.code.pointers import START_UP_TYPES, formed_from_halves, relatively_referenced
+from postlink.code.survey import Survey
+from postlink.code.walk_terms import Value
+from postlink.core.arrays import Addresses, Indices, Mask
+from postlink.objfile.base import Machine
+from postlink.objfile.symbols import SymbolType
+
+# The C runtime has their addresses, and gives them to nobody.
+_RUNTIME_IMPORTS = (
+    *("__libc_start_main", "__cxa_finalize", "__gmon_start__", "_ITM_", "__gxx_personality"),
+    *("__gcc_personality", "__cxa_pure_virtual", "__cxa_deleted_virtual", "_ZT"),
+)
+
+
+def address_taken(graph: Graph, survey: Survey, is_marked: Mask, is_ruled_out: Mask) -> Indices:
+    """The nodes whose address is taken. The masks are what the compiler says of each function."""
+    file, linkage, references = survey.file, survey.linkage, survey.references
+    formed = references["number"][references["value"] == Value.CONSTANT]
+    places, values = survey.pointers
+    kept = ~graph.vectors.holds(places) & ~_only_loader_reads(survey, formed, places)
+    in_code = file.is_code(places)
+    by_code = _functions(graph, np.append(formed, values[kept & in_code])) | _from_halves(survey)
+    # In the large code model, every call forms its callee's address.
+    called = survey.exits[survey.exits["in_register"] & (survey.exits["value"] == Value.CONSTANT)]
+    taken = by_code & ~(is_ruled_out & _functions(graph, called["number"], are_pointers=False))
+    taken |= _functions(graph, values[kept & ~in_code])
+    taken |= _functions(
+        graph, linkage.symbols.address[linkage.symbols.is_function], are_pointers=False
+    )
+    order = np.argsort(graph.address)
+    taken[order] |= relatively_referenced(file, graph.address[order])
+    if _has_relative_vtables(survey):
+        taken |= is_marked
+    return np.concatenate([np.flatnonzero(taken & survey.is_walked), _imports(graph, survey)])
+
+
+def _functions(graph: Graph, values: Addresses, are_pointers: bool = True) -> Mask:
+    """Which functions start at any of these."""
+    places = graph.file.code_addresses(values)
+    if are_pointers and len(graph.vectors.handlers):  # Cortex-M has only Thumb code.
+        places = places[values & 1 == 1]
+    nodes = graph.starting_at(places)
+    return np.bincount(nodes[nodes >= 0], minlength=len(graph.address)) > 0
+
+
+def _only_loader_reads(survey: Survey, formed: Addresses, places: Addresses) -> Mask:
+    """Which places are in the lists of constructors and destructors, if no code refers to those."""
+    result = np.zeros(len(places), bool)
+    for section in survey.file.sections_of_type(*START_UP_TYPES):
+        start, size = np.uint64(section.address), section.size
+        if (
+            ".interp" in {s.name for s in survey.file.sections}
+            and not (formed - start < size).any()
+        ):
+            result |= places - start < size
+    return result
+
+
+def _from_halves(survey: Survey) -> Mask:
+    is_thumb = survey.file.machine == Machine.ARM
+    order = np.argsort(survey.functions.address)
+    pointers = survey.functions.address[order] | np.uint64(is_thumb)
+    found = np.zeros(len(order), bool)
+    span = 1 << 16 if is_thumb else 1 << 12
+    found[order] = formed_from_halves(pointers, *survey.halves(), span, survey.is_outlined)
+    return found
+
+
+def _has_relative_vtables(survey: Survey) -> bool:
+    """Their entries count from places that only the constructors know."""
+    file = survey.file
+    if file.address_size != 8 or b"_ZTV" not in file.symbols.names.data:
+        return False
+    rows = np.flatnonzero(file.symbols.type == SymbolType.DATA).tolist()
+    names = map(file.symbols.names.__getitem__, rows)
+    return any(n.endswith((".local", ".rtti_proxy")) and n.startswith("_ZT") for n in names)
+
+
+def _imports(graph: Graph, survey: Survey) -> Indices:
+    linkage, references = survey.linkage, survey.references
+    loads = references[references["value"] == Value.SLOT]
+    loads = loads[~linkage.in_stubs(graph.address[loads["function"]])]
+    is_read = ~linkage.in_offset_table(linkage.slot) | np.isin(linkage.slot, loads["number"])
+    rows = np.unique(linkage.value[is_read & (linkage.holds == Holds.IMPORT)]).astype(np.int64)
+    rows = rows[np.isin(linkage.symbols.type[rows], (SymbolType.FUNCTION, SymbolType.NONE))]
+    kept = [not linkage.symbols.names[row].startswith(_RUNTIME_IMPORTS) for row in rows.tolist()]
+    nodes = imported_nodes(graph, survey, rows[np.array(kept, bool)])
+    if linkage.receives_pointers:
+        return np.append(nodes, graph.node("(a pointer from another library)", Role.LIBRARY))
+    return nodes

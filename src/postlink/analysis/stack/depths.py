@@ -1,0 +1,111 @@
+"""The worst-case stack depth of each root."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+
+from postlink.analysis.calls.build import build_graph
+from postlink.analysis.calls.graph import Graph
+from postlink.analysis.calls.indirect import TypeIds
+from postlink.analysis.calls.names import Finder
+from postlink.analysis.stack.annotations import AnnotationFile, Annotations
+from postlink.analysis.stack.explain import Explainer
+from postlink.analysis.stack.frames import read_frames
+from postlink.analysis.stack.model import Model
+from postlink.analysis.stack.results import NestedDepth, RootDepth, StackDepths
+from postlink.analysis.stack.stack_usage import read_stack_usage
+from postlink.binary import Binary, image_of
+from postlink.code.cortex_m import exception_frame, is_cortex_m
+from postlink.core.errors import AbsentError, warn
+from postlink.core.files import PathLike
+from postlink.core.names import demangle
+
+
+def stack_depths(
+    binary: Binary,
+    roots: Iterable[str] = (),
+    *,
+    annotations: PathLike | None = None,
+    stack_usage: Iterable[PathLike] = (),
+    budget: int | None = None,
+    type_ids: TypeIds = "check",
+) -> StackDepths:
+    """The deepest path from each root, and whether nothing can be deeper.
+
+    The default roots are the entry point, `main`, the interrupt handlers, and the functions that
+    `annotations`, a TOML file, gives a budget. `stack_usage` names `.su` files or their folders.
+    """
+    image = image_of(binary)
+    annotation_file = None if annotations is None else AnnotationFile(annotations)
+    usage = read_stack_usage(
+        [stack_usage] if isinstance(stack_usage, str | os.PathLike) else stack_usage, image.file
+    )
+    graph = build_graph(image, type_ids, usage[0])
+    finder = Finder(graph)
+    notes = annotation_file.resolve(finder) if annotation_file else Annotations()
+    chosen = _choose_roots(graph, finder, notes, [roots] if isinstance(roots, str) else roots)
+    vectors = Counter(finder.handlers())
+    handlers = {*vectors, *(node for level in notes.levels for node in level)}
+    explainer = Explainer(Model(graph, read_frames(image, graph, usage), notes))
+    pushed = _exception_frame(graph) if notes.exception_frame is None else notes.exception_frame
+    depths = {}
+    for node, name in chosen.items():
+        size, path, gaps = explainer.explain(node)
+        extra, limit = pushed * (node in handlers), notes.budgets.get(node, budget)
+        depths[node] = RootDepth(name, size + extra, not gaps, path, gaps, extra, limit)
+    _warn_of_entry_points(graph, chosen)
+    has_all = handlers and handlers <= chosen.keys()
+    nested = _nest(depths, handlers, vectors, notes, budget) if has_all else None
+    return StackDepths(list(depths.values()), nested)
+
+
+def _choose_roots(
+    graph: Graph, finder: Finder, notes: Annotations, names: Iterable[str]
+) -> dict[int, str]:
+    chosen = {node: found for name in names for node, found in finder.find(name).items()}
+    if not chosen:
+        chosen = finder.default_roots()
+        for level in notes.levels:
+            chosen = chosen | level | chosen
+        chosen |= {node: graph.names[node] for node in notes.budgets if node not in chosen}
+        if not len(graph.vectors.handlers) and not notes.levels and is_cortex_m(graph.file):
+            warn(f"{graph.file.name}: no vector table was found, so interrupts are not counted")
+    if not chosen:
+        raise AbsentError("it has no entry point and no main; name a root", graph.file.name)
+    return chosen
+
+
+def _exception_frame(graph: Graph) -> int:
+    if graph.survey and is_cortex_m(graph.file):
+        return exception_frame(graph.survey.catalog.uses_floating_point)
+    return 0
+
+
+def _nest(
+    depths: dict[int, RootDepth],
+    handlers: set[int],
+    vectors: Counter[int],
+    notes: Annotations,
+    budget: int | None,
+) -> NestedDepth:
+    """Unless the annotations say otherwise, each vector can interrupt every other."""
+
+    def deepest(nodes: Iterable[int]) -> list[RootDepth]:
+        return sorted((depths[node] for node in nodes), key=lambda depth: -depth.bytes)
+
+    ranked = {node for level in notes.levels for node in level}
+    tops = [max(level, key=lambda node: depths[node].bytes) for level in notes.levels if level]
+    active = deepest([*tops, *(node for node in vectors.elements() if node not in ranked)])
+    stacked = deepest(node for node in depths if node not in handlers)[:1] + active[: notes.nesting]
+    is_bounded = all(depth.bounded for depth in depths.values())
+    return NestedDepth([d.name for d in stacked], sum(d.bytes for d in stacked), is_bounded, budget)
+
+
+def _warn_of_entry_points(graph: Graph, roots: Iterable[int]) -> None:
+    if others := sorted(set(graph.entry_points.tolist()) - set(roots)):
+        more = f" (and {len(others) - 1:,} more)" if len(others) > 1 else ""
+        warn(
+            f"{graph.file.name}: the address of {demangle(graph.names[others[0]])}{more} is taken, "
+            "but no call has its type; it is held to be an entry point, such as a thread's, and "
+            "is counted only as a root"
+        )

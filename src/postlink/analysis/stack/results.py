@@ -1,0 +1,70 @@
+"""What `stack_depths` returns. The fields are the keys of `postlink stack --json`."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, slots=True)
+class Frame:
+    """One function on a path."""
+
+    function: str
+    #: What it has on the stack while the next one runs: nothing, if that is a tail call.
+    bytes: int
+    #: How it is reached: "root", "call", "tail" or "indirect".
+    via: str
+    #: What gave its frame's size: "stack_sizes", "call_frame_information", "su_file", "code",
+    #: "annotation" or "none".
+    source: str
+    #: More than 1 in limited recursion.
+    times: int = 1
+
+
+@dataclass(frozen=True, slots=True)
+class Gap:
+    """A reason why a depth is no bound."""
+
+    #: "recursion", "alloca", "unknown_frame", "library_call", "unknown_target" or "unchecked".
+    cause: str
+    function: str
+    detail: str
+
+
+@dataclass(frozen=True)
+class RootDepth:
+    name: str
+    #: The exception frame and all of the path. Unless `bounded`, the worst case may be more.
+    bytes: int
+    bounded: bool
+    path: list[Frame]
+    gaps: list[Gap]
+    #: What the processor pushes before an interrupt handler starts.
+    exception_frame: int = 0
+    budget: int | None = None
+
+
+@dataclass(frozen=True)
+class NestedDepth:
+    """The deepest root that is no handler, and on top of it the handlers that can nest."""
+
+    #: Their names. A handler is there once for each vector that leads to it.
+    roots: list[str]
+    bytes: int
+    bounded: bool
+    budget: int | None = None
+
+
+@dataclass(frozen=True)
+class StackDepths:
+    roots: list[RootDepth]
+    #: None if no interrupt handler is among the roots.
+    with_interrupts: NestedDepth | None = None
+
+    @property
+    def within_budget(self) -> bool:
+        """Whether every budget is proved to hold."""
+        nested = self.with_interrupts
+        return all(map(keeps_budget, self.roots)) and (nested is None or keeps_budget(nested))
+
+
+def keeps_budget(depth: RootDepth | NestedDepth) -> bool:
+    return depth.budget is None or (depth.bounded and depth.bytes <= depth.budget)

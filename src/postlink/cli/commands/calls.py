@@ -1,0 +1,160 @@
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, BinaryIO, Literal
+
+import click
+
+from postlink.cli import options
+from postlink.cli.messages import print_note
+
+if TYPE_CHECKING:
+    from postlink.analysis.calls.queries import CallGraph
+
+type_ids = click.option(
+    "--type-ids",
+    type=click.Choice(["check", "trust", "ignore"]),
+    default="check",
+    show_default=True,
+    help="Whether the compiler's type ids narrow an indirect call: where the code bears them "
+    "out, always, or never.",
+)
+
+
+@click.command("calls")
+@click.argument("file", type=options.PATH)
+@click.argument("functions", metavar="[FUNCTION]...", nargs=-1)
+@click.option("--callers", is_flag=True, help="Show what calls the functions, not what they call.")
+@click.option("--path", is_flag=True, help="Show a shortest path from one function to another.")
+@click.option("--cycles", is_flag=True, help="Show the groups of functions that are recursive.")
+@click.option("--unreachable", is_flag=True, help="List what the functions can never reach.")
+@click.option(
+    "--depth",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="Levels of callers or callees; 0 is all. Default: 1, or all if no function is named.",
+)
+@click.option(
+    "--format",
+    "style",
+    type=click.Choice(["tree", "json", "dot"]),
+    default="tree",
+    show_default=True,
+    help="DOT is for Graphviz.",
+)
+@options.as_json
+@type_ids
+@options.output
+def command(
+    file: str,
+    functions: tuple[str, ...],
+    callers: bool,
+    path: bool,
+    cycles: bool,
+    unreachable: bool,
+    depth: int | None,
+    style: str,
+    as_json: bool,
+    type_ids: Literal["check", "trust", "ignore"],
+    output: str | None,
+) -> None:
+    """Show callees, callers, paths, recursion and unreachable functions.
+
+    Functions are named by linkage name, demangled name, address, or a pattern with * and ?. With
+    none, the entry point, main and the interrupt handlers are meant.
+
+    \b
+    Examples:
+      postlink calls app main --depth 2
+      postlink calls app --callers 'Parser::*'
+      postlink calls app --path main malloc
+      postlink calls app --cycles --format dot | dot -Tsvg > cycles.svg
+    """
+    if callers + path + cycles + unreachable > 1:
+        raise click.UsageError("Give only one of --callers, --path, --cycles and --unreachable.")
+    if (path and len(functions) != 2) or (callers and not functions) or (cycles and functions):
+        raise click.UsageError("--path takes two functions, --callers some, and --cycles none.")
+    if depth is not None and (path or cycles or unreachable):
+        raise click.UsageError("--depth is only for callers and callees.")
+    from postlink.analysis.calls.queries import call_graph
+    from postlink.binary import Binary
+    from postlink.core.files import output_file
+
+    with Binary(file) as binary:
+        graph = call_graph(binary, type_ids=type_ids)
+    style = "json" if as_json else style
+    with output_file(output) as stream:
+        if path:
+            is_found = _path(graph, functions, style, stream)
+        elif cycles or unreachable:
+            (_cycles if cycles else _unreachable)(graph, functions, style, stream)
+        else:
+            levels = bool(functions) if depth is None else depth
+            _tree(graph, functions, callers, int(levels) or None, style, stream)
+    if path and not is_found:
+        print_note(f"{file}: no chain of calls leads from {functions[0]} to {functions[1]}")
+        click.get_current_context().exit(1)
+
+
+def _tree(
+    graph: CallGraph,
+    names: tuple[str, ...],
+    backward: bool,
+    depth: int | None,
+    style: str,
+    stream: BinaryIO,
+) -> None:
+    from postlink.writers import calls as writer
+    from postlink.writers.json import write_json
+
+    roots = graph.functions(*names)
+    calls = (graph.callers if backward else graph.callees)(*names, depth=depth)
+    if style == "json":
+        write_json({"functions": writer.rows_of(roots), "calls": writer.rows_of(calls)}, stream)
+    elif style == "dot":
+        writer.write_calls_dot(roots, [calls], stream)
+    else:
+        writer.write_tree(roots, calls, backward, stream)
+
+
+def _path(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO) -> bool:
+    from postlink.writers import calls as writer
+    from postlink.writers.json import write_json
+
+    calls = graph.path(*names)
+    if style == "json":
+        write_json({"calls": writer.rows_of(calls)}, stream)
+    elif style == "dot":
+        writer.write_calls_dot(None, [calls], stream)
+    else:
+        writer.write_path(calls, stream)
+    return len(calls) > 0
+
+
+def _cycles(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO) -> None:
+    from postlink.writers import calls as writer
+    from postlink.writers.json import write_json
+
+    cycles = graph.cycles()
+    if style == "json":
+        write_json({"cycles": [{"calls": writer.rows_of(calls)} for calls in cycles]}, stream)
+    elif style == "dot":
+        writer.write_calls_dot(None, cycles, stream)
+    else:
+        writer.write_cycles(cycles, stream)
+    if not cycles:
+        print_note("no function is recursive")
+
+
+def _unreachable(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO) -> None:
+    from postlink.writers import calls as writer
+    from postlink.writers.json import write_json
+
+    functions = graph.unreachable(*names)
+    if style == "json":
+        write_json({"functions": writer.rows_of(functions)}, stream)
+    elif style == "dot":
+        writer.write_calls_dot(functions, [], stream)
+    else:
+        writer.write_functions(functions, stream)
+    if not len(functions):
+        print_note("every function can be reached")

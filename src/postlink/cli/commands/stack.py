@@ -1,0 +1,76 @@
+from typing import Literal
+
+import click
+
+from postlink.cli import options
+from postlink.cli.commands.calls import type_ids
+from postlink.cli.messages import print_error
+
+
+@click.command("stack")
+@click.argument("file", type=options.PATH)
+@click.option(
+    "--root",
+    "roots",
+    multiple=True,
+    metavar="FUNCTION",
+    help="Start here; may be repeated. Default: the entry point, main and interrupt handlers.",
+)
+@click.option(
+    "--budget",
+    type=click.IntRange(min=0),
+    metavar="BYTES",
+    help="Exit with 1 unless every root is proved to need no more.",
+)
+@click.option(
+    "--annotations",
+    type=options.PATH,
+    help="A TOML file of frames, call targets, recursion limits, nesting and budgets.",
+)
+@click.option(
+    "--stack-usage",
+    multiple=True,
+    type=options.PATH,
+    help="A .su file from -fstack-usage, or a folder of them; may be repeated.",
+)
+@type_ids
+@options.as_json
+@options.output
+def command(
+    file: str,
+    roots: tuple[str, ...],
+    budget: int | None,
+    annotations: str | None,
+    stack_usage: tuple[str, ...],
+    type_ids: Literal["check", "trust", "ignore"],
+    as_json: bool,
+    output: str | None,
+) -> None:
+    """Bound the stack that a program can use, or say why there is no bound.
+
+    Functions are named by linkage name, demangled name, address, or a pattern with * and ?.
+
+    \b
+    Examples:
+      postlink stack firmware.elf
+      postlink stack firmware.elf --annotations stack.toml --budget 4096
+    """
+    from postlink.analysis.stack.depths import stack_depths
+    from postlink.binary import Binary
+    from postlink.core.files import output_file
+    from postlink.writers.stack import broken_budgets, write_stack_json, write_stack_text
+
+    with Binary(file) as binary:
+        depths = stack_depths(
+            binary,
+            roots,
+            annotations=annotations,
+            stack_usage=stack_usage,
+            budget=budget,
+            type_ids=type_ids,
+        )
+    with output_file(output) as stream:
+        (write_stack_json if as_json else write_stack_text)(depths, stream)
+    for message in broken_budgets(depths):
+        print_error(f"{file}: {message}")
+    click.get_current_context().exit(0 if depths.within_budget else 1)

@@ -1,0 +1,68 @@
+"""The vector table of a Cortex-M program."""
+
+import re
+from typing import NamedTuple
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Mask
+from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.elf import ElfFile
+from postlink.objfile.symbols import SymbolType
+
+_SECTION_NAME = re.compile(
+    r"\.?(isr_|interrupt_|int)?(vec(tor)?s?|interrupts)(_table)?", re.IGNORECASE
+)
+# Among the build attributes: the architecture, and then its profile.
+_MICROCONTROLLER = re.compile(rb"\x06.\x07M", re.DOTALL)
+_SYSTEM_VECTORS, _MOST_VECTORS = 16, 512
+
+
+class Vectors(NamedTuple):
+    address: int = 0
+    #: Where each vector leads, without the Thumb bit: the reset handler is [1]. 0 if unused.
+    handlers: Addresses = np.zeros(0, np.uint64)
+
+    def holds(self, addresses: Addresses) -> Mask:
+        return addresses - np.uint64(self.address) < 4 * len(self.handlers)
+
+
+def is_cortex_m(file: ObjectFile) -> bool:
+    attributes = file.sections_named(".ARM.attributes") if file.machine == Machine.ARM else []
+    return any(_MICROCONTROLLER.search(file.content(section)) for section in attributes)
+
+
+def exception_frame(uses_floating_point: bool) -> int:
+    """What the processor pushes, and the word that it may skip to align the stack."""
+    return (104 if uses_floating_point else 32) + 4
+
+
+def find_vectors(file: ElfFile) -> Vectors:
+    """The table is in a section named for it, or else starts a section with SP and Reset."""
+    if not is_cortex_m(file) or file.is_relocatable:
+        return Vectors()
+    sections = [section for section in file.sections if section.is_loaded and section.size >= 8]
+    for section in sorted(sections, key=lambda s: (not _SECTION_NAME.fullmatch(s.name), s.address)):
+        places = section.address + 4 * np.arange(min(section.size // 4, _MOST_VECTORS), dtype="u8")
+        words = file.read_integers(places, 4)[0]
+        is_handler = (words & 1 == 1) & file.is_code(file.code_addresses(words))
+        is_named = _SECTION_NAME.fullmatch(section.name)
+        starts_right = words[0] % 4 == 0 and (section.address % 128 == 0 or words[1] == file.entry)
+        if is_handler[1] and (is_named or starts_right):
+            # Vendors keep checksums among the reserved system vectors.
+            fits = is_handler | (words == 0) | (np.arange(len(words)) < _SYSTEM_VECTORS)
+            count = (
+                len(words)
+                if is_named
+                else _length(file, section.address, np.append(fits, False).argmin())
+            )
+            is_handler[0] = False
+            return Vectors(section.address, (file.code_addresses(words) * is_handler)[:count])
+    return Vectors()
+
+
+def _length(file: ElfFile, address: int, plausible: np.intp) -> int:
+    """The table goes on through arrays that follow it at once, since vendors split it in two."""
+    symbols = file.symbols
+    code = symbols.address[(symbols.type == SymbolType.FUNCTION) & (symbols.address > address)]
+    return min(int(plausible), (int(code.min()) - address) // 4) if len(code) else int(plausible)

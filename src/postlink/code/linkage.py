@@ -1,0 +1,127 @@
+"""What pointers in a linked file will hold once it is loaded."""
+
+import re
+from enum import IntEnum
+from functools import cached_property
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick
+from postlink.core.names import StringTable
+from postlink.objfile.base import Machine, Section, SectionFlag
+from postlink.objfile.elf import ElfFile
+from postlink.objfile.elf_layout import SHARED, SectionType
+from postlink.objfile.symbols import UNDEFINED, Symbols, SymbolType
+
+# The relocation types: absolute, GLOB_DAT, JUMP_SLOT, RELATIVE, IRELATIVE.
+_TYPES: dict[int, tuple[int, ...]] = {
+    Machine.X86_64: (1, 6, 7, 8, 37),
+    Machine.AARCH64: (257, 1025, 1026, 1027, 1032),
+    Machine.ARM: (2, 21, 22, 23, 160),
+}
+_OFFSET_TABLES = (".got", ".got.plt", ".igot.plt")
+_STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
+_NEEDED = 1  # A tag in the dynamic section.
+_RUNTIME = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|unwind|stdc\+\+|c\+\+(abi)?)\.so|ld-)")
+# Imports that hand the program pointers to a library's functions, or objects with its vtables.
+_GIVES_POINTERS = re.compile(
+    r"dlv?sym$|_Z(?!n[wa]|d[la]|TVN10__cxxabiv1|St9terminate|St\d+__throw)"
+)
+
+
+class Holds(IntEnum):
+    NOTHING = 0  # The slot is not in the file.
+    ADDRESS = 1
+    #: The address of a dynamic symbol, whose row is the value.
+    IMPORT = 2
+    #: Whatever the resolver at this address returns.
+    CHOICE = 3
+    #: A function of the dynamic linker's, such as that of a thread-local variable.
+    LOADER = 4
+
+
+class Linkage:
+    def __init__(self, file: ElfFile) -> None:
+        self._file = file
+        self.is_position_dependent = file.file_type != SHARED
+        tables = file.sections_of_type(SectionType.DYNSYM)
+        self.symbols: Symbols = file.read_symbols(tables[0]) if tables else Symbols.none()
+        sections = file.sections_of_type(SectionType.REL, SectionType.RELA)
+        parts = [self._read(section) for section in sections if section.is_loaded]
+        none = (
+            np.zeros(0, np.uint64),
+            np.zeros(0, np.uint8),
+            np.zeros(0, np.uint64),
+            np.zeros(0, bool),
+        )
+        columns = [np.concatenate(column) for column in zip(none, *parts, strict=True)]
+        order = np.argsort(columns[0])
+        #: For each dynamic relocation. A lazy one may first enter the dynamic linker.
+        self.slot, self.holds, self.value, self.is_lazy = (column[order] for column in columns)
+
+    def read(self, slots: Addresses) -> tuple[Array, Addresses]:
+        """What each slot `Holds` at first, and the value."""
+        rows = find_sorted(self.slot, slots)
+        stored, found = self._file.read_integers(slots, self._file.address_size)
+        holds = np.where(rows >= 0, pick(self.holds, rows), found)
+        return holds, np.where(rows >= 0, pick(self.value, rows), stored)
+
+    def is_lazy_slot(self, slots: Addresses) -> Mask:
+        return pick(self.is_lazy, find_sorted(self.slot, slots))
+
+    def in_offset_table(self, addresses: Addresses) -> Mask:
+        return self._within([s.name in _OFFSET_TABLES for s in self._file.sections], addresses)
+
+    def in_stubs(self, addresses: Addresses) -> Mask:
+        return self._within([s.name in _STUB_SECTIONS for s in self._file.sections], addresses)
+
+    def is_constant(self, slots: Addresses) -> Mask:
+        """Whether the program never writes there."""
+        constant = [
+            not s.flags & SectionFlag.WRITE or s.name in (*_OFFSET_TABLES, ".data.rel.ro")
+            for s in self._file.sections
+        ]
+        return self._within(constant, slots)
+
+    @cached_property
+    def receives_pointers(self) -> bool:
+        """Whether a pointer to a function of another library may turn up unannounced."""
+        imports = np.flatnonzero(self.symbols.section == UNDEFINED).tolist()
+        return (
+            self._file.kind == "shared object"
+            or any(_GIVES_POINTERS.match(self.symbols.names[row]) for row in imports)
+            or not all(_RUNTIME.match(name) for name in self._needed())
+        )
+
+    def _needed(self) -> StringTable:
+        offsets: list[int] = []
+        for section in self._file.sections_of_type(SectionType.DYNAMIC)[:1]:
+            cursor = self._file.cursor(section)
+            while cursor.remaining() >= 2 * self._file.address_size:
+                tag, value = cursor.address(), cursor.address()
+                if tag == _NEEDED and value < len(self.symbols.names.data):
+                    offsets.append(value)
+        return StringTable(self.symbols.names.data, np.array(offsets, np.int64))
+
+    def _within(self, chosen: list[bool], addresses: Addresses) -> Mask:
+        return pick(np.array(chosen, bool), self._file.section_at(addresses))
+
+    def _read(self, section: Section) -> tuple[Addresses, Array, Addresses, Mask]:
+        file, symbols = self._file, self.symbols
+        slots, rows, types, addends = file.read_relocations(section)
+        absolute, data, jump, relative, choice = _TYPES[file.machine]
+        if addends is None:
+            stored = file.read_integers(slots, file.address_size)[0]
+            addends = np.where(np.isin(types, (data, jump)), np.uint64(0), stored)
+        symbol: Indices = np.where((rows > 0) & (rows < len(symbols)), rows.astype(np.int64), -1)
+        is_named = np.isin(types, (absolute, data, jump)) & (symbol >= 0)
+        is_import = is_named & (pick(symbols.section, symbol) == UNDEFINED)
+        is_choice = is_named & (pick(symbols.type, symbol) == SymbolType.INDIRECT_FUNCTION)
+        holds = np.select(
+            [is_import, is_choice | (types == choice), is_named | (types == relative)],
+            [Holds.IMPORT, Holds.CHOICE, Holds.ADDRESS],
+            Holds.LOADER,
+        )
+        address = pick(symbols.address, symbol) + addends.astype(np.uint64)
+        value = np.where(is_import, rows.astype(np.uint64), address)
+        return slots, holds.astype(np.uint8), value, types == jump

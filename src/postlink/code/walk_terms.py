@@ -1,0 +1,53 @@
+"""What the walk through a function's code is told, and what it finds."""
+
+from enum import IntEnum, IntFlag
+
+
+class Value(IntEnum):
+    """What is known of a register. It is packed with a number, as `number << 3 | kind`."""
+
+    UNKNOWN = 0  # The number tells apart where values came from.
+    CONSTANT = 1
+    STACK = 2  # At most this many bytes below the caller's stack pointer.
+    MOVING = 3  # On the stack, at a distance known only at run time.
+    INDEXED = 4  # This address, plus something unknown.
+    SLOT = 5  # Loaded from this address.
+    ELEMENT = 6  # Loaded from this address plus something unknown.
+    SHIFTED = 7  # A STACK value shifted right, which is how Thumb-1 begins to align it.
+
+
+class Trait(IntFlag):
+    """What is known of a function beforehand."""
+
+    #: A symbol or call-frame information says where it ends.
+    SIZED = 1
+    #: A compiler says that its frame is of fixed size: each instruction has only one depth.
+    FIXED = 2
+    #: It may have landing pads, which no jump leads to.
+    CATCHES = 4
+
+
+class Callee(IntEnum):
+    """What is known of the target of a direct call."""
+
+    ORDINARY = 0
+    NEVER_RETURNS = 1
+    OUTLINED = 2  # A piece of its callers, which may change any register.
+
+
+class Finding(IntFlag):
+    RETURNS = 1
+    #: Paths met with different depths, and the larger was kept.
+    INEXACT = 2
+    ALLOCA = 4
+    #: The stack pointer is set to something unknown.
+    SWITCHES_STACK = 8
+    #: It returns with more on the stack than it found.
+    UNBALANCED = 16
+    UNDECODED = 32
+    #: It has an indirect jump that may stay within it.
+    DISPATCHES = 64
+
+
+#: An exit is `Flow.CALL` or `Flow.JUMP`. This bit is set where control runs off the end.
+FALL = 8
