@@ -18,6 +18,9 @@ from postlink.core.parallel import Workers
 from postlink.image import Image
 from postlink.tables import block_map
 
+# Every unit has its own functions of these names, so their counts would be mixed up.
+_AMBIGUOUS = ("__cxx_global_var_init", "__tls_init")
+
 
 def sample_profile(
     binary: Binary,
@@ -83,10 +86,21 @@ class Job:
         return None if samples is None else read_vtables(self.program, samples)
 
     def profile(
-        self, counts: AddressCounts, reads: VtableReads | None, fill_all: bool = False
+        self,
+        counts: AddressCounts,
+        reads: VtableReads | None,
+        *,
+        fill_all: bool = False,
+        totals_from_lines: bool = False,
+        trim_cold: bool = False,
     ) -> SampleProfile:
         name = self.program.file.name
         profile = symbolize(self.program, counts, reads, fill_all)
+        if totals_from_lines:
+            _total_from_lines(profile)
+        if trim_cold:
+            _trim_cold(profile)
+        _drop_ambiguous(profile)
         if not profile.functions:
             raise AbsentError("only its static initializers ran; record a longer run", name)
         if reads is not None and not any(function.vtables for function in profile.iter_nested()):
@@ -94,14 +108,22 @@ class Job:
         return profile
 
 
-def total_from_lines(profile: SampleProfile) -> None:
+def _total_from_lines(profile: SampleProfile) -> None:
     """Make each total the sum of the counts of its lines, in place of executed bytes."""
     for function in reversed(list(profile.iter_nested())):
         inlined = sum(callee.total for callee in function.inlined.values())
         function.total = sum(function.lines.values()) + inlined
 
 
-def trim_cold(profile: SampleProfile) -> None:
+def _trim_cold(profile: SampleProfile) -> None:
     """Drop the functions whose total is below the count that the compiler takes as cold."""
     _, cold, _ = percentiles(profile.line_counts())[-1]
     profile.functions = {name: f for name, f in profile.functions.items() if f.total >= cold}
+
+
+def _drop_ambiguous(profile: SampleProfile) -> None:
+    for name in [name for name in profile.functions if name.startswith(_AMBIGUOUS)]:
+        del profile.functions[name]
+    for function in profile.iter_nested():
+        for key in [key for key in function.inlined if key[1].startswith(_AMBIGUOUS)]:
+            del function.inlined[key]

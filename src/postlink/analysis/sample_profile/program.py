@@ -77,7 +77,10 @@ class Program:
     def base_address(self, first_loadable: bool) -> int:
         """What the offsets of an unsymbolized profile count from."""
         loaded = [segment for segment in self.file.segments if segment.type == PT_LOAD]
-        wanted = [segment for segment in loaded if first_loadable or segment.is_executable]
+        if first_loadable:  # llvm-profgen passes over a segment in page 0.
+            wanted = [segment for segment in loaded if segment.address >= _PAGE]
+        else:
+            wanted = [segment for segment in loaded if segment.is_executable]
         return wanted[0].address & -_PAGE if wanted else 0
 
 

@@ -17,8 +17,6 @@ from postlink.code.dwarf.symbolizer import NO_FILE, Locations, Scope
 from postlink.core.arrays import Addresses, Array, Indices, Mask, pick, run_heads
 from postlink.core.errors import AbsentError, LimitError, warn
 
-# Every unit has its own functions of these names, so their counts would be mixed up.
-_AMBIGUOUS = ("__cxx_global_var_init", "__tls_init")
 _UNDESCRIBED_TO_WARN = 0.1
 # Any clang code of this many instructions has a line with two blocks.
 _SURELY_DISCRIMINATED = 1000
@@ -96,18 +94,12 @@ class _Builder:
                 profile.vtables.setdefault(location, Counter())[name] += count
 
     def finish(self) -> SampleProfile:
-        functions = self.profile.functions
-        for name in [name for name in functions if name.startswith(_AMBIGUOUS)]:
-            del functions[name]
-        for function in functions.values():
+        for function in self.profile.functions.values():
             # llvm-profgen does this for the outermost function only.
             for location, callees in function.calls.items():
                 function.lines[location] = max(function.lines[location], callees.total())
         for profile in reversed(list(self.profile.iter_nested())):
-            for key, inlined in list(profile.inlined.items()):
-                profile.total += inlined.total
-                if inlined.name.startswith(_AMBIGUOUS):
-                    del profile.inlined[key]
+            profile.total += sum(callee.total for callee in profile.inlined.values())
         return self.profile
 
     def _places_of(

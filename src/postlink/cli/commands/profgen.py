@@ -131,7 +131,7 @@ def _check_flags(flags: Any) -> None:
 
 
 def _generate(job: Any, flags: Any) -> None:
-    from postlink.analysis.sample_profile import address_counts, generate
+    from postlink.analysis.sample_profile import address_counts
     from postlink.core.files import output_file
     from postlink.core.parallel import expand_inputs
     from postlink.writers import sample_profile as writer
@@ -149,11 +149,13 @@ def _generate(job: Any, flags: Any) -> None:
         return
 
     reads = job.vtable_reads(samples if flags.vtables else None, flags.data_access_perftrace)
-    profile = job.profile(counts, reads, flags.fill_zero_for_all_funcs)
-    if flags.update_total_samples:
-        generate.total_from_lines(profile)
-    if flags.trim_cold_profile:
-        generate.trim_cold(profile)
+    profile = job.profile(
+        counts,
+        reads,
+        fill_all=flags.fill_zero_for_all_funcs,
+        totals_from_lines=flags.update_total_samples,
+        trim_cold=flags.trim_cold_profile,
+    )
     with output_file(flags.output) as stream:
         if flags.format == "text":
             writer.write_text(profile, stream)
