@@ -143,7 +143,10 @@ def main():
     header += ["Overlap, conditional", "ms a sample", "ms an interrupt", "CPU ms an interrupt"]
     forms = [",.0f", ",.0f", ".3f", ".3f", ".3f", ".2f", ".2f", ".2f", ".2f"]
     table = [
-        [int(frequency) or "default", *map(format, map(statistics.median, zip(*rows, strict=True)), forms)]
+        [
+            int(frequency) or "default",
+            *map(format, map(statistics.median, zip(*rows, strict=True)), forms),
+        ]
         for frequency, rows in figures.items()
     ]
     print_table([*header, "Time against unrecorded"], table)

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import os
 import resource
 import signal
 import sys
@@ -81,7 +80,7 @@ def test_a_full_disk_leaves_the_old_file(tmp_path, table_format):
     assert f"{output}: cannot write: file too large" in cli_error(
         *arguments, preexec_fn=allow_only_small_files
     )
-    assert (os.listdir(tmp_path), output.read_text()) == (["out"], "old")
+    assert ([path.name for path in tmp_path.iterdir()], output.read_text()) == (["out"], "old")
 
 
 @pytest.mark.parametrize("command", ["inspect", "dump blocks"])
@@ -110,7 +109,10 @@ with output_file("out") as stream:
     os.kill(os.getpid(), 9)
 """
     run(sys.executable, "-c", script, cwd=tmp_path, status=-signal.SIGKILL)
-    assert (os.listdir(tmp_path), (tmp_path / "out").read_text()) == (["out"], "old")
+    assert ([path.name for path in tmp_path.iterdir()], (tmp_path / "out").read_text()) == (
+        ["out"],
+        "old",
+    )
 
 
 def test_output_through_a_link_keeps_the_link_and_the_mode(tmp_path):

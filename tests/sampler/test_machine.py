@@ -57,14 +57,18 @@ def test_python_agrees_with_single_stepping(monkeypatch, tmp_path):
 
 
 def test_xz_with_threads_agrees_with_single_stepping(monkeypatch, tmp_path):
-    (tmp_path / "input").write_bytes(Path(np._core._multiarray_umath.__file__).read_bytes()[:900_000])
+    (tmp_path / "input").write_bytes(
+        Path(np._core._multiarray_umath.__file__).read_bytes()[:900_000]
+    )
     command = [need("xz"), "-1", "-T2", "--block-size=100000", tmp_path / "input"]
     check_against_stepping(command, monkeypatch, tmp_path)
 
 
 def random_instructions(generator):
     """Random bytes behind the prefixes that open up each part of the instruction set."""
-    starts = "/48/41/4c/66/f3/f2/f348/0f/480f/660f/f30f/f20f/660f38/660f3a/c5/c4e1/c4e2/c4e3/62f1/62e2"
+    starts = (
+        "/48/41/4c/66/f3/f2/f348/0f/480f/660f/f30f/f20f/660f38/660f3a/c5/c4e1/c4e2/c4e3/62f1/62e2"
+    )
     starts = [bytes.fromhex(start) for start in starts.split("/")]
     while True:
         code = generator.choice(starts) + generator.randbytes(14)
@@ -97,7 +101,11 @@ def test_random_instructions_do_what_the_cpu_does(machine):
                     kinds += [generator.choice(edges), generator.getrandbits(64)]
                     real.registers[SLOT[name]] = generator.choice(kinds)
                 flags = generator.getrandbits(12) & state.ARITHMETIC_FLAGS | 0x202
-                real.registers[[SLOT["rip"], SLOT["flags"], SLOT["orig_rax"]]] = start, flags, 2**64 - 1
+                real.registers[[SLOT["rip"], SLOT["flags"], SLOT["orig_rax"]]] = (
+                    start,
+                    flags,
+                    2**64 - 1,
+                )
                 os.pwrite(memory, code[:15], start)
                 linux.ptrace(13, pid, 0, real.registers.ctypes.data)  # PTRACE_SETREGS
                 ours.read_general(pid)
@@ -134,7 +142,12 @@ def run_here(machine, code, budget=5000, **registers):
     machine.state.saved[:] = 0
     machine.state.unpack_vectors()
     machine.state.registers[:] = 0
-    for name, value in {"rip": start, "rsp": start + 8000, "rbx": start + 4096, **registers}.items():
+    for name, value in {
+        "rip": start,
+        "rsp": start + 8000,
+        "rbx": start + 4096,
+        **registers,
+    }.items():
         machine.state.registers[SLOT[name]] = value % 2**64
     before = memory.raw
     stretch = machine.run(os.getpid(), {}, budget)

@@ -57,7 +57,11 @@ def diff(old: Binary, new: Binary) -> Diff:
         if _both_have(old, new, table)
     }
     tables = [name for reader in kernel.READERS for name in reader.tables]
-    sites = {t: (_sites(old, t), _sites(new, t)) for t in tables if _both_have(old, new, t, True)}
+    sites = {
+        t: (sites_by_key(old, t), sites_by_key(new, t))
+        for t in tables
+        if _both_have(old, new, t, True)
+    }
     if not sums and not sites:
         cause = f"has no table in common with {old.path}; compare files that are not stripped"
         raise AbsentError(cause, new.path)
@@ -107,7 +111,7 @@ def _stable(name: str | None) -> str:
     return _DECORATION.sub("", name) if "." in name or name.startswith("__") else name
 
 
-def _sites(binary: Binary, name: str) -> Counter[str]:
+def sites_by_key(binary: Binary, name: str) -> Counter[str]:
     """Sites by their key, or in a table without keys by their function."""
     if not binary.has_table(name):
         return Counter()

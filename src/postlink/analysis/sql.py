@@ -27,7 +27,7 @@ _PLAIN_TYPES = re.compile(
 )
 
 
-def sql(binary: Binary, query: str, recordings: Iterable[PathLike] = ()) -> Table:
+def sql(binary: Binary, query: str, recordings: PathLike | Iterable[PathLike] = ()) -> Table:
     """The result of the last statement of `query`. A table is decoded only if it is used."""
     duckdb = require("duckdb", extra="sql")
     require("pyarrow", extra="sql")

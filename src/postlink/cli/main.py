@@ -63,6 +63,8 @@ class _Commands(click.Group):
             print_error(f"{' '.join(error.format_message().split())} (see '{command} --help')")
         except PostlinkError as error:
             print_error(str(error))
+        except OSError as error:
+            print_error(str(error))
         except MemoryError:
             print_error("out of memory")
         _discard_output()

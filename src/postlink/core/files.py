@@ -5,7 +5,7 @@ import mmap
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -24,6 +24,11 @@ def file_errors(path: PathLike, action: str = "read") -> Iterator[None]:
     except OSError as error:
         reason = (error.strerror or str(error)).lower()
         raise FileError(f"cannot {action}: {reason}", os.fspath(path)) from error
+
+
+def as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
+    """For arguments that take one path or several."""
+    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
 
 
 def map_file(path: PathLike) -> memoryview:

@@ -49,9 +49,9 @@ class Reader(Generic[R]):
 
 def function_bytes(file: ObjectFile, starts: Addresses) -> int:
     """The bytes of the functions that start at these addresses, going by their symbols."""
-    entries = np.unique(file.functions.starting_at(starts))
-    entries = entries[entries >= 0]
-    return RangeIndex(file.functions.address[entries], file.functions.size[entries]).covered_bytes()
+    functions, entries = file.functions, file.functions.starting_at(starts)
+    listed = np.bincount(entries[entries >= 0], minlength=len(functions)) > 0
+    return RangeIndex(functions.address[listed], functions.size[listed]).covered_bytes()
 
 
 def takes_clang_flags(file: ObjectFile) -> bool:

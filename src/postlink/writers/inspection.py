@@ -1,10 +1,11 @@
 """The result of `inspect`, for people and as JSON."""
 
+import io
 from collections.abc import Sequence
 from typing import Any
 
 from postlink.analysis.inspection import Inspection
-from postlink.core.files import file_errors, output_file
+from postlink.core.files import output_file
 from postlink.core.names import printable
 from postlink.writers.json import write_json
 
@@ -43,20 +44,28 @@ def _as_json(result: Inspection) -> dict[str, Any]:
 def print_for_people(results: Sequence[Inspection]) -> None:
     from rich.console import Console
 
-    console = Console(highlight=False, markup=False, emoji=False)
-    with console.capture() as capture:
-        for position, result in enumerate(results):
-            if position:
-                console.print()
-            _print_heading(console, result)
-            _print_tables(console, result)
-            _print_list(console, "Worth knowing", _counts(result))
-            _print_list(console, "Unreadable", {n: e.cause for n, e in result.errors.items()})
-            _print_list(console, "Not in this file", result.absent)
-    with file_errors("standard output", "write"):
-        lines = "".join(f"{line.rstrip()}\n" for line in capture.get().splitlines())
-        console.file.write(lines)
-        console.file.flush()
+    # Gathered first, to take off the spaces with which rich fills each line.
+    screen, page = Console(), io.StringIO()
+    console = Console(
+        file=page,
+        highlight=False,
+        markup=False,
+        emoji=False,
+        width=screen.width,
+        force_terminal=screen.is_terminal,
+    )
+    for position, result in enumerate(results):
+        if position:
+            console.print()
+        _print_heading(console, result)
+        _print_tables(console, result)
+        _print_list(console, "Worth knowing", _counts(result))
+        _print_list(console, "Unreadable", {n: e.cause for n, e in result.errors.items()})
+        _print_list(console, "Not in this file", result.absent)
+    with output_file(None) as stream:
+        stream.write(
+            "".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines()).encode()
+        )
 
 
 def format_bytes(count: int) -> str:
@@ -98,20 +107,19 @@ def _print_tables(console: Any, result: Inspection) -> None:
             grid.add_row(f"  {name}", f"{table.rows:,}")
         else:
             versions = ", ".join(map(str, table.versions))
-            bar = _bar(result.coverage(name), console.options.ascii_only)
+            bar = _bar(result.coverage(name))
             grid.add_row(name, f"{table.rows:,}", format_bytes(table.bytes), versions, bar)
     console.print(grid)
 
 
-def _bar(share: float | None, ascii_only: bool) -> Any:
+def _bar(share: float | None) -> Any:
     from rich.text import Text
 
     if share is None:
         return ""
-    full, empty = "#." if ascii_only else "█░"
     filled = round(share * _BAR_WIDTH)
-    rest = empty * (_BAR_WIDTH - filled)
-    return Text.assemble((full * filled, "green"), (rest, "dim"), f" {share:6.1%}")
+    rest = "░" * (_BAR_WIDTH - filled)
+    return Text.assemble(("█" * filled, "green"), (rest, "dim"), f" {share:6.1%}")
 
 
 def _counts(result: Inspection) -> dict[str, str]:

@@ -1,0 +1,27 @@
+import click
+
+from postlink.cli import options
+
+
+@click.command("report")
+@click.argument("file", type=options.PATH)
+@options.recordings
+@click.option(
+    "-o", "--output", type=options.PATH, metavar="OUT", required=True, help="The page to write."
+)
+@options.system_map
+def command(file: str, recordings: tuple[str, ...], output: str, system_map: str | None) -> None:
+    """Write one HTML page about a file, which works offline.
+
+    It shows the file's tables, functions, deepest stacks and kernel sites. A recording adds a map
+    of the hot code, the blocks of hot functions, and the types at virtual calls.
+
+    \b
+    Example:
+      postlink report app --recording app.data -o app.html
+    """
+    from postlink.binary import Binary
+    from postlink.writers.report import write_report
+
+    with Binary(file, system_map=system_map) as binary:
+        write_report(binary, output, recordings)
