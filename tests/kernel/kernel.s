@@ -168,7 +168,7 @@ traced read_file
     lock decl (%rdi)
     .pushsection .parainstructions, "a"
     .quad .Lparavirt
-    .byte 7, 6, 0, 0, 0, 0, 0, 0
+    .byte 7, 6  # Padding comes only before a further entry.
     .popsection
 .Lparavirt:
     call *tracing(%rip)

@@ -136,6 +136,7 @@ def test_a_bad_table_is_named_and_hides_no_other(tmp_path, table, settings, mess
     assert list(result.errors) == [table]
     assert set(ROWS) - set(result.tables) == {table}
     assert message in cli_error("dump", table, path)
+    assert "write_file" in cli("lookup", path, hex(TEXT)).stdout
     verified = verify_kernel(postlink.open(path))
     assert [(v.table, v.address) for v in verified.violations] == [(table, None)]
     with pytest.warns(postlink.PostlinkWarning, match=f"{table} is left out"):

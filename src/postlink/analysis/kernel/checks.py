@@ -20,6 +20,7 @@ Faults: TypeAlias = Iterator[tuple[Addresses, str]]
 
 SHORT_NOP, LONG_NOP = "66 90", "0f 1f 44 00 00"
 _RETURN = "c3"
+_ARM64_JUMP, _ARM64_CALL = 0b000101, 0b100101  # The top bits of b and bl.
 _ARM64_NOP, _ARM64_BUG = "1f 20 03 d5", "00 00 21 d4"
 # Link order goes back and forth between sections thousands of times. Damage does a few times.
 _MOST_DESCENTS_OF_A_SORTED_TABLE = 100
@@ -150,7 +151,7 @@ def _x86_labels(file: ObjectFile, sites: Addresses, targets: Addresses) -> tuple
 
 def _arm64_labels(file: ObjectFile, sites: Addresses, targets: Addresses) -> tuple[Mask, ...]:
     words = bytes_at(file, sites, 4).view("<i4").ravel()
-    is_jump = (words >> 26 == 0b000101) & file.is_code(sites)
+    is_jump = (words >> 26 == _ARM64_JUMP) & file.is_code(sites)
     astray = is_jump & (words << 6 >> 4 != (targets - sites).view(np.int64))
     if file.is_relocatable:  # A jump to another section is left to the loader.
         astray &= file.section_at(sites) == file.section_at(targets)
@@ -249,7 +250,10 @@ def check_endbr_seals(code: Code, reading: KernelReading) -> Faults:
 def check_mcount(code: Code, reading: KernelReading) -> Faults:
     file, sites = code.file, reading.sites
     if file.machine == Machine.AARCH64:
-        yield sites[~holds(file, sites, _ARM64_NOP)], "there is no nop at the site"
+        right = holds(file, sites, _ARM64_NOP)
+        if not right.any():  # Builds with -pg call _mcount instead.
+            right = bytes_at(file, sites, 4)[:, 3] >> 2 == _ARM64_CALL
+        yield sites[~right], "there is no nop or call at the site"
         return
     found = branches_at(file, sites)
     right = (found.flow == Flow.CALL) & code.goes_to(found, addresses_named(file, "__fentry__"))

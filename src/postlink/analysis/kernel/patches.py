@@ -21,7 +21,7 @@ def replacing(entries: Entries, content: bytes) -> Patch:
     span, *others = entries.spans
     if others:
         raise UnsupportedError("several sections have this name", section=span.section.name)
-    return Patch(span.file_offset, content)
+    return Patch(span.file_offset, content[: span.size])
 
 
 def read_for_rewriting(binary: Binary, output: PathLike) -> Readings:

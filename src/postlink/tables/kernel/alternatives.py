@@ -43,7 +43,9 @@ _PLAIN = _layout(length="u1", replacement_length="u1")
 _FROM_6_3 = _layout(flags="<u2", length="u1", replacement_length="u1")
 _BEFORE_5_13 = _layout(length="u1", replacement_length="u1", pad_length="u1")
 _PARAVIRT = Layout(
-    {"site": ABSOLUTE, "type": "u1", "length": "u1", "padding": "V6"}, fits=points_to_code
+    {"site": ABSOLUTE, "type": "u1", "length": "u1", "padding": "V6"},
+    fits=points_to_code,
+    alignment_bytes=6,
 )
 
 

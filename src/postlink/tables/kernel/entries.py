@@ -27,6 +27,8 @@ class Layout:
     #: Which entries make sense in this layout. None if the table has never had another.
     fits: Callable[[ObjectFile, "Entries"], Mask] | None = None
     note: str = ""
+    #: Bytes at the end of an entry that only align the next, so that the last may lack them.
+    alignment_bytes: int = 0
 
     @cached_property
     def dtype(self) -> np.dtype[np.void]:
@@ -108,20 +110,19 @@ def read_entries(file: ObjectFile, location: Location, *layouts: Layout) -> Entr
     spans = locate(file, location)
     if spans is None:
         return None
-    content = b"".join(span.content(file) for span in spans)
+    size = sum(span.size for span in spans)
     readings = [
-        _entries(layout, spans, content)
+        _entries(file, layout, spans)
         for layout in layouts
-        if not any(span.size % layout.dtype.itemsize for span in spans)
+        if all(-span.size % layout.dtype.itemsize <= layout.alignment_bytes for span in spans)
     ]
     if not readings:
         sizes = " or ".join(map(str, sorted({layout.dtype.itemsize for layout in layouts})))
         cause = (
-            f"the size of {location.section}, {len(content)} bytes, "
-            f"is not a multiple of an entry's {sizes}"
+            f"the size of {location.section}, {size} bytes, is not a multiple of an entry's {sizes}"
         )
         raise CorruptError(cause, file.name, spans[0].section.name, spans[0].offset)
-    if not content:
+    if size == 0:
         return readings[0]
 
     judged = []
@@ -138,8 +139,9 @@ def read_entries(file: ObjectFile, location: Location, *layouts: Layout) -> Entr
     return best
 
 
-def _entries(layout: Layout, spans: Sequence[Span], content: bytes) -> Entries:
+def _entries(file: ObjectFile, layout: Layout, spans: Sequence[Span]) -> Entries:
     step = layout.dtype.itemsize
+    content = b"".join(bytes(span.content(file)) + bytes(-span.size % step) for span in spans)
     starts = [np.arange(0, s.size, step, dtype=np.uint64) + np.uint64(s.address) for s in spans]
     addresses = np.concatenate([np.zeros(0, np.uint64), *starts])
     return Entries(layout, spans, np.frombuffer(content, layout.dtype), addresses, slice(None))

@@ -23,6 +23,7 @@ from postlink.tables.reader import Reader
 
 _RELATIVE, _ABSOLUTE = Layout({"site": RELATIVE32}), Layout({"site": ABSOLUTE})
 _ARM64_RELATIVE = 1027
+_PATCHABLE = "__patchable_function_entries"  # On x86 it lists padding, not ftrace sites.
 _MCOUNT = Location(
     "__mcount_loc", "__start_mcount_loc", "__stop_mcount_loc", X86_AND_ARM, needs_symbols=True
 )
@@ -42,8 +43,8 @@ def _list_reader(name: str, stem: str, option: str, padded: bool = False) -> Rea
 
 def read_mcount(file: ObjectFile) -> KernelReading | None:
     location = _MCOUNT
-    if file.machine == Machine.AARCH64 and is_module(file):
-        location = location._replace(section="__patchable_function_entries")
+    if file.machine == Machine.AARCH64 and is_module(file) and file.section_named(_PATCHABLE):
+        location = location._replace(section=_PATCHABLE)
     elif file.machine not in X86_AND_ARM and not file.section_named(".init.text"):
         return None  # Ordinary programs get this section too, from -mrecord-mcount.
     entries = read_entries(file, location, _ABSOLUTE)
