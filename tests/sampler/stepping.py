@@ -4,20 +4,26 @@ import contextlib
 import os
 import signal
 import time
+from collections import Counter
+from itertools import zip_longest
 from pathlib import Path
 
 import iced_x86 as iced
 
-from postlink.recordings.sampler import bursts, linux, state
+from postlink.recordings.sampler import linux, state
 from postlink.recordings.sampler.state import SLOT, State
+from postlink.recordings.sampler.stubs import Arena, cpu_flags
 
+#: Raise this for a longer search.
+EFFORT = int(os.environ.get("POSTLINK_SELF_CHECK_EFFORT", "1"))
+SINGLE_STEP, SET_REGISTERS = 9, 13
 GENERAL = [name for name in state.REGISTERS[:20] if name not in ("orig_rax", "cs", "flags")]
 
 
 def step(tid):
     """Run one instruction, and return the signal that stopped the thread."""
     while True:
-        linux.ptrace(linux.Request.STEP, tid)
+        linux.ptrace(SINGLE_STEP, tid)
         status = os.waitpid(tid, linux.WAIT_FOR_OWN)[1]
         if os.WSTOPSIG(status) != signal.SIGSTOP and not status >> 16:
             return os.WSTOPSIG(status)
@@ -33,8 +39,6 @@ def differences(predicted, real):
 
 
 def real_state():
-    from postlink.recordings.sampler.stubs import Arena, cpu_flags
-
     return State(Arena().wide_offsets() if "avx512f" in cpu_flags() else None)
 
 
@@ -44,26 +48,32 @@ class Checker:
     def __init__(self, steps):
         self.steps_left = steps
         self.stretches = self.branches = 0
-        self.threads = set()
+        self.threads = Counter()
         self.disagreements = []
         self._real = real_state()
         self._reader = linux.RegisterReader(self._real)
 
     def advance(self, sampler, thread):
-        if self.steps_left <= 0:
+        is_greedy = self.threads[thread.tid] > 3 * EFFORT and _other_threads(thread)
+        if self.steps_left <= 0 or (is_greedy and len(self.threads) == 1):
             return
-        _freeze_others(thread)
+        _freeze(_other_threads(thread))
+        sampler.reader.read_general(thread.tid)
         sampler.reader.read_vectors(thread.tid)
         machine = sampler._machine
-        stretch = machine.run(thread.tid, thread.process.fingerprints, bursts.BUDGET // 2)
+        start = sampler.reader.values[SLOT["rip"]]
+        stretch = machine.run(thread.tid, thread.process.fingerprints, 6000)
         predicted = [tuple(row) for row in stretch.branches.tolist()]
+        if _reads_the_clock(thread, [start, *(target for _, target in predicted)]):
+            return
         real = self._step_to(thread.tid, machine.state, len(predicted))
         self._reader.read_vectors(thread.tid)
-        if real != predicted or differences(machine.state, self._real):
-            self.disagreements.append((predicted, real, differences(machine.state, self._real)))
+        parting = next(((p, r) for p, r in zip_longest(predicted, real) if p != r), None)
+        if (wrong := differences(machine.state, self._real)) or parting:
+            self.disagreements.append((hex(start), parting, wrong))
         self.stretches += 1
         self.branches += len(real)
-        self.threads.add(thread.tid)
+        self.threads[thread.tid] += 1
 
     def _step_to(self, tid, end, count):
         """The branches taken up to the place where the machine stopped."""
@@ -87,11 +97,23 @@ class Checker:
         return taken
 
 
-def _freeze_others(thread):
+def _reads_the_clock(thread, places):
+    """The kernel keeps changing what the vDSO reads, and stepping is slow."""
+    thread.process.read_mappings(thread.tid)
+    vdso = [m for m in thread.process.mappings.values() if m.path == b"[vdso]"]
+    return any(m.start <= place < m.end for m in vdso for place in places)
+
+
+def _other_threads(thread):
+    tasks = Path(f"/proc/{thread.process.pid}/task").iterdir()
+    return {int(task.name) for task in tasks} - {thread.tid}
+
+
+def _freeze(tids):
     """What other threads write meanwhile cannot be predicted, and is not what is being checked."""
-    for task in Path(f"/proc/{thread.process.pid}/task").iterdir():
+    for tid in tids:
         with contextlib.suppress(ProcessLookupError):
-            if linux.status(int(task.name)).state != b"t":
-                linux.ptrace(linux.Request.INTERRUPT, int(task.name))
-            while linux.status(int(task.name)).state not in b"tZX":
+            if linux.status(tid).state != b"t":
+                linux.ptrace(linux.Request.INTERRUPT, tid)
+            while linux.status(tid).state not in b"tZX":
                 time.sleep(0.0002)

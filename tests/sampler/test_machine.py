@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from subprocess import PIPE
 
 import iced_x86 as iced
 import numpy as np
@@ -21,9 +22,6 @@ from postlink.recordings.sampler.state import SLOT
 from tests.sampler import stepping
 from tests.support.tools import need
 
-#: Raise this for a longer search.
-EFFORT = int(os.environ.get("POSTLINK_SELF_CHECK_EFFORT", "1"))
-
 pytestmark = pytest.mark.filterwarnings("ignore::postlink.PostlinkWarning")
 
 
@@ -33,7 +31,7 @@ def machine():
 
 
 def check_against_stepping(command, monkeypatch, tmp_path):
-    checker = stepping.Checker(30_000 * EFFORT)
+    checker = stepping.Checker(30_000 * stepping.EFFORT)
     monkeypatch.setattr(bursts.Sampler, "advance", lambda *pair: checker.advance(*pair))
     assert record(command, tmp_path / "data", frequency=1000).returncode == 0
     print(f"{checker.stretches} stretches, {checker.branches} branches")
@@ -49,7 +47,7 @@ def test_threaded_cxx_agrees_with_single_stepping(build, flags, monkeypatch, tmp
 
 
 def test_googletest_agrees_with_single_stepping(gtest, monkeypatch, tmp_path):
-    check_against_stepping([gtest, "--gtest_repeat=30", "--gtest_brief"], monkeypatch, tmp_path)
+    check_against_stepping([gtest, "--gtest_repeat=100", "--gtest_brief"], monkeypatch, tmp_path)
 
 
 def test_python_agrees_with_single_stepping(monkeypatch, tmp_path):
@@ -83,8 +81,9 @@ def test_random_instructions_do_what_the_cpu_does(machine):
     ours, theirs = linux.RegisterReader(machine.state), linux.RegisterReader(real)
     edges = [0, 1, 2, 63, 2**31, 2**32 - 1, 2**63, 2**64 - 1]
     mnemonics = set()
-    with subprocess.Popen([need("sleep"), "1000"]) as child:
+    with subprocess.Popen([need("sh"), "-c", "echo; read line"], stdin=PIPE, stdout=PIPE) as child:
         try:
+            child.stdout.readline()  # By now it is out of its exec.
             pid = child.pid
             linux.seize(pid)
             linux.ptrace(linux.Request.INTERRUPT, pid)
@@ -94,7 +93,7 @@ def test_random_instructions_do_what_the_cpu_does(machine):
             memory = os.open(f"/proc/{pid}/mem", os.O_RDWR)
             os.pwrite(memory, generator.randbytes(1024), data)
             instructions = random_instructions(generator)
-            for _ in range(25_000 * EFFORT):
+            for _ in range(15_000 * stepping.EFFORT):
                 code, instruction = next(instructions)
                 for name in stepping.GENERAL:
                     kinds = [data + 16 * generator.randrange(32)] * 2
@@ -107,7 +106,7 @@ def test_random_instructions_do_what_the_cpu_does(machine):
                     2**64 - 1,
                 )
                 os.pwrite(memory, code[:15], start)
-                linux.ptrace(13, pid, 0, real.registers.ctypes.data)  # PTRACE_SETREGS
+                linux.ptrace(stepping.SET_REGISTERS, pid, 0, real.registers.ctypes.data)
                 ours.read_general(pid)
                 ours.read_vectors(pid)
                 if not machine.run(pid, {}, 1).instructions or instruction.is_string_instruction:

@@ -26,6 +26,8 @@ class End(Enum):
     SYSTEM_CALL = 1
     #: An instruction that only the real thread can run, or one that would fault.
     OBSTACLE = 2
+    #: The code itself cannot be read.
+    UNREADABLE = 3
 
 
 class Stretch(NamedTuple):
@@ -39,8 +41,9 @@ class Stretch(NamedTuple):
     #: Rows of (branches so far, instruction, address, value) for 8-byte loads through a pointer.
     loads: Addresses
     instructions: int
-    pages: int
-    scattered_lines: int
+    #: Cache lines that no recent burst touched: those met out of order, and those met in a run.
+    missed_lines: int
+    streamed_lines: int
     #: The part of the budget that was used.
     work: int
     #: Whether a page of code was new to this process, or had changed.
@@ -129,8 +132,8 @@ class Machine:
             self.branch_rows[: self.branch_count],
             self.load_rows[: self.load_count],
             self.instructions,
-            self.memory.page_count,
-            self.memory.scattered_lines,
+            self.memory.missed_lines,
+            self.memory.streamed_lines,
             self.work(),
             self.met_new_code,
         )
@@ -149,7 +152,7 @@ class Machine:
             if page == cython.NULL or page.number != ip // PAGE_SIZE + 1:
                 page = self.memory.page_at(ip)
                 if page == cython.NULL:
-                    return End.OBSTACLE
+                    return End.BUDGET if self.memory.page_count == MOST_PAGES else End.UNREADABLE
                 if not page.fingerprint:
                     self.take_fingerprint(page)
             operation = self.operation_at(page, ip)

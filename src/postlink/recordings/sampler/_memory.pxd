@@ -5,12 +5,18 @@ cdef enum:
     PAGE_SIZE = 4096
     MOST_PAGES = 512
     PLACES = 2048
+    REMEMBERED_PAGES = 1024
 
 cdef struct Page:
     u64 number  # The address divided by the page size, plus 1; 0 while the place is free.
     u8* data  # NULL if the page cannot be read.
     u64 touched  # A bit for each cache line.
+    u64 familiar  # The lines that earlier bursts touched.
     u64 fingerprint  # 0 until code on this page is run.
+
+# The lines of a page that bursts have touched.
+cdef struct Trace:
+    u64 number, lines
 
 cdef struct Span:
     void* start
@@ -26,8 +32,9 @@ cdef class Memory:
     cdef u8* pool
     cdef Page pages[PLACES]
     cdef int used[MOST_PAGES]
+    cdef Trace history[REMEMBERED_PAGES]
     cdef int tid, page_count
-    cdef Py_ssize_t scattered_lines
+    cdef Py_ssize_t missed_lines, streamed_lines
 
     cdef void reset(self, int tid) noexcept
     cdef Page* fetch(self, u64 number) noexcept

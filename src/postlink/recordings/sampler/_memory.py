@@ -10,6 +10,7 @@ from cython.cimports.postlink.recordings.sampler._memory import (
     MOST_PAGES,
     PAGE_SIZE,
     PLACES,
+    REMEMBERED_PAGES,
     Reader,
     Span,
 )
@@ -19,6 +20,7 @@ class Memory:
     if TYPE_CHECKING:  # These are in _memory.pxd.
         pages: Any
         used: Any
+        history: Any
         page_at: Any
 
     def __init__(self, process_vm_readv: cython.size_t) -> None:
@@ -30,12 +32,15 @@ class Memory:
         self.page_count = 0
 
     def reset(self, tid: Any) -> None:
-        """Forget every page, and what was written to it."""
+        """Forget every page and what was written to it, except for which lines were touched."""
         i: cython.int
         for i in range(self.page_count):
-            self.pages[self.used[i]].number = 0
+            page = cython.address(self.pages[self.used[i]])
+            trace = cython.address(self.history[page.number % REMEMBERED_PAGES])
+            trace.number, trace.lines = page.number, page.touched | page.familiar
+            page.number = 0
         self.tid = tid
-        self.page_count = self.scattered_lines = 0
+        self.page_count = self.missed_lines = self.streamed_lines = 0
 
     def fetch(self, number: Any) -> Any:
         """The page with this number, or NULL if there is no room for another."""
@@ -48,6 +53,8 @@ class Memory:
         if self.page_count == MOST_PAGES:
             return cython.NULL
         page.number, page.touched, page.fingerprint = number, 0, 0
+        trace = cython.address(self.history[number % REMEMBERED_PAGES])
+        page.familiar = trace.lines if trace.number == number else 0
         page.data = self.pool + self.page_count * PAGE_SIZE
         self.used[self.page_count] = place
         self.page_count += 1
@@ -58,9 +65,15 @@ class Memory:
         return page
 
     def note_new_line(self, page: Any, address: Any) -> None:
-        """Count the cache lines that a prefetcher could not have foreseen from their neighbours."""
+        """A line that no recent burst touched either is probably not in the CPU's cache."""
         line: u64 = cython.cast(u64, 1) << (address // 64 % 64)
-        self.scattered_lines += not page.touched & (line << 1 | line >> 1 | line << 2 | line >> 2)
+        if not page.familiar & line:
+            rising: u64 = page.touched << 1 & page.touched << 2 & page.touched << 3
+            falling: u64 = page.touched >> 1 & page.touched >> 2 & page.touched >> 3
+            if (rising | falling) & line:  # It continues a run, so a prefetcher has it ready.
+                self.streamed_lines += 1
+            else:
+                self.missed_lines += 1
         page.touched |= line
 
     def copy(self, address: Any, buffer: Any, size: Any, store: Any) -> Any:

@@ -4,6 +4,7 @@ The machine cannot pass a system call, or an instruction such as `rdtsc`. The re
 to just past that point, and the burst goes on from there. So a burst is a list of *stretches*.
 """
 
+import random
 import signal
 from dataclasses import dataclass, field
 from enum import Enum
@@ -12,13 +13,13 @@ from postlink.recordings.sampler import linux
 from postlink.recordings.sampler._machine import End, Machine, Stretch
 from postlink.recordings.sampler.perf_writer import PerfWriter
 from postlink.recordings.sampler.processes import Process
-from postlink.recordings.sampler.selection import Selector
+from postlink.recordings.sampler.selection import choose_stacks
 from postlink.recordings.sampler.state import SLOT
 
 #: The work that one burst may do, in instructions.
-BUDGET = 24_000
+BUDGET = 20_000
 #: What it costs to let the real thread catch up.
-_CATCH_UP_WORK = 5_000
+_CATCH_UP_WORK = 3_000
 #: The results with which a system call says that a signal has to be dealt with first.
 _RESTARTS = range(-516, -511)
 
@@ -39,6 +40,8 @@ class Thread:
     #: How many times longer than usual its timer was last set.
     slowing: float
     waiting: Waiting = Waiting.TIMER
+    #: Whether the plain timer has asked it to stop.
+    is_due: bool = False
     is_announced: bool = False
     # The burst in progress.
     stretches: list[Stretch] = field(default_factory=list)
@@ -51,7 +54,7 @@ class Sampler:
         self._machine = Machine(linux.memory_reader())
         self.reader = linux.RegisterReader(self._machine.state)
         self._writer = writer
-        self._selector = Selector()
+        self._chance = random.Random()
         self.bursts = 0
         #: Bursts that failed, because the code is not 64-bit or its memory is closed to us.
         self.foreign = self.unreadable = 0
@@ -61,7 +64,8 @@ class Sampler:
         thread.budget, thread.weight = BUDGET, thread.slowing
 
     def advance(self, thread: Thread) -> None:
-        """Add a stretch, given the general registers, and say in `waiting` what comes next."""
+        """Add a stretch to the burst, and say in `waiting` what comes next."""
+        self.reader.read_general(thread.tid)
         values = self.reader.values
         if values[SLOT["cs"]] != linux.CODE_SEGMENT_64:
             self.foreign += 1
@@ -70,7 +74,7 @@ class Sampler:
             return
         self.reader.read_vectors(thread.tid)
         stretch = self._machine.run(thread.tid, thread.process.fingerprints, thread.budget)
-        if not thread.process.fingerprints:
+        if stretch.end is End.UNREADABLE and not stretch.instructions:
             self.unreadable += 1
             return
         self._announce(thread, stretch)
@@ -90,7 +94,7 @@ class Sampler:
         """Write what there is of the thread's burst."""
         stretches, thread.stretches = thread.stretches, []
         if stretches:
-            stacks = self._selector.choose(stretches, thread.weight)
+            stacks = choose_stacks(stretches, thread.weight, self._chance)
             self._writer.write_samples(thread.process, thread.tid, stacks)
 
     def _announce(self, thread: Thread, stretch: Stretch) -> None:

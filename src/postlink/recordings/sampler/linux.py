@@ -4,6 +4,7 @@ import ctypes
 import fcntl
 import os
 import struct
+from collections.abc import Iterable
 from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
@@ -15,13 +16,12 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 _libc.syscall.argtypes = [ctypes.c_long] * 6
 
-_PTRACE, _TGKILL, _PERF_EVENT_OPEN = 101, 234, 298
+_PTRACE, _SIGTIMEDWAIT, _PERF_EVENT_OPEN = 101, 128, 298
 
 
 class Request(IntEnum):
     POKE_USER = 6
     CONTINUE = 7
-    STEP = 9
     GET_REGISTERS = 12
     GET_FLOAT_REGISTERS = 14
     UNTIL_SYSTEM_CALL = 24
@@ -42,7 +42,7 @@ WAIT_FOR_OWN = 0x40000000 | 0x20000000
 CODE_SEGMENT_64 = 0x33
 
 #: Values of `si_code`.
-SENT_BY_TGKILL, SENT_BY_KERNEL, POLL_IN, TRAP_DEBUG_REGISTER = -6, 0x80, 1, 4
+SENT_BY_KERNEL, POLL_IN, TRAP_DEBUG_REGISTER = 0x80, 1, 4
 
 _XSTATE = 0x202
 _DEBUG_ADDRESS, _DEBUG_CONTROL = 848, 904
@@ -68,8 +68,16 @@ def seize(pid: int) -> None:
     ptrace(Request.SEIZE, pid, 0, _FOLLOW_EVERYTHING)
 
 
-def signal_thread(pid: int, tid: int, number: int) -> None:
-    _system_call(_TGKILL, pid, tid, number)
+def wait_for_signal(numbers: Iterable[int], seconds: float) -> tuple[int, int] | None:
+    """Take one of these blocked signals if it comes in time: its number and `si_code`.
+
+    Python 3.11's `signal.sigtimedwait` makes a signal up if it is interrupted as its time runs out.
+    """
+    wanted = ctypes.c_uint64(sum(1 << number - 1 for number in numbers))
+    info = (ctypes.c_int * 32)()
+    limit = (ctypes.c_long * 2)(0, int(seconds * 1e9))
+    number = _libc.syscall(_SIGTIMEDWAIT, *map(ctypes.addressof, (wanted, info, limit)), 8, 0)
+    return (number, info[2]) if number > 0 else None
 
 
 def memory_reader() -> int:
@@ -83,11 +91,11 @@ def event_message(tid: int) -> int:
     return message.value
 
 
-def signal_origin(tid: int) -> tuple[int, int]:
-    """The `si_code` and the sender of the signal that the thread is about to get."""
+def signal_code(tid: int) -> int:
+    """The `si_code` of the signal that the thread is about to get."""
     info = (ctypes.c_int * 32)()
     ptrace(Request.GET_SIGNAL_INFO, tid, 0, ctypes.addressof(info))
-    return info[2], info[4]
+    return int(info[2])
 
 
 def set_breakpoint(tid: int, address: int) -> None:

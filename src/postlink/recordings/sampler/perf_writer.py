@@ -37,8 +37,6 @@ _ATTR_ENTRY_SIZE = perf.ATTR.size + perf.FILE_SECTION.size
 _RECORDS_START = perf.FILE_HEADER.size + _ATTR_ENTRY_SIZE
 _BUILD_ID_SIZE = 20
 _MAP_SHARED, _MAP_PRIVATE = 1, 2
-#: llvm-profgen takes any mapping with the binary's name for code, and fails on those of data.
-_DATA_SUFFIX = b" (data)"
 #: perf holds records in memory, to sort them, until it is told that a round is over.
 _SAMPLES_A_ROUND = 1000
 
@@ -71,7 +69,7 @@ class PerfWriter:
             body = perf.MMAP2_BODY.pack(pid, pid, *place, identity, protection, sharing)
             path = mapping.path
             if not mapping.is_code:
-                misc, path = misc | perf.MISC_MMAP_DATA, path + _DATA_SUFFIX
+                misc, path = misc | perf.MISC_MMAP_DATA, path + perf.DATA_SUFFIX.encode()
             self._write_event(Record.MMAP2, misc, body + _padded(path), pid)
             self._latest_starts[path, mapping.file_offset] = mapping.start
             self._latest_pid = 0

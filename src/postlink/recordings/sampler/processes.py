@@ -55,7 +55,10 @@ class Process:
 
     def read_mappings(self, tid: int) -> list[Mapping]:
         """Catch up with the process, and return the mappings that are new, those of code first."""
-        lines = _OF_USE.findall(linux.read_proc(tid, "maps"))
+        try:
+            lines = _OF_USE.findall(linux.read_proc(tid, "maps"))
+        except PermissionError:  # It has just closed itself to debuggers.
+            return []
         if lines == self._lines:
             return []
         self._lines = lines

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
     from postlink.recordings.sampler.timers import Timers
 
 MOST_FREQUENCY = 10_000
-_IDLE_SECONDS = 0.02
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,8 @@ def record(
             f"recording needs x86-64 Linux, and this is {platform.machine()} {platform.system()}; "
             f"on Linux with hardware branch records, use: {advice}"
         )
+    if os.path.realpath("/proc/self") != f"/proc/{os.getpid()}":
+        raise UnsupportedError("recording needs /proc, mounted for this process's pid namespace")
     with output_file(output) as stream:
         if not stream.seekable():
             raise FileError("cannot write a recording to a pipe or a terminal", os.fspath(output))
@@ -73,7 +74,7 @@ def _record(
     from postlink.recordings.sampler.perf_writer import PerfWriter
     from postlink.recordings.sampler.relay import Relay
     from postlink.recordings.sampler.selection import STACKS_A_BURST
-    from postlink.recordings.sampler.timers import Timers
+    from postlink.recordings.sampler.timers import Timers, room_for_timers
     from postlink.recordings.sampler.tracer import Tracer
 
     timers = Timers(frequency)
@@ -89,7 +90,8 @@ def _record(
                 f"cannot trace the program (ptrace: {error.strerror}); allow ptrace or, with "
                 f"hardware branch records, use: {advice}"
             ) from error
-        status = tracer.run(launch.pid)
+        with room_for_timers():
+            status = tracer.run(launch.pid)
         with file_errors(command[0], "run"):
             if failure := launch.failure():
                 raise failure
@@ -101,7 +103,7 @@ def _record(
         with ThreadPoolExecutor(1) as pool:
             tracing = pool.submit(trace)
             while not tracing.done():
-                relay.wait(timers.poll() or _IDLE_SECONDS, tracer)
+                relay.wait(tracer)
         returncode = tracing.result()
         if tracer.failure:
             raise tracer.failure

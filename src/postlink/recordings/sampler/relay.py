@@ -18,6 +18,7 @@ _RELAYED = _STOPS | {
 #: A signal to a process group reaches the program too. This is how long we wait to see whether it
 #: has, so that the program does not get it twice.
 _GRACE_SECONDS = 0.1
+_NAP_SECONDS = 0.02
 
 
 class Relay:
@@ -43,10 +44,10 @@ class Relay:
             for number, handler in handlers.items():
                 signal.signal(number, handler)
 
-    def wait(self, seconds: float, tracer: Tracer) -> None:
-        """Sleep for at most this long, and deal with the signals that are due."""
-        if info := signal.sigtimedwait(self._numbers, seconds):
-            self._note(info.si_signo, from_terminal=info.si_code == linux.SENT_BY_KERNEL)
+    def wait(self, tracer: Tracer) -> None:
+        """Sleep briefly, and deal with the signals that are due."""
+        if found := linux.wait_for_signal(self._numbers, _NAP_SECONDS):
+            self._note(found[0], from_terminal=found[1] == linux.SENT_BY_KERNEL)
         due = time.monotonic() - _GRACE_SECONDS
         for number, arrival in list(self._arrivals.items()):
             if arrival < due and tracer.pid:

@@ -14,7 +14,11 @@ from postlink.recordings.sampler.state import SLOT
 from postlink.recordings.sampler.timers import Timers
 
 _IGNORED_BY_DEFAULT = frozenset({signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH})
+_TICK = signal.SIGSTOP, linux.POLL_IN
+_BREAKPOINT = signal.SIGTRAP, linux.TRAP_DEBUG_REGISTER
 _RELEASE_SECONDS = 5
+#: Another thread of this process may take the SIGCHLD that should wake us.
+_LONGEST_NAP = 0.002
 
 
 class Tracer:
@@ -38,7 +42,8 @@ class Tracer:
         """Trace until the process ends, and return its wait status."""
         self.pid = pid
         while True:
-            tid, status = os.waitpid(-1, linux.WAIT_FOR_OWN)
+            found = self._poll_until_event() if self._timers.polled else None
+            tid, status = found or os.waitpid(-1, linux.WAIT_FOR_OWN)
             self._handle(tid, status)
             if tid == pid and not os.WIFSTOPPED(status):
                 self.pid = 0
@@ -53,19 +58,53 @@ class Tracer:
             if not is_on_its_way and self._seen.get(number, 0) < since:
                 os.kill(pid, number)
 
+    def _poll_until_event(self) -> tuple[int, int] | None:
+        """Run the plain timer while waiting. None if no thread needs it any longer."""
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
+        try:
+            while self._timers.polled:
+                if self._timers.seconds_to_poll() <= 0:
+                    for tid in self._timers.poll():
+                        self._interrupt(self._threads[tid])
+                if (found := os.waitpid(-1, linux.WAIT_FOR_OWN | os.WNOHANG))[0]:
+                    return found
+                nap = min(max(self._timers.seconds_to_poll(), 0), _LONGEST_NAP)
+                linux.wait_for_signal([signal.SIGCHLD], nap)
+            return None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+    def _interrupt(self, thread: Thread) -> None:
+        if thread.waiting is not Waiting.RETURN:
+            with contextlib.suppress(ProcessLookupError):
+                linux.ptrace(Request.INTERRUPT, thread.tid)
+                thread.is_due = True
+
     def _handle(self, tid: int, status: int) -> None:
         try:
             if os.WIFSTOPPED(status):
                 self._on_stop(tid, os.WSTOPSIG(status), status >> 16)
             else:
                 self._forget(tid)
-        except ProcessLookupError:
-            pass  # It was killed while stopped, which the next wait will say.
         except Exception as error:
-            self.failure = self.failure or error
-            self._stop_sampling()
+            self._fail(error)
             with contextlib.suppress(ProcessLookupError):
                 linux.ptrace(Request.CONTINUE, tid)
+        # Only now, so that the program does not wait for the writing.
+        if (thread := self._threads.get(tid)) and thread.waiting is Waiting.TIMER:
+            self._finish(thread)
+
+    def _finish(self, thread: Thread) -> None:
+        try:
+            self._sampler.finish(thread)
+        except Exception as error:
+            self._fail(error)
+
+    def _fail(self, error: Exception) -> None:
+        # A thread may be killed at any moment, even while stopped. The next wait will say so.
+        if not isinstance(error, ProcessLookupError):
+            self.failure = self.failure or error
+            self._stop_sampling()
 
     def _on_stop(self, tid: int, number: int, event: int) -> None:
         if event == linux.EVENT_EXEC:
@@ -74,60 +113,57 @@ class Tracer:
             self._forget(tid)
             self._is_sampling = self.failure is None and self.pid != 0
         thread = self._threads.get(tid) or self._adopt(tid)
-        waiting = thread.waiting
+        waiting, is_due, thread.is_due = thread.waiting, thread.is_due, False
         self._sampler.disarm(thread)
 
-        if number == linux.SYSTEM_CALL_STOP and waiting is Waiting.SYSTEM_CALL:
-            thread.waiting = Waiting.RETURN
-            linux.ptrace(Request.UNTIL_SYSTEM_CALL, tid)
-            return
-        if event:
-            self._on_event(thread, number, event)
-        elif number == linux.SYSTEM_CALL_STOP or self._is_breakpoint(tid, number):
-            self._resume(thread, go_on=waiting is not Waiting.TIMER)
-        elif number == signal.SIGSTOP and self._timers.is_tick(*linux.signal_origin(tid)):
+        if event == linux.EVENT_STOP:
+            self._on_pause(thread, number, is_due)
+        elif event:
+            linux.ptrace(Request.CONTINUE, tid)
+        elif number == linux.SYSTEM_CALL_STOP:
+            if waiting is Waiting.SYSTEM_CALL and not is_due:
+                thread.waiting = Waiting.RETURN
+                linux.ptrace(Request.UNTIL_SYSTEM_CALL, tid)
+            else:
+                self._resume(thread, go_on=waiting is Waiting.RETURN)
+        elif (number, linux.signal_code(tid)) == _TICK:
             self._on_tick(thread)
+        elif (number, linux.signal_code(tid)) == _BREAKPOINT:
+            self._resume(thread, go_on=waiting is Waiting.BREAKPOINT)
         else:
             self._on_signal(thread, number)
 
-    def _is_breakpoint(self, tid: int, number: int) -> bool:
-        return number == signal.SIGTRAP and linux.signal_origin(tid)[0] == linux.TRAP_DEBUG_REGISTER
-
-    def _on_event(self, thread: Thread, number: int, event: int) -> None:
-        self._sampler.finish(thread)
-        is_group_stop = event == linux.EVENT_STOP and number != signal.SIGTRAP
-        if event == linux.EVENT_STOP and thread.process.pid == self.pid:
+    def _on_pause(self, thread: Thread, number: int, is_due: bool) -> None:
+        """Job control has stopped or continued the process, or the thread is new or interrupted."""
+        is_group_stop = number != signal.SIGTRAP
+        if thread.process.pid == self.pid:
             self.is_suspended = is_group_stop
         if is_group_stop:
             linux.ptrace(Request.LISTEN, thread.tid)
             return
-        # Every thread of a traced process makes this stop when the process is sent SIGCONT.
-        if event == linux.EVENT_STOP and signal.SIGCONT in linux.status(thread.tid).pending:
+        if signal.SIGCONT in linux.status(thread.tid).pending:
             self._timers.hold(thread.tid)
-        linux.ptrace(Request.CONTINUE, thread.tid)
+        if self._was_interrupted(thread.tid):
+            linux.restart_system_call(thread.tid)
+        # Time in the kernel does not count.
+        if is_due and self._sampler.reader.values[SLOT["orig_rax"]] < 0:
+            self._on_tick(thread)
+        else:
+            linux.ptrace(Request.CONTINUE, thread.tid)
 
     def _on_tick(self, thread: Thread) -> None:
-        self._sampler.finish(thread)
-        # Only the plain timer stops threads in the kernel, where their time does not count.
-        in_user_mode = not self._undo_interruption(thread.tid)
-        if in_user_mode and self._is_sampling:
+        self._finish(thread)
+        if self._is_sampling:
             self._sampler.begin(thread)
             self._timers.restart(thread.tid)
             thread.slowing = self._timers.slowing
-        self._resume(thread, go_on=in_user_mode, has_registers=True)
+        self._resume(thread, go_on=True)
 
-    def _resume(self, thread: Thread, go_on: bool, has_registers: bool = False) -> None:
+    def _resume(self, thread: Thread, go_on: bool) -> None:
         if go_on and self._is_sampling:
-            if not has_registers:
-                self._sampler.reader.read_general(thread.tid)
             self._sampler.advance(thread)
-        else:
-            self._sampler.finish(thread)
         until_call = thread.waiting is Waiting.SYSTEM_CALL
         linux.ptrace(Request.UNTIL_SYSTEM_CALL if until_call else Request.CONTINUE, thread.tid)
-        # The program need not wait for this.
-        if thread.waiting is Waiting.TIMER:
-            self._sampler.finish(thread)
 
     def _on_signal(self, thread: Thread, number: int) -> None:
         if thread.process.pid == self.pid:
@@ -139,19 +175,12 @@ class Tracer:
             if number in status.ignored or by_default:
                 linux.restart_system_call(thread.tid)
         linux.ptrace(Request.CONTINUE, thread.tid, 0, number)
-        self._sampler.finish(thread)
 
     def _was_interrupted(self, tid: int) -> bool:
         """Whether a system call is about to fail with EINTR, as `epoll_wait` does at any stop."""
         self._sampler.reader.read_general(tid)
         values = self._sampler.reader.values
         return values[SLOT["orig_rax"]] >= 0 and values[SLOT["rax"]] == -errno.EINTR
-
-    def _undo_interruption(self, tid: int) -> bool:
-        """Returns whether the thread was in a system call."""
-        if self._was_interrupted(tid):
-            linux.restart_system_call(tid)
-        return self._sampler.reader.values[SLOT["orig_rax"]] >= 0
 
     def _adopt(self, tid: int) -> Thread:
         pid = linux.status(tid).pid
@@ -165,7 +194,7 @@ class Tracer:
         self._timers.stop(tid)
         self._processes.pop(tid, None)
         if thread := self._threads.pop(tid, None):
-            self._sampler.finish(thread)
+            self._finish(thread)
 
     def _stop_sampling(self) -> None:
         self._is_sampling = False
@@ -191,12 +220,12 @@ class Tracer:
                 break
             time.sleep(0.001)
         for thread in self._threads.values():
-            self._sampler.finish(thread)
+            self._finish(thread)
 
     def _is_safe_to_leave(self, thread: Thread) -> bool:
         try:
             if thread.waiting is Waiting.BREAKPOINT:
-                linux.ptrace(Request.INTERRUPT, thread.tid)
+                self._interrupt(thread)
                 return False
             status = linux.status(thread.tid)
         except ProcessLookupError:
