@@ -9,7 +9,7 @@ from postlink.recordings.events import Samples
 
 
 class BatchBuilder:
-    """Push a sample's branches to `source` and `target`, add its accesses, and then end it."""
+    """Set a sample's branches and raise `branches` past them, add its accesses, and end it."""
 
     def __init__(self, expected_branches: int) -> None:
         self.pid = Vector(np.uint32)
@@ -23,8 +23,16 @@ class BatchBuilder:
         self.access_count = Vector(np.uint32)
         self.access_ip = Vector(np.uint64)
         self.access_address = Vector(np.uint64)
-        self.first_branch = 0
+        self.branches = self.first_branch = 0
         self.first_access = 0
+
+    def reserve_branches(self, count: cython.Py_ssize_t) -> cython.int:
+        """Make room for this many more."""
+        if self.branches + count > self.source.capacity:
+            self.source.length = self.target.length = self.branches
+            self.source.reserve(2 * (self.branches + count))
+            self.target.reserve(2 * (self.branches + count))
+        return 0
 
     def add_access(self, ip: u64, address: u64) -> cython.int:
         self.access_ip.push(ip)
@@ -37,13 +45,14 @@ class BatchBuilder:
         self.ip.push(ip)
         self.weight.push(weight)
         self.flags.push(flags)
-        self.branch_count.push(self.source.length - self.first_branch)
+        self.branch_count.push(self.branches - self.first_branch)
         self.access_count.push(self.access_ip.length - self.first_access)
-        self.first_branch = self.source.length
+        self.first_branch = self.branches
         self.first_access = self.access_ip.length
         return 0
 
     def finish(self) -> Samples:
+        self.source.length = self.target.length = self.branches
         return Samples(
             self.pid.finish(),
             self.time.finish(),

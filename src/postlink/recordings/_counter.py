@@ -4,7 +4,7 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.postlink.core.native import U8s, U32s, U64s, U64sOut, i32, u32, u64
+from cython.cimports.postlink.core.native import U8s, U32s, U32sOut, U64s, U64sOut, i32, u32, u64
 from cython.cimports.postlink.recordings._mappings import MappingLists, Span
 
 from postlink.core.arrays import Array
@@ -18,6 +18,7 @@ KERNEL = cython.declare(u32, Region.KERNEL)
 ANOTHER_PROCESS = cython.declare(u32, Region.ANOTHER_PROCESS)
 IN_KERNEL = cython.declare(u32, events.IN_KERNEL)
 FILTERED_BRANCHES = cython.declare(u32, events.FILTERED_BRANCHES)
+SLOTS_A_ROW = cython.declare(u64, 4)
 # Odd numbers with well-mixed bits, one for each word of a key.
 MIX_A = cython.declare(u64, 0x9E3779B97F4A7C15)
 MIX_B = cython.declare(u64, 0xC2B2AE3D27D4EB4F)
@@ -27,43 +28,42 @@ MIX_C = cython.declare(u64, 0xD6E8FEB86659FD93)
 @cython.final
 @cython.cclass
 class Tally:
-    """A hash table that sums counts by a key of three words. A row is the key and its count."""
+    """A hash table that sums counts by a key of three words. A row is the key and its count.
+
+    Rows lie side by side, so that they stay in the cache. Each slot has a row's number, or 0.
+    """
 
     table: Any
+    index: Any
     words: cython.pointer[u64]
+    slots: cython.pointer[u32]
     mask: u64
-    used: u64
+    last_row: u64
 
     def __init__(self) -> None:
-        self.allocate(256)
+        self.table = np.zeros((128, 4), np.uint64)
+        self.grow()
 
     def add_rows(self, rows: Array) -> None:
         words: U64s = np.ascontiguousarray(rows, np.uint64).reshape(-1)
-        # Rows from another tally are in hash order, and would crowd into one end of a small table.
-        while 2 * len(rows) > self.mask:
-            self.grow()
         i: cython.Py_ssize_t
         for i in range(0, len(words), 4):
             self.add(words[i], words[i + 1], words[i + 2], words[i + 3])
 
     def rows(self) -> Array:
-        """In no particular order."""
-        rows: Array = self.table.compress(self.table[:, 3] != 0, axis=0)
+        rows: Array = self.table[1 : self.last_row + 1]
         return rows
-
-    @cython.cfunc
-    @cython.exceptval(-1, check=False)
-    def allocate(self, slots: u64) -> cython.int:
-        self.table = np.zeros((slots, 4), np.uint64)
-        view: U64sOut = self.table.reshape(-1)
-        self.words, self.mask, self.used = cython.address(view[0]), slots - 1, 0
-        return 0
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def grow(self) -> cython.int:
         rows = self.rows()
-        self.allocate(4 * (self.mask + 1) if self.mask < 1 << 15 else 2 * (self.mask + 1))
+        self.table = np.empty((2 * len(self.table), 4), np.uint64)
+        self.index = np.zeros(SLOTS_A_ROW * len(self.table), np.uint32)
+        words: U64sOut = self.table.reshape(-1)
+        slots: U32sOut = self.index
+        self.words, self.slots = cython.address(words[0]), cython.address(slots[0])
+        self.mask, self.last_row = len(slots) - 1, 0
         self.add_rows(rows)
         return 0
 
@@ -71,17 +71,19 @@ class Tally:
     @cython.inline
     @cython.exceptval(-1, check=False)
     def add(self, a: u64, b: u64, c: u64, count: u64) -> cython.int:
-        slot: u64 = (a * MIX_A + b * MIX_B + c * MIX_C) >> 32
-        while True:
-            row: cython.pointer[u64] = self.words + 4 * (slot & self.mask)
-            if row[3] == 0:
-                row[0], row[1], row[2], row[3] = a, b, c, count
-                self.used += 1
-                return self.grow() if 2 * self.used > self.mask else 0
+        slot: u64 = (a * MIX_A + b * MIX_B + c * MIX_C) >> 32 & self.mask
+        row: cython.pointer[u64]
+        while self.slots[slot]:
+            row = self.words + 4 * cython.cast(u64, self.slots[slot])
             if (row[0] ^ a) | (row[1] ^ b) | (row[2] ^ c) == 0:
                 row[3] += count
                 return 0
-            slot += 1
+            slot = slot + 1 & self.mask
+        self.last_row += 1
+        self.slots[slot] = self.last_row
+        row = self.words + 4 * self.last_row
+        row[0], row[1], row[2], row[3] = a, b, c, count
+        return self.grow() if SLOTS_A_ROW * (self.last_row + 1) > self.mask else 0
 
 
 @cython.final
@@ -199,10 +201,13 @@ class Counter:
     def search(self, address: u64) -> cython.void:
         self.span = self.lists.find(self.head, address, self.pid)
         if self.span.region == NO_MAPPING:
+            gap: Span = self.span
             self.span = self.lists.find(self.kernel_head, address, 0)
-            self.span.first = self.span.last = address
-            if self.span.region == NO_MAPPING and address >> 63:
-                self.span.region = KERNEL
+            # Only where the process has nothing does the kernel's mapping hold.
+            self.span.first = max(self.span.first, gap.first)
+            self.span.last = min(self.span.last, gap.last)
+            if self.span.region == NO_MAPPING:
+                self.span = Span(address, address, 0, KERNEL if address >> 63 else NO_MAPPING, -1)
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
@@ -233,8 +238,19 @@ class Counter:
         traces: Tally = self.traces
         end: u64 = OUTSIDE
         range_weight: u64 = 0  # No range follows the newest entry.
+        own_ranges: u64 = 0
+        first: u64 = self.span.first
+        bias: u64 = self.span.bias
+        size: u64 = self.span.last - first if self.span.region == TARGET and first else 0
         i: cython.Py_ssize_t
         for i in range(start, stop):
+            # Most branches stay within the mapping of the binary that the last one was in.
+            if sources[i] - first < size and targets[i] - first < size:
+                traces.add(sources[i] - bias, targets[i] - bias, end, weight)
+                end = sources[i] - bias
+                own_ranges += range_weight
+                range_weight = weight
+                continue
             if sources[i] == 0 and targets[i] == 0:
                 self.zero_entries += weight
                 continue
@@ -248,6 +264,10 @@ class Counter:
                     self.kernel_entries += weight
                 traces.add(source, target, end if target != OUTSIDE else OUTSIDE, weight)
                 end = source
+            if self.span.region == TARGET and self.span.first:
+                first, bias = self.span.first, self.span.bias
+                size = self.span.last - first
+        self.ranges_by_region[TARGET] += own_ranges
         self.branch_samples += range_weight
         return 0
 

@@ -6,7 +6,7 @@ import cython
 from cython.cimports.libc.string import memchr
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import u8, u32, u64
-from cython.cimports.postlink.recordings._batch import BatchBuilder
+from cython.cimports.postlink.recordings._batch import BatchBuilder, load64
 
 from postlink.recordings import events
 
@@ -19,6 +19,8 @@ for _byte in range(256):
 
 # perf pads an ip to 16 columns, and a pid to fewer.
 _IP_COLUMNS = cython.declare(cython.Py_ssize_t, 16)
+_SHORTEST_ENTRY = cython.declare(cython.Py_ssize_t, len("0x1/0x2"))
+_EACH_BYTE = cython.declare(u64, 0x0101010101010101)
 _MOST_COUNT_DIGITS = cython.declare(cython.Py_ssize_t, 12)
 
 
@@ -43,6 +45,9 @@ class LineDecoder:
     in_call_stack: cython.bint
     #: The number that `scan_hex` read last.
     value: u64
+    #: The first 8 characters of a recent address, and the value of their 6 digits.
+    prefix: u64
+    prefix_value: u64
 
     def __init__(self, reader: Any) -> None:
         self.reader = reader
@@ -99,7 +104,7 @@ class LineDecoder:
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def decode_frame(self, first: cython.p_const_uchar) -> cython.bint:
-        if not _is_blank(self.scan_hex(first)[0]) or first[0] == ord("\n"):
+        if not _is_blank(self.scan_hex(first, 0, 0)[0]) or first[0] == ord("\n"):
             return False
         if not self.in_call_stack:
             self.ip = self.value
@@ -116,19 +121,20 @@ class LineDecoder:
         after_number: cython.p_const_uchar = _skip_decimal(word)
         if after_number > word and _skip_blanks(after_number) == entries:
             if word == line and entries == end and after_number - word <= _MOST_COUNT_DIGITS:
-                self.weight = _decimal(word)  # llvm-profgen's way to repeat the next sample.
+                # llvm-profgen's way to repeat the next sample.
+                self.weight = _decimal(word)
                 return False
-            if entries < end and after_number - line < _IP_COLUMNS:
+            if after_number - line < _IP_COLUMNS:
                 return self.ask_reader(line, entries, end)
         pid: u32 = UNKNOWN_PID
-        if after_number > word:
+        if after_number > word and after_number - line < _IP_COLUMNS:
             after_pid: cython.p_const_uchar = after_number
             if after_pid[0] == ord("/"):
                 after_pid = _skip_decimal(after_pid + 1)
             if _is_blank(after_pid[0]) and _skip_blanks(after_pid) < entries:
                 pid = cython.cast(u32, _decimal(word))
                 word = _skip_blanks(after_pid)
-        if _skip_blanks(self.scan_hex(word)) != entries:
+        if _skip_blanks(self.scan_hex(word, 0, 0)) != entries:
             return self.ask_reader(line, entries, end)
         self.pid, self.ip = pid, self.value
         return True
@@ -151,7 +157,7 @@ class LineDecoder:
     ) -> cython.p_const_uchar:
         while word < end:
             if _has_hex_prefix(word):
-                after: cython.p_const_uchar = self.scan_hex(word + 2)
+                after: cython.p_const_uchar = self.scan_hex(word + 2, 0, 0)
                 if after[0] == ord("/") and _has_hex_prefix(after + 1):
                     break
             word = _skip_blanks(_skip_word(word))
@@ -161,20 +167,22 @@ class LineDecoder:
     @cython.exceptval(-1, check=False)
     def decode_entries(self, word: cython.p_const_uchar, end: cython.p_const_uchar) -> cython.int:
         batch: BatchBuilder = self.batch
+        batch.reserve_branches((end - word) // _SHORTEST_ENTRY + 1)
         while word < end:
             # Other words are fields that perf prints after the entries, or types within them.
             if _has_hex_prefix(word):
-                word = self.scan_hex(word + 2)
+                word = self.scan_address(word, end)
                 source: u64 = self.value
                 is_entry: cython.bint = word[0] == ord("/") and _has_hex_prefix(word + 1)
                 if is_entry:
-                    word = self.scan_hex(word + 3)
-                if is_entry and (word[0] == ord("/") or _is_blank(word[0])):
-                    batch.source.push(source)
-                    batch.target.push(self.value)
-                else:
+                    word = self.scan_address(word + 1, end)
+                if not (is_entry and (word[0] == ord("/") or _is_blank(word[0]))):
                     self.reader.note_unread_line()
                     break
+                batch.set_branch(batch.branches, source, self.value)
+                batch.branches += 1
+            if end - word >= 8 and not _has_blank(load64(word)):
+                word += 8
             word = _skip_blanks(_skip_word(word))
         return 0
 
@@ -188,10 +196,27 @@ class LineDecoder:
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
-    def scan_hex(self, text: cython.p_const_uchar) -> cython.p_const_uchar:
-        """Read up to 16 hex digits into `value`, and return where they end."""
-        value: u64 = 0
-        length: cython.Py_ssize_t = 0
+    def scan_address(
+        self, text: cython.p_const_uchar, end: cython.p_const_uchar
+    ) -> cython.p_const_uchar:
+        """Like `scan_hex`, after `0x`. Most addresses start as the one before them does."""
+        if end - text >= 8 and load64(text) == self.prefix:
+            return self.scan_hex(text + 2, 6, self.prefix_value)
+        after: cython.p_const_uchar = self.scan_hex(text + 2, 0, 0)
+        if 8 < after - text < 18:
+            self.prefix, self.prefix_value = load64(text), self.value >> 4 * (after - text - 8)
+        return after
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def scan_hex(
+        self, text: cython.p_const_uchar, length: cython.Py_ssize_t, value: u64
+    ) -> cython.p_const_uchar:
+        """Read up to 16 hex digits into `self.value`, and return where they end.
+
+        The first `length` of them are known to be `value`.
+        """
         while DIGITS[text[length]] != NOT_HEX:
             value = value << 4 | DIGITS[text[length]]
             length += 1
@@ -210,6 +235,14 @@ def _text(start: cython.p_const_uchar, end: cython.p_const_uchar) -> bytes:
 @cython.exceptval(check=False)
 def _is_blank(byte: u8) -> cython.bint:
     return byte <= ord(" ")
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _has_blank(eight_bytes: u64) -> cython.bint:
+    """Subtraction sets the top bit of a byte that is at most a space."""
+    return (eight_bytes - _EACH_BYTE * 0x21) & ~eight_bytes & _EACH_BYTE * 0x80 != 0
 
 
 @cython.cfunc

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cython
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import u8, u16, u32, u64
-from cython.cimports.postlink.recordings._batch import BatchBuilder
+from cython.cimports.postlink.recordings._batch import BatchBuilder, load64
 
 from postlink.recordings import events
 from postlink.recordings import perf_layout as perf
@@ -195,10 +195,12 @@ class SampleDecoder:
         cursor.skip(layout.branch_header)
         entries: cython.p_const_uchar = cursor.claim(24 * count)
         batch: BatchBuilder = self.batch
+        batch.reserve_branches(count)
+        first: cython.Py_ssize_t = batch.branches
         i: u64
         for i in range(count):
-            batch.source.push(_load64(entries + 24 * i))
-            batch.target.push(_load64(entries + 24 * i + 8))
+            batch.set_branch(first + i, load64(entries + 24 * i), load64(entries + 24 * i + 8))
+        batch.branches += count
         cursor.skip(layout.branch_counters * count)
         return 0
 
@@ -255,13 +257,3 @@ def _count(cursor: Cursor, end: cython.Py_ssize_t, bytes_each: u64) -> u64:
     if count > left or count * bytes_each > left:
         raise cursor.corrupt(f"a count of {count} cannot fit the {left} bytes left in its sample")
     return count
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _load64(field: cython.p_const_uchar) -> u64:
-    """Little-endian on any host. Compilers make it one load."""
-    low: u64 = field[0] | field[1] << 8 | field[2] << 16 | cython.cast(u64, field[3]) << 24
-    high: u64 = field[4] | field[5] << 8 | field[6] << 16 | cython.cast(u64, field[7]) << 24
-    return low | high << 32

@@ -22,6 +22,7 @@ from postlink.recordings.perf_stream import RawRecord, RecordStream
 _CHANGES = frozenset({Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK})
 _FIRST_PASS = _CHANGES | {Record.ATTR, Record.BUILD_ID, Record.LOST}
 _SHORTEST_ATTR = 64
+_MOST_REMEMBERED = 512
 #: The fields of `sample_id_all` from the time on. They end each record that is not a sample.
 _FROM_TIME_ON = int(
     SampleField.TIME
@@ -43,6 +44,9 @@ class PerfData:
         self.attrs: list[Attr] = []
         self.attr_of_id: dict[int, int] = {}
         self.build_ids: dict[str, bytes] = {}
+        #: Whether all records have a time. If not, their order in the file stands in for it.
+        self.is_timed = True
+        self.is_in_time_order = False
         #: Whether the header says where the records end, and the file is that long.
         self.is_complete = False
         self.is_pipe = self._read(8, 8, "header").uint64() == perf.PIPE_HEADER.size
@@ -52,7 +56,7 @@ class PerfData:
 
     def iter_batches(self) -> Iterator[tuple[list[Change], Samples]]:
         changes = self._read_changes()
-        decoder = SampleDecoder(self.attrs, self.attr_of_id, self._is_timed())
+        decoder = SampleDecoder(self.attrs, self.attr_of_id, self.is_timed)
         for _ in RecordStream(self.file, self.name, self.extent, decoder=decoder):
             yield changes, decoder.take_batch()
             changes = []
@@ -102,7 +106,13 @@ class PerfData:
     def _add_attr(self, attr: bytes, ids: Cursor) -> None:
         while ids.remaining() >= 8:
             self.attr_of_id[ids.uint64()] = len(self.attrs)
-        self.attrs.append(Attr(*perf.ATTR.unpack_from(attr.ljust(perf.ATTR.size, b"\0"))))
+        added = Attr(*perf.ATTR.unpack_from(attr.ljust(perf.ATTR.size, b"\0")))
+        self.attrs.append(added)
+        has_time = added.sample_type & SampleField.TIME and added.flags & AttrFlag.SAMPLE_ID_ALL
+        self.is_timed &= bool(has_time)
+        # No kernel gives a software event a branch stack, so this file is from postlink record.
+        has_branches = bool(added.sample_type & SampleField.BRANCH_STACK)
+        self.is_in_time_order = added.type == perf.TYPE_SOFTWARE and has_branches
 
     def _read_build_ids(self, entry_offset: int) -> None:
         try:
@@ -129,7 +139,9 @@ class PerfData:
 
     def _read_changes(self) -> list[Change]:
         stream = RecordStream(self.file, self.name, self.extent, _FIRST_PASS)
-        records, lost = [], 0
+        changes: list[Change] = []
+        in_force: dict[int, set[Mapping]] = {}
+        lost = 0
         for record in filter(None, stream):
             body = record.cursor
             if record.type == Record.ATTR:
@@ -142,8 +154,11 @@ class PerfData:
             elif record.type == Record.LOST:
                 body.skip(8)
                 lost += body.uint64()
-            else:
-                records.append(record)
+            # postlink record repeats mappings all along, which must not fill the memory.
+            elif (change := self._change(record)) and not (
+                self.is_in_time_order and _is_repeat(change, in_force)
+            ):
+                changes.append(change)
         self._check_end(stream)
         if lost:
             warn(
@@ -154,9 +169,14 @@ class PerfData:
                 f"{self.name}: its hardware trace is not read; "
                 "turn that into samples with perf inject --itrace=i100usle --strip"
             )
-        is_timed = self._is_timed()
-        changes = (self._change(r, self._time(r) if is_timed else r.place) for r in records)
-        return sorted(filter(None, changes), key=lambda change: change.time)
+        return sorted(map(self._with_build_id, changes), key=lambda change: change.time)
+
+    def _with_build_id(self, change: Change) -> Change:
+        if not isinstance(change, Mapping) or change.build_id:
+            return change
+        is_kernel = change.path.startswith(perf.KERNEL_PATH)
+        listed_as = perf.KERNEL_PATH if is_kernel else change.path
+        return change._replace(build_id=self.build_ids.get(listed_as))
 
     def _check_end(self, stream: RecordStream) -> None:
         is_whole = stream.position == self.extent.stop
@@ -171,21 +191,16 @@ class PerfData:
             )
         self.extent = range(self.extent.start, stream.position)
 
-    def _is_timed(self) -> bool:
-        """Whether all records have a time. If not, their order in the file stands in for it."""
-        return bool(self.attrs) and all(
-            attr.sample_type & SampleField.TIME and attr.flags & AttrFlag.SAMPLE_ID_ALL
-            for attr in self.attrs
-        )
-
     def _time(self, record: RawRecord) -> int:
+        if not (self.is_timed and self.attrs):
+            return record.place
         attr = self.attrs[0]
         if len(self.attrs) > 1 and attr.sample_type & SampleField.IDENTIFIER:
             attr = self.attrs[self.attr_of_id.get(_word_from_end(record.cursor, 1), 0)]
         return _word_from_end(record.cursor, (attr.sample_type & _FROM_TIME_ON).bit_count())
 
-    def _change(self, record: RawRecord, time: int) -> Change | None:
-        body, misc = record.cursor, record.misc
+    def _change(self, record: RawRecord) -> Change | None:
+        body, misc, time = record.cursor, record.misc, self._time(record)
         if record.type == Record.COMM:
             return Exec(time, body.uint32()) if misc & perf.MISC_COMM_EXEC else None
         if record.type == Record.FORK:
@@ -202,10 +217,21 @@ class PerfData:
             if misc & perf.MISC_MMAP_BUILD_ID:
                 length, padded = perf.MMAP2_BUILD_ID.unpack(identity)
                 build_id = padded[:length]
-        path = decode(body.string())
-        listed_as = perf.KERNEL_PATH if path.startswith(perf.KERNEL_PATH) else path
-        build_id = build_id or self.build_ids.get(listed_as)
-        return Mapping(time, pid, start, size, offset, is_code, path, build_id)
+        return Mapping(time, pid, start, size, offset, is_code, decode(body.string()), build_id)
+
+
+def _is_repeat(change: Change, in_force: dict[int, set[Mapping]]) -> bool:
+    """Given changes in time order, whether one alters nothing. `in_force` is kept up, by pid."""
+    if not isinstance(change, Mapping):
+        in_force.pop(change.pid, None)
+        return False
+    new, known = change._replace(time=0), in_force.get(change.pid, set())
+    if new in known:
+        return True
+    end = new.start + new.size
+    apart = (old for old in known if old.start + old.size <= new.start or end <= old.start)
+    in_force[change.pid] = {new, *apart} if len(known) < _MOST_REMEMBERED else {new}
+    return False
 
 
 def _unpack(cursor: Cursor, layout: struct.Struct) -> tuple[Any, ...]:

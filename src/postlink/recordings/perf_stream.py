@@ -9,8 +9,8 @@ from postlink.core.errors import CorruptError
 from postlink.recordings._perf_records import SampleDecoder, next_record
 from postlink.recordings.perf_layout import Record
 
-#: Bytes read at a time. It is more than the largest record, and stays in the processor's cache.
-PIECE = 1 << 19
+#: Bytes read at a time. It must be more than the largest record.
+PIECE = 1 << 20
 
 _COMPRESSED = frozenset({Record.COMPRESSED, Record.COMPRESSED2})
 #: These start with the size, of this many bytes, of a payload that their own size leaves out.

@@ -39,7 +39,10 @@ _TIMED_PID = _pattern(r"(?:^| )(PID)(?:/PID)? +(?:\[\d+\] +)?\d+\.\d+:(?= |$)")
 _PID_BEFORE_EVENT = _pattern(r"(?:^| )(PID)(?:/PID)? +(?:\[\d+\] +)?(?:\d+ +)?\S+:(?= |$)")
 _LAST_LABEL = _pattern(r".*?(?:(?<![^ ])\S+:(?: +|$)(?:\d+ +(?=\S+:(?: |$)))?)+")
 _IP = _pattern(r"([0-9a-f]{1,16})(?: |$)")
-_UNLABELLED = _pattern(r"(?:^| )(?:(PID)(?:/PID)? +(?:\[\d+\] +)?)?([0-9a-f]{4,16})(?: |$)")
+# An ip is padded to 16 columns, which tells `pid ip` from an ip and a symbol such as `face`.
+_UNLABELLED = _pattern(
+    r"(?:^| )(?:(PID)(?:/PID)?(?: +\[\d+\])? (?: +|(?=\w{16})))?([0-9a-f]{4,16})(?: |$)"
+)
 _ONLY_PID = _pattern(r"(?:^| )(PID)(/PID)?$")
 #: No column that is read starts later, and symbols can be very long.
 _MOST_HEAD_BYTES = 256
@@ -54,7 +57,7 @@ class PerfText:
         self.start = start.removeprefix(codecs.BOM_UTF8)
         self.decoder = LineDecoder(self)
         self.changes: list[Change] = []
-        self.mapped_pids: set[int] = set()
+        self.known_pids: set[int] = set()
         self.unread_lines = 0
         self.first_unread_line = 0
 
@@ -95,7 +98,7 @@ class PerfText:
         return last_line
 
     def _report_unread_lines(self, sample_count: int) -> None:
-        if self.unread_lines and not (sample_count or self.mapped_pids):
+        if self.unread_lines and not (sample_count or self.known_pids):
             cause = "not a recording: neither perf.data, nor the text of perf script"
             raise FileError(cause, self.name)
         if self.unread_lines:
@@ -129,7 +132,7 @@ class PerfText:
                 return _pid(task[1]) if task else UNKNOWN_PID, int(ip[1], 16) if ip else 0
             return None
         task = _ONLY_PID.search(head)
-        if task and (task[2] or _pid(task[1]) in self.mapped_pids):
+        if task and (task[2] or _pid(task[1]) in self.known_pids):
             return _pid(task[1]), 0
         if columns := _UNLABELLED.search(head):
             return _pid(columns[1]) if columns[1] else UNKNOWN_PID, int(columns[2], 16)
@@ -147,9 +150,10 @@ class PerfText:
             build_id = bytes.fromhex(match[5].decode()) if match[5] else None
             is_code, path = b"x" in match[6], decode(match[7])
             self.changes.append(Mapping(time, pid, start, size, offset, is_code, path, build_id))
-            self.mapped_pids.add(pid)
+            self.known_pids.add(pid)
         elif match := _FORK.match(record):
             self.changes.append(Fork(time, _pid(match[1]), _pid(match[2]), _pid(match[3])))
+            self.known_pids.add(_pid(match[1]))
         elif match := _EXEC.match(record):
             self.changes.append(Exec(time, _pid(match[1])))
         elif record.startswith((b"MMAP", b"SAMPLE")):
