@@ -21,6 +21,7 @@ from postlink.tables.block_map import Blocks
 from postlink.tables.reader import stale_warnings
 
 NO_FUNCTION = "no function"
+_FUNCTION_ADDRESSES = ("function_address", "caller_address", "callee_address")
 
 
 @dataclass(frozen=True)
@@ -117,6 +118,16 @@ def find_function(heat: Heat, wanted: str, file: str) -> int:
         hint = did_you_mean(wanted, filter(None, names))
         raise AbsentError(f"no function called {wanted} has samples{hint}", file)
     return next(iter(matches))
+
+
+def busiest_rows(flow: Table, function_address: int | None) -> Table:
+    """The edges or calls that ran, busiest first: all of them, or those of one function."""
+    chosen = flow["count"] > 0
+    if function_address is not None:
+        ends = [name for name in _FUNCTION_ADDRESSES if name in flow]
+        chosen &= np.any([flow[name] == function_address for name in ends], axis=0)
+    flow = flow.take(chosen)
+    return flow.take(np.argsort(~flow["count"], kind="stable"))
 
 
 def _locate(file: ObjectFile, blocks: Blocks | None, address: Addresses) -> tuple[Indices, Array]:

@@ -17,7 +17,8 @@ from postlink.objfile.base import ObjectFile
 from postlink.recordings._mappings import Region
 from postlink.recordings.counts import Counts, Place, Total, add_up, count_recording
 from postlink.recordings.perf_text import SCRIPT_COMMAND
-from postlink.recordings.target import MappedFile, Target
+from postlink.recordings.target import MappedFile as MappedFile
+from postlink.recordings.target import Target
 
 #: In place of an address that is not in the binary.
 OUTSIDE = (1 << 64) - 1

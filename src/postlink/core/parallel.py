@@ -83,6 +83,8 @@ def map_and_merge(
     if workers.cluster and workers.jobs > 1:
         raise UsageError("give either local jobs or a cluster, not both")
     if workers.cluster or (workers.jobs > 1 and len(paths) > 1):
+        if "-" in paths:
+            raise UsageError("workers cannot read standard input; save it to a file")
         return merge(_read_in_batches(paths, read, merge, workers))
     return merge(_read_each(paths, read, workers.keep_going, workers.progress))
 
@@ -179,7 +181,7 @@ def _ignore_interrupts() -> None:
 def _cluster(address: str) -> Iterator[tuple[Callable[..., Any], int]]:
     distributed = require("distributed", extra="cluster")
     try:
-        client = distributed.Client(address, timeout=10, set_as_default=False)
+        client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from error
     with client:

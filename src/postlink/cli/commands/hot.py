@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING
 import click
 
 from postlink.cli import options
+from postlink.cli.messages import print_note
 
 if TYPE_CHECKING:
     from postlink.analysis.heat import Heat
+    from postlink.analysis.samples import SampleCounts
+    from postlink.image import Image
 
 
 @click.command("hot")
@@ -15,10 +18,16 @@ if TYPE_CHECKING:
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
 @click.option(
     "--by",
-    type=click.Choice(["function", "block"]),
-    help="Show only this table. By default people get both, and scripts get functions.",
+    type=click.Choice(["function", "block", "edge", "call"]),
+    help="Show only this table. By default, people get functions and blocks.",
 )
-@click.option("--function", metavar="NAME", help="Show the blocks of this function only.")
+@click.option("--function", metavar="NAME", help="Show only this function, by name or address.")
+@click.option(
+    "--graph",
+    type=options.PATH,
+    metavar="OUT",
+    help="Draw the --function, or the hottest one, as DOT; or as SVG if OUT ends in .svg.",
+)
 @click.option("--pid", type=click.IntRange(0, 2**31), help="Count this process only.")
 @options.top
 @options.table_format
@@ -30,6 +39,7 @@ def command(
     recordings: tuple[str, ...],
     by: str | None,
     function: str | None,
+    graph: str | None,
     pid: int | None,
     top: int | None,
     table_format: str,
@@ -48,38 +58,98 @@ def command(
     Example:
       postlink record -o app.data -- ./app
       postlink hot app app.data
+      postlink hot app app.data --function main --graph main.svg
       postlink hot app recordings/ --jobs 8 --by block --format csv
     """
     from postlink.analysis.heat import find_function, heat_of
     from postlink.analysis.samples import read_counts
     from postlink.binary import Binary, image_of
-    from postlink.core.errors import AbsentError
-    from postlink.tables import block_map
 
+    if graph is not None and (by or output or table_format != "table"):
+        raise click.UsageError("--graph draws in place of a table: leave out --by, --format and -o")
     with Binary(file, system_map=system_map) as binary:
         image = image_of(binary)
-        if by == "block":  # Before the recordings are read, which can take long.
-            image.required(block_map.READER)
+        if graph is not None or by not in (None, "function"):
+            _require_blocks(image)  # Before the recordings are read, which can take long.
         with options.workers(jobs, cluster, keep_going) as workers:
             counts = read_counts(image, recordings, workers, pid)
         heat = heat_of(image, counts)
-    if by == "block" and heat.blocks is None:
-        raise AbsentError("its block map is stale, so only functions can be shown", file)
-    if function is not None:
-        heat = heat.of_function(find_function(heat, function, file))
-    _write(heat, by, top, table_format, output)
+        address = None if function is None else find_function(heat, function, file)
+        heat = heat.of_function(address) if address else heat
+        if graph is not None:
+            _draw(image, counts, address or _hottest_with_blocks(heat, file), graph)
+        elif by in ("edge", "call"):
+            _write_flow(image, counts, by, address, top, table_format, output)
+        elif table_format == "table":
+            _write_report(heat, by, top, output)
+        else:
+            _write_rows(heat, by or ("block" if address else "function"), table_format, output)
 
 
-def _write(heat: Heat, by: str | None, top: int | None, form: str, output: str | None) -> None:
+def _require_blocks(image: Image) -> None:
+    from postlink.analysis.flow.nodes import check_is_as_linked
+    from postlink.tables import block_map
+
+    check_is_as_linked(image.file)
+    image.required(block_map.READER)
+
+
+def _write_report(heat: Heat, by: str | None, top: int | None, output: str | None) -> None:
     from postlink.core.files import output_file
-    from postlink.core.table import concatenate
     from postlink.writers.heat import write_heat
 
     functions = None if by == "block" else heat.functions
     blocks = None if by == "function" else heat.blocks
-    if form == "table":
-        with output_file(output) as stream:
-            write_heat(heat, functions, blocks, top, stream)
-    else:
-        table = blocks if by == "block" and blocks is not None else heat.functions
-        options.write_table(concatenate([table, heat.remainders]), form, output)
+    with output_file(output) as stream:
+        write_heat(heat, functions, blocks, top, stream)
+    if by is None and blocks is None:
+        print_note("to see blocks too, compile with clang -fbasic-block-address-map")
+
+
+def _write_rows(heat: Heat, by: str, table_format: str, output: str | None) -> None:
+    from postlink.core.table import concatenate
+
+    table = heat.blocks if by == "block" and heat.blocks is not None else heat.functions
+    options.write_table(concatenate([table, heat.remainders]), table_format, output)
+
+
+def _write_flow(
+    image: Image,
+    counts: SampleCounts,
+    by: str,
+    address: int | None,
+    top: int | None,
+    table_format: str,
+    output: str | None,
+) -> None:
+    from postlink.analysis.flow.graphs import graphs_of
+    from postlink.analysis.heat import busiest_rows
+
+    graphs = graphs_of(image, counts)
+    table = busiest_rows(graphs.edges if by == "edge" else graphs.calls, address)
+    shown = table.take(slice(top)) if table_format == "table" else table
+    options.write_table(shown, table_format, output)
+    if len(shown) < len(table):
+        print_note(f"{len(table) - len(shown):,} more rows; --top 0 shows all")
+    elif not len(table):
+        print_note(f"no {by} was sampled")
+
+
+def _hottest_with_blocks(heat: Heat, file: str) -> int:
+    from postlink.core.errors import AbsentError
+
+    mapped = {row.function_address for row in heat.blocks or () if row.id is not None}
+    for row in heat.functions:
+        if row.address in mapped:
+            return int(row.address)
+    raise AbsentError("no function with a block map has samples", file)
+
+
+def _draw(image: Image, counts: SampleCounts, address: int, path: str) -> None:
+    from postlink.analysis.flow.graphs import graphs_of
+    from postlink.core.files import output_file
+    from postlink.writers.flow_graph import write_flow_dot, write_flow_svg
+
+    write = write_flow_svg if path.lower().endswith(".svg") else write_flow_dot
+    with output_file(path) as stream:
+        write(graphs_of(image, counts), address, stream)
