@@ -38,13 +38,13 @@ def record(program, data, runs, frequency):
     return record(["sh", "-c", ";".join([once] * runs)], data, frequency=frequency).samples
 
 
-def compare(program, flag, recording, folder, rounds):
+def compare(program, flag, recording, folder):
     common = ["--binary", program, flag, recording, "--format=text", "-o"]
     commands = {
         f"{PEER} {flag}": [PEER, *common, folder / "theirs"],
         f"postlink profgen {flag}": [*POSTLINK, "profgen", *common, folder / "ours"],
     }
-    costs = side_by_side(commands, rounds, cwd=folder)
+    costs = side_by_side(commands, cwd=folder)
     if (folder / "ours").read_bytes() != (folder / "theirs").read_bytes():
         sys.exit(f"the profiles of {recording} differ")
     print_costs(costs, peer=f"{PEER} {flag}")
@@ -58,8 +58,8 @@ def main():
             with script.open("rb") as lines:
                 samples = sum(b"PERF_RECORD" not in line for line in lines)
             print(f"A {name} job: {samples:,} samples.\n")
-            compare(program, "--perfscript", script, Path(scratch), 3)
-            compare(program, "--perfdata", data, Path(scratch), 3 if name == "small" else 1)
+            compare(program, "--perfscript", script, Path(scratch))
+            compare(program, "--perfdata", data, Path(scratch))
         ours = [*POSTLINK, "profgen", "--binary", program, "-o", Path(scratch, "ours")]
         growing = {f"{n * samples:,} samples, to extbinary": ours + n * [data] for n in (1, 10)}
         print_costs(side_by_side(growing))

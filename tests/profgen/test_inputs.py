@@ -6,7 +6,6 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.support.perf import Recording
 
 import postlink
 from postlink.analysis.sample_profile import address_counts
@@ -18,6 +17,7 @@ from postlink.code.dwarf.files import open_elf
 from postlink.tables import block_map
 from tests.support import perf
 from tests.support.mutation import damaged
+from tests.support.perf import Recording
 from tests.support.profiles import (
     BASE,
     CLANG,
@@ -65,6 +65,17 @@ def test_concurrent_processes_all_count_unless_one_is_chosen(app, tmp_path):
     in_turn = add_walks(recorded(app, 30), app, 30, seed=2).write_text(tmp_path / "in turn")
     assert our_profile(app, tmp_path / "both") == llvm_profile(app, "--ps", in_turn)
     assert our_profile(app, tmp_path / "both", "--pid=2") == llvm_profile(app, "--ps", second)
+
+
+def test_kernel_that_was_moved_at_boot(tmp_path):
+    start, slide = 0xFFFFFFFF81000000, 0x1200000
+    flags = ("-static", "-fno-pic", "-mcmodel=kernel", f"-Wl,-Ttext={start:#x}")
+    kernel = build(tmp_path, *CLANG, *flags, "-Wl,--defsym=_text=ADDR(.text)", name="vmlinux")
+    recording = Recording()
+    recording.mmap("[kernel.kallsyms]_text", start + slide, 0x1000, start + slide, pid=-1)
+    data = add_walks(recording, kernel, base=slide, from_libc=False).write(tmp_path / "data")
+    in_place = recorded(kernel, from_libc=False).write_text(tmp_path / "script")
+    assert our_profile(kernel, "--kernel", data) == llvm_profile(kernel, "--ps", in_place)
 
 
 def test_renamed_binary_is_found_by_its_build_id(app, script, tmp_path):

@@ -6,9 +6,9 @@ import re
 from collections import Counter
 
 import pytest
-from tests.support.perf import Recording
 
 from postlink.code.dwarf.files import open_elf
+from tests.support.perf import Recording
 from tests.support.profiles import (
     BASE,
     CLANG,
@@ -136,6 +136,18 @@ def test_no_answer_comes_with_its_cause(app, script, tmp_path):
     assert "no sampled instruction read a vtable" in cli_error("vtables", app, data)
     run("llvm-strip-22", app, "-o", tmp_path / "app")
     assert "it is stripped" in cli_error("vtables", tmp_path / "app", data)
+
+
+def test_samples_that_skidded_into_the_callee_are_not_taken_for_a_site(app, tmp_path):
+    """As from a watchpoint, which fires after `call *(%rax)` is done."""
+    symbols = open_elf(app).symbols
+    entry, slot = (BASE + symbols.address_of(n) for n in ("_ZNK6Square4areaEi", "_ZTV6Square"))
+    recording = Recording().load(app, BASE, data=True).sample(entry, address=slot + 16, times=7)
+    cause = "7 samples name the function that was called, and not the call"
+    assert cause in cli_error("vtables", app, recording.write(tmp_path / "data"))
+    result = cli("vtables", app, with_reads(recording, app, BASE).write(tmp_path / "data"))
+    assert cause in result.stderr
+    assert "1 site, 200 samples" in result.stdout
 
 
 SHAPE = "struct Shape { virtual long area(long) const = 0; };\nShape *from_library();\n"

@@ -86,6 +86,16 @@ def _at_virtual_calls(program: Program, reads: VtableReads) -> VtableReads:
         if program.symbols is program.file.symbols and program.is_stripped:
             cause = "it is stripped, so its vtables have no names; give --debug-binary"
         raise AbsentError(cause, program.file.name)
+    # A function's first instruction has no vtable pointer yet. Such a sample was taken late.
+    late = sites.intersection(program.symbols.address[program.symbols.is_function].tolist())
+    if late:
+        count = sum(count for key, count in reads.items() if key[0] in late)
+        cause = f"{count:,} samples name the function that was called, and not the call"
+        if late == sites:
+            cause += "; record with postlink record, or with a precise event"
+            raise AbsentError(cause, program.file.name)
+        warn(f"{program.file.name}: {cause}; they are left out")
+        sites -= late
     return Counter({key: count for key, count in reads.items() if key[0] in sites})
 
 

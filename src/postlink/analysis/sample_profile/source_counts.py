@@ -154,7 +154,8 @@ def _check_described(program: Program, locations: Locations, runs: Array) -> Non
     if symbolizer.missing:
         cure = f"{symbolizer.describe_missing()}; restore it, or give its package as --dwp"
     elif runs[has_lines & ~described].sum() >= runs[~has_lines].sum():
-        cure = "it was compiled without -fdebug-info-for-profiling; add that and record again"
+        cure = "it is assembly, or was compiled without -fdebug-info-for-profiling; "
+        cure += "add that flag and record again"
     else:
         cure = f"it has no debug information; compile it with {BUILD_FLAGS} and record again"
 

@@ -80,7 +80,9 @@ def _switch(*names: str, help: str) -> Callable[[options.F], options.F]:
 @_switch("--update-total-samples", help="Make totals the sums of line counts.")
 @_switch("--trim-cold-profile", help="Leave out cold functions.")
 @_switch("--use-md5", help="In extbinary, store hashes in place of names.")
-@click.option("--extbinary-write-vtable-type-prof", is_flag=True, hidden=True)  # Always so.
+# What these two ask for is done in any case: a kernel is recognized, and vtables are kept.
+@click.option("--kernel", is_flag=True, hidden=True)
+@click.option("--extbinary-write-vtable-type-prof", is_flag=True, hidden=True)
 @options.many_inputs
 @click.version_option(package_name="postlink", message="postlink %(version)s")
 def command(**given: Any) -> None:
