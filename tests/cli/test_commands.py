@@ -176,4 +176,7 @@ def test_help_loads_no_heavy_library():
 
 
 def test_demo():
-    assert "repair_postcode(Parcel&, int)" in cli("demo").stdout
+    result = cli("demo")
+    assert result.stderr == ""
+    for expected in ("block_edges", "6  find_zone(Parcel&)", "Road", "repair_postcode"):
+        assert expected in result.stdout

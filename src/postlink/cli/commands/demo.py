@@ -2,7 +2,9 @@ import click
 
 _TOUR = (
     ("Which side tables does the program have?", "inspect parcels"),
-    ("How large is each function's stack frame?", "dump stack_sizes parcels"),
+    ("Which blocks are hot in a recording?", "hot parcels parcels.data --by block --top 5"),
+    ("Which types does its virtual call see?", "vtables parcels parcels.data"),
+    ("How deep can the stack get?", "stack parcels --root price_all"),
 )
 
 
@@ -29,5 +31,5 @@ def command() -> None:
             with step.make_context(name, arguments, root) as context:
                 step.invoke(context)
             click.echo()
-    click.echo(f"The program and its source are in {demo.FOLDER}")
+    click.echo(f"The program, its source and the recording are in {demo.FOLDER}")
     click.echo("Next, try one of your own: postlink inspect FILE")

@@ -1,0 +1,124 @@
+"""Valid inputs for each parser, from the tests' own builders. Each takes a scratch folder."""
+
+import gzip
+import lzma
+
+from tests.cgdata.inputs import compile_pair, random_objects
+
+from postlink.demo import PROGRAM
+from tests.kernel.fixtures import build_kernel, build_module, strip, vmlinuz
+from tests.objfile.test_elf import small_object
+from tests.support.block_map import Block, Record
+from tests.support.clang import ALL_TABLES, compile_object, link, symbols_by_nm
+from tests.support.elf import Elf
+from tests.support.perf import Recording
+from tests.support.tools import cli, run
+from tests.tables.test_call_graph import SECTIONS
+
+INLINING = """
+volatile int v;
+static int g(int x) { while (v) v = x; return v; }
+static int h(int x) { return g(x) + g(2); }
+int main() { return v ? h(v) : 1; }
+"""
+
+
+def elf_files(folder):
+    plain = small_object().build()
+    yield from (plain, lzma.compress(plain), gzip.compress(plain))
+    crel = "-Wa,--crel,--allow-experimental-crel"
+    for target, *flags in (["x86_64-linux", crel], ["thumbv7m-none-eabi"], ["powerpc64-linux"]):
+        yield compile_object(folder / "a.o", f"--target={target}", *ALL_TABLES, *flags).read_bytes()
+    unlinked = compile_object(folder / "a.o", "-fPIC", *ALL_TABLES)
+    library = link(folder / "a.so", "-shared", "-soname=a", unlinked)
+    for codec in ("zlib", "zstd"):
+        run("llvm-objcopy-22", f"--compress-sections=.stack_sizes={codec}", library, folder / "z")
+        yield (folder / "z").read_bytes()
+
+
+def other_containers(folder):
+    member = small_object().write(folder / "a member with a long name.o")
+    for style in ("gnu", "bsd"):
+        (folder / "lib.a").unlink(missing_ok=True)
+        run("llvm-ar-22", "rcS", f"--format={style}", folder / "lib.a", member)
+        yield (folder / "lib.a").read_bytes()
+    for target in ("aarch64-windows-msvc", "arm64-apple-macos13"):
+        yield compile_pair(folder, target)[0].read_bytes()
+    run("llvm-lipo-22", "-create", "-segalign", "arm64", "10", "a.o", "-output", "fat", cwd=folder)
+    yield (folder / "fat").read_bytes()
+
+
+def block_maps(folder):
+    blocks = [Block(0, 0, 9, 8, [5], 7, 100, 3, [(1, 2**30, 4)]), Block(1, 9, 300, 1)]
+    for version, features in ((None, 0), (1, 0), (2, 0x11), (3, 0x2F), (4, 0x60), (5, 0xEF)):
+        yield Record([(0x1000, blocks)], version, features).encode(Elf())
+
+
+def sections(*names):
+    return lambda folder: [SECTIONS[name][1] * copies for name in names for copies in (1, 2)]
+
+
+def kernels(folder):
+    vmlinux = build_kernel(folder)
+    yield vmlinux.read_bytes()
+    yield build_module(folder).read_bytes()
+    yield vmlinuz(gzip.compress(strip(vmlinux, folder)[0].read_bytes()))
+
+
+def _codegen_files(folder, *options):
+    objects = compile_pair(folder, "aarch64-linux")
+    for inputs in (objects, random_objects(folder, seed=1, count=1)):
+        yield cli("cgdata", "--merge", "--skip-trim", *options, *inputs, text=False).stdout
+
+
+def codegen_data(folder):
+    for version in (2, 3, 4):
+        yield random_objects(folder, version, count=1, version=version)[0].read_bytes()
+    yield from _codegen_files(folder)
+
+
+def codegen_text(folder):
+    yield from _codegen_files(folder, "-f", "text")
+
+
+def dwarf(folder):
+    source, unlinked = folder / "inline.c", folder / "a.o"
+    source.write_text(INLINING)
+    for version in (2, 4, 5):
+        flags = (f"-gdwarf-{version}", "-ffunction-sections")
+        compile_object(unlinked, *flags, "-fdebug-info-for-profiling", source=source)
+        yield link(folder / "app", "-n", unlinked).read_bytes()
+        run("gcc", "-O2", "-c", *flags, source, "-o", unlinked)
+        yield link(folder / "app", "-n", unlinked).read_bytes()
+
+
+def machine_code(folder):
+    for target in ("x86_64-linux", "aarch64-linux", "thumbv7m-none-eabi"):
+        for flags in (ALL_TABLES, ["-fasynchronous-unwind-tables", "-g1", "-O0"]):
+            unlinked = compile_object(folder / "a.o", f"--target={target}", *flags)
+            yield link(folder / "app", "-n", unlinked).read_bytes()
+
+
+def _recording():
+    base, symbols = 0x5555_0000_0000, symbols_by_nm(PROGRAM)
+    main, zone, vtable = (
+        base + symbols[n][0] for n in ("main", "_Z9find_zoneR6Parcel", "_ZTV3Air")
+    )
+    branches = [(zone + 11, zone + 32), (main + 9, zone), (7, main)]
+    recording = Recording().exec().load(PROGRAM, base, path="/parcels", data=True).fork(99)
+    for pid in (99, 98):
+        recording.sample(branches=branches, address=vtable + 16, loads=[(main, vtable + 16)])
+        recording.sample(main + 1, pid=pid)
+    return recording
+
+
+def perf_data(folder):
+    for pipe in (False, True):
+        yield from (_recording().build(pipe, compressed) for compressed in (False, True))
+
+
+def perf_text(folder):
+    recording = _recording()
+    for write in (recording.write_text, lambda path: recording.write_text(path, True)):
+        yield write(folder / "text").read_bytes()
+    yield recording.write_dump(folder / "text").read_bytes()
