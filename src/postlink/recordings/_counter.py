@@ -19,6 +19,7 @@ ANOTHER_PROCESS = cython.declare(u32, Region.ANOTHER_PROCESS)
 IN_KERNEL = cython.declare(u32, events.IN_KERNEL)
 FILTERED_BRANCHES = cython.declare(u32, events.FILTERED_BRANCHES)
 SLOTS_A_ROW = cython.declare(u64, 4)
+MOST_PENDING = cython.declare(cython.Py_ssize_t, 256)
 # Odd numbers with well-mixed bits, one for each word of a key.
 MIX_A = cython.declare(u64, 0x9E3779B97F4A7C15)
 MIX_B = cython.declare(u64, 0xC2B2AE3D27D4EB4F)
@@ -39,6 +40,9 @@ class Tally:
     slots: cython.pointer[u32]
     mask: u64
     last_row: u64
+    pending_rows: u64[256]
+    pending_counts: u64[256]
+    pending: cython.Py_ssize_t
 
     def __init__(self) -> None:
         self.table = np.zeros((128, 4), np.uint64)
@@ -51,6 +55,7 @@ class Tally:
             self.add(words[i], words[i + 1], words[i + 2], words[i + 3])
 
     def rows(self) -> Array:
+        self.settle()
         rows: Array = self.table[1 : self.last_row + 1]
         return rows
 
@@ -71,19 +76,41 @@ class Tally:
     @cython.inline
     @cython.exceptval(-1, check=False)
     def add(self, a: u64, b: u64, c: u64, count: u64) -> cython.int:
+        # Searches overlap better when no store to a row comes between them.
+        row: u64 = self.find_row(a, b, c)
+        self.pending_rows[self.pending], self.pending_counts[self.pending] = row, count
+        self.pending += 1
+        if self.pending == MOST_PENDING:
+            self.settle()
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def settle(self) -> cython.void:
+        i: cython.Py_ssize_t
+        for i in range(self.pending):
+            self.words[4 * self.pending_rows[i] + 3] += self.pending_counts[i]
+        self.pending = 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(0, check=False)
+    def find_row(self, a: u64, b: u64, c: u64) -> u64:
+        """The number of a key's row, which is made if there is none."""
         slot: u64 = (a * MIX_A + b * MIX_B + c * MIX_C) >> 32 & self.mask
         row: cython.pointer[u64]
         while self.slots[slot]:
             row = self.words + 4 * cython.cast(u64, self.slots[slot])
             if (row[0] ^ a) | (row[1] ^ b) | (row[2] ^ c) == 0:
-                row[3] += count
-                return 0
+                return self.slots[slot]
             slot = slot + 1 & self.mask
         self.last_row += 1
         self.slots[slot] = self.last_row
         row = self.words + 4 * self.last_row
-        row[0], row[1], row[2], row[3] = a, b, c, count
-        return self.grow() if SLOTS_A_ROW * (self.last_row + 1) > self.mask else 0
+        row[0], row[1], row[2], row[3] = a, b, c, 0
+        if SLOTS_A_ROW * (self.last_row + 1) > self.mask:
+            self.grow()
+        return self.last_row
 
 
 @cython.final
