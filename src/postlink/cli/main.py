@@ -1,5 +1,7 @@
 """The `postlink` command: finds the subcommand, and turns failures into one line and a status."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -90,3 +92,8 @@ def main() -> None:
     """Read the side tables that compilers leave in binaries, join them with profiles, and write
     what optimizers consume.
     """
+    # Start-up is most of a small job. No command multiplies matrices, so NumPy needs no threads,
+    # and few make cyclic garbage, so the collector need not keep scanning what imports create.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
