@@ -9,7 +9,6 @@ import pytest
 
 import postlink
 from benchmarks import kernels
-from postlink.analysis.kernel.verify import verify_kernel
 from postlink.tables.kernel import READERS
 from tests.support.tools import cli, cli_error, cli_json, need, run
 
@@ -120,7 +119,7 @@ def test_no_shipped_module_has_violations(name, debian):
     entries = 0
     for path in debian(name).modules:
         with postlink.open(path) as module:
-            result = verify_kernel(module)
+            result = postlink.verify_kernel(module)
         assert list(result.violations) == [], path
         entries += sum(result.checked.values())
     assert entries > 50_000
@@ -137,7 +136,7 @@ def test_vmlinuz_with_its_map_reads_like_vmlinux(name, debian):
     for column in ("key", "function"):
         same = shipped.table("static_calls")[column] == full.table("static_calls")[column]
         assert same.mean() >= (1 if column == "key" else 0.99)  # Aliases may be chosen otherwise.
-    assert len(verify_kernel(shipped).violations) == 0
+    assert len(postlink.verify_kernel(shipped).violations) == 0
     assert "cannot locate" in cli_error("dump", "jump_labels", kernel.vmlinuz)
 
 

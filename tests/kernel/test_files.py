@@ -10,7 +10,6 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import postlink
-from postlink.analysis.kernel.verify import verify_kernel
 from tests.kernel import fixtures
 from tests.support.mutation import damaged
 from tests.support.tools import cli, cli_error, cli_json, run
@@ -49,7 +48,7 @@ def test_vmlinuz_with_its_map_reads_like_vmlinux(vmlinux, stripped, tmp_path, co
     shipped, full = postlink.open(path, system_map=stripped[1]), postlink.open(vmlinux)
     for table in (*fixtures.MERGED, "bugs", "pci_fixups"):
         assert list(shipped.table(table)) == list(full.table(table))
-    assert len(verify_kernel(shipped).violations) == 0
+    assert len(postlink.verify_kernel(shipped).violations) == 0
 
 
 def test_without_symbols_merged_tables_cannot_be_located(stripped):

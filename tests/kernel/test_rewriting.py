@@ -7,10 +7,6 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import postlink
-from postlink.analysis.kernel.relocate import relocate_kernel
-from postlink.analysis.kernel.repair import repair_kernel
-from postlink.analysis.kernel.sites import kernel_sites
-from postlink.analysis.kernel.verify import verify_kernel
 from tests.kernel import fixtures
 from tests.kernel.editing import TRAP, Editor, write_map
 from tests.kernel.fixtures import TEXT
@@ -20,7 +16,7 @@ FILLER = TEXT + 0x400
 
 
 def broken_tables(path):
-    return set(verify_kernel(postlink.open(path)).violations["table"])
+    return set(postlink.verify_kernel(postlink.open(path)).violations["table"])
 
 
 def orc_states(path, start, end):
@@ -68,7 +64,7 @@ def test_tables_follow_moved_code(roomy, tmp_path, functions):
 def test_mcount_is_sorted_again_and_exports_and_runtime_constants_follow(roomy, tmp_path):
     editor, result = Editor(roomy), tmp_path / "out"
     moves = [editor.move(function, keep_entry=False) for function in ("read_file", "write_file")]
-    counts = relocate_kernel(postlink.open(editor.save(tmp_path / "moved")), moves, result)
+    counts = postlink.relocate_kernel(postlink.open(editor.save(tmp_path / "moved")), moves, result)
     assert (counts["mcount"], counts["exports"], counts["pci_fixups"]) == (2, 1, 0)
     assert postlink.open(result).table("mcount")["site"].tolist() == [m[2] + 4 for m in moves]
     export = editor.file.section_named("__ksymtab").address
@@ -86,7 +82,7 @@ def test_orc_is_right_at_every_byte_after_any_move(tmp_path, orc_only, data):
         (TEXT + a, TEXT + a + n, TEXT + b) for a, n, b in data.draw(st.lists(ranges, max_size=3))
     ]
     try:
-        relocate_kernel(postlink.open(orc_only), moves, tmp_path / "out")
+        postlink.relocate_kernel(postlink.open(orc_only), moves, tmp_path / "out")
     except postlink.UsageError as error:
         assume("overlap" not in error.cause)
         raise
@@ -112,7 +108,9 @@ def orc_only(roomy):
 def test_a_full_orc_table_gives_up_the_entries_of_padding(vmlinux, tmp_path):
     editor, result = Editor(vmlinux), tmp_path / "out"
     old, end, new = editor.move("write_file")
-    relocate_kernel(postlink.open(editor.save(tmp_path / "moved")), [(old, end, new)], result)
+    postlink.relocate_kernel(
+        postlink.open(editor.save(tmp_path / "moved")), [(old, end, new)], result
+    )
     assert orc_states(result, new, new + end - old) == orc_states(vmlinux, old, end)
     for function in ("read_file", "quirk", "native_clock", "ex_handler_default"):
         extent = editor.extent(function)
@@ -150,7 +148,7 @@ def test_a_move_that_cannot_work_is_refused(roomy, tmp_path, moves, message):
     address = Editor(roomy).address
     moves = [[address(at) if isinstance(at, str) else at for at in move] for move in moves]
     with pytest.raises(postlink.UsageError, match=message):
-        relocate_kernel(postlink.open(roomy), moves, tmp_path / "out")
+        postlink.relocate_kernel(postlink.open(roomy), moves, tmp_path / "out")
     assert list(tmp_path.iterdir()) == []
 
 
@@ -171,7 +169,7 @@ def test_what_cannot_be_rewritten_is_refused(vmlinux, module, tmp_path):
 
 
 def test_repair_leaves_a_sound_kernel_as_it_is(vmlinux, tmp_path):
-    assert set(repair_kernel(postlink.open(vmlinux), tmp_path / "out").values()) == {0}
+    assert set(postlink.repair_kernel(postlink.open(vmlinux), tmp_path / "out").values()) == {0}
     assert (tmp_path / "out").read_bytes() == vmlinux.read_bytes()
 
 
@@ -190,9 +188,9 @@ def test_repair_finds_moved_branches_and_names_what_it_leaves(vmlinux, tmp_path)
 def test_entries_with_no_site_left_get_decoys(vmlinux, tmp_path):
     editor, result = Editor(vmlinux), tmp_path / "out"
     editor.write(TEXT + 0x14, b"\x90" * 11 + b"\x5d\xc3" + TRAP * 4)
-    repair_kernel(postlink.open(editor.save(tmp_path / "shorter")), result)
+    postlink.repair_kernel(postlink.open(editor.save(tmp_path / "shorter")), result)
     assert broken_tables(result) == set()
-    assert "return_sites" not in kernel_sites(postlink.open(result), "write_file")["table"]
+    assert "return_sites" not in postlink.kernel_sites(postlink.open(result), "write_file")["table"]
     text = editor.file.section_named(".text")
     before, after = (np.frombuffer(e.read(TEXT, text.size), "u1") for e in (editor, Editor(result)))
     assert set(before[before != after]) == set(TRAP)

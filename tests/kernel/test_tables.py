@@ -5,10 +5,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import postlink
-from postlink.analysis.kernel.relocate import relocate_kernel
-from postlink.analysis.kernel.repair import repair_kernel
-from postlink.analysis.kernel.sites import kernel_sites
-from postlink.analysis.kernel.verify import verify_kernel
 from tests.kernel.editing import Editor
 from tests.kernel.fixtures import BOUNDS, TEXT, build_kernel
 from tests.support.mutation import damaged
@@ -137,10 +133,10 @@ def test_a_bad_table_is_named_and_hides_no_other(tmp_path, table, settings, mess
     assert set(ROWS) - set(result.tables) == {table}
     assert message in cli_error("dump", table, path)
     assert "write_file" in cli("lookup", path, hex(TEXT)).stdout
-    verified = verify_kernel(postlink.open(path))
+    verified = postlink.verify_kernel(postlink.open(path))
     assert [(v.table, v.address) for v in verified.violations] == [(table, None)]
     with pytest.warns(postlink.PostlinkWarning, match=f"{table} is left out"):
-        assert "bugs" in kernel_sites(postlink.open(path), "write_file")["table"]
+        assert "bugs" in postlink.kernel_sites(postlink.open(path), "write_file")["table"]
 
 
 def test_another_machines_layout_is_not_guessed(vmlinux, tmp_path):
@@ -166,7 +162,10 @@ def test_sites_lists_a_function_in_address_order(fixture, request):
     path = request.getfixturevalue(fixture)
     lines = cli("kernel", "sites", path, "write_file", "--format", "csv").stdout.splitlines()
     assert lines[0].startswith("site,function,offset,table,detail")
-    sites = [(r.offset, r.table, r.detail) for r in kernel_sites(postlink.open(path), "write_file")]
+    sites = [
+        (r.offset, r.table, r.detail)
+        for r in postlink.kernel_sites(postlink.open(path), "write_file")
+    ]
     target = ", initially native_clock" if fixture == "vmlinux" else ""
     assert len(lines) == len(sites) + 1
     assert sites == [
@@ -190,7 +189,9 @@ def test_sites_lists_a_function_in_address_order(fixture, request):
 
 
 def test_sites_takes_an_address_or_suggests_a_name(vmlinux):
-    assert set(kernel_sites(postlink.open(vmlinux), hex(TEXT + 7))["function"]) == {"write_file"}
+    assert set(postlink.kernel_sites(postlink.open(vmlinux), hex(TEXT + 7))["function"]) == {
+        "write_file"
+    }
     assert "did you mean write_file?" in cli_error("kernel", "sites", vmlinux, "write_fiel")
 
 
@@ -238,10 +239,10 @@ def test_arm64(tmp_path):
     assert rows(path, "exceptions", "offset", "type", "data") == [(8, 2, 0x3FF)]
     assert rows(path, "alternatives", "offset", "feature", "callback") == [(12, 5, "_start")]
     assert rows(path, "bugs", "offset", "file", "line") == [(16, "mm/fault.c", 12)]
-    assert len(verify_kernel(postlink.open(path)).violations) == 0
+    assert len(postlink.verify_kernel(postlink.open(path)).violations) == 0
     editor = Editor(path)
     editor.write(editor.address("_start"), bytes(20))
-    found = verify_kernel(postlink.open(editor.save(tmp_path / "damaged"))).violations
+    found = postlink.verify_kernel(postlink.open(editor.save(tmp_path / "damaged"))).violations
     assert set(found["table"]) == {"mcount", "jump_labels", "bugs"}
     assert "only x86-64" in cli_error("kernel", "repair", path, "-o", tmp_path / "out")
 
@@ -255,10 +256,10 @@ def use_in_every_way(path):
     for use in (
         lambda: [list(binary.table(name)) for name in postlink.inspect(binary).tables],
         lambda: list(binary.lookup([TEXT + 15, 15], section=".text")),
-        lambda: list(kernel_sites(binary, "write_file")),
-        lambda: list(verify_kernel(binary).violations),
-        lambda: relocate_kernel(binary, [(TEXT + 9, TEXT + 0x30, TEXT + 0x400)], output),
-        lambda: repair_kernel(binary, output),
+        lambda: list(postlink.kernel_sites(binary, "write_file")),
+        lambda: list(postlink.verify_kernel(binary).violations),
+        lambda: postlink.relocate_kernel(binary, [(TEXT + 9, TEXT + 0x30, TEXT + 0x400)], output),
+        lambda: postlink.repair_kernel(binary, output),
     ):
         with contextlib.suppress(postlink.PostlinkError):
             use()

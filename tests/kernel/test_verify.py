@@ -1,7 +1,6 @@
 import pytest
 
 import postlink
-from postlink.analysis.kernel.verify import verify_kernel
 from tests.kernel.editing import Editor
 from tests.kernel.fixtures import BOUNDS, TEXT, build_kernel
 from tests.support.elf import Elf
@@ -11,7 +10,7 @@ FAR = 1 << 20
 
 
 def violations(path):
-    return [(v.table, v.message) for v in verify_kernel(postlink.open(path)).violations]
+    return [(v.table, v.message) for v in postlink.verify_kernel(postlink.open(path)).violations]
 
 
 @pytest.mark.parametrize("fixture", ["vmlinux", "module"])
@@ -91,7 +90,7 @@ def test_a_byte_that_only_looks_like_a_call_is_no_call_site(vmlinux, tmp_path):
 def test_an_entry_past_the_end_of_a_shortened_function_names_it(vmlinux, tmp_path):
     editor = Editor(vmlinux)
     editor.point(editor.address("__return_sites"), editor.extent("quirk")[1] + 2)
-    (found,) = verify_kernel(postlink.open(editor.save(tmp_path / "damaged"))).violations
+    (found,) = postlink.verify_kernel(postlink.open(editor.save(tmp_path / "damaged"))).violations
     assert (found.function, found.offset) == ("quirk", 7)
 
 
