@@ -15,6 +15,7 @@ _PATIENCE_SECONDS = 120
 
 class Cluster(NamedTuple):
     address: str
+    scheduler: subprocess.Popen
     workers: list[subprocess.Popen]
 
 
@@ -43,7 +44,7 @@ def local_cluster(folder):
         workers = [start("worker", address, "--nthreads", 1, "--no-nanny") for _ in range(2)]
         with distributed.Client(address, set_as_default=False) as client:
             client.wait_for_workers(len(workers), timeout=_PATIENCE_SECONDS)
-        yield Cluster(address, workers)
+        yield Cluster(address, scheduler, workers)
 
 
 def _wait_for_address(scheduler, contact):

@@ -105,7 +105,7 @@ def test_a_missing_extra_says_how_to_add_it(monkeypatch):
         map_and_merge(["a"], str, "".join, Workers(cluster="tcp://127.0.0.1:1"))
 
 
-def test_a_cluster_survives_the_death_of_a_worker(app, fleet, cluster, tmp_path):
+def test_a_cluster_survives_the_death_of_a_worker(app, fleet, cluster, tmp_path, monkeypatch):
     on_cluster = ["--cluster", cluster.address, "--top", "0"]
     expected = cli("hot", app, fleet, "--top", "0").stdout
     result = cli("hot", "app", "fleet", *on_cluster, cwd=tmp_path)
@@ -127,6 +127,18 @@ def test_a_cluster_survives_the_death_of_a_worker(app, fleet, cluster, tmp_path)
             victim.wait()
         assert driver.communicate(timeout=300)[0] == expected
     assert driver.returncode == 0
+
+    # Without its scheduler, a run can only fail.
+    monkeypatch.setenv("DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT", "5s")
+    held.unlink()
+    os.mkfifo(held)
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as driver, held.open("wb"):
+        cluster.scheduler.kill()
+        errors = driver.communicate(timeout=300)[1]
+    assert (driver.returncode, errors) == (
+        2,
+        f"postlink: error: lost the Dask scheduler at {cluster.address}\n",
+    )
 
 
 def reader_of(path, processes):

@@ -7,7 +7,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from postlink import CorruptError, FileError, PostlinkError, PostlinkWarning, UnsupportedError
+from postlink import (
+    CorruptError,
+    FileError,
+    LimitError,
+    PostlinkError,
+    PostlinkWarning,
+    UnsupportedError,
+)
 from postlink.recordings import perf_stream
 from postlink.recordings.formats import open_recording
 from tests.support import perf
@@ -75,8 +82,7 @@ def test_each_event_has_its_own_layout(tmp_path, named_by):
     data += record(64, branchy.attr() + words(8, 9))
     data += record(9, head(9, 0x10) + words(1, 2, 3, 0)) + record(9, head(7, 0x20))
     (tmp_path / "r").write_bytes(data)
-    with pytest.warns(PostlinkWarning, match="2 events are added together"):
-        assert [s[1:] for s in samples_of(tmp_path / "r")] == [(0x10, [(2, 3)]), (0x20, [])]
+    assert [s[1:] for s in samples_of(tmp_path / "r")] == [(0x10, [(2, 3)]), (0x20, [])]
     (tmp_path / "r").write_bytes(data + record(9, head(5, 0x20)))
     with pytest.raises(CorruptError, match="event 5, which the file does not describe"):
         samples_of(tmp_path / "r")
@@ -140,6 +146,14 @@ def test_other_files_are_named_for_what_they_are(tmp_path, data, error, message)
     (tmp_path / "r").write_bytes(data)
     with pytest.raises(error, match=message):
         samples_of(tmp_path / "r")
+
+
+def test_inflation_is_limited(tmp_path, monkeypatch):
+    path = Recording().sample(1, times=50_000).write(tmp_path / "r", compressed=True)
+    with pytest.raises(LimitError, match="POSTLINK_MAX_RECORDING_INFLATION"):
+        samples_of(path)
+    monkeypatch.setenv("POSTLINK_MAX_RECORDING_INFLATION", "100000")
+    assert len(samples_of(path)) == 50_000
 
 
 def test_filtered_stacks_give_no_ranges(app, tmp_path):

@@ -37,6 +37,7 @@ def read(tmp_path, text):
         ("           400634 face (/dir/app)", UNKNOWN_PID, 0x400634),
         ("  app 77 [001] 12.500:  2500 cycles:u:   4005dc ns::f+0x10 (/dir/app)", 77, 0x4005DC),
         ("  kworker/0:1 77/78 12.500: cpu-clock:   4005dc", 77, 0x4005DC),
+        ("  77 mem:0x10:     7ffc12345678           4005dc f", 77, 0x4005DC),
         ("  77 cycles:u:           4005dc", 77, 0x4005DC),
     ],
 )

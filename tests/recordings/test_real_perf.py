@@ -59,7 +59,7 @@ def test_data_addresses(tmp_path, linker, option, pie):
 @pytest.mark.parametrize(
     "flags", ["", "-z", "-o -", "--buildid-mmap -g", "--call-graph dwarf,64", "-e task-clock:u"]
 )
-@pytest.mark.filterwarnings("ignore:.*2 events are added together")
+@pytest.mark.filterwarnings("ignore:.*several events are added together")
 def test_timer_samples_fall_where_perf_says(tmp_path, flags):
     program, _ = build(tmp_path, "-fuse-ld=lld")
     path = tmp_path / "r"

@@ -1,7 +1,6 @@
 """Any number of recordings, summed into counts at one binary's link addresses."""
 
 import functools
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Array, run_heads
 from postlink.core.errors import AbsentError, FileError, UsageError, warn
-from postlink.core.files import PathLike
+from postlink.core.files import PathLike, as_list
 from postlink.core.parallel import Workers, expand_inputs, map_and_merge
 from postlink.image import Image
 from postlink.objfile.base import ObjectFile
@@ -104,7 +103,7 @@ def read_counts(
 
     It is an error if nothing at all falls in the binary.
     """
-    files = expand_inputs([paths] if isinstance(paths, str | os.PathLike) else paths)
+    files = expand_inputs(as_list(paths))
     if not files:
         raise UsageError("no recording was given")
     read = functools.partial(count_recording, Target.of(image.file), pid)
@@ -235,5 +234,7 @@ def _report_oddities(traces: Traces, counts: Counts) -> None:
             f"the branch stacks of {filtered:,} samples hold only some kinds of branch, "
             "and are not used; record with perf record -b"
         )
+    if counts.totals[Total.WITH_SEVERAL_EVENTS]:
+        warn("the samples of several events are added together")
     if counts.totals[Total.WITHOUT_MAPPINGS]:
         warn("the text shows no mappings, so its addresses are taken as link addresses")

@@ -118,7 +118,10 @@ def _run_batch(
     with _ONE_BATCH_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            with file_errors(directory, "enter on a worker"), contextlib.chdir(directory):
+            # A worker on another machine may lack the directory, which absolute paths do not need.
+            is_needed = Path(directory).is_dir() or not all(map(os.path.isabs, paths))
+            entered = contextlib.chdir(directory) if is_needed else contextlib.nullcontext()
+            with file_errors(directory, "enter on a worker"), entered:
                 result = merge(_read_each(paths, read, keep_going))
         except PostlinkError as error:
             result = error
@@ -179,12 +182,15 @@ def _ignore_interrupts() -> None:
 
 @contextlib.contextmanager
 def _cluster(address: str) -> Iterator[tuple[Callable[..., Any], int]]:
+    from concurrent.futures import CancelledError
+
     distributed = require("distributed", extra="cluster")
     try:
         client = distributed.Client(address, set_as_default=False)
     except (OSError, ValueError) as error:
         raise UsageError(f"cannot reach a Dask scheduler at {address}: {error}") from error
-    with client:
+    # Dask logs a traceback for each failure that is handled, or put in one line, here.
+    with distributed.utils.silence_logging_cmgr("CRITICAL"), client:
         count = len(client.nthreads())
         if count == 0:
             raise UsageError(f"the Dask scheduler at {address} has no workers")
@@ -194,3 +200,10 @@ def _cluster(address: str) -> Iterator[tuple[Callable[..., Any], int]]:
             raise PostlinkError(
                 f"one batch killed every worker of {address} that ran it"
             ) from error
+        except (CancelledError, distributed.client.ClosedClientError, OSError) as error:
+            raise PostlinkError(f"lost the Dask scheduler at {address}") from error
+        except (ImportError, RuntimeError) as error:
+            reason = str(error).partition("\n")[0]
+            cause = f"the Dask cluster at {address} cannot run postlink: {reason}"
+            cure = "install the same release on its scheduler and workers"
+            raise UsageError(f"{cause}; {cure}") from error

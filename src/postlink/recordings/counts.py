@@ -29,6 +29,7 @@ class Total(Enum):
     KERNEL_ENTRIES = auto()
     # Numbers of recordings.
     WITH_CALL_STACKS = auto()
+    WITH_SEVERAL_EVENTS = auto()
     WITHOUT_MAPPINGS = auto()
     MAPPING_THE_TARGET = auto()
 
@@ -74,6 +75,7 @@ def count_recording(target: Target, pid: int | None, path: str) -> Counts:
         )
     counts = _gather(counter, [*Region, *spaces.files])
     counts.totals[Total.WITH_CALL_STACKS] = int(recording.has_call_stacks)
+    counts.totals[Total.WITH_SEVERAL_EVENTS] = int(recording.has_several_events)
     counts.totals[Total.WITHOUT_MAPPINGS] = int(recording.is_text and not spaces.has_mappings)
     counts.totals[Total.MAPPING_THE_TARGET] = int(spaces.maps_target)
     return counts

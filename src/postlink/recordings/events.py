@@ -71,6 +71,8 @@ class Samples(NamedTuple):
 class Recording(Protocol):
     #: Text may lack pids, forks and mappings, which perf.data always has.
     is_text: bool
+    #: Known once all batches have been read.
+    has_several_events: bool
 
     @property
     def has_call_stacks(self) -> bool:

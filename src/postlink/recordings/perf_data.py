@@ -36,6 +36,7 @@ _FROM_TIME_ON = int(
 class PerfData:
     is_text = False
     has_call_stacks = False
+    has_several_events = False
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         """`file` must be able to seek."""
@@ -60,8 +61,7 @@ class PerfData:
         for _ in RecordStream(self.file, self.name, self.extent, decoder=decoder):
             yield changes, decoder.take_batch()
             changes = []
-        if (count := decoder.events_with_samples()) > 1:
-            warn(f"{self.name}: the samples of {count} events are added together")
+        self.has_several_events = decoder.events_with_samples() > 1
 
     def _read(self, offset: int, size: int, what: str) -> Cursor:
         if offset + size > self.file_size:

@@ -6,11 +6,15 @@ from typing import Any, BinaryIO, NamedTuple
 from postlink.core.compression import decompressor
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError
+from postlink.core.limits import Limit
 from postlink.recordings._perf_records import SampleDecoder, next_record
 from postlink.recordings.perf_layout import Record
 
 #: Bytes read at a time. It must be more than the largest record.
 PIECE = 1 << 20
+
+#: How many times larger than the file its compressed records may be.
+INFLATION = Limit("POSTLINK_MAX_RECORDING_INFLATION", 2000)
 
 _COMPRESSED = frozenset({Record.COMPRESSED, Record.COMPRESSED2})
 #: These start with the size, of this many bytes, of a payload that their own size leaves out.
@@ -97,6 +101,8 @@ class RecordStream:
     def _iter_inflated(self, outer: RawRecord) -> Iterator[RawRecord | None]:
         """All compressed records form one stream, which is cut without regard to its records."""
         for inflated in self._inflate(outer):
+            ratio = self._inflated_bytes // self.end
+            INFLATION.check(ratio, f"a compression ratio of {ratio:,}", self.name)
             data = self._unfinished + inflated
             cursor = Cursor(data, self.name, "inflated records", origin=self._inflated_bytes)
             place = outer.cursor.origin + self._inflated_bytes

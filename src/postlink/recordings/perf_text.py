@@ -43,6 +43,7 @@ _IP = _pattern(r"([0-9a-f]{1,16})(?: |$)")
 _UNLABELLED = _pattern(
     r"(?:^| )(?:(PID)(?:/PID)?(?: +\[\d+\])? (?: +|(?=\w{16})))?([0-9a-f]{4,16})(?: |$)"
 )
+_HEX_WORD = _pattern(r" +[0-9a-f]{1,16}(?!\S)")
 _ONLY_PID = _pattern(r"(?:^| )(PID)(/PID)?$")
 #: No column that is read starts later, and symbols can be very long.
 _MOST_HEAD_BYTES = 256
@@ -50,6 +51,7 @@ _MOST_HEAD_BYTES = 256
 
 class PerfText:
     is_text = True
+    has_several_events = False
 
     def __init__(self, file: BinaryIO, name: str, start: bytes) -> None:
         """`start` is what has been read from `file` already."""
@@ -113,14 +115,16 @@ class PerfText:
 
     def read_head(self, head: bytes, has_branches: bool) -> tuple[int, int] | None:
         """Read a line up to its branch entries. For a sample, give its pid, and its ip or 0."""
-        head = head.strip()
+        padded, head = head[:_MOST_HEAD_BYTES], head.strip()
         if not self.decoder.is_dump and _DUMP_OFFSETS.search(head):
             self.decoder.is_dump = True
         if record := head.partition(b"PERF_RECORD_")[2]:
             self._read_record(record)
         elif not self.decoder.is_dump:
             if columns := self._read_columns(head[:_MOST_HEAD_BYTES], has_branches):
-                return columns
+                # A data address or a weight is padded like the ip, and comes before it.
+                words = [word for word in _HEX_WORD.findall(padded) if len(word) > 16]
+                return (columns[0], int(words[-1], 16)) if words else columns
             self.note_unread_line()
         return None
 
