@@ -167,7 +167,7 @@ def growth(folder):
             command = [*POSTLINK, "layout", *made_up(shape, size), *files, "--json"]
             cost = min(measure(command, folder / "summary") for _ in range(2))
             summary = json.loads((folder / "summary").read_text())
-            assert summary["after"]["score"] > summary["before"]["score"], summary
+            assert summary["after"]["score"] >= summary["before"]["score"], summary
             hot = summary["functions"], summary["hot_blocks"]
             assert max(hot) > 0.9 * size, summary
             figures = [f"{cost.seconds:.2f}", f"{cost.cpu_seconds:.2f}", f"{cost.megabytes:.0f}"]

@@ -1,7 +1,6 @@
 """clang and lld judge the layout: the rebuilt program's own map must be what was asked for."""
 
 import dataclasses
-import io
 import json
 import warnings
 
@@ -146,11 +145,10 @@ def test_many_inputs_give_one_answer_however_they_are_read(recorded, tmp_path):
         ([Cluster(("f",), None, (0,)), Cluster(("g", "f"), None, (0,))], "given twice"),
     ],
 )
-def test_a_file_that_clang_would_misread_is_not_written(recorded, clusters, problem):
-    stream = io.BytesIO()
+def test_a_file_that_clang_would_misread_is_not_written(recorded, clusters, problem, tmp_path):
     with pytest.raises(postlink.PostlinkError, match=problem):
-        write_clusters(dataclasses.replace(plan(*recorded), clusters=clusters), stream)
-    assert stream.getvalue() == b""
+        write_clusters(dataclasses.replace(plan(*recorded), clusters=clusters), tmp_path / "f")
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_each_refusal_says_why_and_leaves_no_file(recorded, tmp_path):

@@ -1,13 +1,13 @@
 """BOLT's own profile format, fdata, which `llvm-bolt -data` reads."""
 
 import re
-from typing import BinaryIO
 
+from postlink.core.files import PathLike, output_file
 from postlink.core.names import encode
 from postlink.core.table import Table
 
 
-def write_bolt_profile(profile: Table, stream: BinaryIO) -> None:
+def write_bolt_profile(profile: Table, path: PathLike | None) -> None:
     """Write the table that `bolt_profile` returns."""
     sources, counts = _places(profile, "source"), profile["count"].tolist()
     if "target" in profile:
@@ -17,7 +17,8 @@ def write_bolt_profile(profile: Table, stream: BinaryIO) -> None:
     else:
         samples = zip(sources, counts, strict=True)
         lines = ["no_lbr cpu-clock:\n", *(f"{place} {count}\n" for place, count in samples)]
-    stream.write(encode("".join(lines)))
+    with output_file(path) as stream:
+        stream.write(encode("".join(lines)))
 
 
 def _places(profile: Table, side: str) -> list[str]:

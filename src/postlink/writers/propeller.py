@@ -1,29 +1,30 @@
 """The two files of a code layout: clusters for clang, and the symbol order for the linker."""
 
 from collections.abc import Iterator
-from typing import BinaryIO
 
 from postlink.analysis.layout.plan import Cluster, Layout
 from postlink.core.errors import UsageError
+from postlink.core.files import PathLike, output_file
 from postlink.core.names import encode
 
 
-def write_clusters(layout: Layout, stream: BinaryIO) -> None:
+def write_clusters(layout: Layout, path: PathLike | None) -> None:
     """Write the file for `clang -fbasic-block-sections=list=FILE`."""
     _check(layout)
     describe = _old_lines if layout.old_syntax else _lines
     lines = [] if layout.old_syntax else ["v1"]
     lines += (line for cluster in layout.clusters for line in describe(cluster))
-    _write_lines(lines, stream)
+    _write_lines(lines, path)
 
 
-def write_symbol_order(layout: Layout, stream: BinaryIO) -> None:
+def write_symbol_order(layout: Layout, path: PathLike | None) -> None:
     """Write the file for `ld.lld --symbol-ordering-file=FILE`."""
-    _write_lines([*layout.symbols, *layout.cold_symbols], stream)
+    _write_lines([*layout.symbols, *layout.cold_symbols], path)
 
 
-def _write_lines(lines: list[str], stream: BinaryIO) -> None:
-    stream.write(encode("".join(f"{line}\n" for line in lines)))
+def _write_lines(lines: list[str], path: PathLike | None) -> None:
+    with output_file(path) as stream:
+        stream.write(encode("".join(f"{line}\n" for line in lines)))
 
 
 def _lines(cluster: Cluster) -> Iterator[str]:

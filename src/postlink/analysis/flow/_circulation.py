@@ -1,4 +1,4 @@
-# cython: wraparound=False, initializedcheck=False
+# cython: boundscheck=False, wraparound=False, initializedcheck=False
 """The cheapest change to observed counts that makes as much leave each node as enters it.
 
 This is a minimum-cost circulation. It starts from the observed counts, which cost nothing but
@@ -91,8 +91,7 @@ class _Solver:
         node: i32
         for node in range(self.low, self.high):
             self.distance[node] = _ENDLESS
-        self.offer(self.low, 0, -1)
-        reached: i32 = self.search(False, True)
+        reached: i32 = self.search(self.add_root(self.low, 0), False, True)
         position: i32
         index: i64
         for position in range(reached - 1, -1, -1):
@@ -111,12 +110,13 @@ class _Solver:
     def settle_round(self, backward: cython.bint) -> cython.bint:
         """One round, rooted at the shortfalls if `backward`. False if all was balanced."""
         sign: i64 = -1 if backward else 1
+        roots: i32 = 0
         node: i32
         for node in range(self.low, self.high):
             self.distance[node] = _ENDLESS
             if sign * self.surplus[node] > 0:
-                self.offer(node, 0, -1)
-        reached: i32 = self.search(backward, False)
+                roots = self.add_root(node, roots)
+        reached: i32 = self.search(roots, backward, False)
         position: i32
         for position in range(reached - 1, -1, -1):
             node = self.visited[position]
@@ -130,34 +130,51 @@ class _Solver:
         return reached > 0
 
     @cython.cfunc
-    def search(self, backward: cython.bint, connecting: cython.bint) -> i32:
-        """Dijkstra's algorithm from the queued nodes. Returns how many it put in `visited`."""
-        reached: i32 = 0
+    def search(self, reached: i32, backward: cython.bint, connecting: cython.bint) -> i32:
+        """Dijkstra's algorithm from the first nodes of `visited`. Returns its new length."""
+        expanded: i32 = 0
         index: i64
-        while self.queue.length:
-            node: i32 = self.queue.pop()
-            if self.queue.popped_key > cython.cast(cython.double, self.distance[node]):
-                continue
-            self.visited[reached] = node
-            reached += 1
+        node: i32
+        while expanded < reached or self.queue.length:
+            if expanded == reached:
+                node = self.queue.pop()
+                if self.queue.popped_key > cython.cast(cython.double, self.distance[node]):
+                    continue
+                self.visited[reached] = node
+                reached += 1
+            node = self.visited[expanded]
+            expanded += 1
             for index in range(self.first_move[node], self.first_move[node + 1]):
                 neighbour: i32 = self.ends[self.moves[index] ^ 1]
                 move: i32 = self.moves[index] ^ backward
-                if connecting and move & 1 == 0:
-                    cost: i64 = 0 if self.observed[move >> 1] else self.raise_cost[move >> 1]
-                    self.offer(neighbour, self.distance[node] + cost, move)
-                elif not connecting and self.room(move) > 0:
-                    self.offer(neighbour, self.distance[node] + self.reduced_cost(move), move)
+                if self.distance[neighbour] <= self.distance[node]:
+                    continue
+                cost: i64 = self.way_cost(move) if connecting else self.reduced_cost(move)
+                if self.distance[node] + cost < self.distance[neighbour]:
+                    self.distance[neighbour] = self.distance[node] + cost
+                    self.reached_by[neighbour] = move
+                    if cost:
+                        self.queue.push(self.distance[neighbour], neighbour)
+                    else:  # Most moves are free, and need not wait in the queue.
+                        self.visited[reached] = neighbour
+                        reached += 1
         return reached
 
     @cython.cfunc
-    def offer(self, node: i32, distance: i64, move: i32) -> cython.int:
-        if distance < self.distance[node]:
-            self.distance[node], self.reached_by[node] = distance, move
-            self.queue.push(distance, node)
-        return 0
+    @cython.exceptval(check=False)
+    def add_root(self, node: i32, roots: i32) -> i32:
+        self.distance[node], self.reached_by[node], self.visited[roots] = 0, -1, node
+        return roots + 1
 
     @cython.cfunc
+    @cython.exceptval(check=False)
+    def way_cost(self, move: i32) -> i64:
+        if move & 1:
+            return _ENDLESS
+        return 0 if self.observed[move >> 1] else self.raise_cost[move >> 1]
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
     def room(self, move: i32) -> i64:
         """How far a move can go at its present cost."""
         count: i64 = self.count[move >> 1]
@@ -167,8 +184,11 @@ class _Solver:
         return count - observed if count > observed else count - (observed > 0)
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def reduced_cost(self, move: i32) -> i64:
         """A move back towards the observed count refunds what the move away from it cost."""
+        if self.room(move) == 0:
+            return _ENDLESS
         arc: i32 = move >> 1
         change: i64 = self.count[arc] - self.observed[arc]
         cost: i64

@@ -1,4 +1,4 @@
-# cython: wraparound=False, initializedcheck=False
+# cython: boundscheck=False, wraparound=False, initializedcheck=False
 """Orders blocks, or functions, by merging chains of them: always the pair that gains the most.
 
 The method and the block score are Ext-TSP (Newell and Pupyrev, "Improved Basic Block
@@ -8,7 +8,7 @@ Reordering"). A merge of chains X and Y may cut X in two, and tries each order o
 
 Three things keep the time near linear, with no limit on the length of a chain of blocks:
 - Only the lighter chain of a pair is walked, and only its nodes move.
-- X is cut only if it is short, and only where that lets a jump to or from Y fall through.
+- X is cut only if it is light, and only where that lets a jump to or from Y fall through.
 - A queued gain may be out of date. It is worked out again when its turn comes, not at every
   merge that touches one of its chains.
 """
@@ -57,13 +57,13 @@ def _ext_tsp(distance: i64, fall_through_weight: cython.double) -> cython.double
     return _JUMP_WEIGHT * max(0.0, 1 - distance / reach)
 
 
-def ext_tsp_score(distances: I64s, counts: F64s, fall_through_weights: F64s) -> float:
-    """A distance runs from the end of a jump's block to the start of its target."""
-    total: cython.double = 0
+def ext_tsp_scores(distances: I64s, fall_through_weights: F64s) -> Array:
+    """The worth of one run of each jump. Distance is from its block's end to its target."""
+    scores: F64sOut = np.zeros(len(distances))
     jump: cython.Py_ssize_t
-    for jump in range(len(counts)):
-        total += counts[jump] * _ext_tsp(distances[jump], fall_through_weights[jump])
-    return float(total)
+    for jump in range(min(len(distances), len(fall_through_weights))):
+        scores[jump] = _ext_tsp(distances[jump], fall_through_weights[jump])
+    return np.asarray(scores)
 
 
 @cython.cclass
@@ -92,7 +92,7 @@ class _Chains:
     pinned: I32sOut
     # Settings.
     longest: i64
-    longest_to_cut: i64
+    heaviest_to_cut: i64
     tolerance: cython.double
     # The pair in hand: its jumps, the arrangement being tried, and the best one.
     jumps: I32sOut
@@ -100,12 +100,18 @@ class _Chains:
     shift: I64sOut
     best_gain: cython.double
     best_x: i32
+    best_y: i32
     best_cut: i64
     best_order: i32
+    # Jumps, each standing for its pair of chains, and the gain that each is queued with.
     queue: Heap
-    clock: i64
+    queued_gain: F64sOut
+    # Counters, and their values when a chain last changed, a jump was tried, a node was cut at.
+    merges: i64
+    searches: i64
+    changed_at: I64sOut
+    tried_at: I64sOut
     cut_at: I64sOut
-    met_at: I64sOut
 
     def __init__(
         self, size: Array, heat: Array, ends: Array, leaves_at: Array, count: Array
@@ -117,60 +123,82 @@ class _Chains:
         self.first_end, self.weight = group_starts(weight), weight
         self.leaves_at, self.count = leaves_at.astype(np.int64), count.astype(np.float64)
         self.chain, self.head, self.tail = np.tile(np.arange(nodes, dtype=np.int32), (3, 1))
-        self.offset, self.start, self.cut_at, self.met_at = np.zeros((4, nodes), np.int64)
+        self.offset, self.start, self.cut_at, self.changed_at = np.zeros((4, nodes), np.int64)
         self.following, self.pinned = np.full(nodes, -1, np.int32), np.zeros(nodes, np.int32)
         self.members, self.heat = np.ones(nodes, np.int64), heat.astype(np.float64)
         self.jumps, self.shift = np.zeros(len(count), np.int32), np.zeros(3, np.int64)
+        self.queued_gain, self.tried_at = np.zeros(len(count)), np.full(len(count), -1, np.int64)
         self.orders, self.queue = _ORDERS.ravel(), Heap()
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def jump_score(self, jump: i32, distance: i64) -> cython.double:
-        raise NotImplementedError
+        return 0
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def gain_in_any_order(self, a: i32, b: i32) -> cython.double:
         return 0
 
     def merge_all(self) -> tuple[Array, Array]:
         """For each node, the first node of its chain and its offset in that chain."""
         jump: i32
-        merged: cython.bint = True
-        while merged:  # A pair that once gained nothing may gain after other merges.
-            merged = False
+        merges: i64 = -1
+        while merges != self.merges:  # A pair that once gained nothing may gain after other merges.
+            merges = self.merges
             for jump in range(len(self.count)):
                 self.consider(jump)
             while self.queue.length:
                 jump = self.queue.pop()
-                a: i32 = self.chain[self.ends[2 * jump]]
-                b: i32 = self.chain[self.ends[2 * jump + 1]]
-                if self.find_best(a, b) >= -self.queue.popped_key * self.tolerance:
-                    self.merge(self.best_x, a + b - self.best_x)
-                    merged = True
-                elif self.best_gain > 0:
-                    self.queue.push(-self.best_gain, jump)
+                promised: cython.double = -self.queue.popped_key
+                if promised != self.queued_gain[jump]:
+                    continue
+                if self.find_best(jump) >= promised * self.tolerance:
+                    self.merge(self.best_x, self.best_y)
+                else:
+                    self.queue_best(jump)
         chain = np.asarray(self.chain)
         return np.asarray(self.head)[chain], self.offset - np.asarray(self.start)[chain]
 
     @cython.cfunc
     def consider(self, jump: i32) -> cython.int:
-        if self.find_best(self.chain[self.ends[2 * jump]], self.chain[self.ends[2 * jump + 1]]) > 0:
+        """Queue the pair of chains that a jump links, if either changed since that was done."""
+        a: i32 = self.chain[self.ends[2 * jump]]
+        b: i32 = self.chain[self.ends[2 * jump + 1]]
+        if self.tried_at[jump] < max(self.changed_at[a], self.changed_at[b]):
+            self.find_best(jump)
+            self.queue_best(jump)
+        return 0
+
+    @cython.cfunc
+    def queue_best(self, jump: i32) -> cython.int:
+        if self.best_gain > 0:
+            self.queued_gain[jump] = self.best_gain
             self.queue.push(-self.best_gain, jump)
         return 0
 
     @cython.cfunc
-    def find_best(self, a: i32, b: i32) -> cython.double:
-        """The most that merging two chains gains. How is left in the `best_` fields."""
+    @cython.exceptval(check=False)
+    def find_best(self, jump: i32) -> cython.double:
+        """The most that merging a jump's two chains gains. How is left in the `best_` fields."""
+        a: i32 = self.chain[self.ends[2 * jump]]
+        b: i32 = self.chain[self.ends[2 * jump + 1]]
         self.best_gain = 0
-        if a != b and self.members[a] + self.members[b] <= self.longest:
-            between: i32 = (
-                self.collect(a, b, 0) if self.weight[a] < self.weight[b] else self.collect(b, a, 0)
-            )
-            self.try_orders(a, b, self.start[a], between, -self.gain_in_any_order(a, b))
-            self.try_cuts(a, b, between)
-            self.try_cuts(b, a, between)
+        if a == b or self.members[a] + self.members[b] > self.longest:
+            return 0
+        lighter: i32 = a if self.weight[a] < self.weight[b] else b
+        between: i32 = self.collect(lighter, a + b - lighter, 0)
+        index: i32
+        for index in range(between):  # Any other entry of this pair in the queue is now void.
+            self.queued_gain[self.jumps[index]] = 0
+            self.tried_at[self.jumps[index]] = self.merges
+        self.try_orders(a, b, self.start[a], between, -self.gain_in_any_order(a, b))
+        self.try_cuts(a, b, between)
+        self.try_cuts(b, a, between)
         return self.best_gain
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def collect(self, walked: i32, other: i32, found: i32) -> i32:
         """Add to the `found` entries of `jumps` those between two chains, or inside one."""
         node: i32 = self.head[walked]
@@ -185,24 +213,41 @@ class _Chains:
         return found
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def try_cuts(self, x: i32, y: i32, between: i32) -> cython.int:
-        if not 1 < self.members[x] <= self.longest_to_cut:
+        if self.members[x] == 1 or self.weight[x] > self.heaviest_to_cut:
             return 0
-        found: i32 = self.collect(x, x, between)
-        self.arrange(x, y, self.start[x], 0)
-        before: cython.double = self.score(x, self.start[x], between, found)
-        self.clock += 1
+        found: i32 = -1
+        self.searches += 1
         index: i32
         for index in range(between):
             source: i32 = self.ends[2 * self.jumps[index]]
             target: i32 = self.ends[2 * self.jumps[index] + 1]
             node: i32 = self.following[source] if self.chain[source] == x else target
-            if node >= 0 and node != self.head[x] and self.cut_at[node] != self.clock:
-                self.cut_at[node] = self.clock
-                self.try_orders(x, y, self.offset[node], found, before)
+            if node >= 0 and node != self.head[x] and self.cut_at[node] != self.searches:
+                self.cut_at[node] = self.searches
+                found = self.collect(x, x, between) if found < 0 else found
+                cut: i64 = self.offset[node]
+                changing: i32 = self.bring_forward_crossing(cut, between, found)
+                self.arrange(x, y, cut, 0)
+                self.try_orders(x, y, cut, changing, self.score(x, cut, between, changing))
         return 0
 
     @cython.cfunc
+    @cython.exceptval(check=False)
+    def bring_forward_crossing(self, cut: i64, low: i32, high: i32) -> i32:
+        """Sort these `jumps` so that those across the cut come first; return where they end."""
+        index: i32
+        for index in range(low, high):
+            jump: i32 = self.jumps[index]
+            leaves_x1: cython.bint = self.offset[self.ends[2 * jump]] < cut
+            if leaves_x1 != (self.offset[self.ends[2 * jump + 1]] < cut):
+                self.jumps[index], self.jumps[low] = self.jumps[low], jump
+                low += 1
+        return low
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
     def try_orders(self, x: i32, y: i32, cut: i64, found: i32, before: cython.double) -> cython.int:
         is_cut: cython.bint = cut > self.start[x]
         order: i32
@@ -214,10 +259,12 @@ class _Chains:
             gain: cython.double = self.score(x, cut, 0, found) - before
             # Rounding must not pass for a gain.
             if gain > self.best_gain + 1e-9 * abs(before):
-                self.best_gain, self.best_x, self.best_cut, self.best_order = gain, x, cut, order
+                self.best_gain, self.best_cut, self.best_order = gain, cut, order
+                self.best_x, self.best_y = x, y
         return 0
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def arrange(self, x: i32, y: i32, cut: i64, order: i32) -> cython.int:
         """Set `shift` to what each piece's offsets move by, in a merged chain that starts at 0."""
         filled: i64 = 0
@@ -233,11 +280,14 @@ class _Chains:
     @cython.cfunc
     @cython.final
     @cython.inline
+    @cython.exceptval(check=False)
     def arranged(self, node: i32, x: i32, cut: i64) -> i64:
         offset: i64 = self.offset[node]
-        return offset + self.shift[2 if self.chain[node] != x else offset >= cut]
+        piece: i32 = 2 if self.chain[node] != x else 1 if offset >= cut else 0
+        return offset + self.shift[piece]
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def score(self, x: i32, cut: i64, low: i32, high: i32) -> cython.double:
         total: cython.double = 0
         index: i32
@@ -283,6 +333,8 @@ class _Chains:
         self.weight[kept] += self.weight[lost]
         self.heat[kept] += self.heat[lost]
         self.pinned[kept] |= self.pinned[lost]
+        self.merges += 1
+        self.changed_at[kept] = self.merges
 
         if self.weight[kept] <= _LIGHT:
             self.reconsider(self.head[kept], last)
@@ -294,6 +346,7 @@ class _Chains:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def move(self, node: i32, last: i32, chain: i32, distance: i64) -> cython.int:
         while True:
             self.chain[node] = chain
@@ -305,16 +358,10 @@ class _Chains:
     @cython.cfunc
     def reconsider(self, node: i32, last: i32) -> cython.int:
         """Queue the gain of each chain that has a jump to or from this run of nodes."""
-        self.clock += 1
-        now: i64 = self.clock
         index: i64
         while True:
             for index in range(self.first_end[node], self.first_end[node + 1]):
-                end: i64 = self.ends_by_node[index]
-                other: i32 = self.chain[self.ends[end ^ 1]]
-                if self.met_at[other] != now:
-                    self.met_at[other] = now
-                    self.consider(end >> 1)
+                self.consider(self.ends_by_node[index] >> 1)
             if node == last:
                 return 0
             node = self.following[node]
@@ -333,9 +380,10 @@ class BlockChains(_Chains):
         super().__init__(size, size, ends, size[ends[:, 0]], count)
         self.pinned = is_entry.astype(np.int32)
         self.fall_through_weight = fall_through_weight
-        self.longest, self.longest_to_cut, self.tolerance = len(size), 128, 0.99
+        self.longest, self.heaviest_to_cut, self.tolerance = len(size), 400, 0.99
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def jump_score(self, jump: i32, distance: i64) -> cython.double:
         return self.count[jump] * _ext_tsp(distance, self.fall_through_weight[jump])
 
@@ -352,13 +400,15 @@ class FunctionChains(_Chains):
     ) -> None:
         super().__init__(size, heat, ends, leaves_at, count)
         self.total_heat = max(heat.sum(), 1)
-        self.longest, self.longest_to_cut, self.tolerance = 128, 0, 0.9
+        self.longest, self.heaviest_to_cut, self.tolerance = 128, 0, 0.9
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def jump_score(self, jump: i32, distance: i64) -> cython.double:
         return self.count[jump] * power(max(abs(distance), 1), _DISTANCE_POWER)
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def gain_in_any_order(self, a: i32, b: i32) -> cython.double:
         apart: cython.double = self.misses(self.heat[a], self.extent[a])
         apart += self.misses(self.heat[b], self.extent[b])
@@ -366,6 +416,7 @@ class FunctionChains(_Chains):
         return _MISS_WEIGHT * (apart - together)
 
     @cython.cfunc
+    @cython.exceptval(check=False)
     def misses(self, heat: cython.double, size: i64) -> cython.double:
         """A use misses if none of the last few uses was of the same cache entry."""
         share: cython.double = min(1.0, heat / size * _CACHE_ENTRY_BYTES / self.total_heat)

@@ -5,14 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from postlink.analysis.flow.graphs import Flow
-from postlink.analysis.layout._chains import ext_tsp_score
-from postlink.analysis.layout.orders import fall_through_weights
+from postlink.analysis.layout.orders import edge_distances, function_scores
 from postlink.core.arrays import Array, Indices, Mask, group_starts, run_heads
 
 _PAGE_BITS = 12
 _FUNCTION_ALIGNMENT = 16
-#: Far enough that a jump between two parts of a function scores nothing.
-_FAR = 1 << 12
 
 
 @dataclass(frozen=True)
@@ -44,18 +41,13 @@ def measure_planned(flow: Flow, order: Indices) -> LayoutFigures:
 
 
 def _measure(flow: Flow, order: Indices, starts_part: Mask, address: Array) -> LayoutFigures:
-    nodes, (source, target, counts) = flow.nodes, flow.edges
-    # Padding is left out, so that it does not turn a fall-through into a jump.
-    size, part = np.maximum(nodes.size, 1), np.cumsum(starts_part)
-    position = np.zeros(len(nodes), np.int64)
-    position[order] = group_starts(size[order])[:-1] + part * _FAR
-    distance = position[target] - position[source] - size[source]
-
+    nodes, part = flow.nodes, np.cumsum(starts_part)
+    distance = edge_distances(flow, order, starts_part)
     ran = flow.repaired.blocks[order] > 0
-    last_byte = address + (size[order] - 1).astype(address.dtype)
+    last_byte = address + np.maximum(nodes.size[order] - 1, 0).astype(address.dtype)
     return LayoutFigures(
-        score=ext_tsp_score(distance, counts.astype(float), fall_through_weights(flow)),
-        taken_branches=int(counts[(distance != 0) | flow.is_indirect].sum()),
+        score=float(function_scores(flow, distance).sum()),
+        taken_branches=int(flow.edges.counts[(distance != 0) | flow.is_indirect].sum()),
         hot_bytes=int(nodes.size[order][np.isin(part, part[ran])].sum()),
         hot_pages=len(np.union1d(address[ran] >> _PAGE_BITS, last_byte[ran] >> _PAGE_BITS)),
     )

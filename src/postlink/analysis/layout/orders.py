@@ -4,10 +4,17 @@ import numpy as np
 
 from postlink.analysis.flow.graphs import Flow
 from postlink.analysis.flow.links import totals
-from postlink.analysis.layout._chains import JUMP_WEIGHT, BlockChains, FunctionChains
+from postlink.analysis.layout._chains import (
+    JUMP_WEIGHT,
+    BlockChains,
+    FunctionChains,
+    ext_tsp_scores,
+)
 from postlink.core.arrays import Array, Indices, Mask, group_starts, run_heads
 
 _CACHE_LINE = 64
+#: Far enough that a jump between two parts of a function scores nothing.
+_FAR = 1 << 12
 
 
 def fall_through_weights(flow: Flow) -> Array:
@@ -16,6 +23,20 @@ def fall_through_weights(flow: Flow) -> Array:
     # A block with one successor also saves the bytes of its jump.
     is_only = np.bincount(source, minlength=len(flow.nodes))[source] == 1
     return np.select([flow.is_indirect, is_only], [JUMP_WEIGHT, 1.05], 1.0)
+
+
+def edge_distances(flow: Flow, order: Indices, starts_part: Mask) -> Array:
+    """How far each edge jumps. Padding is left out, since it makes no fall-through a jump."""
+    size = np.maximum(flow.nodes.size, 1)
+    position = np.zeros(len(size), np.int64)
+    position[order] = group_starts(size[order])[:-1] + np.cumsum(starts_part) * _FAR
+    result: Array = position[flow.edges.target] - (position + size)[flow.edges.source]
+    return result
+
+
+def function_scores(flow: Flow, distances: Array) -> Array:
+    scores = flow.edges.counts * ext_tsp_scores(distances, fall_through_weights(flow))
+    return np.bincount(flow.nodes.function[flow.edges.source], scores, len(flow.nodes.entries))
 
 
 def order_blocks(flow: Flow, kept: Mask, movable: Mask) -> Indices:
@@ -31,7 +52,13 @@ def order_blocks(flow: Flow, kept: Mask, movable: Mask) -> Indices:
     density = _density(chain, flow.repaired.blocks[rows] * size.astype(float), size)
     after_entry = ~nodes.is_entry[rows[chain]]
     keys = (offset, chain, -density * movable[rows], after_entry, nodes.function[rows])
-    return rows[np.lexsort(keys)]
+    merged = rows[np.lexsort(keys)]
+    # Merging is greedy, and now and then loses to the order that the compiler chose.
+    old, new = (
+        function_scores(flow, edge_distances(flow, order, nodes.is_entry[order]))
+        for order in (rows, merged)
+    )
+    return np.where((new >= old)[nodes.function[rows]], merged, rows)
 
 
 def order_functions(flow: Flow, block_order: Indices) -> Indices:

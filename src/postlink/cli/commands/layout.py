@@ -66,7 +66,7 @@ def command(
     from postlink.analysis.layout.plan import layout_of
     from postlink.analysis.samples import read_counts
     from postlink.binary import Binary, image_of
-    from postlink.core.files import output_file
+    from postlink.core.files import output_path
     from postlink.tables import block_map
     from postlink.writers.bolt import write_bolt_profile
     from postlink.writers.propeller import write_clusters, write_symbol_order
@@ -83,15 +83,16 @@ def command(
         with options.workers(jobs, cluster, keep_going) as workers:
             counts = read_counts(image, recordings, workers)
         # No file is replaced unless all can be, since the two halves of a layout must match.
+        staged = {p: p if p == "-" else files.enter_context(output_path(p)) for p in outputs}
         if bolt is not None:
-            write_bolt_profile(profile_of(image, counts), files.enter_context(output_file(bolt)))
+            write_bolt_profile(profile_of(image, counts), staged[bolt])
         if not wants_layout:
             return
         move_blocks = clusters is not None or symbol_order is None
         layout = layout_of(image, counts, not no_split, move_blocks)
         for path, write in ((clusters, write_clusters), (symbol_order, write_symbol_order)):
             if path is not None:
-                write(layout, files.enter_context(output_file(path)))
+                write(layout, staged[path])
     if as_json:
         _print_json(layout, counts.samples)
     else:
