@@ -1,6 +1,5 @@
 """The dynamic types that each virtual call site sees."""
 
-import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
@@ -26,7 +25,7 @@ MONOMORPHIC_SHARE, MONOMORPHIC_SAMPLES = 0.95, 20
 
 def virtual_calls(
     binary: Binary,
-    recordings: Iterable[PathLike],
+    recordings: PathLike | Iterable[PathLike],
     *,
     debug_binary: PathLike | None = None,
     dwp: PathLike | None = None,
@@ -35,8 +34,7 @@ def virtual_calls(
 ) -> Table:
     """A row for each type at each site: the busiest site first, and in it the commonest type."""
     image = image_of(binary)
-    debug_files = (path if path is None else os.fspath(path) for path in (debug_binary, dwp))
-    program = Program(image.file, *debug_files)
+    program = Program(image.file, debug_binary, dwp)
     return site_table(program, read_counts(image, recordings, workers=workers, pid=pid))
 
 

@@ -7,9 +7,9 @@ import numpy as np
 
 from postlink.analysis.sample_profile.program import Program
 from postlink.analysis.samples import MappedFile, SampleCounts
-from postlink.code.dwarf.files import find_debug_file, open_elf
+from postlink.code.dwarf.files import find_debug_file, is_file, open_elf
 from postlink.core.arrays import Addresses, Array
-from postlink.core.errors import AbsentError, PostlinkError, UsageError, warn
+from postlink.core.errors import AbsentError, FileError, PostlinkError, UsageError, warn
 from postlink.objfile.symbols import SymbolIndex, Symbols, SymbolType
 
 VTABLE_PREFIX = "_ZTV"
@@ -44,6 +44,8 @@ def _count(
 
 
 def _vtables_in_library(mapped: MappedFile, addresses: Addresses) -> list[str | None]:
+    if not is_file(mapped.path):
+        raise FileError("the recorded program loaded this file, which is not here", mapped.path)
     file = open_elf(mapped.path)
     if not mapped.has_build_id_of(file):
         raise UsageError("it is not the build that was recorded", mapped.path)

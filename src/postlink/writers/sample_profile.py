@@ -35,9 +35,12 @@ class _Section(IntEnum):
 
 
 def write_sample_profile(
-    profile: SampleProfile, path: PathLike, *, format: Literal["extbinary", "text"] = "extbinary"
+    profile: SampleProfile,
+    path: PathLike | None = None,
+    *,
+    format: Literal["extbinary", "text"] = "extbinary",
 ) -> None:
-    """Write the file that `clang -fprofile-sample-use` reads."""
+    """Write the file that `clang -fprofile-sample-use` reads. None is standard output."""
     if format not in ("extbinary", "text"):
         raise UsageError(f"the format must be extbinary or text, not {format!r}")
     with output_file(path) as stream:

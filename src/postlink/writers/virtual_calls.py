@@ -7,10 +7,10 @@ from postlink.core.names import display, printable
 from postlink.core.table import Table
 
 
-def write(table: Table, stream: BinaryIO, top: int) -> None:
-    """Shows the `top` busiest sites, or with 0 all of them, and sums up the rest."""
+def write(table: Table, stream: BinaryIO, top: int | None) -> None:
+    """Shows the `top` busiest sites, or all of them, and sums up the rest."""
     sites = [list(rows) for _, rows in groupby(table, key=lambda row: row.site)]
-    shown, hidden = sites[: top or None], sites[top:] if top else []
+    shown, hidden = sites[: top], sites[top:] if top else []
     total = _samples_of(sites)
     width = len(f"{sites[0][0].site_samples:,}")
     lines = []

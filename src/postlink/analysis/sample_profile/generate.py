@@ -1,8 +1,8 @@
 """The steps from recordings to a profile, for the library and for `postlink profgen`."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 from postlink.analysis.sample_profile import address_counts, timer
 from postlink.analysis.sample_profile.address_counts import AddressCounts
@@ -13,10 +13,12 @@ from postlink.analysis.samples import SampleCounts, read_counts
 from postlink.analysis.vtable_reads import VtableReads, read_vtables
 from postlink.binary import Binary, image_of
 from postlink.core.errors import AbsentError, UnsupportedError, warn
-from postlink.core.files import PathLike
+from postlink.core.files import PathLike, as_list
 from postlink.core.parallel import Workers
 from postlink.image import Image
 from postlink.tables import block_map
+
+Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 # Every unit has its own functions of these names, so their counts would be mixed up.
 _AMBIGUOUS = ("__cxx_global_var_init", "__tls_init")
@@ -24,10 +26,10 @@ _AMBIGUOUS = ("__cxx_global_var_init", "__tls_init")
 
 def sample_profile(
     binary: Binary,
-    recordings: Iterable[PathLike],
+    recordings: Paths,
     *,
     vtables: bool = False,
-    data_recordings: Iterable[PathLike] = (),
+    data_recordings: Paths = (),
     debug_binary: PathLike | None = None,
     dwp: PathLike | None = None,
     pid: int | None = None,
@@ -37,8 +39,8 @@ def sample_profile(
 
     Vtable counts are taken from `data_recordings`, or with `vtables` from `recordings`.
     """
-    debug_files = (path if path is None else os.fspath(path) for path in (debug_binary, dwp))
-    job = Job(image_of(binary), Program(image_of(binary).file, *debug_files), pid, workers)
+    image = image_of(binary)
+    job = Job(image, Program(image.file, debug_binary, dwp), pid, workers)
     job.program.require_known_machine()
     job.program.refuse_pseudo_probes()
     job.program.require_symbolizer()
@@ -54,19 +56,20 @@ class Job:
     pid: int | None = None
     workers: Workers | None = None
 
-    def read(self, recordings: Iterable[PathLike]) -> SampleCounts:
+    def read(self, recordings: Paths) -> SampleCounts:
         return read_counts(self.image, recordings, workers=self.workers, pid=self.pid)
 
     def address_counts(self, samples: SampleCounts, ignore_stacks: bool = True) -> AddressCounts:
         """From the branch records if there are any, and else estimated from plain samples."""
         name = self.program.file.name
         if not len(samples.branches.counts):
+            reading = self.image.reading(block_map.READER)
+            counts = timer.infer(self.program, reading.blocks if reading else None, *samples.ips)
             warn(
                 f"{name}: there are no branch records, so counts are inferred from plain samples; "
                 "postlink record or perf record -b gives a better profile"
             )
-            reading = self.image.reading(block_map.READER)
-            return timer.infer(self.program, reading.blocks if reading else None, *samples.ips)
+            return counts
         if samples.has_call_stacks and not ignore_stacks:
             raise UnsupportedError(
                 "the samples have call stacks, and context-sensitive profiles are not supported; "
@@ -78,10 +81,10 @@ class Job:
         return address_counts.from_branch_records(self.program, samples)
 
     def vtable_reads(
-        self, samples: SampleCounts | None, data_recordings: Iterable[PathLike]
+        self, samples: SampleCounts | None, data_recordings: Paths
     ) -> VtableReads | None:
         """From the data recordings if any are given, and else from `samples`."""
-        if paths := list(data_recordings):
+        if paths := as_list(data_recordings):
             samples = self.read(paths)
         return None if samples is None else read_vtables(self.program, samples)
 

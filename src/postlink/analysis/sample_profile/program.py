@@ -1,10 +1,12 @@
 """The profiled program, and the checks that it can give a useful profile."""
 
+import os
 from functools import cached_property
 
 from postlink.code.dwarf.files import find_debug_file
 from postlink.code.dwarf.symbolizer import Symbolizer
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError
+from postlink.core.files import PathLike
 from postlink.objfile.base import NOBITS, Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.elf_layout import PT_LOAD, SectionType
@@ -18,7 +20,7 @@ class Program:
     """A linked file together with its debug information, which may be in other files."""
 
     def __init__(
-        self, file: ObjectFile, debug_binary: str | None = None, dwp: str | None = None
+        self, file: ObjectFile, debug_binary: PathLike | None = None, dwp: PathLike | None = None
     ) -> None:
         if not isinstance(file, ElfFile) or file.is_relocatable:
             raise UsageError("give the ELF executable or shared object that ran", file.name)
@@ -26,14 +28,14 @@ class Program:
             cause = "it holds no code; give the binary that ran, and a debug file as --debug-binary"
             raise UsageError(cause, file.name)
         self.file = file
-        self.debug_file = find_debug_file(file, debug_binary)
-        self._debug_binary, self._dwp = debug_binary, dwp
+        self._debug_binary = None if debug_binary is None else os.fspath(debug_binary)
+        self._dwp = None if dwp is None else os.fspath(dwp)
+        self.debug_file = find_debug_file(file, self._debug_binary)
 
     @cached_property
     def symbols(self) -> Symbols:
         """A stripped program's symbols are in its debug file."""
-        in_debug_file = self.debug_file is not None and _has_symbol_table(self.debug_file)
-        if self.debug_file and in_debug_file and self.is_stripped:
+        if self.is_stripped and self.debug_file and _has_symbol_table(self.debug_file):
             return self.debug_file.symbols
         return self.file.symbols
 

@@ -2,7 +2,8 @@
 
 A sample says that time was spent, not how often code ran: a block of twenty instructions draws
 about ten times the samples of one with two. So a block's count is its samples per instruction,
-and every instruction in it gets that count, whichever of them the samples fell on.
+and every instruction in it gets that count, whichever of them the samples fell on. Short blocks
+often draw no sample at all, and slow ones too many, so neighbours then correct each other.
 """
 
 import numpy as np
@@ -11,12 +12,16 @@ from postlink.analysis.sample_profile.address_counts import EXTERNAL, AddressCou
 from postlink.analysis.sample_profile.code import Code
 from postlink.analysis.sample_profile.program import Program
 from postlink.code.flow import Flow
-from postlink.core.arrays import Addresses, Array, Mask, pick
+from postlink.core.arrays import Addresses, Array, Indices, Mask, pick
 from postlink.core.errors import UsageError
 from postlink.tables.block_map import Blocks
 
 # One sample stands for this many instructions, about as many as one branch stack covers.
 _INSTRUCTIONS_A_SAMPLE = 256
+# What the blocks on one side say about a block weighs as much as this many of its instructions.
+_NEIGHBOUR_WEIGHT = 32
+_ROUNDS = 100
+_CONTINUING = (Flow.PLAIN, Flow.CALL, Flow.INDIRECT_CALL)
 _MISFITS_TO_FAIL = 0.25
 
 
@@ -31,9 +36,14 @@ def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) 
     first_row = np.flatnonzero(starts_block)
     length = np.diff(first_row, append=len(block))
     samples = np.bincount(block[rows[rows >= 0]], hits[rows >= 0], len(first_row))
-    runs = np.ceil(samples * _INSTRUCTIONS_A_SAMPLE / length).astype(np.uint64)
-    ran = runs > 0
     last_row = first_row + length - 1
+    source, target = _edges(code, block, last_row)
+    # Padding falls into the code after it, but nothing leads there and it draws no samples.
+    live = np.isin(source, target) | np.isin(first_row[source], instructions.first)
+    live |= samples[source] > 0
+    estimate = _balance(samples * _INSTRUCTIONS_A_SAMPLE, length, source[live], target[live])
+    runs = np.maximum(np.rint(estimate), samples > 0).astype(np.uint64)
+    ran = runs > 0
     ranges = Pairs(code.address[first_row[ran]], code.address[last_row[ran]], runs[ran])
 
     # A direct call is made as often as its block runs. Callers that drew no sample, or that call
@@ -50,10 +60,45 @@ def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) 
     return AddressCounts(ranges, Pairs.of(counter), inferred=True)
 
 
+def _balance(executed: Array, length: Array, source: Indices, target: Indices) -> Array:
+    """Block counts that stay near `executed / length`, and near what flows in and out of each.
+
+    In each round a block shares its count among its edges out, as the flows stood, and likewise
+    among its edges in. Its new count is a weighted mean of its own samples and of what its
+    predecessors and successors hand to it.
+    """
+    size = len(length)
+    sides = np.isin(np.arange(size), source).astype(int) + np.isin(np.arange(size), target)
+    counts = executed / length
+    flow = np.ones(len(source))
+    for _ in range(_ROUNDS):
+        sent = counts[source] * flow / np.bincount(source, flow, size)[source]
+        drawn = counts[target] * flow / np.bincount(target, flow, size)[target]
+        handed = np.bincount(target, sent, size) + np.bincount(source, drawn, size)
+        counts = (executed + _NEIGHBOUR_WEIGHT * handed) / (length + _NEIGHBOUR_WEIGHT * sides)
+        flow = (sent + drawn) / 2 + 1e-9
+    result: Array = counts
+    return result
+
+
+def _edges(code: Code, block: Indices, last_row: Indices) -> tuple[Indices, Indices]:
+    """The falls and direct jumps from block to block within one function."""
+    instructions = code.instructions
+    falls = instructions.having(*_CONTINUING, Flow.CONDITIONAL_JUMP)[last_row]
+    jumps = instructions.having(Flow.JUMP, Flow.CONDITIONAL_JUMP)[last_row]
+    source = np.concatenate([last_row[falls], last_row[jumps]])
+    target = np.concatenate(
+        [last_row[falls] + 1, code.rows_at(instructions.target[last_row[jumps]])]
+    )
+    owner = np.append(instructions.owner, -1)  # For a target that is unknown, or past the end.
+    within = owner[source] == owner[target]
+    return block[source[within]], block[target[within]]
+
+
 def _block_starts(code: Code, blocks: Blocks | None) -> Mask:
     """The map knows the targets of jump tables and exceptions; the rest shows in the code."""
     instructions = code.instructions
-    continues = instructions.having(Flow.PLAIN, Flow.CALL, Flow.INDIRECT_CALL)
+    continues = instructions.having(*_CONTINUING)
     starts = np.ones(len(instructions) + 1, bool)
     starts[1:] = ~continues
     starts[instructions.first] = True

@@ -6,14 +6,7 @@ from postlink.cli import options
 @click.command("vtables")
 @click.argument("file", type=options.PATH)
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
-@click.option(
-    "--top",
-    type=click.IntRange(min=0),
-    default=20,
-    show_default=True,
-    metavar="N",
-    help="In the table format, show the N busiest sites; 0 shows all.",
-)
+@options.top
 @click.option("--pid", type=click.IntRange(min=0), metavar="PID", help="Use only this process.")
 @click.option("--debug-binary", type=options.PATH, help="The debug file of a stripped FILE.")
 @click.option("--dwp", type=options.PATH, help="Split debug information, if not in FILE.dwp.")
@@ -23,7 +16,7 @@ from postlink.cli import options
 def command(
     file: str,
     recordings: tuple[str, ...],
-    top: int,
+    top: int | None,
     pid: int | None,
     debug_binary: str | None,
     dwp: str | None,

@@ -93,6 +93,7 @@ class LineProgram:
         return cursor.seek(end)
 
     @cython.cfunc
+    @cython.exceptval(-1, check=False)
     def _add_row(self) -> cython.int:
         self.addresses.push(self.address)
         self.files.push(self.file)

@@ -57,20 +57,47 @@ for _form in range(64):
 
 @cython.final
 @cython.cclass
+class Budget:
+    """Tables are found by offset, so a small file could have one decoded again without end."""
+
+    file: object
+    file_size: u64
+    spent: u64
+
+    def __init__(self, file: str, file_size: int) -> None:
+        self.file, self.file_size = file, max(file_size, 1)
+
+    @cython.ccall
+    @cython.exceptval(-1, check=False)
+    def spend(self, size: u64) -> cython.int:
+        """Count `size` more bytes as decoded."""
+        passes: u64 = self.spent // self.file_size
+        self.spent += size
+        if self.spent // self.file_size > passes:
+            what = "the overlap of its DWARF tables"
+            limits.NESTING.check(self.spent // self.file_size, what, str(self.file))
+        return 0
+
+
+@cython.final
+@cython.cclass
 class Abbreviations:
     """One table of entry layouts, indexed only as far as it is used."""
 
     cursor: Cursor
     positions: dict  # type: ignore[type-arg]
     indexed_to: cython.Py_ssize_t
+    budget: Budget
 
-    def __init__(self, cursor: Cursor) -> None:
+    def __init__(self, cursor: Cursor, budget: Budget) -> None:
         self.cursor = cursor
+        self.budget = budget
         self.positions = {}
         self.indexed_to = cursor.position
 
     @cython.cfunc
-    def find(self, code: u64) -> cython.bint:
+    @cython.exceptval(-1, check=False)
+    def find(self, code: u64) -> cython.int:
         """Put the cursor on the tag of this abbreviation, if there is one."""
         cursor: Cursor = self.cursor
         while (position := self.positions.get(code)) is None:
@@ -91,6 +118,7 @@ class Abbreviations:
             else:
                 self.positions.clear()
                 raise cursor.corrupt(f"an abbreviation has over {MOST_ATTRIBUTES} attributes")
+            self.budget.spend(cursor.position - self.indexed_to)
             self.indexed_to = cursor.position
         cursor.seek(position)
         return True
@@ -124,7 +152,6 @@ class Entries:
     base_address: u64
     code_start: u64
     code_end: u64
-    range_bytes_read: u64
 
     def __init__(
         self, info: Cursor, abbreviations: Abbreviations, version: int, offset_size: int
@@ -343,12 +370,7 @@ class Entries:
             self._read_range_pairs(lists, starts, ends)
         else:
             self._read_range_list(lists, starts, ends)
-        # Nested calls share a list, but only as many as can be nested.
-        self.range_bytes_read += lists.position - position
-        reads: u64 = self.range_bytes_read // lists.size
-        if reads > 1:
-            limits.NESTING.check(reads, "the sharing of range lists", lists.file, lists.section)
-        return 0
+        return self.abbreviations.budget.spend(lists.position - position)
 
     @cython.cfunc
     def _read_range_pairs(self, lists: Cursor, starts: Vector, ends: Vector) -> cython.int:

@@ -50,7 +50,7 @@ def _describes(file: ObjectFile, program: ObjectFile) -> bool:
 
 def _iter_separate_files(program: ObjectFile) -> Iterator[ObjectFile]:
     """Looks where GDB does: by build id, and then by the name in `.gnu_debuglink`."""
-    if program.build_id and _is_file(path := _path_by_build_id(program.build_id)):
+    if program.build_id and is_file(path := _path_by_build_id(program.build_id)):
         yield open_elf(path)
     if section := program.section_named(".gnu_debuglink"):
         cursor = program.cursor(section)
@@ -59,7 +59,7 @@ def _iter_separate_files(program: ObjectFile) -> Iterator[ObjectFile]:
         checksum = cursor.uint32()
         folder = _folder_of(program)
         for place in (folder, folder / ".debug", Path(f"{DEBUG_ROOT}{folder}")):
-            if _is_file(place / name) and zlib.crc32(map_file(place / name)) == checksum:
+            if is_file(place / name) and zlib.crc32(map_file(place / name)) == checksum:
                 yield open_elf(place / name)
 
 
@@ -72,7 +72,7 @@ def open_supplement(file: ObjectFile) -> Units:
     else:
         name, build_id = decode(Sections(file).cursor("sup", 3).string()), None
     for path in (_folder_of(file) / name, _path_by_build_id(build_id or b"")):
-        if _is_file(path) and (found := open_elf(path)) and build_id in (None, found.build_id):
+        if is_file(path) and (found := open_elf(path)) and build_id in (None, found.build_id):
             return Units(Sections(found), (0, 0))
     raise AbsentError(f"part of its debug information is in {name}, which is missing", file.name)
 
@@ -83,7 +83,7 @@ class SplitUnits:
     def __init__(self, program: ObjectFile, debug_file: ObjectFile, package: str | None) -> None:
         self._folder = _folder_of(program)
         beside = (f"{file.name}.dwp" for file in (program, debug_file))
-        path = package or next(filter(_is_file, beside), None)
+        path = package or next(filter(is_file, beside), None)
         self._package = Sections(open_elf(path), ".dwo") if path else None
         if self._package and not self._package.file.section_named(".debug_cu_index"):
             raise FileError("not a DWARF package: it has no .debug_cu_index", path)
@@ -103,7 +103,7 @@ class SplitUnits:
         name = Path(skeleton.text(Attribute.DWO_NAME) or "")
         compiled_in = Path(skeleton.text(Attribute.COMP_DIR) or "")
         for path in (compiled_in / name, self._folder / name, self._folder / name.name):
-            if _is_file(path):
+            if is_file(path):
                 yield Sections(open_elf(path), ".dwo")
 
     @cached_property
@@ -134,6 +134,6 @@ def _folder_of(file: ObjectFile) -> Path:
     return Path(os.path.realpath(file.name)).parent
 
 
-def _is_file(path: str | Path) -> bool:
+def is_file(path: str | Path) -> bool:
     """Unlike `Path.is_file`, false also for a name that is too long or out of reach."""
     return os.path.isfile(path)  # noqa: PTH113

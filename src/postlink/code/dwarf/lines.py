@@ -20,6 +20,7 @@ class LineTable:
         self._unit = unit
         cursor, self._offset_size = unit.units.sections.table_at("line", offset)
         self._cursor = cursor
+        unit.units.budget.spend(cursor.size)
         self._version = read_version(cursor)
         cursor.skip(2 if self._version >= 5 else 0)  # The sizes of an address and of a segment.
         program_start = cursor.fitting(cursor.unsigned(self._offset_size), 1) + cursor.position

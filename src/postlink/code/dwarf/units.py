@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.code.dwarf._addresses import flatten
-from postlink.code.dwarf._entries import Abbreviations, Entries
+from postlink.code.dwarf._entries import Abbreviations, Budget, Entries
 from postlink.code.dwarf.layout import Attribute, Meaning, ScopeRows, Tag, UnitType
 from postlink.code.dwarf.sections import Sections, read_length, read_version
 from postlink.core.arrays import Addresses, Indices, pick
@@ -42,6 +42,7 @@ class Units:
         self.sections = sections
         #: The bounds of the program's code. A linker moves what it discards outside them.
         self.code = code
+        self.budget = Budget(sections.file.name, len(sections.file.data))
         self._find_supplement = find_supplement
         self._units: dict[int, Unit] = {}
         self._abbreviations: dict[int, Abbreviations] = {}
@@ -70,7 +71,8 @@ class Units:
 
     def abbreviations(self, offset: int) -> Abbreviations:
         if offset not in self._abbreviations:
-            self._abbreviations[offset] = Abbreviations(self.sections.cursor("abbrev", offset))
+            cursor = self.sections.cursor("abbrev", offset)
+            self._abbreviations[offset] = Abbreviations(cursor, self.budget)
         return self._abbreviations[offset]
 
     @cached_property
