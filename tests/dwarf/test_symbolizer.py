@@ -8,12 +8,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from postlink import AbsentError, PostlinkError, UsageError
+from postlink import AbsentError, LimitError, PostlinkError, UsageError
 from postlink.code.dwarf.columns import location_columns
 from postlink.code.dwarf.files import open_elf
 from postlink.code.dwarf.symbolizer import Symbolizer
 from postlink.code.instructions import decode
 from postlink.objfile.elf import ElfFile
+from tests.support.elf import Elf
 from tests.support.mutation import damaged
 from tests.support.tools import run
 
@@ -177,6 +178,18 @@ def test_only_the_units_that_are_asked_about_are_decoded(build):
     assert locate("main").line[0] == 5
     with pytest.raises(PostlinkError, match=r"^app: \.debug_\w+\+0x"):
         locate("_Z5otheri")
+
+
+def test_units_that_all_decode_one_long_table_are_refused():
+    elf = Elf()
+    elf.code(bytes(16))
+    # A unit with a range list, and a list of 2,000 ranges.
+    elf.section(".debug_abbrev", bytes([1, 0x11, 0, 0x55, 0x17, 0, 0, 0]))
+    elf.section(".debug_info", elf.pack("IHIBBI", 12, 4, 0, 8, 1, 0) * 2000)
+    elf.section(".debug_ranges", elf.pack("AA", 0x1000, 0x1001) * 2000 + bytes(16))
+    symbolizer = Symbolizer.find(ElfFile(memoryview(elf.build()), "app"))
+    with pytest.raises(LimitError, match="overlap of its DWARF tables"):
+        symbolizer.locate(np.array([0x1000], np.uint64))
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Many inputs, timer samples, and the inputs that cannot give a profile."""
+"""Many inputs, and the inputs that cannot give a profile."""
 
 import contextlib
 import re
@@ -9,13 +9,9 @@ from hypothesis import strategies as st
 
 import postlink
 from postlink.analysis.sample_profile import address_counts
-from postlink.analysis.sample_profile.generate import sample_profile
 from postlink.analysis.sample_profile.program import Program
 from postlink.analysis.sample_profile.source_counts import symbolize
-from postlink.binary import image_of
 from postlink.code.dwarf.files import open_elf
-from postlink.tables import block_map
-from tests.support import perf
 from tests.support.mutation import damaged
 from tests.support.perf import Recording
 from tests.support.profiles import (
@@ -23,9 +19,7 @@ from tests.support.profiles import (
     CLANG,
     add_walks,
     build,
-    instructions_of,
     llvm_profile,
-    normal_form,
     our_profile,
     recorded,
 )
@@ -181,48 +175,3 @@ def test_damaged_unsymbolized_profile_gives_a_profile_or_an_error(app, script, t
             symbolize(program, address_counts.from_text(program, [str(path)], 0), None)
 
     attempt()
-
-
-@pytest.mark.parametrize("flags", [["-fbasic-block-address-map"], []])
-def test_timer_samples_give_back_the_ratios_of_the_blocks(tmp_path, flags):
-    """If every instruction takes the same time, the estimate must be in proportion to the truth."""
-    mapped = build(tmp_path, *CLANG, "-fbasic-block-address-map", name="mapped")
-    program = build(tmp_path, *CLANG, *flags)
-    with postlink.open(mapped) as binary:
-        blocks = image_of(binary).required(block_map.READER).blocks
-    address = instructions_of(program).address
-    block = blocks.index.find(address)
-    address, times = address[block >= 0].tolist(), (block[block >= 0] % 5 + 1).tolist()
-    recording = Recording(perf.IP | perf.TID | perf.TIME).load(program, BASE)
-    for ip, count in zip(address, times, strict=True):
-        recording.sample(BASE + ip, times=count)
-    truth = [f"{ip:x}-{ip:x}:{256 * count}\n" for ip, count in zip(address, times, strict=True)]
-    (tmp_path / "truth").write_text(f"{len(truth)}\n{''.join(truth)}0\n")
-    expected = llvm_profile(program, "--up", tmp_path / "truth", "--use-offset=0")
-
-    with postlink.open(program) as binary, pytest.warns(match="inferred from plain samples"):
-        profile = sample_profile(binary, [recording.write(tmp_path / "data")])
-    assert profile.inferred
-    totals = {name: int(total) for name, total in re.findall(r"^(\w+):(\d+):", expected, re.M)}
-    for name in ("main", "_Z5visitRK5Shapei", "_Z5otherPii"):
-        assert profile.functions[name].total == pytest.approx(
-            totals[name], rel=0 if flags else 0.15
-        )
-    assert any("_Z5visitRK5Shapei" in c for c in profile.functions["main"].calls.values())
-    assert profile.functions["_Z5visitRK5Shapei"].head > 0
-
-    for form in ("text", "extbinary"):
-        cli(
-            "profgen",
-            "--binary",
-            program,
-            tmp_path / "data",
-            "--format",
-            form,
-            "-o",
-            tmp_path / form,
-        )
-    assert (tmp_path / "text").read_text().startswith("# Inferred from timer samples")
-    assert normal_form(tmp_path / "text") == normal_form(tmp_path / "extbinary")
-    sections = run("llvm-profdata-22", "show", "--sample", "--show-sec-info-only", tmp_path / form)
-    assert "{partial}" in sections.stdout

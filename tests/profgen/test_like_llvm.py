@@ -5,9 +5,7 @@ import re
 import pytest
 
 import postlink
-from postlink.analysis.sample_profile.generate import sample_profile
 from postlink.code.dwarf.files import open_elf
-from postlink.writers.sample_profile import write_sample_profile
 from tests.support.profiles import CLANG, build, llvm_profile, normal_form, our_profile, recorded
 from tests.support.tools import cli, run
 
@@ -47,9 +45,10 @@ def test_real_program(gtest, tmp_path):
 def test_calls_from_outside_are_not_put_in_a_function_that_the_linker_discarded(tmp_path):
     """llvm-profgen gives such calls the address 1, and discarded code is described as at 0."""
     program = build(tmp_path, *CLANG, "-ffunction-sections", "-Wl,--gc-sections")
-    symbols = open_elf(program).symbols
-    assert symbols.defined("_Z5neveri") is None
-    assert "_Z5neveri" not in our_profile(program, recorded(program).write(tmp_path / "data"))
+    script = recorded(program).write_text(tmp_path / "script")
+    assert open_elf(program).symbols.defined("_Z5neveri") is None
+    assert "_Z5neveri" in llvm_profile(program, "--perfscript", script)
+    assert "_Z5neveri" not in our_profile(program, script)
 
 
 def test_function_of_the_same_name_in_a_unit_without_samples_is_filled_with_zeros(app, tmp_path):
@@ -130,8 +129,8 @@ def test_extbinary(tmp_path, build_flags, flags):
 @pytest.mark.parametrize("form", ["extbinary", "text"])
 def test_clang_takes_what_the_library_writes(app, script, tmp_path, version, form):
     with postlink.open(app) as binary:
-        profile = sample_profile(binary, [script])
-    write_sample_profile(profile, tmp_path / "profile", format=form)
+        profile = postlink.sample_profile(binary, script)
+    postlink.write_sample_profile(profile, tmp_path / "profile", format=form)
     flags = (*CLANG[2:], "-O2", "-Werror", f"-fprofile-sample-use={tmp_path / 'profile'}")
     code = run(f"clang++-{version}", *flags, "-S", "-emit-llvm", "-o-", app.with_name("main.cc"))
     assert re.search(r'"function_entry_count", i64 [1-9]\d', code.stdout)
