@@ -151,3 +151,19 @@ def test_no_privilege_is_needed(build):
         run(sys.executable, "-c", code, program, recording)
         assert recording.stat().st_uid == NOBODY
         assert len(script(recording, "ip", "-f")) > 10
+
+
+def test_samples_follow_counts_and_not_time(build, tmp_path):
+    """Two loops take as many branches, but one has eight times the instructions between them."""
+    record([build("scenes.c"), "speeds"], tmp_path / "data", frequency=1000)
+    text = "".join(script(tmp_path / "data", "brstacksym"))
+    assert 1 / 3 < text.count("/slow_loop+") / text.count("/fast_loop+") < 3
+
+
+def test_postlink_reads_its_own_recording(build, tmp_path):
+    program = build("shapes.cc", *PROFILING, "-fuse-ld=lld")
+    record([program], tmp_path / "data")
+    assert "rarely" in cli("hot", program, tmp_path / "data").stdout
+    assert re.search(
+        r"7[3-6]\.\d% +[\d,]+ +Square", cli("vtables", program, tmp_path / "data").stdout
+    )

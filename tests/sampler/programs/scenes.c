@@ -62,6 +62,16 @@ static void plugins(void) {
   }
 }
 
+#define LOOP(name, repeats)                                                                    \
+  __attribute__((noinline)) void name(void) {                                                  \
+    __asm__ volatile("mov $20000000, %%ecx; 1: .rept " #repeats "; xor %%ecx, %%eax; "         \
+                     "xor %%ecx, %%edx; xor %%ecx, %%esi; .endr; dec %%ecx; jnz 1b"            \
+                     ::: "eax", "ecx", "edx", "esi", "cc");                                    \
+  }
+LOOP(fast_loop, 4) LOOP(slow_loop, 37)
+
+static void speeds(void) { fast_loop(), slow_loop(); }
+
 static void deleted(void) { unlink(arguments[0]), in_main(NULL); }
 
 static void barriers(void) {
@@ -160,5 +170,5 @@ int main(int argc, char **argv) {
 #define SCENE(name) if (!strcmp(argv[1], #name)) name();
   SCENE(family) SCENE(executed) SCENE(plugins) SCENE(deleted) SCENE(barriers) SCENE(signals)
   SCENE(pending) SCENE(sleeps) SCENE(crowd) SCENE(serve) SCENE(forever) SCENE(stopper)
-  SCENE(daemons)
+  SCENE(daemons) SCENE(speeds)
 }

@@ -19,7 +19,7 @@ from postlink.cli.messages import print_note
     type=int,
     metavar="HZ",
     help="Interrupts per second of each thread's CPU time. By default 1000, or fewer where that "
-    "would slow the program by more than about a third.",
+    "would slow the program much.",
 )
 @click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
 def command(output: str, frequency: int | None, words: tuple[str, ...]) -> None:

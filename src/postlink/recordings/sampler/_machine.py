@@ -52,7 +52,7 @@ class Stretch(NamedTuple):
 
 #: A budget is counted in instructions. Fetching a page takes about as long as this many.
 PAGE_WORK = cython.declare(i64, 250)
-MOST_WORK = 1 << 18
+MOST_WORK = 1 << 15
 
 RAX = cython.declare(cython.int, state.SLOT["rax"])
 RCX = cython.declare(cython.int, state.SLOT["rcx"])
@@ -65,7 +65,7 @@ RIP = cython.declare(cython.int, state.SLOT["rip"])
 FLAGS = cython.declare(cython.int, state.SLOT["flags"])
 ZERO = cython.declare(cython.int, state.SLOT["zero"])
 LONGEST_INSTRUCTION = cython.declare(u64, 15)
-GUESSES = cython.declare(u64, 1 << 23)
+GUESSES = cython.declare(u64, 1 << 22)
 
 #: Entry n keeps the low n bytes of a word.
 LOW_BYTES = cython.declare(u64[17], [(1 << 8 * min(n, 8)) - 1 for n in range(17)])

@@ -1,56 +1,97 @@
-"""Packs one stack of a stretch as the last two fields of a perf.data sample."""
+"""Cuts stacks out of a stretch, and packs them as perf.data's sample records."""
+
+from typing import Any
 
 import cython
 from cython.cimports.postlink.core.native import U64s, u64
 
 from postlink.recordings import perf_layout as perf
 
+#: Branches in a stack, as in recent hardware.
+DEPTH = 32
+FIELDS = (
+    perf.SampleField.IP
+    | perf.SampleField.TID
+    | perf.SampleField.TIME
+    | perf.SampleField.PERIOD
+    | perf.SampleField.RAW
+    | perf.SampleField.BRANCH_STACK
+)
+
+HEADER = cython.declare(u64, perf.Record.SAMPLE | perf.MISC_USER << 32)
 PREDICTED = cython.declare(u64, perf.BRANCH_PREDICTED)
 MAGIC = cython.declare(u64, int.from_bytes(perf.VTABLE_LOADS_MAGIC, "little"))
-MOST_BRANCHES = cython.declare(cython.Py_ssize_t, 128)
-MOST_LOADS = cython.declare(cython.Py_ssize_t, 256)
+#: The words of a record before its vtable loads, and the most with them.
+FIXED_WORDS = cython.declare(cython.Py_ssize_t, 6)
+MOST_WORDS = cython.declare(cython.Py_ssize_t, 512)
 
 
-def pack_stack(
-    branches: U64s,
-    loads: U64s,
-    start: cython.Py_ssize_t,
-    end: cython.Py_ssize_t,
-    file_bounds: U64s,
-    code_bounds: U64s,
-) -> bytes:
-    """RAW and BRANCH_STACK for these rows of `branches`. The first two arrays come flattened.
+def pack_samples(
+    stretch: Any,
+    phase: cython.double,
+    spacing: cython.double,
+    process: Any,
+    tid: u64,
+    time: u64,
+    period: u64,
+) -> list[bytes]:
+    """A record for each stack. One ends every `spacing` branches, the first at `phase` of that.
 
-    A load is taken to read a vtable if it finds a pointer to code in memory that a file backs.
-    That includes the loads whose result is only compared, as after indirect-call promotion.
+    A load is taken to read a vtable if it finds a pointer to code in a program's own data. That
+    includes the loads whose result is only compared, as after indirect-call promotion.
     """
-    assert end - start <= MOST_BRANCHES
+    branches: U64s = stretch.branches.ravel()
+    loads: U64s = stretch.loads.ravel()
+    file_bounds: U64s = process.file_bounds
+    code_bounds: U64s = process.code_bounds
+    count: cython.Py_ssize_t = len(branches) // 2
+    depth: cython.Py_ssize_t = DEPTH
     words = cython.declare(u64[1024])
-    size: cython.Py_ssize_t = 1
+    words[2], words[3], words[4] = tid << 32 | process.pid, time, period
+
+    records: list[bytes] = []
     row: cython.Py_ssize_t
-    for row in range(_count_below(loads, 4, start), _count_below(loads, 4, end)):
-        address: u64 = loads[4 * row + 2]
-        is_slot = _is_within(file_bounds, address) and _is_within(code_bounds, loads[4 * row + 3])
-        if is_slot and size < 2 * MOST_LOADS:
-            words[size], words[size + 1] = loads[4 * row + 1], address
-            size += 2
-    words[0] = MAGIC << 32 | (8 * size - 4)
-    words[size] = end - start
-    size += 1
-    for row in range(end - 1, start - 1, -1):
-        words[size], words[size + 1] = branches[2 * row], branches[2 * row + 1]
-        words[size + 2] = PREDICTED
-        size += 3
-    packed: bytes = cython.cast(cython.p_char, words)[: 8 * size]
-    return packed
+    # Stacks may hang over either end, or the branches near the ends would be rarer.
+    position: cython.double = 1 + phase * spacing
+    while count and position < count + depth:
+        end: cython.Py_ssize_t = cython.cast(cython.Py_ssize_t, position)
+        start: cython.Py_ssize_t = max(end - depth, 0)
+        end = min(end, count)
+        position += spacing
+
+        size: cython.Py_ssize_t = FIXED_WORDS
+        for row in range(_count_below(loads, 4, start), _count_below(loads, 4, end)):
+            address: u64 = loads[4 * row + 2]
+            is_slot = _is_within(file_bounds, address) and _is_within(
+                code_bounds, loads[4 * row + 3]
+            )
+            if is_slot and size < MOST_WORDS:
+                words[size], words[size + 1] = loads[4 * row + 1], address
+                size += 2
+        words[5] = MAGIC << 32 | (4 + 8 * (size - FIXED_WORDS))
+        words[size] = end - start
+        size += 1
+        for row in range(end - 1, start - 1, -1):
+            words[size], words[size + 1] = branches[2 * row], branches[2 * row + 1]
+            words[size + 2] = PREDICTED
+            size += 3
+        words[0], words[1] = HEADER | cython.cast(u64, 8 * size) << 48, branches[2 * end - 1]
+        records.append(cython.cast(cython.p_char, words)[: 8 * size])
+    return records
 
 
 @cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
 def _is_within(bounds: U64s, address: u64) -> cython.bint:
     return _count_below(bounds, 1, address + 1) % 2
 
 
 @cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+@cython.boundscheck(False)
+@cython.wraparound(False)
 def _count_below(rows: U64s, width: cython.Py_ssize_t, limit: u64) -> cython.Py_ssize_t:
     """How many of the ascending rows start with a value under `limit`."""
     low: cython.Py_ssize_t = 0

@@ -4,7 +4,6 @@ The machine cannot pass a system call, or an instruction such as `rdtsc`. The re
 to just past that point, and the burst goes on from there. So a burst is a list of *stretches*.
 """
 
-import random
 import signal
 from dataclasses import dataclass, field
 from enum import Enum
@@ -13,11 +12,11 @@ from postlink.recordings.sampler import linux
 from postlink.recordings.sampler._machine import End, Machine, Stretch
 from postlink.recordings.sampler.perf_writer import PerfWriter
 from postlink.recordings.sampler.processes import Process
-from postlink.recordings.sampler.selection import choose_stacks
+from postlink.recordings.sampler.selection import stack_spacing
 from postlink.recordings.sampler.state import SLOT
 
 #: The work that one burst may do, in instructions.
-BUDGET = 20_000
+BUDGET = 24_000
 #: What it costs to let the real thread catch up.
 _CATCH_UP_WORK = 3_000
 #: The results with which a system call says that a signal has to be dealt with first.
@@ -54,7 +53,6 @@ class Sampler:
         self._machine = Machine(linux.memory_reader())
         self.reader = linux.RegisterReader(self._machine.state)
         self._writer = writer
-        self._chance = random.Random()
         self.bursts = 0
         #: Bursts that failed, because the code is not 64-bit or its memory is closed to us.
         self.foreign = self.unreadable = 0
@@ -94,8 +92,8 @@ class Sampler:
         """Write what there is of the thread's burst."""
         stretches, thread.stretches = thread.stretches, []
         if stretches:
-            stacks = choose_stacks(stretches, thread.weight, self._chance)
-            self._writer.write_samples(thread.process, thread.tid, stacks)
+            spacing = stack_spacing(stretches, thread.weight)
+            self._writer.write_samples(thread.process, thread.tid, stretches, spacing)
 
     def _announce(self, thread: Thread, stretch: Stretch) -> None:
         """Write what readers must know before a sample. Later, the thread may be gone."""

@@ -17,6 +17,7 @@ _libc.syscall.restype = ctypes.c_long
 _libc.syscall.argtypes = [ctypes.c_long] * 6
 
 _PTRACE, _SIGTIMEDWAIT, _PERF_EVENT_OPEN = 101, 128, 298
+_SignalInfo = ctypes.c_int * 32
 
 
 class Request(IntEnum):
@@ -74,7 +75,7 @@ def wait_for_signal(numbers: Iterable[int], seconds: float) -> tuple[int, int] |
     Python 3.11's `signal.sigtimedwait` makes a signal up if it is interrupted as its time runs out.
     """
     wanted = ctypes.c_uint64(sum(1 << number - 1 for number in numbers))
-    info = (ctypes.c_int * 32)()
+    info = _SignalInfo()
     limit = (ctypes.c_long * 2)(0, int(seconds * 1e9))
     number = _libc.syscall(_SIGTIMEDWAIT, *map(ctypes.addressof, (wanted, info, limit)), 8, 0)
     return (number, info[2]) if number > 0 else None
@@ -93,7 +94,7 @@ def event_message(tid: int) -> int:
 
 def signal_code(tid: int) -> int:
     """The `si_code` of the signal that the thread is about to get."""
-    info = (ctypes.c_int * 32)()
+    info = _SignalInfo()
     ptrace(Request.GET_SIGNAL_INFO, tid, 0, ctypes.addressof(info))
     return int(info[2])
 

@@ -1,24 +1,17 @@
 """Writes samples as a perf.data file."""
 
+import random
 import struct
 import time
 from collections.abc import Iterable
 from typing import BinaryIO
 
 from postlink.recordings import perf_layout as perf
-from postlink.recordings.perf_layout import AttrFlag, Feature, Record, SampleField
+from postlink.recordings.perf_layout import AttrFlag, Feature, Record
 from postlink.recordings.sampler._machine import Stretch
-from postlink.recordings.sampler._stacks import pack_stack
+from postlink.recordings.sampler._stacks import FIELDS, pack_samples
 from postlink.recordings.sampler.processes import Mapping, Process
 
-_FIELDS = (
-    SampleField.IP
-    | SampleField.TID
-    | SampleField.TIME
-    | SampleField.PERIOD
-    | SampleField.RAW
-    | SampleField.BRANCH_STACK
-)
 _FLAGS = (
     AttrFlag.EXCLUDE_KERNEL
     | AttrFlag.EXCLUDE_HYPERVISOR
@@ -28,9 +21,7 @@ _FLAGS = (
     | AttrFlag.COMM_EXEC
     | AttrFlag.SAMPLE_ID_ALL
 )
-#: A record's header, then ip, pid, tid, time and period.
-_SAMPLE_START = struct.Struct("<IHHQIIQQ")
-#: The end of every other record: pid, tid and time.
+#: The end of every record but a sample: pid, tid and time.
 _SAMPLE_ID = struct.Struct("<IIQ")
 _FILE_IDENTITY = struct.Struct("<IIQ8x")
 _ATTR_ENTRY_SIZE = perf.ATTR.size + perf.FILE_SECTION.size
@@ -50,6 +41,7 @@ class PerfWriter:
         self._build_ids: dict[tuple[bytes, bytes], None] = {}
         self._latest_starts: dict[tuple[bytes, int], int] = {}
         self._latest_pid = 0
+        self._chance = random.Random()
         self._write_header(0, [])
 
     def write_name(self, pid: int, tid: int, name: bytes, is_exec: bool) -> None:
@@ -75,19 +67,19 @@ class PerfWriter:
             self._latest_pid = 0
 
     def write_samples(
-        self, process: Process, tid: int, stacks: Iterable[tuple[Stretch, int, int]]
+        self, process: Process, tid: int, burst: list[Stretch], spacing: float
     ) -> None:
+        """Write a stack for every `spacing` branches of the burst."""
         if process.pid != self._latest_pid:
             self._repeat_mappings(process)
-        for stretch, start, end in stacks:
-            branches, loads = stretch.branches.ravel(), stretch.loads.ravel()
-            rest = pack_stack(branches, loads, start, end, process.file_bounds, process.code_bounds)
-            header = Record.SAMPLE, perf.MISC_USER, _SAMPLE_START.size + len(rest)
-            fields = branches[2 * end - 1], process.pid, tid, time.monotonic_ns(), self._period
-            self._stream.write(_SAMPLE_START.pack(*header, *fields) + rest)
-            self.samples += 1
-            if self.samples % _SAMPLES_A_ROUND == 0:
-                self._stream.write(_record(Record.FINISHED_ROUND, 0, b""))
+        rounds, now = self.samples // _SAMPLES_A_ROUND, time.monotonic_ns()
+        for stretch in burst:
+            phase = self._chance.random()
+            records = pack_samples(stretch, phase, spacing, process, tid, now, self._period)
+            self._stream.write(b"".join(records))
+            self.samples += len(records)
+        if self.samples // _SAMPLES_A_ROUND > rounds:
+            self._stream.write(_record(Record.FINISHED_ROUND, 0, b""))
 
     def finish(self) -> None:
         # perf takes a file with no records for one that was cut off.
@@ -122,7 +114,7 @@ class PerfWriter:
             perf.TYPE_SOFTWARE,
             config=perf.SOFTWARE_CPU_CLOCK,
             period=self._period,
-            sample_type=_FIELDS,
+            sample_type=FIELDS,
             flags=_FLAGS,
             branch_sample_type=perf.BranchSampling.USER | perf.BranchSampling.ANY,
         )

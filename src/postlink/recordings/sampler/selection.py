@@ -1,4 +1,4 @@
-"""Chooses the stacks to keep from a burst, so that every taken branch has about the same chance.
+"""Decides how many stacks a burst gives, so that every taken branch has about the same chance.
 
 A timer starts bursts in proportion to time, but profiles want counts. Were each burst to give as
 many branches as the next, slow code would look hot. So a burst gives the branches that its code
@@ -8,15 +8,12 @@ would take in a fixed time: many for a tight loop, few for a walk through cold m
     stacks      [--]        [--]        [--]        [--]        the shorter that is, the denser
 """
 
-import random
-from collections.abc import Iterator
-
 from postlink.recordings.sampler._machine import Stretch
+from postlink.recordings.sampler._stacks import DEPTH
 
-#: Branches in a stack, as in recent hardware.
-DEPTH = 32
 #: About how many stacks a burst gives.
 STACKS_A_BURST = 4
+_MOST_STACKS = 256
 
 # Durations, in instructions. The cost of a miss was chosen on GNU as and checked on perl and GCC.
 _MISSED_LINE = 100
@@ -24,10 +21,8 @@ _STREAMED_LINE = 25
 _TYPICAL_BRANCH = 12
 
 
-def choose_stacks(
-    burst: list[Stretch], weight: float, chance: random.Random
-) -> Iterator[tuple[Stretch, int, int]]:
-    """Each stack as a stretch, and the start and end of its rows there.
+def stack_spacing(burst: list[Stretch], weight: float) -> float:
+    """The branches from one stack to the next.
 
     `weight` is the time that this burst stands for, in usual periods of the timer.
     """
@@ -35,11 +30,7 @@ def choose_stacks(
         s.instructions + s.missed_lines * _MISSED_LINE + s.streamed_lines * _STREAMED_LINE
         for s in burst
     )
-    spacing = max(duration / (_TYPICAL_BRANCH * STACKS_A_BURST * weight), DEPTH)
-    for stretch in burst:
-        count = len(stretch.branches)
-        # Stacks may hang over either end, or the branches near the ends would be rarer.
-        end = 1 + chance.random() * spacing
-        while count and (start := int(end) - DEPTH) < count:
-            yield stretch, max(start, 0), min(int(end), count)
-            end += spacing
+    spacing = duration / (_TYPICAL_BRANCH * STACKS_A_BURST * weight)
+    # Stacks may overlap, so that a short burst can still count for all the time it stands for.
+    reach = sum(len(stretch.branches) + DEPTH for stretch in burst)
+    return max(spacing, reach / _MOST_STACKS, 1)

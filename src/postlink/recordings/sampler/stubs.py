@@ -105,6 +105,17 @@ _MASK_MOVE = _Move(R.K0, Code.VEX_KMOVQ_KR_KM64, Code.VEX_KMOVQ_M64_KR)
 _SHORT_MASK_MOVE = _Move(R.K0, Code.VEX_KMOVW_KR_KM16, Code.VEX_KMOVW_M16_KR)
 
 
+class _Frame(NamedTuple):
+    """What goes around an instruction in its stub."""
+
+    before: bytes
+    after: bytes
+    #: The numbers of the registers that hold the state's address and the thread's stack pointer.
+    base: int
+    stack_host: int | None
+    writes_memory: bool
+
+
 def cpu_flags() -> frozenset[str]:
     with Path("/proc/cpuinfo").open() as lines:
         return frozenset(next(line for line in lines if line.startswith("flags")).split())
@@ -125,11 +136,10 @@ class StubWriter:
         self._avx_move = _ZMM_MOVE if "avx512f" in flags else _YMM_MOVE
         self._mask_move = _MASK_MOVE if "avx512bw" in flags else _SHORT_MASK_MOVE
         self._factory = iced.InstructionInfoFactory()
+        self._frames: dict[tuple[object, ...], _Frame | None] = {}
 
     def write(self, original: Instruction) -> tuple[bytes, bool] | None:
         """The stub and whether it writes its memory operand; None if it is not safe to run."""
-        if not self._is_allowed(original):
-            return None
         instruction = original.copy()
         kinds = [instruction.op_kind(n) for n in range(instruction.op_count)]
         memory = kinds.index(OpKind.MEMORY) if OpKind.MEMORY in kinds else None
@@ -137,9 +147,30 @@ class StubWriter:
             if not _has_plain_memory(instruction):
                 return None
             _point_at_operand(instruction)
+        # Most instructions differ from an earlier one only in an address or a constant.
+        form = (
+            *(instruction.code, memory, *map(instruction.op_register, range(len(kinds)))),
+            *(instruction.op_mask, instruction.zeroing_masking),
+            *(instruction.rflags_read, instruction.rflags_modified),
+        )
+        if form not in self._frames:
+            self._frames[form] = self._frame(instruction, memory)
+        frame = self._frames[form]
+        if frame is None:
+            return None
+        if memory is not None:
+            instruction.memory_base = R.RAX + frame.base
+        if frame.stack_host is not None:
+            _replace_stack_pointer(instruction, frame.stack_host)
+        try:
+            return frame.before + _encode(instruction) + frame.after, frame.writes_memory
+        except ValueError:
+            return None
 
+    def _frame(self, instruction: Instruction, memory: int | None) -> _Frame | None:
+        if not self._is_allowed(instruction):
+            return None
         info = self._factory.info(instruction)
-        writes_memory = memory is not None and info.op_access(memory) not in _ONLY_READ
         written: dict[int, bool] = {}  # Each register in use, and whether it may change.
         for use in info.used_registers():
             register = iced.RegisterExt.full_register(use.register)
@@ -148,31 +179,13 @@ class StubWriter:
             R.RAX <= r <= R.R15 or R.XMM0 <= r <= R.K7 or R.ST0 <= r <= R.MM7 for r in written
         ):
             return None
-        code = self._wrap(instruction, written, memory is not None)
-        return (code, writes_memory) if code else None
 
-    def _is_allowed(self, instruction: Instruction) -> bool:
-        mnemonic = instruction.mnemonic
-        return mnemonic in _INTEGER or (
-            mnemonic not in _REFUSED
-            and self._features.issuperset(instruction.cpuid_features())
-            and instruction.flow_control == iced.FlowControl.NEXT
-        )
-
-    def _wrap(self, instruction: Instruction, written: dict[int, bool], memory: bool) -> bytes:
         # Each general register in use, and the one that stands in for it.
         hosts = {r - R.RAX: r - R.RAX for r in written if R.RAX <= r <= R.R15}
         spare = (number for number in _SPARE if number not in hosts)
         base = next(spare)
         if _RSP in hosts:
             hosts[_RSP] = next(spare)
-            _replace_stack_pointer(instruction, hosts[_RSP])
-        if memory:
-            instruction.memory_base = R.RAX + base
-        try:
-            body = _encode(instruction)
-        except ValueError:
-            return b""
 
         # Each pair goes around all the earlier ones.
         pairs = [_flag_moves(instruction, base)]
@@ -183,9 +196,19 @@ class StubWriter:
         if base != _RDI:
             pairs.append((bytes([0x48, 0x89, 0xF8 | base]), b""))  # mov base, rdi
         pairs += map(_push_and_pop, _CALLEE_SAVED & {base, *hosts.values()})
-        for before, after in pairs:
-            body = before + body + after
-        return body + _RETURN
+        befores, afters = zip(*pairs, (b"", _RETURN), strict=True)
+        writes_memory = memory is not None and info.op_access(memory) not in _ONLY_READ
+        return _Frame(
+            b"".join(befores[::-1]), b"".join(afters), base, hosts.get(_RSP), writes_memory
+        )
+
+    def _is_allowed(self, instruction: Instruction) -> bool:
+        mnemonic = instruction.mnemonic
+        return mnemonic in _INTEGER or (
+            mnemonic not in _REFUSED
+            and self._features.issuperset(instruction.cpuid_features())
+            and instruction.flow_control == iced.FlowControl.NEXT
+        )
 
     def _vector_moves(
         self, instruction: Instruction, written: dict[int, bool], base: int

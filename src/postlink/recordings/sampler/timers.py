@@ -18,9 +18,11 @@ from postlink.recordings.sampler import linux
 DEFAULT_FREQUENCY = 1000
 #: At the default rate, the recorder's CPU time is kept to this part of the time between a thread's
 #: bursts. It is also kept to this part of real time, so that many threads do not queue for it.
-_MOST_COST = 0.25
+_MOST_COST = 0.2
 _MOST_SLOWING = 100.0
 _PACING_SECONDS = 0.02
+#: The first bursts mostly decode instructions, and say little of what later ones will cost.
+_WARM_UP_SECONDS = 0.1
 #: Each perf event is an open file, and they must leave some for reading /proc.
 _SPARE_FILES = 64
 
@@ -52,7 +54,7 @@ class Timers:
         self._next_poll = 0.0
         self._is_paced = frequency is None
         #: In real time, and in CPU time of the tracer's thread.
-        self._paced_at = time.monotonic(), 0.0
+        self._paced_at = time.monotonic(), _WARM_UP_SECONDS
         self._sampled_seconds = 0.0
 
     def start(self, tid: int) -> None:
@@ -109,10 +111,12 @@ class Timers:
     def _pace(self) -> None:
         self._sampled_seconds += self.period * self.slowing / 1e9
         elapsed = time.monotonic() - self._paced_at[0]
-        if self._is_paced and elapsed >= _PACING_SECONDS:
-            used = time.thread_time() - self._paced_at[1]
-            cost = used / min(elapsed, self._sampled_seconds)
-            # The root damps the correction.
-            self.slowing = min(max(self.slowing * (cost / _MOST_COST) ** 0.5, 1.0), _MOST_SLOWING)
-            self._paced_at = time.monotonic(), time.thread_time()
-            self._sampled_seconds = 0.0
+        if not self._is_paced or elapsed < _PACING_SECONDS:
+            return
+        cpu_seconds = max(time.thread_time(), _WARM_UP_SECONDS)
+        cost = (cpu_seconds - self._paced_at[1]) / min(elapsed, self._sampled_seconds)
+        # In small steps, since one burst through new code can cost as much as twenty others.
+        step = min(max(cost / _MOST_COST, 0.5), 2) ** 0.5
+        self.slowing = min(max(self.slowing * step, 1.0), _MOST_SLOWING)
+        self._paced_at = time.monotonic(), cpu_seconds
+        self._sampled_seconds = 0.0

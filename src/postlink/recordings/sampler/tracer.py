@@ -52,7 +52,7 @@ class Tracer:
 
     def send_unless_seen(self, number: int, since: float) -> None:
         """Send the program a signal, unless it has had that one since the given time."""
-        with contextlib.suppress(ProcessLookupError):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
             pid = self.pid
             is_on_its_way = not pid or number in linux.status(pid).pending
             if not is_on_its_way and self._seen.get(number, 0) < since:
