@@ -1,4 +1,3 @@
-import io
 import json
 from xml.etree import ElementTree
 
@@ -6,7 +5,7 @@ import pytest
 
 import postlink
 from postlink.analysis.flow.graphs import flow_graphs
-from postlink.writers.flow_graph import write_flow_dot, write_flow_svg
+from postlink.writers.flow_graph import draw_flow_graph
 from tests.layout import programs
 from tests.support.tools import run
 
@@ -22,10 +21,9 @@ def graphs(recorded, tmp_path_factory):
         return flow_graphs(binary, recorded[1]), programs.addresses(renamed)
 
 
-def draw(write, graphs, name):
-    stream = io.BytesIO()
-    write(graphs[0], graphs[1][name], stream)
-    return stream.getvalue().decode()
+def draw(path, graphs, name):
+    draw_flow_graph(graphs[0], graphs[1][name], path)
+    return path.read_text()
 
 
 def counts(table, name):
@@ -33,22 +31,22 @@ def counts(table, name):
 
 
 @pytest.mark.parametrize("name", [NAME, "main", "twin_a"])
-def test_the_svg_has_every_edge_that_ran_and_names_stay_text(graphs, name):
-    root = ElementTree.fromstring(draw(write_flow_svg, graphs, name))
+def test_the_svg_has_every_edge_that_ran_and_names_stay_text(graphs, name, tmp_path):
+    root = ElementTree.fromstring(draw(tmp_path / "f.svg", graphs, name))
     assert root.find(f"{SVG}title").text == name
     labels = [text.text for text in root.iter(f"{SVG}text") if text.get("font-size")]
     assert sorted(labels) == counts(graphs[0].edges, name)
     assert not list(root.iter(f"{SVG}b"))
 
 
-def test_graphviz_reads_the_same_graph(graphs):
-    text = draw(write_flow_dot, graphs, NAME)
+def test_graphviz_reads_the_same_graph(graphs, tmp_path):
+    text = draw(tmp_path / "f.dot", graphs, NAME)
     graph = json.loads(run("dot", "-Tjson", input=text).stdout)
     assert [step["text"] for step in graph["_ldraw_"] if step["op"] == "T"] == [NAME]
     assert sorted(edge["label"] for edge in graph["edges"]) == counts(graphs[0].edges, NAME)
     assert len(graph["objects"]) == len(counts(graphs[0].blocks, NAME))
 
 
-def test_a_function_without_samples_is_refused(graphs):
+def test_a_function_without_samples_is_refused(graphs, tmp_path):
     with pytest.raises(postlink.PostlinkError, match="no samples"):
-        draw(write_flow_svg, graphs, "rare")
+        draw(tmp_path / "f.svg", graphs, "rare")

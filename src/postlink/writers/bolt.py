@@ -9,6 +9,11 @@ from postlink.core.table import Table
 
 def write_bolt_profile(profile: Table, path: PathLike | None) -> None:
     """Write the table that `bolt_profile` returns."""
+    with output_file(path) as stream:
+        stream.write(format_bolt_profile(profile))
+
+
+def format_bolt_profile(profile: Table) -> bytes:
     sources, counts = _places(profile, "source"), profile["count"].tolist()
     if "target" in profile:
         # The 0 is the number of mispredictions.
@@ -17,8 +22,7 @@ def write_bolt_profile(profile: Table, path: PathLike | None) -> None:
     else:
         samples = zip(sources, counts, strict=True)
         lines = ["no_lbr cpu-clock:\n", *(f"{place} {count}\n" for place, count in samples)]
-    with output_file(path) as stream:
-        stream.write(encode("".join(lines)))
+    return encode("".join(lines))
 
 
 def _places(profile: Table, side: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 import heapq
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator
 from html import escape
@@ -10,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 
 from postlink.analysis.flow.graphs import FlowGraphs
 from postlink.core.errors import AbsentError
+from postlink.core.files import PathLike, output_file
 from postlink.core.names import display
 from postlink.writers.dot import Attributes, write_dot
 
@@ -40,6 +42,13 @@ class _Picture(NamedTuple):
     #: In the order of their addresses.
     boxes: list[_Box]
     arrows: list[_Arrow]
+
+
+def draw_flow_graph(graphs: FlowGraphs, function_address: int, path: PathLike | None) -> None:
+    """Draw the function that starts at this address: as SVG if `path` ends in .svg, else DOT."""
+    is_svg = path is not None and os.fspath(path).lower().endswith(".svg")
+    with output_file(path) as stream:
+        (write_flow_svg if is_svg else write_flow_dot)(graphs, function_address, stream)
 
 
 def write_flow_dot(graphs: FlowGraphs, function_address: int, stream: BinaryIO) -> None:

@@ -10,21 +10,30 @@ from postlink.core.names import encode
 
 def write_clusters(layout: Layout, path: PathLike | None) -> None:
     """Write the file for `clang -fbasic-block-sections=list=FILE`."""
-    _check(layout)
-    describe = _old_lines if layout.old_syntax else _lines
-    lines = [] if layout.old_syntax else ["v1"]
-    lines += (line for cluster in layout.clusters for line in describe(cluster))
-    _write_lines(lines, path)
+    with output_file(path) as stream:
+        stream.write(format_clusters(layout))
 
 
 def write_symbol_order(layout: Layout, path: PathLike | None) -> None:
     """Write the file for `ld.lld --symbol-ordering-file=FILE`."""
-    _write_lines([*layout.symbols, *layout.cold_symbols], path)
-
-
-def _write_lines(lines: list[str], path: PathLike | None) -> None:
     with output_file(path) as stream:
-        stream.write(encode("".join(f"{line}\n" for line in lines)))
+        stream.write(format_symbol_order(layout))
+
+
+def format_clusters(layout: Layout) -> bytes:
+    _check(layout)
+    describe = _old_lines if layout.old_syntax else _lines
+    lines = [] if layout.old_syntax else ["v1"]
+    lines += (line for cluster in layout.clusters for line in describe(cluster))
+    return _join(lines)
+
+
+def format_symbol_order(layout: Layout) -> bytes:
+    return _join([*layout.symbols, *layout.cold_symbols])
+
+
+def _join(lines: list[str]) -> bytes:
+    return encode("".join(f"{line}\n" for line in lines))
 
 
 def _lines(cluster: Cluster) -> Iterator[str]:

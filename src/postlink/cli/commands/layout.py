@@ -66,15 +66,14 @@ def command(
     from postlink.analysis.layout.plan import layout_of
     from postlink.analysis.samples import read_counts
     from postlink.binary import Binary, image_of
-    from postlink.core.files import output_path
     from postlink.tables import block_map
-    from postlink.writers.bolt import write_bolt_profile
-    from postlink.writers.propeller import write_clusters, write_symbol_order
+    from postlink.writers.bolt import format_bolt_profile
+    from postlink.writers.propeller import format_clusters, format_symbol_order
 
     outputs = [path for path in (clusters, symbol_order, bolt) if path is not None]
     _check_outputs(outputs, [file, *recordings], as_json)
     wants_layout = outputs != [bolt] or as_json
-    with Binary(file) as binary, contextlib.ExitStack() as files:
+    with Binary(file) as binary:
         image = image_of(binary)
         # Before the recordings are read, which can take long.
         check_is_as_linked(image.file)
@@ -82,21 +81,30 @@ def command(
             image.required(block_map.READER)
         with options.workers(jobs, cluster, keep_going) as workers:
             counts = read_counts(image, recordings, workers)
-        # No file is replaced unless all can be, since the two halves of a layout must match.
-        staged = {p: p if p == "-" else files.enter_context(output_path(p)) for p in outputs}
+        layout, contents = None, {}
+        if wants_layout:
+            move_blocks = clusters is not None or symbol_order is None
+            layout = layout_of(image, counts, not no_split, move_blocks)
+            wanted = ((clusters, format_clusters), (symbol_order, format_symbol_order))
+            contents = {path: as_bytes(layout) for path, as_bytes in wanted if path is not None}
         if bolt is not None:
-            write_bolt_profile(profile_of(image, counts), staged[bolt])
-        if not wants_layout:
-            return
-        move_blocks = clusters is not None or symbol_order is None
-        layout = layout_of(image, counts, not no_split, move_blocks)
-        for path, write in ((clusters, write_clusters), (symbol_order, write_symbol_order)):
-            if path is not None:
-                write(layout, staged[path])
-    if as_json:
+            contents[bolt] = format_bolt_profile(profile_of(image, counts))
+    _write_all(contents)
+    if layout and as_json:
         _print_json(layout, counts.samples)
-    else:
+    elif layout:
         click.echo(_summary(layout, counts.samples), err="-" in outputs)
+
+
+def _write_all(contents: dict[str, bytes]) -> None:
+    """No file is replaced unless all are written, since the two halves of a layout must match."""
+    from postlink.core.files import output_file
+
+    with contextlib.ExitStack() as files:
+        for path, content in contents.items():
+            stream = files.enter_context(output_file(path))
+            stream.write(content)
+            stream.flush()
 
 
 def _check_outputs(outputs: list[str], inputs: list[str], as_json: bool) -> None:
