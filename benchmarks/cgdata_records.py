@@ -31,7 +31,7 @@ def tree_record(paths):
                 node[3][value] = len(nodes)
                 nodes.append([len(nodes), value, 0, {}])
             node = nodes[node[3][value]]
-        node[2] += sites
+        node[2] = (node[2] + sites) % 2**32
     return nodes_record((*node[:3], node[3].values()) for node in nodes)
 
 

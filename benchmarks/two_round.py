@@ -10,7 +10,8 @@ TARGETS = ("aarch64", "x86_64")
 _FLAGS = ["-std=c++17", "-Oz", "-ffunction-sections", "-fdata-sections"]
 _OUTLINE = {"aarch64": ["-moutline"], "x86_64": ["-mllvm", "-enable-machine-outliner"]}
 _MERGE_FUNCTIONS = ["-mllvm", "-enable-global-merge-func"]
-_RUNNER = {"aarch64": ["qemu-aarch64", "-L", "/usr/aarch64-linux-gnu"], "x86_64": []}
+AARCH64_ROOT = Path("/usr/aarch64-linux-gnu")
+_RUNNER = {"aarch64": ["qemu-aarch64", "-L", AARCH64_ROOT], "x86_64": []}
 
 
 @dataclass(frozen=True)
@@ -25,9 +26,11 @@ def googletest():
     return Program("gtest", sorted(corpus.gtest_sources()), includes)
 
 
-def converter():
-    folder = Path(__file__).parent / "programs/convert"
-    return Program("convert", sorted(folder.glob("*.cc")), [])
+def converter(outline_inline_functions=False):
+    sources = sorted(Path(__file__).parent.glob("programs/convert/*.cc"))
+    if outline_inline_functions:
+        return Program("convert-odr", sources, ["-mllvm", "-enable-linkonceodr-outlining"])
+    return Program("convert", sources, [])
 
 
 def plain(program, target):

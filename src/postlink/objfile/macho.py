@@ -97,6 +97,8 @@ class MachOFile(ObjectFile):
         strings = self._cursor_at(strings_offset, "string table").take(strings_size)
         entries = np.frombuffer(stored, dtype)
         entries = entries[entries["type"] & 0xEE == 0x0E]  # In a section, and not for debuggers.
+        # The assembler labels the start of each section for its own use.
+        entries = entries[[not strings.startswith(b"ltmp", n) for n in entries["name"].tolist()]]
         return sized_symbols(
             self,
             StringTable(strings, entries["name"].astype(np.uint32)),

@@ -21,6 +21,7 @@ _MEANINGS = {
     Verdict.UNPROFITABLE: "LLVM's model puts the cost above the benefit",
     Verdict.TOO_FEW_LIVE_BODIES: "fewer than two bodies are in the linked program",
     Verdict.EXCEPTION_TABLE: "lld does not fold functions that have one",
+    Verdict.ALREADY_FOLDED: "the linker folds it with other functions, which merging would undo",
     Verdict.SAVES_TOO_LITTLE: "thunks and unwind data would eat the saving",
 }
 _MEMBERS_SHOWN = 4

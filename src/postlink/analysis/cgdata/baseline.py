@@ -21,6 +21,7 @@ from postlink.core.errors import AbsentError, UnsupportedError, UsageError, warn
 from postlink.core.names import encode
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.eh_frame import functions_with_exception_tables
+from postlink.tables.cgdata.model import FunctionMap
 
 
 class _CodeSizes(NamedTuple):
@@ -99,13 +100,15 @@ def predict(
     functions, starts = groups.functions, groups.starts.tolist()
     verdict = groups.verdict.copy()
     live_bodies, bytes_saved = np.zeros((2, len(verdict)), np.int64)
+    folded = _folded_names(functions, baseline)
     total = 0
     for group, parameters in enumerate(groups.parameters.tolist()):
         name_ids = functions.function[starts[group] : starts[group + 1]].tolist()
-        sizes = _measure(Counter(functions.names[n] for n in name_ids), parameters, baseline)
+        names = Counter(functions.names[n] for n in name_ids)
+        sizes = _measure(names, parameters, baseline)
         live_bodies[group], bytes_saved[group] = sizes.live, sizes.apart - sizes.merged
         if verdict[group] == Verdict.KEPT:
-            verdict[group] = sizes.verdict
+            verdict[group] = sizes.verdict(is_folded=not folded.isdisjoint(names))
         total += sizes.now - (sizes.merged if verdict[group] == Verdict.KEPT else sizes.apart)
     if not (verdict == Verdict.KEPT).any():
         total = 0  # Without a map, round two merges within each module again.
@@ -120,12 +123,13 @@ class _GroupSizes(NamedTuple):
     apart: int
     merged: int
 
-    @property
-    def verdict(self) -> Verdict:
+    def verdict(self, is_folded: bool) -> Verdict:
         if self.live < 2:
             return Verdict.TOO_FEW_LIVE_BODIES
         if self.has_exception_table:
             return Verdict.EXCEPTION_TABLE
+        if is_folded:
+            return Verdict.ALREADY_FOLDED
         saves_enough = self.apart - self.merged > _UNWIND_ENTRY
         return Verdict.KEPT if saves_enough else Verdict.SAVES_TOO_LITTLE
 
@@ -157,6 +161,24 @@ def _measure(names: Counter[bytes], parameters: int, baseline: Baseline) -> _Gro
         apart=sum(whole),
         merged=thunks + sum(sorted(whole, reverse=True)[:remaining]),
     )
+
+
+def _folded_names(functions: FunctionMap, baseline: Baseline) -> set[bytes]:
+    """Functions that share their code with one whose hash or constants are different.
+
+    The linker sees further than the hash: `vector<A*>`, `vector<B*>` and `vector<long>` fold, with
+    all that they call. Merging some of them splits those up again, and their callers too.
+    """
+    first_variant: dict[int, tuple[int, bytes]] = {}
+    shared = set()
+    columns = (functions.function, functions.hash, functions.first_operand, functions.operand_count)
+    for name, value, first, count in zip(*(column.tolist() for column in columns), strict=True):
+        bodies = baseline.bodies.get(functions.names[name], [])
+        if len(bodies) == 1:
+            variant = value, functions.operand_hash[first : first + count].tobytes()
+            if first_variant.setdefault(bodies[0].address, variant) != variant:
+                shared.add(bodies[0].address)
+    return {name for name, bodies in baseline.bodies.items() if bodies[0].address in shared}
 
 
 def _check_match(groups: Groups, baseline: Baseline, targets: Collection[str]) -> None:

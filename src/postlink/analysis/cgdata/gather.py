@@ -7,6 +7,7 @@ from functools import partial
 
 import xxhash
 
+from postlink.analysis.cgdata.groups import MergeCosts, judge
 from postlink.core.errors import warn
 from postlink.core.parallel import Workers, map_and_merge
 from postlink.objfile.base import ObjectFile
@@ -30,6 +31,7 @@ class Gathered:
     digests: list[int] = field(default_factory=list)
     objects: int = 0
     without_data: list[str] = field(default_factory=list)
+    trimmed_files: list[str] = field(default_factory=list)
     # Each value that was met, and the first object that had it.
     versions: dict[int, str] = field(default_factory=dict)
     clang_releases: dict[int, str] = field(default_factory=dict)
@@ -89,6 +91,14 @@ def _note_origin(part: Gathered, file: ObjectFile, records: Records) -> None:
         part.clang_releases.setdefault(int(release[:9]), file.name)
     if not isinstance(file, CodegenDataFile):
         part.targets.setdefault(target_of(file), file.name)
+    elif any(map(_looks_trimmed, records.maps)):
+        part.trimmed_files.append(file.name)
+
+
+def _looks_trimmed(functions: FunctionMap) -> bool:
+    """A file does not say so, but only a trim leaves nothing that another trim would remove."""
+    groups = judge(functions.in_llvm_order(), MergeCosts())
+    return bool(len(functions) and groups.operand_varies.all() and groups.parameters.all())
 
 
 def target_of(file: ObjectFile) -> str:
@@ -105,6 +115,7 @@ def _combine(parts: Iterable[Gathered]) -> Gathered:
         total.digests += part.digests
         total.objects += part.objects
         total.without_data += part.without_data
+        total.trimmed_files += part.trimmed_files
         total.versions = part.versions | total.versions
         total.clang_releases = part.clang_releases | total.clang_releases
         total.targets = part.targets | total.targets
@@ -124,3 +135,8 @@ def _warn_of_mixtures(gathered: Gathered) -> None:
     if len(gathered.targets) > 1:
         mixture = listed("", gathered.targets.items())
         warn(f"the inputs are for mixed targets, but round two needs a file for each: {mixture}")
+    if gathered.trimmed_files and gathered.objects > 1:
+        warn(
+            f"{gathered.trimmed_files[0]}: already trimmed, so its functions may no longer match "
+            "those of other inputs; write files that are to be merged again with --skip-trim"
+        )

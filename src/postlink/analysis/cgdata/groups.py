@@ -38,7 +38,8 @@ class Verdict(IntEnum):
     # Only a baseline shows these.
     TOO_FEW_LIVE_BODIES = 8
     EXCEPTION_TABLE = 9
-    SAVES_TOO_LITTLE = 10
+    ALREADY_FOLDED = 10
+    SAVES_TOO_LITTLE = 11
 
 
 @dataclass(frozen=True)
