@@ -10,8 +10,7 @@ import postlink
 from benchmarks import corpus, two_round
 from benchmarks.bench_two_round import behaviour, builds, sizes
 from benchmarks.cgdata_records import Function, elf_object, map_record
-from postlink.analysis.cgdata.merge import merge_codegen_data
-from postlink.analysis.cgdata.report import codegen_report
+from postlink import codegen_report, merge_codegen_data
 from postlink.binary import image_of
 from postlink.objfile.eh_frame import functions_with_exception_tables
 from tests.cgdata.inputs import PAIR, save

@@ -8,9 +8,8 @@ from xxhash import xxh3_64_intdigest as xxh3
 
 import postlink
 from benchmarks.cgdata_records import Function, elf_object, map_record, tree_record
-from postlink.analysis.cgdata.groups import MergeCosts
-from postlink.analysis.cgdata.merge import merge_codegen_data
-from postlink.analysis.cgdata.report import codegen_report
+from benchmarks.cluster import local_cluster
+from postlink import MergeCosts, codegen_report, merge_codegen_data
 from tests.cgdata.inputs import PAIR, PATHS, indexed, ours, random_objects, refusal, save
 from tests.support.tools import cli, cli_json
 
@@ -50,12 +49,10 @@ def test_the_result_does_not_depend_on_the_number_of_jobs(tmp_path, action):
 
 
 def test_a_cluster_gives_the_same_bytes_and_hash(tmp_path):
-    distributed = pytest.importorskip("distributed")
-    random_objects(tmp_path, seed=5, count=30)
-    arguments = ("cgdata", "-m", "--combined-hash", tmp_path)
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
-    with distributed.LocalCluster(n_workers=2, **options) as cluster:
-        spread = cli(*arguments, "--cluster", cluster.scheduler_address, text=False)
+    pytest.importorskip("distributed")
+    arguments = ("cgdata", "-m", "--combined-hash", *random_objects(tmp_path, seed=5, count=30))
+    with local_cluster(tmp_path) as cluster:
+        spread = cli(*arguments, "--cluster", cluster.address, text=False)
     alone = cli(*arguments, text=False)
     assert (spread.stdout, spread.stderr) == (alone.stdout, alone.stderr)
 

@@ -9,8 +9,7 @@ from hypothesis import strategies as st
 
 import postlink
 from benchmarks.cgdata_records import elf_object, map_record, nodes_record, tree_record
-from postlink.analysis.cgdata.merge import merge_codegen_data, read_codegen_data
-from postlink.writers.cgdata import write_codegen_data
+from postlink import merge_codegen_data, read_codegen_data, write_codegen_data
 from tests.cgdata.inputs import PAIR, PATHS, indexed, ours, random_objects, save
 from tests.support.mutation import damaged
 from tests.support.tools import cli, cli_json

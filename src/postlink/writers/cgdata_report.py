@@ -47,8 +47,8 @@ def write_report_json(report: CodegenReport, stream: BinaryIO) -> None:
     write_json(document, stream)
 
 
-def write_report(report: CodegenReport, stream: BinaryIO, top: int) -> None:
-    """Each list is cut after `top` rows."""
+def write_report(report: CodegenReport, stream: BinaryIO, top: int | None) -> None:
+    """Each list is cut after `top` rows, unless that is None."""
 
     def write(*lines: str) -> None:
         stream.write("".join(f"{line}\n" for line in lines).encode())
@@ -59,15 +59,15 @@ def write_report(report: CodegenReport, stream: BinaryIO, top: int) -> None:
         groups = report.groups.take(report.groups["members"] > 1).take(slice(top))
         members = _members_by_hash(report.members)
         for group in groups:
-            write(*_describe_group(group, members[group.hash]))
-        write(*_remainder(shared - top, "  "))
+            write(*_describe_group(group, members[group.hash], top and _MEMBERS_SHOWN))
+        write(*_remainder(shared, top, "  "))
     if len(report.sequences):
         write("", "Most shared outlined sequences")
         write_aligned(report.sequences.take(slice(top)), stream)
-        write(*_remainder(len(report.sequences) - top, ""))
+        write(*_remainder(len(report.sequences), top, ""))
     if names := report.objects_without_data:
         write("", "Objects without data", *(f"  {printable(name)}" for name in names[:top]))
-        write(*_remainder(len(names) - top, "  "))
+        write(*_remainder(len(names), top, "  "))
 
 
 def _overview(report: CodegenReport) -> list[str]:
@@ -87,7 +87,7 @@ def _overview(report: CodegenReport) -> list[str]:
     return lines
 
 
-def _describe_group(group: Any, members: list[Any]) -> list[str]:
+def _describe_group(group: Any, members: list[Any], most: int | None) -> list[str]:
     facts = [f"members {group.members}", f"modules {group.modules}"]
     facts.append(f"instructions {group.inst_count}")
     if group.parameters is not None:
@@ -101,10 +101,10 @@ def _describe_group(group: Any, members: list[Any]) -> list[str]:
     for member in members:
         modules[member.function].append(member.module)
     lines = [f"  {group.verdict}: {', '.join(facts)}"]
-    for function, (first, *others) in list(modules.items())[:_MEMBERS_SHOWN]:
+    for function, (first, *others) in list(modules.items())[:most]:
         where = printable(first) + (f" and {len(others)} more" if others else "")
         lines.append(f"      {display(function)}  [{where}]")
-    return lines + _remainder(len(modules) - _MEMBERS_SHOWN, "      ")
+    return lines + _remainder(len(modules), most, "      ")
 
 
 def _members_by_hash(members: Table) -> dict[int, list[Any]]:
@@ -114,5 +114,5 @@ def _members_by_hash(members: Table) -> dict[int, list[Any]]:
     return by_hash
 
 
-def _remainder(count: int, indent: str) -> list[str]:
-    return [f"{indent}... and {count:,} more"] if count > 0 else []
+def _remainder(count: int, shown: int | None, indent: str) -> list[str]:
+    return [f"{indent}... and {count - shown:,} more"] if shown and count > shown else []

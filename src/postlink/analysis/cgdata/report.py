@@ -33,7 +33,7 @@ class CodegenReport:
 
 
 def codegen_report(
-    inputs: Iterable[PathLike],
+    inputs: PathLike | Iterable[PathLike],
     *,
     costs: MergeCosts | None = None,
     baseline: Binary | None = None,

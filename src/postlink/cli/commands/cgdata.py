@@ -71,7 +71,7 @@ def _cost_options(command: options.F) -> options.F:
 @click.option("--combined-hash", is_flag=True, help="Print a hash of all the merged data.")
 @click.option("--arch", metavar="NAME", help="Of Mach-O inputs, take only this one, such as arm64.")
 @options.as_json
-@click.option("--top", type=_COUNT, default=10, metavar="N", help="Rows in each list of a report.")
+@options.top
 @options.many_inputs
 @_cost_options
 @click.option(

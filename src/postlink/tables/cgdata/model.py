@@ -111,16 +111,20 @@ class FunctionMap:
 
     def in_llvm_order(self) -> "FunctionMap":
         """Sorted by hash, module and function. Entries that are equal in those keep their order."""
-        rank = {name: place for place, name in enumerate(sorted(self.names))}
-        ranks = np.fromiter(map(rank.__getitem__, self.names), np.uint32, len(self.names))
+        names = np.array(self.names, object)
+        order = np.argsort(names, kind="stable")
+        ranks = np.empty(len(names), np.uint32)
+        ranks[order] = np.cumsum(run_heads(names[order]))
         return self.take(np.lexsort((ranks[self.function], ranks[self.module], self.hash)))
 
     def with_used_names(self) -> "FunctionMap":
         """With only the names that the entries use, each once, in order of first use."""
-        used = np.column_stack([self.function, self.module]).ravel().tolist()
+        uses = np.column_stack([self.function, self.module]).ravel()
+        used = uses[np.sort(np.unique(uses, return_index=True)[1])]
         ids: dict[bytes, int] = {}
-        new = np.array([ids.setdefault(self.names[old], len(ids)) for old in used], np.uint32)
-        return replace(self, names=list(ids), function=new[::2].copy(), module=new[1::2].copy())
+        new = np.zeros(len(self.names), np.uint32)
+        new[used] = [ids.setdefault(name, len(ids)) for name in np.array(self.names, object)[used]]
+        return replace(self, names=list(ids), function=new[self.function], module=new[self.module])
 
     def group_starts(self) -> Indices:
         """In a sorted map, where each run of one hash begins, and then where the last ends."""
