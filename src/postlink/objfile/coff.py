@@ -27,6 +27,7 @@ _BIG_OBJECT_CLASS = bytes.fromhex("c7a1bad1eebaa94baf20faf66aa4dcb8")
 _IS_DLL = 0x2000
 _UNINITIALIZED, _EXECUTE, _NOT_LOADED = 0x80, 0x20000000, 0x02000800
 _EXTERNAL, _STATIC = 2, 3
+_LONGEST_NAME = 4096  # Of a section. Any number of them may point into one long string.
 _FIRST_PLACE = 1 << 16  # Where an object's sections are put, clear of null pointers.
 
 
@@ -141,7 +142,6 @@ class CoffFile(ObjectFile):
             start = int.from_bytes(base64.b64decode(b"AA" + field[2:]))
         else:
             return decode(field)
-        end = self._strings.find(b"\0", start)
-        if end < 0:
+        if start >= len(self._strings):
             raise cursor.corrupt("a section's name lies outside the string table")
-        return decode(self._strings[start:end])
+        return decode(self._strings[start : start + _LONGEST_NAME].partition(b"\0")[0])
