@@ -60,9 +60,14 @@ def main():
             theirs, ours = compare(f"Merge {count:,} objects", merging, scratch)
             text, our_text = compare("Convert the result to text", ["-c", theirs], scratch, 1)
             check_same(text, our_text)
-            binary, our_binary = compare("Convert it back", ["-c", "-fbinary", text], scratch, 1)
-            check_same(binary, our_binary)
-            check_same(binary, ours)
+            if count == 100:  # llvm-cgdata takes half a minute to read even this much text.
+                binary, our_binary = compare(
+                    "Convert it back", ["-c", "-fbinary", text], scratch, 1
+                )
+                check_same(binary, our_binary)
+                check_same(binary, ours)
+            corpus.call(LLVM, "--convert", ours, "-o", our_text)
+            check_same(text, our_text)
             summary, our_summary = compare("Show it", ["--show", theirs], scratch, 1)
             check_same(summary, our_summary)
             print("".join(f"    {line}\n" for line in summary.read_text().splitlines()))

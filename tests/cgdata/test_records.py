@@ -111,7 +111,13 @@ def test_inspect_and_dump_take_text(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "text", [TEXT, TEXT.replace(b"\n", b"\r\n"), b"\xef\xbb\xbf" + TEXT, TEXT[:-5], BY_HAND]
+    "text",
+    [
+        *(TEXT.replace(b"\n", end) for end in (b"\n", b"\r\n", b"\r")),
+        b"\xef\xbb\xbf" + TEXT,
+        TEXT[:-5],
+        BY_HAND,
+    ],
 )
 def test_text_reads_the_same_however_it_is_written(tmp_path, text):
     path = save(tmp_path / "text", text)

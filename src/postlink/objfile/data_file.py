@@ -6,7 +6,8 @@ from postlink.objfile.base import ObjectFile, Section
 
 INDEXED_MAGIC = b"\xffcgdata\x81"
 _TEXT_START = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:\s|#[^\n]*+)*+:(?:outlined_hash_tree|stable_function_map)", re.IGNORECASE
+    rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*+)*+:(?:outlined_hash_tree|stable_function_map)",
+    re.IGNORECASE,
 )
 
 

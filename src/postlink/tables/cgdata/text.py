@@ -15,7 +15,7 @@ from postlink.tables.cgdata._tool_text import OtherLayout, ToolTextReader
 from postlink.tables.cgdata.model import Records, TreeUnion, link_tree, make_map
 from postlink.tables.cgdata.yaml_text import YamlReader
 
-_HEADER_LINE = re.compile(rb"[ \t]*(?:#[^\n]*|(:[^\n]*)|\r?)(?:\n|\Z)")
+_HEADER_LINE = re.compile(rb"[ \t]*(?:#[^\r\n]*|(:[^\r\n]*))?(?:\r\n?|\n|\Z)")
 _SIMPLE_NAME = re.compile(rb"([\w.]+)|'([ -&(-~]*)'")
 
 _Refuse = Callable[[str, int], PostlinkError]
