@@ -97,7 +97,8 @@ def baseline():
 
 def arguments(source, output):
     """The command line, after the program's name, that assembles `source`."""
-    return ["-o", output, source]
+    # By default a quarter of the training time would go to zlib, which is not rebuilt.
+    return ["--nocompress-debug-sections", "-o", output, source]
 
 
 def training_input():
