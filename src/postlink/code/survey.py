@@ -9,25 +9,25 @@ from itertools import pairwise
 
 import numpy as np
 
+from postlink.code._machine import Machine
 from postlink.code._walk import Walker
 from postlink.code.effects.catalog import Catalog, Code
 from postlink.code.extents import Extents
-from postlink.code.flow import Flow
 from postlink.code.frame_info import FrameInfo
+from postlink.code.instructions import Flow, decode
 from postlink.code.linkage import Holds, Linkage
 from postlink.code.pointers import Halves, stored_pointers
-from postlink.code.walk_terms import FALL, Callee, Finding, Trait, Value
+from postlink.code.walk_terms import FALL, Finding, Trait, Value
 from postlink.core.arrays import (
     Addresses,
     Array,
     Indices,
-    Mask,
+    find_sorted,
     group_starts,
     owners,
     pick,
     run_heads,
 )
-from postlink.objfile.base import Machine
 from postlink.objfile.elf import ElfFile
 
 #: A call, or a jump out of a function. `depth` is how much of the caller's frame stays in use.
@@ -73,7 +73,7 @@ class Survey:
         self.functions = Extents(file, self.linkage, frames)
         self.exits, self.references = np.zeros(0, EXIT), np.zeros(0, REFERENCE)
         self.depth, self.findings = np.zeros(0, np.int64), np.zeros(0, np.uint8)
-        self.is_walked, self._callee = np.zeros(0, bool), np.zeros(0, np.uint8)
+        self.is_walked, self.is_outlined, self._never_returns = np.zeros((3, 0), bool)
         self._borrowed: dict[int, list[int]] = defaultdict(list)
         self._maybe_fragments = np.zeros((0, 2), np.int64)
         self._find_first_functions(starts)
@@ -83,6 +83,8 @@ class Survey:
                 break
             self._walk(pending)
             pending = self._learn(pending)
+        # What an outlined function does to the stack pointer was judged in its callers.
+        self.findings[self.is_outlined] &= np.uint8(Finding.RETURNS | Finding.UNDECODED)
         self.findings[pending] |= np.uint8(Finding.UNDECODED)
 
     def pieces(self, function: int) -> list[int]:
@@ -96,10 +98,6 @@ class Survey:
             self.references[self.references["value"] == v] for v in (_HIGH_HALF, _LOW_HALF)
         )
         return Halves(high["function"], high["number"]), Halves(low["function"], low["number"])
-
-    @property
-    def is_outlined(self) -> Mask:
-        return np.equal(self._callee, Callee.OUTLINED)
 
     def _find_first_functions(self, starts: Addresses) -> None:
         functions, linkage = self.functions, self.linkage
@@ -116,7 +114,8 @@ class Survey:
         """Make room for the functions that were added."""
         names = self.functions.names[len(self.depth) :]
         is_outlined = np.array([name.startswith("OUTLINED_FUNCTION") for name in names], bool)
-        self._callee = np.append(self._callee, is_outlined * np.uint8(Callee.OUTLINED))
+        self.is_outlined = np.append(self.is_outlined, is_outlined)
+        self._never_returns = np.pad(self._never_returns, (0, len(names)))
         self.depth = np.pad(self.depth, (0, len(names)))
         self.findings = np.pad(self.findings, (0, len(names)))
         self.is_walked = np.pad(self.is_walked, (0, len(names)))
@@ -128,6 +127,7 @@ class Survey:
         # Arm keeps landing pads in tables of its own, which are not read.
         catches |= any(section.size for section in self.file.sections_named(".ARM.extab"))
         traits = self.functions.is_sized * Trait.SIZED | is_fixed * Trait.FIXED
+        traits |= (is_fixed | np.isin(address, frames.address)) * Trait.DESCRIBED
         return np.array(traits | catches * Trait.CATCHES, np.uint8)
 
     def _walk(self, pending: Indices) -> None:
@@ -149,23 +149,38 @@ class Survey:
         counts = np.fromiter(map(len, pieces), np.int64)
         ranges = np.array([piece for group in pieces for piece in group])
         own = counts - [len(self._borrowed.get(function, ())) for function in batch.tolist()]
-        code = self.catalog.decode(functions.address[ranges], functions.size[ranges])
-        rows = code.instructions
+        outlined = self._outlined_for(ranges)
+        everything = np.append(ranges, outlined)
+        code = self.catalog.decode(functions.address[everything], functions.size[everything])
+        rows, absolute = code.instructions, self.linkage.is_position_dependent
 
-        calls, callee = np.flatnonzero(rows.flow == Flow.CALL), np.zeros(len(rows), np.uint8)
-        callee[calls] = pick(self._callee, functions.starting_at(rows.target[calls]))
-        walker = Walker(code, callee, self.catalog.registers, self.file.address_size)
-        self.depth[batch], self.findings[batch] = walker.walk(
-            group_starts(counts),
-            own,
-            traits,
-            self._lowest_address(),
-            self.linkage.is_position_dependent,
+        branches = np.flatnonzero(rows.having(Flow.CALL, Flow.JUMP))
+        callees = functions.starting_at(rows.target[branches])
+        never_returns, outlined_at = np.zeros(len(rows), np.uint8), np.full(len(rows), -1, np.int32)
+        never_returns[branches] = pick(self._never_returns, callees)
+        outlined_at[branches] = pick(
+            rows.first[len(ranges) : -1], find_sorted(outlined, callees), -1
         )
-        owner = batch[owners(counts)]
-        pairs = walker.referenced()
-        whole = _references(batch[pairs[:, 0]], pairs[:, 1] & 7, pairs[:, 1] >> 3)
+        cpu = Machine(
+            code, self.catalog.registers, self.file.address_size, self._lowest_address(), absolute
+        )
+        walker = Walker(cpu, code, never_returns, outlined_at)
+        self.depth[batch], self.findings[batch] = walker.walk(group_starts(counts), own, traits)
+
+        owner = np.append(batch[owners(counts)], outlined)
+        formers, values = cpu.references.finish().reshape(-1, 2).T
+        whole = _references(batch[formers], values & 7, values >> 3)
         return self._exits(code, owner, *walker.exits()), [whole, *self._halves(code, owner)]
+
+    def _outlined_for(self, ranges: Indices) -> Indices:
+        """The outlined functions that these use, and that those use, in order."""
+        found = np.zeros(0, np.int64)
+        while len(ranges) and self.is_outlined.any():
+            rows = decode(self.file, self.functions.address[ranges], self.functions.size[ranges])
+            callees = self.functions.starting_at(rows.target[rows.having(Flow.CALL, Flow.JUMP)])
+            ranges = np.setdiff1d(callees[pick(self.is_outlined, callees)], found)
+            found = np.union1d(found, ranges)
+        return found
 
     def _lowest_address(self) -> int:
         """Smaller numbers are taken for plain numbers. In firmware the vector table lies there."""
@@ -191,8 +206,8 @@ class Survey:
     def _halves(self, code: Code, owner: Indices) -> list[Array]:
         found = []
         for value, field in ((_LOW_HALF, "low_half"), (_HIGH_HALF, "high_half")):
-            if self.file.machine == Machine.X86_64:
-                break
+            if (self.catalog.shapes[field] < 0).all():
+                continue
             bits = self.catalog.shapes[field][code.shape]
             rows = np.flatnonzero(bits >= 0)
             numbers = bits[rows].astype(np.uint64) + code.operand[rows]  # adrp's is its operand.
@@ -256,11 +271,10 @@ class Survey:
         )
         never = self.is_walked & (self.findings & Finding.RETURNS == 0)
         jumps = exits["is_jump"] & (exits["value"] == Value.CONSTANT)
-        known = self._callee == Callee.NEVER_RETURNS
-        never[exits["function"][jumps & ~pick(known, callees)]] = False
+        never[exits["function"][jumps & ~pick(self._never_returns, callees)]] = False
         never[self._stubs_that_never_return()] = True
-        new = never & (self._callee == Callee.ORDINARY)
-        self._callee[new] = Callee.NEVER_RETURNS
+        new = never & ~self._never_returns
+        self._never_returns |= new
         is_doubtful = self.findings > Finding.RETURNS
         is_doubtful[exits["function"][exits["falls"] | exits["in_register"]]] = True
         callers = exits["function"][pick(new, callees)]

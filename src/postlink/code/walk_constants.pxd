@@ -1,4 +1,4 @@
-# The numbers of flow.py, effects/steps.py and walk_terms.py, for _walk.py. A test compares them.
+# The numbers of flow.py, effects/steps.py and walk_terms.py, for compiled code. A test compares them.
 cdef enum:  # Flow
     PLAIN, CALL, INDIRECT_CALL, JUMP, CONDITIONAL_JUMP, INDIRECT_JUMP, RETURN, TRAP, INVALID, DATA
 
@@ -9,11 +9,11 @@ cdef enum:  # Op
 cdef enum:  # Value
     UNKNOWN, CONSTANT, STACK, MOVING, INDEXED, SLOT, ELEMENT, SHIFTED
 
-cdef enum:  # Callee
-    ORDINARY, NEVER_RETURNS, OUTLINED
+cdef enum:  # The fields of a Step
+    OP, RESULT, LEFT, RIGHT, NUMBER
 
 cdef enum:  # Trait
-    SIZED = 1, FIXED = 2, CATCHES = 4
+    SIZED = 1, FIXED = 2, CATCHES = 4, DESCRIBED = 8
 
 cdef enum:  # Finding
     RETURNS = 1, INEXACT = 2, ALLOCA = 4, SWITCHES_STACK = 8, UNBALANCED = 16, UNDECODED = 32

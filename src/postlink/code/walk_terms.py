@@ -25,14 +25,8 @@ class Trait(IntFlag):
     FIXED = 2
     #: It may have landing pads, which no jump leads to.
     CATCHES = 4
-
-
-class Callee(IntEnum):
-    """What is known of the target of a direct call."""
-
-    ORDINARY = 0
-    NEVER_RETURNS = 1
-    OUTLINED = 2  # A piece of its callers, which may change any register.
+    #: A compiler's table has it, so a call at its very end does not return.
+    DESCRIBED = 8
 
 
 class Finding(IntFlag):

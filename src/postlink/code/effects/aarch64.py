@@ -12,7 +12,7 @@ from postlink.code.effects.steps import (
 )
 
 _FP, _LR, _SP = 29, 30, 31
-REGISTERS = Registers(32, _SP, (_FP,), _LR, tuple(range(19, 30)))
+REGISTERS = Registers(32, _SP, 1 << _FP, _LR, (1 << 30) - (1 << 19))
 
 _NOP = 0xD503201F
 

@@ -48,10 +48,11 @@ class Registers(NamedTuple):
 
     total: int
     stack: int
-    frame: tuple[int, ...]
+    #: This and `kept_by_calls` have a bit for each register.
+    frame: int
     #: Holds the return address on entry. None if a call pushes that.
     link: int | None
-    kept_by_calls: tuple[int, ...]
+    kept_by_calls: int
     red_zone: int = 0
 
 

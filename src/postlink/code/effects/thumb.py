@@ -17,7 +17,7 @@ from postlink.code.effects.steps import (
 )
 
 _SP, _LR, _PC = 13, 14, 15
-REGISTERS = Registers(16, _SP, (7, 11), _LR, tuple(range(4, 12)))
+REGISTERS = Registers(16, _SP, 1 << 7 | 1 << 11, _LR, (1 << 12) - (1 << 4))
 
 _NUMBERS = {f"r{number}": number for number in range(13)}
 _NUMBERS |= {"sb": 9, "sl": 10, "fp": 11, "ip": 12, "sp": _SP, "lr": _LR, "pc": _PC}

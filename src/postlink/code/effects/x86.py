@@ -16,7 +16,7 @@ from iced_x86 import (
 from postlink.code.effects.steps import DESTINATION, SPARE, TEMPORARY, Effect, Op, Registers
 
 _RSP, _RBP = 4, 5
-REGISTERS = Registers(16, _RSP, (_RBP,), None, (3, _RBP, 12, 13, 14, 15), red_zone=128)
+REGISTERS = Registers(16, _RSP, 1 << _RBP, None, 0b1111_0000_0010_1000, red_zone=128)
 
 _NUMBERS: dict[object, int] = {Register.RAX + number: number for number in range(16)}
 _WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)

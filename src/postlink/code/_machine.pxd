@@ -1,0 +1,54 @@
+cimport cython
+from postlink.core.native cimport I64s, U8s, U32s, U64s, i64, u64
+from postlink.core.vector cimport Vector
+
+
+@cython.final
+cdef class Machine:
+    # The code, and the steps of each shape of instruction.
+    cdef U8s flow
+    cdef U64s operand
+    cdef U32s shape
+    cdef I64s first_step, steps
+
+    cdef int count, sp, link
+    cdef u64 frame_registers, kept_by_calls, lowest_address
+    cdef i64 word, pushed_by_call, red_zone
+    cdef bint absolute
+    cdef readonly Vector references
+
+    # Of the current function.
+    cdef int function, traits, findings
+    cdef i64 deepest, link_slot, around_stack
+    cdef bint below_stack
+
+    # Of the current place in it.
+    cdef i64 now[40]
+    cdef i64 stored_slot, stored_value, compared
+
+    cdef void enter(self, int function, int traits) noexcept
+    cdef void forget(self, int row, bint keeps_convention) noexcept
+    cdef bint merge(self, i64* known, i64* values, i64 place) noexcept
+    cdef bint is_padding(self, int row) except -1
+    cdef int run(self, int row) except -1
+    cdef int run_step(self, int row, const i64* step) except -1
+    cdef int assign(self, int row, const i64* step, i64 value) except -1
+    cdef int set_stack_pointer(self, int row, i64 value, int source) except -1
+    cdef void observe(self, int row, const i64* step) noexcept
+    cdef void touch(self, i64 depth) noexcept
+    cdef void reach(self, i64 value) noexcept
+    cdef i64 constant(self, u64 number) noexcept
+    cdef i64 moved(self, i64 value, i64 distance) noexcept
+    cdef i64 load(self, i64 address, bint is_return) noexcept
+    cdef i64 combine(self, i64 left, i64 right, i64 sign, i64 unknown) noexcept
+    cdef i64 change_bits(self, const i64* step, i64 unknown) noexcept
+
+
+cdef inline i64 pack(u64 kind, u64 number) noexcept:
+    return <i64>(number << 3 | kind)
+
+
+# An unknown value, which equals another only if both arose in the same way.
+cdef inline i64 fresh(u64 place, u64 detail) noexcept:
+    cdef u64 mixed = (place * 0x9E3779B97F4A7C15ULL + detail + 77) * 0x9E3779B97F4A7C15ULL
+    return pack(0, mixed ^ mixed >> 29)
