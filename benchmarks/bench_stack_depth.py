@@ -35,10 +35,14 @@ class Trial(NamedTuple):
         return None
 
 
+def _digest(source):
+    """For the names of kept programs, so that a change to their source builds them again."""
+    return hashlib.sha256(source.encode()).hexdigest()[:8]
+
+
 def run_trial(folder, seed, target, level):
     source, pointer_types = random_program(seed)
-    digest = hashlib.sha256(source.encode()).hexdigest()[:8]
-    program = folder / f"{seed} {target} {level} {digest}"
+    program = folder / f"{seed} {target} {level} {_digest(source)}"
     recorded = program.with_suffix(".depth")
     if not recorded.exists():
         painted_stack.build(source, target, [level], program)
@@ -68,7 +72,8 @@ def _row(name, trials):
 
 def main():
     warnings.simplefilter("ignore", postlink.PostlinkWarning)
-    with corpus.kept("painted-stacks") as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
+    name = f"painted-stacks/{_digest(painted_stack.HARNESS)}"
+    with corpus.kept(name) as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         folder.mkdir(exist_ok=True)
 
         def trials_of(target):

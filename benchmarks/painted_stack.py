@@ -37,7 +37,7 @@ TARGETS = {
     "Cortex-M0 GCC": Target(f"{_ARM_GCC} {_M0}", f"{_ARM_GCC} {_M0}", "qemu-arm"),
 }
 
-_HARNESS = r"""
+HARNESS = r"""
 typedef __SIZE_TYPE__ size_t;
 enum { ROOM = 1 << 17 };
 static volatile unsigned char stack[ROOM + 256] __attribute__((aligned(256)));
@@ -79,7 +79,8 @@ void measure(void) {
 }
 
 /* Library functions, built without tables. Their frames are large enough to be missed. */
-#define FRAME(n) volatile char frame[n]; frame[0] = frame[n - 1] = 1
+static volatile int zero;
+#define FRAME(n) volatile char frame[n]; frame[zero] = frame[n - 1] = 1
 void *memcpy(void *to, const void *from, size_t n) {
   FRAME(200);
   while (n--) ((volatile char *)to)[n] = ((const char *)from)[n];
@@ -120,14 +121,23 @@ def build(source, target_name, flags, program, language="c", link_flags=()):
     harness = program.with_name(f"harness {target_name}.o")
     if not harness.exists():
         options = ["-O1", "-ffreestanding", "-fno-unwind-tables", "-xc", "-", "-o", harness]
-        _call(*compiler, *options, input=_HARNESS.encode())
+        _call(*compiler, *options, input=HARNESS.encode())
     compiled = program.with_suffix(".o")
     flags = [*TABLE_FLAGS * target.has_tables, "-fno-exceptions", *flags]
     if target.emulator == "qemu-arm":
         flags.append("-fno-unwind-tables")
     _call(*compiler, *flags, "-x", language, "-", "-o", compiled, input=source.encode())
     libraries = [harness, _libgcc(target.runtime)]
-    _call("ld.lld-22", "--threads=1", *link_flags, compiled, *libraries, "-o", program)
+    _call(
+        "ld.lld-22",
+        "--threads=1",
+        "--image-base=0x8000000",
+        *link_flags,
+        compiled,
+        *libraries,
+        "-o",
+        program,
+    )
     return program
 
 

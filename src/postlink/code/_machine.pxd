@@ -19,7 +19,9 @@ cdef class Machine:
 
     # Of the current function.
     cdef int function, traits, findings
-    cdef i64 deepest, link_slot, around_stack
+    cdef i64 deepest, around_stack
+    # Where it keeps its return address, and its caller's stack pointer.
+    cdef i64 link_slot, base_slot
     cdef bint below_stack
 
     # Of the current place in it.
@@ -33,7 +35,7 @@ cdef class Machine:
     cdef int run(self, int row) except -1
     cdef int run_step(self, int row, const i64* step) except -1
     cdef int assign(self, int row, const i64* step, i64 value) except -1
-    cdef int set_stack_pointer(self, int row, i64 value, int source) except -1
+    cdef int set_stack_pointer(self, i64 value, int source) except -1
     cdef void observe(self, int row, const i64* step) noexcept
     cdef void touch(self, i64 depth) noexcept
     cdef void reach(self, i64 value) noexcept

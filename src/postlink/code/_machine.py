@@ -39,6 +39,7 @@ class Machine:
         self.function, self.traits, self.findings = function, traits, 0
         self.deepest, self.around_stack, self.below_stack = self.pushed_by_call, -1, False
         self.link_slot = self.pushed_by_call if self.link < 0 else c.NO_SLOT
+        self.base_slot = c.NO_SLOT
         number: cython.int
         for number in range(self.count):
             self.now[number] = c.RETURN_ADDRESS if number == self.link else fresh(-1, number)
@@ -124,7 +125,7 @@ class Machine:
             is_sure: cython.bint = self.traits & c.FIXED or not self.findings & c.DISPATCHES
             if by_register and not is_sure and value & 7 == c.STACK and value > self.now[self.sp]:
                 self.findings |= c.ALLOCA
-            return self.set_stack_pointer(row, value, step[c.LEFT])
+            return self.set_stack_pointer(value, step[c.LEFT])
         self.now[step[c.RESULT]] = value
         if value == self.now[self.sp] and not self.frame_registers >> step[c.RESULT] & 1:
             self.reach(value)
@@ -137,7 +138,7 @@ class Machine:
             self.references.push(value)
         return 0
 
-    def set_stack_pointer(self, row: cython.int, value: i64, source: cython.int) -> cython.int:
+    def set_stack_pointer(self, value: i64, source: cython.int) -> cython.int:
         if value & 7 == c.STACK and -c.LARGEST_FRAME < value >> 3 < c.LARGEST_FRAME:
             self.now[self.sp] = value
             self.touch(value >> 3)
@@ -146,19 +147,8 @@ class Machine:
         # and more than enough for an epilogue.
         self.findings |= c.INEXACT
         restores: cython.bint = self.traits & c.FIXED and self.frame_registers >> source & 1
-        if value & 7 == c.CONSTANT or restores:
-            return 0
-        if value & 7 == c.MOVING:
-            self.findings |= c.ALLOCA
-            return 0
-        following: cython.int
-        for following in range(row + 1, min(row + 3, len(self.flow))):
-            if self.flow[following] == c.RETURN:  # GCC takes a realigned frame down like this.
-                self.now[self.sp] = pack(c.STACK, self.pushed_by_call)
-                return 0
-            if self.flow[following] != c.PLAIN:
-                break
-        self.findings |= c.SWITCHES_STACK
+        if value & 7 != c.CONSTANT and not restores:
+            self.findings |= c.ALLOCA if value & 7 == c.MOVING else c.SWITCHES_STACK
         return 0
 
     def observe(self, row: cython.int, step: cython.pointer[cython.const[i64]]) -> None:
@@ -178,6 +168,8 @@ class Machine:
             if op == c.STORE and self.now[step[c.RIGHT]] == c.RETURN_ADDRESS:
                 self.link_slot = slot
             elif op == c.STORE:
+                if self.now[step[c.RIGHT]] == pack(c.STACK, 0):  # GCC's way to realign a frame.
+                    self.base_slot = slot
                 self.stored_slot, self.stored_value = slot, self.now[step[c.RIGHT]]
 
     def touch(self, depth: i64) -> None:
@@ -217,6 +209,8 @@ class Machine:
                 return self.stored_value
             if address >> 3 == self.link_slot:
                 return c.RETURN_ADDRESS
+            if address >> 3 == self.base_slot:
+                return pack(c.STACK, 0)
         return fresh(address, -1)
 
     def combine(self, left: i64, right: i64, sign: i64, unknown: i64) -> i64:

@@ -322,7 +322,7 @@ class Walker:
         cpu: Machine = self.cpu
         is_call: cython.bint = self.flow[row] == c.CALL
         pushed: i64 = 8 * cpu.pushed_by_call * is_call
-        cpu.set_stack_pointer(row, cpu.now[cpu.sp] + pushed, cpu.sp)
+        cpu.set_stack_pointer(cpu.now[cpu.sp] + pushed, cpu.sp)
         stack: i64 = 0
         inner: cython.int
         for inner in range(
@@ -351,7 +351,7 @@ class Walker:
         cpu: Machine = self.cpu
         if self.jumps_to[row] >= 0:  # A subroutine within the function.
             self.has_subroutines = True
-            cpu.set_stack_pointer(row, cpu.now[cpu.sp] + 8 * cpu.pushed_by_call, cpu.sp)
+            cpu.set_stack_pointer(cpu.now[cpu.sp] + 8 * cpu.pushed_by_call, cpu.sp)
             if cpu.link >= 0:
                 cpu.now[cpu.link] = c.RETURN_ADDRESS
             self.arrive(self.block_at[self.jumps_to[row]], cpu.now)
@@ -371,7 +371,7 @@ class Walker:
             self.leave(row, c.JUMP, pack(c.CONSTANT, self.operand[row]), cpu.now[cpu.sp])
         elif cpu.compared & 7 == c.STACK and row - 4 <= target < row:
             # A loop that probes each page of a large frame, until it has come down to its end.
-            cpu.set_stack_pointer(row, max(cpu.compared, cpu.now[cpu.sp]), cpu.sp)
+            cpu.set_stack_pointer(max(cpu.compared, cpu.now[cpu.sp]), cpu.sp)
         else:
             self.arrive(self.block_at[target], cpu.now)
         cpu.compared = 0

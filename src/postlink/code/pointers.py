@@ -7,7 +7,7 @@ import numpy as np
 
 from postlink.code.instructions import spread
 from postlink.code.linkage import Holds, Linkage
-from postlink.core.arrays import Addresses, Array, Mask, owners
+from postlink.core.arrays import Addresses, Array, Mask, find_sorted, owners
 from postlink.objfile.base import Machine, ObjectFile, Section, SectionFlag
 from postlink.objfile.elf_layout import SectionType
 
@@ -19,6 +19,7 @@ _DESCRIPTIONS = (
     *("__patchable_function_entries", "__mcount_loc", "xray_", ".interp"),
 )
 _WORDS_A_BATCH = 1 << 20
+_LONGEST_TABLE = 1 << 16
 
 
 class Pointers(NamedTuple):
@@ -48,21 +49,23 @@ def stored_pointers(file: ObjectFile, linkage: Linkage) -> Pointers:
     return Pointers(pointers.place[kept], pointers.value[kept])
 
 
-def relatively_referenced(file: ObjectFile, starts: Addresses) -> Mask:
-    """Which of the ascending `starts` lie at a 32-bit distance that is stored in data.
+def relatively_referenced(file: ObjectFile, linkage: Linkage, starts: Addresses) -> Mask:
+    """Which of the ascending `starts` are in tables of 32-bit distances, such as relative vtables.
 
-    The distance may count from its own place, or from the start of the symbol that holds it.
+    A distance counts from its own place or from its table's start, so the first does both.
     """
     found = np.zeros(len(starts), bool)
-    symbols = file.named_places
-    for section in _iter_data(file) if file.address_size == 8 and len(starts) else ():
+    for section in _iter_data(file) if file.address_size == 8 else ():
         for first, distances in () if section.is_code else _iter_words(file, section, "i4", 4):
             places = np.uint64(first) + 4 * np.arange(len(distances), dtype=np.uint64)
-            near = np.flatnonzero(places + distances - starts[0] < starts[-1] - starts[0] + 65536)
-            places, distances = places[near], distances[near]
-            holders = symbols.containing(places)
-            from_symbol = symbols.address[holders[holders >= 0]] + distances[holders >= 0]
-            found |= np.isin(starts, np.concatenate([places + distances, from_symbol]))
+            tables = places[file.is_code(places + distances)]
+            for offset in range(0, _LONGEST_TABLE, 4):
+                stored = file.read_integers(tables + np.uint64(offset), 4)[0]
+                targets = tables + stored.astype(np.int32).astype(np.uint64)
+                rows = find_sorted(starts, targets)
+                found[rows[rows >= 0]] = True
+                if len(tables := tables[(rows >= 0) | linkage.in_stubs(targets)]) == 0:
+                    break
     return found
 
 

@@ -152,7 +152,8 @@ class Survey:
         outlined = self._outlined_for(ranges)
         everything = np.append(ranges, outlined)
         code = self.catalog.decode(functions.address[everything], functions.size[everything])
-        rows, absolute = code.instructions, self.linkage.is_position_dependent
+        rows = code.instructions
+        absolute = self.linkage.is_position_dependent and self.catalog.registers.link is None
 
         branches = np.flatnonzero(rows.having(Flow.CALL, Flow.JUMP))
         callees = functions.starting_at(rows.target[branches])

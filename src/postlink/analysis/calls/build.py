@@ -52,13 +52,13 @@ def build_graph(
         graph = _from_code(file, fixed, _addresses(records))
 
     kinds, types = _read_types(image, graph, records)
-    is_marked = np.isin(kinds, (TargetKind.KNOWN_TYPE, TargetKind.UNKNOWN_TYPE))
     if survey := graph.survey:
         sites = sort_sites(graph, survey, np.isin(graph.address, fixed))
-        graph.taken = address_taken(graph, survey, is_marked, kinds == TargetKind.NOT_A_TARGET)
+        graph.taken = address_taken(graph, survey, kinds == TargetKind.NOT_A_TARGET)
         found = np.append(sites.edges, _start_main(graph, survey, sites))
     else:
         sites = Sites(graph.edges, np.zeros(0, EXIT), np.zeros(0, bool))
+        is_marked = np.isin(kinds, (TargetKind.KNOWN_TYPE, TargetKind.UNKNOWN_TYPE))
         graph.taken, found = np.flatnonzero(is_marked), graph.edges
     listed = found[:0] if records is None else _table_edges(image, graph)
     indirect = indirect_edges(graph, types, sites, np.append(found, listed), type_ids)

@@ -13,10 +13,11 @@ from postlink.analysis.calls.graph import (
     edges_between,
 )
 from postlink.code.extents import name_functions
+from postlink.code.instructions import spread
 from postlink.code.linkage import Holds
 from postlink.code.survey import Survey
 from postlink.code.walk_terms import Finding, Value
-from postlink.core.arrays import Addresses, Array, Indices, Mask
+from postlink.core.arrays import Addresses, Array, Indices, Mask, owners
 from postlink.objfile.symbols import UNDEFINED, WEAK
 
 _LOADER = "(dynamic linker)"
@@ -36,7 +37,7 @@ def sort_sites(graph: Graph, survey: Survey, has_fixed_frame: Mask) -> Sites:
     switches = survey.findings & Finding.DISPATCHES > 0
     switches[exits["function"][exits["is_jump"] & (exits["value"] != Value.CONSTANT)]] = False
     switches[exits["function"][is_switch]] = True
-    exits = exits[~is_switch]
+    exits = _lift_from_outlined(survey, exits[~is_switch])
     is_doubtful = exits["in_register"] & switches[exits["function"]]
 
     is_direct, is_slot = exits["value"] == Value.CONSTANT, exits["value"] == Value.SLOT
@@ -57,6 +58,25 @@ def sort_sites(graph: Graph, survey: Survey, has_fixed_frame: Mask) -> Sites:
     return Sites(
         found[found["callee"] >= 0], exits[is_indirect], (~is_settled | is_doubtful)[is_indirect]
     )
+
+
+def _lift_from_outlined(survey: Survey, exits: Array) -> Array:
+    """Give an outlined function's indirect calls to its callers, whose records have their types."""
+    for _ in range(3):  # Outlined functions may use others.
+        is_inner = survey.is_outlined[exits["function"]] & (exits["value"] != Value.CONSTANT)
+        is_inner[is_inner] = ~survey.linkage.in_offset_table(exits["number"][is_inner])
+        if not is_inner.any():
+            break
+        inner = np.sort(exits[is_inner], order="function")
+        direct = exits[exits["value"] == Value.CONSTANT]
+        callees = survey.functions.starting_at(direct["number"])
+        begin, end = np.searchsorted(inner["function"], [callees, callees + 1])
+        lifted, inner = direct[owners(end - begin)], inner[spread(begin, end - begin)]
+        lifted["depth"] += inner["depth"]
+        lifted["is_jump"] &= inner["is_jump"]
+        lifted["value"], lifted["number"] = Value.UNKNOWN, np.arange(len(lifted))
+        exits = np.append(exits[~is_inner], lifted)
+    return exits
 
 
 def nodes_at(graph: Graph, addresses: Addresses) -> Indices:

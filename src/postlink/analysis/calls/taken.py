@@ -23,8 +23,8 @@ _RUNTIME_IMPORTS = (
 )
 
 
-def address_taken(graph: Graph, survey: Survey, is_marked: Mask, is_ruled_out: Mask) -> Indices:
-    """The nodes whose address is taken. The masks are what the compiler says of each function."""
+def address_taken(graph: Graph, survey: Survey, is_ruled_out: Mask) -> Indices:
+    """The nodes whose address is taken. The mask has what the compiler says is no target."""
     file, linkage, references = survey.file, survey.linkage, survey.references
     formed = references["number"][references["value"] == Value.CONSTANT]
     places, values = survey.pointers
@@ -39,9 +39,7 @@ def address_taken(graph: Graph, survey: Survey, is_marked: Mask, is_ruled_out: M
         graph, linkage.symbols.address[linkage.symbols.is_function], are_pointers=False
     )
     order = np.argsort(graph.address)
-    taken[order] |= relatively_referenced(file, graph.address[order])
-    if _has_relative_vtables(survey):
-        taken |= is_marked
+    taken[order] |= relatively_referenced(file, linkage, graph.address[order])
     return np.concatenate([np.flatnonzero(taken & survey.is_walked), _imports(graph, survey)])
 
 
@@ -75,16 +73,6 @@ def _from_halves(survey: Survey) -> Mask:
     span = 1 << 16 if is_thumb else 1 << 12
     found[order] = formed_from_halves(pointers, *survey.halves(), span, survey.is_outlined)
     return found
-
-
-def _has_relative_vtables(survey: Survey) -> bool:
-    """Their entries count from places that only the constructors know."""
-    file = survey.file
-    if file.address_size != 8 or b"_ZTV" not in file.symbols.names.data:
-        return False
-    rows = np.flatnonzero(file.symbols.type == SymbolType.DATA).tolist()
-    names = map(file.symbols.names.__getitem__, rows)
-    return any(n.endswith((".local", ".rtti_proxy")) and n.startswith("_ZT") for n in names)
 
 
 def _imports(graph: Graph, survey: Survey) -> Indices:

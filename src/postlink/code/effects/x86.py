@@ -27,6 +27,8 @@ _IMMEDIATES = (
     OpKind.IMMEDIATE32,
 )
 _ARITHMETIC = {Mnemonic.ADD: Op.SUM, Mnemonic.SUB: Op.DIFFERENCE}
+# GCC's short ways to align the stack: mov spl, 0; xor spl, spl; xor sp, sp.
+_ALIGNS_STACK = {b"\x40\xb4\x00": 256, b"\x40\x30\xe4": 256, b"\x66\x31\xe4": 65536}
 _FACTORY = InstructionInfoFactory()
 
 
@@ -36,6 +38,8 @@ def effect_of(code: bytes) -> Effect:
         effect.add(Op.PADDING)
     elif instruction.mnemonic in (Mnemonic.SYSCALL, Mnemonic.INT):
         effect.lose(0, 1, 11)
+    elif code in _ALIGNS_STACK:
+        effect.add(Op.AND, _RSP, _RSP, number=-_ALIGNS_STACK[code])
     elif not (_branch(instruction, effect) or _stack(instruction, effect)):
         _compute(instruction, effect)
     return effect
