@@ -4,11 +4,12 @@ The one- and two-byte opcodes, which are nearly all that compilers write, are me
 two tables, which is far faster than a call to iced-x86. That library gets all the others.
 """
 
+import sys
 from collections.abc import Callable, Iterable
 
 import cython
 import numpy as np
-from cython.cimports.libc.string import memcpy, memset
+from cython.cimports.libc.string import memcpy
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import U64sOut, i64, u8, u64
 from cython.cimports.postlink.core.vector import Vector
@@ -35,6 +36,8 @@ _OPERANDS = cython.declare(
 _LONGEST = cython.declare(cython.int, 15)
 # Enough for the longest run of prefixes and then the longest instruction.
 _WINDOW = cython.declare(cython.int, 32)
+_MASKS = cython.declare(bytes, b"\xff" * 16 + bytes(16))
+_LAST_BYTE = cython.declare(u64, int.from_bytes(bytes(7) + b"\1", sys.byteorder))
 _CACHE_BITS = cython.declare(cython.int, 15)
 _SCATTER = cython.declare(u64, 0x9E3779B97F4A7C15)
 
@@ -109,10 +112,11 @@ class Splitter:
         return [column.finish() for column in columns]
 
     @cython.cfunc
+    @cython.exceptval(-1, check=False)
     def add_one(self, code: cython.p_const_uchar, room: cython.int, address: u64) -> cython.int:
         size: cython.int = self.measure(code)
         if size == 0 or size > room:
-            self.distance_width = 0
+            self.distance_at = self.distance_width = 0
             size, self.flow, self.target = self.decode_one(code[:room], address)  # type: ignore[operator]
         elif self.distance_width:
             self.target = address + size + _signed(code + self.distance_at, self.distance_width)
@@ -125,13 +129,22 @@ class Splitter:
         return size
 
     @cython.cfunc
-    def shape(self, code: cython.p_const_uchar, size: cython.int) -> u64:
+    @cython.exceptval(-1, check=False)
+    def shape(self, code: cython.p_const_uchar, size: cython.int) -> i64:
         """A small table of recent shapes spares most look-ups in the dictionary."""
-        key = cython.declare(u64[2], [0, 0])
+        key = cython.declare(u64[2])
         text: cython.p_uchar = cython.cast(cython.p_uchar, key)
-        memcpy(text, code, size)
-        memset(text + self.distance_at, 0, self.distance_width)
-        text[_LONGEST] = size
+        # The masks are read from runs of ones and zeros, so that no copy has a varying length.
+        kept = cython.declare(u64[2])
+        before = cython.declare(u64[2])
+        through = cython.declare(u64[2])
+        masks: cython.p_const_char = _MASKS
+        memcpy(key, code, 16)
+        memcpy(kept, masks + 16 - size, 16)
+        memcpy(before, masks + 16 - self.distance_at, 16)
+        memcpy(through, masks + 16 - self.distance_at - self.distance_width, 16)
+        key[0] &= kept[0] ^ before[0] ^ through[0]
+        key[1] = key[1] & (kept[1] ^ before[1] ^ through[1]) | size * _LAST_BYTE
         slot: u64 = 3 * ((key[0] ^ key[1] >> 7) * _SCATTER >> 64 - _CACHE_BITS)
         if self.recent[slot] != key[0] or self.recent[slot + 1] != key[1]:
             assert self.shapes is not None

@@ -22,9 +22,11 @@ class Vectors(NamedTuple):
     address: int = 0
     #: Where each vector leads, without the Thumb bit: the reset handler is [1]. 0 if unused.
     handlers: Addresses = np.zeros(0, np.uint64)
+    #: How many bytes are surely the table's. Handlers past those may be a table of callbacks.
+    size: int = 0
 
     def holds(self, addresses: Addresses) -> Mask:
-        return addresses - np.uint64(self.address) < 4 * len(self.handlers)
+        return addresses - np.uint64(self.address) < self.size
 
 
 def is_cortex_m(file: ObjectFile) -> bool:
@@ -49,20 +51,20 @@ def find_vectors(file: ElfFile) -> Vectors:
         is_named = _SECTION_NAME.fullmatch(section.name)
         starts_right = words[0] % 4 == 0 and (section.address % 128 == 0 or words[1] == file.entry)
         if is_handler[1] and (is_named or starts_right):
-            # Vendors keep checksums among the reserved system vectors.
-            fits = is_handler | (words == 0) | (np.arange(len(words)) < _SYSTEM_VECTORS)
-            count = (
-                len(words)
-                if is_named
-                else _length(file, section.address, np.append(fits, False).argmin())
-            )
             is_handler[0] = False
-            return Vectors(section.address, (file.code_addresses(words) * is_handler)[:count])
+            handlers = file.code_addresses(words) * is_handler
+            if is_named:
+                return Vectors(section.address, handlers, 4 * len(words))
+            return _unnamed_table(file, section.address, handlers, is_handler | (words == 0))
     return Vectors()
 
 
-def _length(file: ElfFile, address: int, plausible: np.intp) -> int:
-    """The table goes on through arrays that follow it at once, since vendors split it in two."""
+def _unnamed_table(file: ElfFile, address: int, handlers: Addresses, fits: Mask) -> Vectors:
+    """It goes on while the words look like vectors, since vendors split it into several arrays."""
+    fits[:_SYSTEM_VECTORS] = True  # Checksums are kept among the reserved ones.
+    code = file.functions.address[file.functions.address > address]
+    count = min([int(np.append(fits, False).argmin()), *((code[:1] - address) // 4).tolist()])
     symbols = file.symbols
-    code = symbols.address[(symbols.type == SymbolType.FUNCTION) & (symbols.address > address)]
-    return min(int(plausible), (int(code.min()) - address) // 4) if len(code) else int(plausible)
+    declared = symbols.size[(symbols.address == address) & (symbols.type == SymbolType.DATA)]
+    size = int(declared.max(initial=4 * _SYSTEM_VECTORS))
+    return Vectors(address, handlers[:count], min(size, 4 * count))

@@ -45,7 +45,7 @@ def write_tree(roots: Table, calls: Table, backward: bool, stream: BinaryIO) -> 
         while pending:
             function, call, level = pending.pop()
             is_home = home[function] is call
-            notes = [_note(call)] * (call is not None)
+            notes = [] if call is None else [_note(call)]
             notes += ["(not in this file)"] * (function[1] is None)
             notes += ["(shown elsewhere)"] * (not is_home and function in below)
             arrow = "" if call is None else "<- " if backward else "-> "

@@ -13,7 +13,7 @@ from postlink.analysis.calls.graph import (
     pair_keys,
 )
 from postlink.analysis.calls.indirect import TypeIds, Types, indirect_edges
-from postlink.analysis.calls.sites import Sites, nodes_at, sort_sites
+from postlink.analysis.calls.sites import Sites, functions_referenced, nodes_at, sort_sites
 from postlink.analysis.calls.taken import address_taken
 from postlink.code.cortex_m import find_vectors, is_cortex_m
 from postlink.code.extents import name_functions
@@ -21,7 +21,7 @@ from postlink.code.frame_info import read_frame_info
 from postlink.code.instructions import MACHINES
 from postlink.code.survey import EXIT, Survey
 from postlink.code.walk_terms import Value
-from postlink.core.arrays import Addresses, Array, Mask, find_sorted
+from postlink.core.arrays import Addresses, Array, find_sorted
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError
 from postlink.core.table import Table
 from postlink.image import Image
@@ -152,30 +152,23 @@ def _table_edges(image: Image, graph: Graph) -> Array:
 
 def _start_main(graph: Graph, survey: Survey, sites: Sites) -> Array:
     """The C library calls `main` through a pointer that no other indirect call can have."""
-    file = survey.file
-    has_libc = b"__libc_start_main" in file.symbols.names.data
-    main, entry = graph.starting_at(
-        np.array([file.symbols.address_of("main") or 0, file.entry], np.uint64)
-    ).tolist()
-    if not has_libc or min(main, entry) < 0:
+    file, references = survey.file, survey.references
+    starts = np.array([file.symbols.address_of("main") or 0, file.entry], np.uint64)
+    main, entry = graph.starting_at(file.code_addresses(starts)).tolist()
+    if entry < 0 or b"__libc_start_main" not in file.symbols.names.data:
         return sites.edges[:0]
-    pointer, references = (
-        graph.address[main] | np.uint64(file.machine == Machine.ARM),
-        survey.references,
-    )
-    users = references["function"][
-        (references["value"] == Value.CONSTANT) & (references["number"] == pointer)
-    ]
+    if main < 0:  # Without its name, it is what the entry point has the address of.
+        passed = functions_referenced(graph, survey, entry)
+        return edges_between(entry, passed, Source.ADDRESS_TAKEN, WHOLE_FRAME)
+    pointer = graph.address[main] | np.uint64(file.machine == Machine.ARM)
+    is_formed = (references["value"] == Value.CONSTANT) & (references["number"] == pointer)
     places = survey.pointers.place[survey.pointers.value == pointer]
-    is_private: Mask = survey.linkage.in_offset_table(places) | (
-        survey.functions.containing(places) == entry
-    )
-    if (users == entry).all() and is_private.all():
+    places = places[~survey.linkage.in_offset_table(places)]
+    users = np.append(references["function"][is_formed], survey.functions.containing(places))
+    if (users == entry).all():
         graph.taken = graph.taken[graph.taken != main]
-    starters = sites.indirect[
-        ["libc_start" in graph.names[f] for f in sites.indirect["function"].tolist()] or slice(0)
-    ]
-    if len(starters):
+    is_start = [("libc_start" in graph.names[f]) for f in sites.indirect["function"].tolist()]
+    if len(starters := sites.indirect[np.array(is_start, bool)]):
         return edges_between(starters["function"], main, Source.ADDRESS_TAKEN, starters["depth"])
     return edges_between(entry, main, Source.ADDRESS_TAKEN, WHOLE_FRAME)
 

@@ -50,6 +50,8 @@ class Source(IntFlag):
     ANNOTATION = 16
 
 
+DIRECT = int(Source.TABLE | Source.CODE)
+
 #: `depth` is how much of the caller's frame is in use during the call.
 EDGE = np.dtype(
     [

@@ -24,6 +24,7 @@ from postlink.core.names import demangle
 
 TypeIds: TypeAlias = Literal["check", "trust", "ignore"]
 
+_UNKNOWN_TYPE = "(functions of unknown type)"
 _STRUCTOR = re.compile(r"([CD])[12](?=[EIB])")
 _METHOD = re.compile(r".*::(\w+\(.*)")
 
@@ -98,7 +99,7 @@ def _type_of_taken(graph: Graph, own_type: Addresses) -> Addresses:
 
 
 def _members(graph: Graph, own_type: Addresses, called: Addresses, sets: Indices) -> list[Array]:
-    anything, typeless = graph.node(ANY_TARGET, Role.SET), graph.node("(unknown type)", Role.SET)
+    anything, typeless = graph.node(ANY_TARGET, Role.SET), graph.node(_UNKNOWN_TYPE, Role.SET)
     taken, taken_type = graph.taken, _type_of_taken(graph, own_type)
     rows = np.where(taken_type == 0, -1, find_sorted(called, taken_type))
     # A type that no pointer is seen to have is called through a cast, or comes from outside.
@@ -120,18 +121,27 @@ def _strays(
 ) -> list[Array]:
     """A function whose address is taken, but whose type is never called, may be called as another.
 
-    That would make every thread's entry point recursive. So a function that is no method, and
-    itself leads to an indirect call, is taken for one of those.
+    That would make the entry point of every thread recursive. So a function is taken for one if
+    only code has its address, and if it leads to an indirect call itself.
     """
     taken_type = _type_of_taken(graph, own_type)
     strays = graph.taken[(taken_type != 0) & ~np.isin(taken_type, called)]
-    if len(strays) == 0:
-        return []
-    leads_on = Adjacency(calls["callee"], calls["caller"], len(graph)).reach(sets.tolist())[strays]
-    is_virtual = np.array([graph.names[node].startswith(("_ZN", "_ZT")) for node in strays], bool)
-    graph.entry_points = strays[leads_on & ~is_virtual]
-    typeless = graph.node("(unknown type)", Role.SET)
-    return [edges_between(typeless, strays[~leads_on | is_virtual], Source.ADDRESS_TAKEN)]
+    unstored = strays[~np.isin(strays, _stored(graph))]
+    if len(unstored):
+        leads_on = Adjacency(calls["callee"], calls["caller"], len(graph)).reach(sets.tolist())
+        graph.entry_points = unstored[leads_on[unstored]]
+    typeless = graph.node(_UNKNOWN_TYPE, Role.SET)
+    return [edges_between(typeless, np.setdiff1d(strays, graph.entry_points), Source.ADDRESS_TAKEN)]
+
+
+def _stored(graph: Graph) -> Indices:
+    """The functions that data points to, and methods, which a relative vtable may."""
+    methods = [node for node in graph.taken.tolist() if graph.names[node].startswith("_ZN")]
+    if not (survey := graph.survey):
+        return np.array(methods, np.int64)
+    places, values = survey.pointers
+    in_data = ~graph.file.is_code(places) & ~survey.linkage.in_offset_table(places)
+    return np.append(graph.starting_at(graph.file.code_addresses(values[in_data])), methods)
 
 
 def _is_folded(graph: Graph) -> Mask:

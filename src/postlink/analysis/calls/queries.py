@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from postlink.analysis.calls.build import build_graph
-from postlink.analysis.calls.graph import Adjacency, Graph, Role, Source, cycles, merged
+from postlink.analysis.calls.graph import DIRECT, Adjacency, Graph, Role, Source, cycles, merged
 from postlink.analysis.calls.indirect import TypeIds
 from postlink.analysis.calls.names import Finder
 from postlink.binary import Binary, image_of
@@ -18,7 +18,7 @@ from postlink.core.table import Column, Kind, Table
 
 _KINDS = ["call", "tail", "indirect"]
 _SOURCES = ["+".join(str(flag.name).lower() for flag in Source if flag & n) for n in range(32)]
-_INDIRECT = Source.TYPE_ID | Source.ADDRESS_TAKEN
+_INDIRECT = int(Source.TYPE_ID | Source.ADDRESS_TAKEN)
 
 
 def call_graph(binary: Binary, *, type_ids: TypeIds = "check") -> "CallGraph":
@@ -146,7 +146,9 @@ class CallGraph:
                     pending.append(further)
         edges = np.concatenate(found)
         edges["is_tail"] &= edges["source"] & _INDIRECT == 0
-        return merged(edges)
+        edges = merged(edges)
+        edges["source"][edges["source"] == _INDIRECT] = Source.TYPE_ID
+        return edges
 
     def _spread(self, starts: list[int], depth: int | None, backward: bool) -> Table:
         """Past the first level each set is opened once, or the calls would grow as a square."""
@@ -184,7 +186,7 @@ class CallGraph:
 
     def _calls(self, edges: Array) -> Table:
         names, callers, callees = self._graph.names, edges["caller"].copy(), edges["callee"].copy()
-        is_direct = edges["source"] & (Source.TABLE | Source.CODE) > 0
+        is_direct = edges["source"] & DIRECT > 0
         return Table(
             {
                 "caller": Column(callers, Kind.SYMBOL, names),

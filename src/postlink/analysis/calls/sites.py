@@ -117,6 +117,8 @@ def _through_slots(graph: Graph, survey: Survey, exits: Array) -> list[Array]:
         _edges(exits[here], nodes_at(graph, addresses[here])),
         _edges(exits[imported], imported_nodes(graph, survey, values[imported])),
     ]
+    for found, rows in zip(edges, (here, imported), strict=True):
+        found["source"][~is_constant[rows]] = Source.ADDRESS_TAKEN
     loaded = (holds == Holds.LOADER) | (survey.linkage.is_lazy_slot(exits["number"]) & ~imported)
     if loaded.any():
         edges.append(_edges(exits[loaded], graph.node(_LOADER, Role.LIBRARY)))
@@ -128,16 +130,21 @@ def _through_slots(graph: Graph, survey: Survey, exits: Array) -> list[Array]:
     return edges
 
 
-def _choices(graph: Graph, survey: Survey, resolver: int) -> list[int]:
-    """What an ifunc may be: the functions whose addresses its resolver forms."""
-    function = graph.starting_at(np.array([resolver], np.uint64))[0]
+def functions_referenced(graph: Graph, survey: Survey, function: int) -> Indices:
+    """The functions whose addresses this one forms or loads."""
     references = survey.references[survey.references["function"] == function]
     formed = references["number"][references["value"] == Value.CONSTANT]
     loaded = survey.linkage.read(references["number"][references["value"] == Value.SLOT])[1]
     nodes = graph.starting_at(graph.file.code_addresses(np.append(formed, loaded)))
-    if (nodes < 0).all() or (survey.exits["function"] == function).any():
-        return [graph.node(ANY_TARGET, Role.SET)]
-    return list(np.unique(nodes[nodes >= 0]).tolist())
+    return np.unique(nodes[nodes >= 0])
+
+
+def _choices(graph: Graph, survey: Survey, resolver: int) -> list[int]:
+    """What an ifunc may be: what its resolver refers to, unless that calls others to choose."""
+    function = int(graph.starting_at(np.array([resolver], np.uint64))[0])
+    nodes = functions_referenced(graph, survey, function).tolist()
+    delegates = (survey.exits["function"] == function).any()
+    return [graph.node(ANY_TARGET, Role.SET)] if delegates or not nodes else list(nodes)
 
 
 def _is_switch(survey: Survey, has_fixed_frame: Mask) -> Mask:

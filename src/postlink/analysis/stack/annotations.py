@@ -29,6 +29,7 @@ class Annotations:
     levels: list[dict[int, str]] = field(default_factory=list)
     nesting: int | None = None
     exception_frame: int | None = None
+    nested_budget: int | None = None
 
 
 class AnnotationFile:
@@ -46,14 +47,14 @@ class AnnotationFile:
         self._finder, result = finder, Annotations(self._path)
         for name, entry in self._table(self._document.get("functions", {}), "functions").items():
             self._read_function(name, entry, result)
-        keys = ("levels", "nesting", "frame")
+        keys = ("levels", "nesting", "frame", "budget")
         interrupts = self._table(self._document.get("interrupts", {}), "interrupts", keys)
         levels = self._list(interrupts.get("levels", []), "interrupts.levels")
         result.levels = [self._functions(level, "interrupts.levels") for level in levels]
-        if "nesting" in interrupts:
-            result.nesting = self._number(interrupts["nesting"], "interrupts.nesting")
-        if "frame" in interrupts:
-            result.exception_frame = self._number(interrupts["frame"], "interrupts.frame")
+        result.nesting, result.exception_frame, result.nested_budget = (
+            self._number(interrupts[key], f"interrupts.{key}") if key in interrupts else None
+            for key in keys[1:]
+        )
         return result
 
     def _read_function(self, name: str, entry: Any, result: Annotations) -> None:

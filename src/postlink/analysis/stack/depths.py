@@ -16,7 +16,7 @@ from postlink.analysis.stack.results import NestedDepth, RootDepth, StackDepths
 from postlink.analysis.stack.stack_usage import read_stack_usage
 from postlink.binary import Binary, image_of
 from postlink.code.cortex_m import exception_frame, is_cortex_m
-from postlink.core.errors import AbsentError, warn
+from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import demangle
 
@@ -45,17 +45,23 @@ def stack_depths(
     notes = annotation_file.resolve(finder) if annotation_file else Annotations()
     chosen = _choose_roots(graph, finder, notes, [roots] if isinstance(roots, str) else roots)
     vectors = Counter(finder.handlers())
+    for level in notes.levels:  # A pattern such as *_Handler is not meant for Reset_Handler.
+        for reset in graph.starting_at(graph.vectors.handlers[1:2]).tolist():
+            level.pop(reset, None)
     handlers = {*vectors, *(node for level in notes.levels for node in level)}
     explainer = Explainer(Model(graph, read_frames(image, graph, usage), notes))
     pushed = _exception_frame(graph) if notes.exception_frame is None else notes.exception_frame
     depths = {}
     for node, name in chosen.items():
         size, path, gaps = explainer.explain(node)
-        extra, limit = pushed * (node in handlers), notes.budgets.get(node, budget)
+        extra, limit = pushed * (node in handlers), _least(notes.budgets.get(node), budget)
         depths[node] = RootDepth(name, size + extra, not gaps, path, gaps, extra, limit)
     _warn_of_entry_points(graph, chosen)
     has_all = handlers and handlers <= chosen.keys()
     nested = _nest(depths, handlers, vectors, notes, budget) if has_all else None
+    if notes.nested_budget is not None and nested is None:
+        cause = "this budget needs interrupt handlers, and all of them among the roots"
+        raise UsageError(cause, notes.file, "interrupts.budget")
     return StackDepths(list(depths.values()), nested)
 
 
@@ -73,6 +79,10 @@ def _choose_roots(
     if not chosen:
         raise AbsentError("it has no entry point and no main; name a root", graph.file.name)
     return chosen
+
+
+def _least(*budgets: int | None) -> int | None:
+    return min((budget for budget in budgets if budget is not None), default=None)
 
 
 def _exception_frame(graph: Graph) -> int:
@@ -97,12 +107,14 @@ def _nest(
     tops = [max(level, key=lambda node: depths[node].bytes) for level in notes.levels if level]
     active = deepest([*tops, *(node for node in vectors.elements() if node not in ranked)])
     stacked = deepest(node for node in depths if node not in handlers)[:1] + active[: notes.nesting]
+    limit = _least(notes.nested_budget, budget)
     is_bounded = all(depth.bounded for depth in depths.values())
-    return NestedDepth([d.name for d in stacked], sum(d.bytes for d in stacked), is_bounded, budget)
+    return NestedDepth([d.name for d in stacked], sum(d.bytes for d in stacked), is_bounded, limit)
 
 
 def _warn_of_entry_points(graph: Graph, roots: Iterable[int]) -> None:
-    if others := sorted(set(graph.entry_points.tolist()) - set(roots)):
+    others = sorted(set(graph.entry_points.tolist()) - set(roots))
+    if others and graph.file.kind != "shared object":  # There, any pointer is a gap anyway.
         more = f" (and {len(others) - 1:,} more)" if len(others) > 1 else ""
         warn(
             f"{graph.file.name}: the address of {demangle(graph.names[others[0]])}{more} is taken, "

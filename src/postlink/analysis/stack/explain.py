@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from postlink.analysis.calls.graph import Adjacency, Role, Source, cycles
+from postlink.analysis.calls.graph import DIRECT, Adjacency, Role, cycles
 from postlink.analysis.stack.frames import SOURCES
 from postlink.analysis.stack.model import NO_FUNCTION, Model
 from postlink.analysis.stack.results import Frame, Gap
@@ -12,7 +12,6 @@ from postlink.core.arrays import Array, Indices, Mask
 from postlink.core.names import demangle
 
 _MOST_NAMED = 8
-_DIRECT = int(Source.TABLE | Source.CODE)
 
 
 class Explainer:
@@ -130,4 +129,4 @@ class Explainer:
 
 
 def _kind(is_tail: bool, source: int) -> str:
-    return "indirect" if not source & _DIRECT else "tail" if is_tail else "call"
+    return "indirect" if not source & DIRECT else "tail" if is_tail else "call"

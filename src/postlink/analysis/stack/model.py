@@ -10,6 +10,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from postlink.analysis.calls.graph import (
+    DIRECT,
     WHOLE_FRAME,
     Graph,
     Role,
@@ -75,6 +76,7 @@ class Model:
         """A function's list replaces its indirect calls. If it has none, the list adds calls."""
         edges = self.edges
         is_vague = self.graph.having(Role.SET, Role.UNKNOWN)[edges["callee"]]
+        is_vague |= edges["source"] & DIRECT == 0
         is_replaced = is_vague & np.isin(edges["caller"], list(calls))
         parts, replaced = [edges[~is_replaced]], edges[is_replaced]
         for node, targets in calls.items():
