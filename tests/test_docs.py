@@ -1,0 +1,58 @@
+"""The examples in the README and the manual are true."""
+
+import re
+import shlex
+import sys
+from pathlib import Path
+
+import pytest
+
+from postlink.demo import FOLDER
+from tests.support.clang import compile_object
+from tests.support.tools import cli, run
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def code_blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+
+
+def test_the_readme_shows_real_output():
+    transcripts = "".join(code_blocks("README.md", "console")).split("$ postlink ")[1:]
+    assert transcripts
+    for transcript in transcripts:
+        command, _, output = transcript.partition("\n")
+        assert cli(*shlex.split(command), cwd=FOLDER).stdout.strip() == output.strip()
+
+
+def test_the_api_examples_run():
+    code = "".join(code_blocks("docs/api.md", "python"))
+    expected = "".join(f"{line}\n" for line in re.findall(r"print\(.*\)  # (.*)", code))
+    assert expected
+    assert run(sys.executable, "-c", code, cwd=FOLDER).stdout == expected
+
+
+def test_a_table_takes_one_module_and_one_line(tmp_path):
+    source = tmp_path / "switch.c"
+    cases = "".join(f"case {n}: return g{n}();" for n in range(7))
+    declarations = "".join(f"int g{n}(void);" for n in range(7))
+    source.write_text(f"{declarations} int f(int x) {{ switch (x) {{ {cases} }} return 0; }}")
+    path = compile_object(tmp_path / "a.o", "-mllvm", "-emit-jump-table-sizes-section", source=source)
+    (module,) = code_blocks("docs/architecture.md", "python")
+    script = f"""{module}
+import postlink.tables
+postlink.tables.READERS += (READER,)
+postlink.tables.TABLE_NAMES += tuple(READER.tables)
+binary = postlink.open({str(path)!r})
+print(postlink.inspect(binary).tables["jump_tables"].rows, *postlink.sql(binary, "FROM jump_tables"))
+"""
+    expected = "1 Row(address=0, entries=7, section='.rodata')\n"
+    assert run(sys.executable, "-c", script).stdout == expected
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target in re.findall(r"\]\((?!https:)([^)#]+)", page.read_text()):
+        assert (page.parent / target).exists(), target
