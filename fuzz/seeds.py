@@ -3,9 +3,8 @@
 import gzip
 import lzma
 
-from tests.cgdata.inputs import compile_pair, random_objects
-
 from postlink.demo import PROGRAM
+from tests.cgdata.inputs import compile_pair, random_objects
 from tests.kernel.fixtures import build_kernel, build_module, strip, vmlinuz
 from tests.objfile.test_elf import small_object
 from tests.support.block_map import Block, Record

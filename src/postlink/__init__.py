@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from postlink.core.errors import UsageError as UsageError
     from postlink.core.parallel import Workers as Workers
     from postlink.core.table import Table as Table
+    from postlink.recordings.sampler.record import record as record
     from postlink.writers.bolt import write_bolt_profile as write_bolt_profile
     from postlink.writers.cgdata import write_codegen_data as write_codegen_data
     from postlink.writers.flow_graph import write_flow_dot as write_flow_dot
@@ -73,6 +74,7 @@ _NAMES_BY_MODULE = {
     "binary": "Binary open",
     "core.parallel": "Workers",
     "core.table": "Table",
+    "recordings.sampler.record": "record",
     "writers.bolt": "write_bolt_profile",
     "writers.cgdata": "write_codegen_data",
     "writers.flow_graph": "write_flow_dot write_flow_svg",
