@@ -7,6 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
+import zlib
 from collections import Counter
 from pathlib import Path
 
@@ -24,7 +25,8 @@ ROUNDS = 5
 def exact_counts(program, source):
     """By callgrind: how often each branch instruction ran, and how often it was taken."""
     (elf,) = iter_objects(str(program))
-    with kept(f"gnu-as/branches-{elf.build_id.hex()[:12]}-{source.stat().st_size}.json") as path:
+    run = repr((elf.build_id, gnu_as.arguments("", ""))).encode() + source.read_bytes()
+    with kept(f"gnu-as/branches-{zlib.crc32(run):08x}.json") as path:
         if not path.exists():
             runs, taken = _callgrind(program, source)
             rows = []
