@@ -1,6 +1,5 @@
 """The worst-case stack depth of each root."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable
 
@@ -17,7 +16,7 @@ from postlink.analysis.stack.stack_usage import read_stack_usage
 from postlink.binary import Binary, image_of
 from postlink.code.cortex_m import exception_frame, is_cortex_m
 from postlink.core.errors import AbsentError, UsageError, warn
-from postlink.core.files import PathLike
+from postlink.core.files import PathLike, as_list
 from postlink.core.names import demangle
 
 
@@ -26,7 +25,7 @@ def stack_depths(
     roots: Iterable[str] = (),
     *,
     annotations: PathLike | None = None,
-    stack_usage: Iterable[PathLike] = (),
+    stack_usage: PathLike | Iterable[PathLike] = (),
     budget: int | None = None,
     type_ids: TypeIds = "check",
 ) -> StackDepths:
@@ -37,9 +36,7 @@ def stack_depths(
     """
     image = image_of(binary)
     annotation_file = None if annotations is None else AnnotationFile(annotations)
-    usage = read_stack_usage(
-        [stack_usage] if isinstance(stack_usage, str | os.PathLike) else stack_usage, image.file
-    )
+    usage = read_stack_usage(as_list(stack_usage), image.file)
     graph = build_graph(image, type_ids, usage[0])
     finder = Finder(graph)
     notes = annotation_file.resolve(finder) if annotation_file else Annotations()
