@@ -50,6 +50,8 @@ def run_trial(folder, seed, target, level):
     with postlink.open(program) as binary:
         (root,) = stack_depths(binary, ["root"]).roots
         has_types = binary.has_table("indirect_calls") and len(binary.table("indirect_calls")) > 0
+    # A call that the outliner moves loses its type id, and on Arm targets -Oz runs the outliner.
+    has_types &= level != "-Oz" or not TARGETS[target].emulator
     # Without type ids, a call through a pointer is taken to reach the targets of all types.
     is_exact = has_types or pointer_types <= 1
     return Trial(program.name, int(recorded.read_text()), root.bytes, root.bounded, is_exact)

@@ -144,6 +144,14 @@ CASES = {
         "b[one] = 1; return leaf(1) + b[1]; }",
         (*CLANG, M0, "x86-64 GCC"),
     ),
+    "realignment with variable arguments": Case(
+        "#include <stdarg.h>\nKEEP int leaf(int x, ...) { USE(900); return a[0]; }"
+        "KEEP int many(int n, ...) { va_list v; va_start(v, n);"
+        "volatile char b[8] __attribute__((aligned(64))); b[one] = va_arg(v, int);"
+        "return leaf(1" + ", sink" * 8 + ", &v) + b[1]; }"
+        "int root(void) { return many(one, 2) + 1; }",
+        ("x86-64 GCC",),
+    ),
     "stack probes": Case(
         "BIG(leaf, 70000) int root(void) { return leaf(1) + 1; }",
         (X86, A64, "x86-64 GCC"),

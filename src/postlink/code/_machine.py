@@ -168,7 +168,8 @@ class Machine:
             if op == c.STORE and self.now[step[c.RIGHT]] == c.RETURN_ADDRESS:
                 self.link_slot = slot
             elif op == c.STORE:
-                if self.now[step[c.RIGHT]] == pack(c.STACK, 0):  # GCC's way to realign a frame.
+                # To realign a frame, GCC's prologue saves the caller's stack pointer.
+                if self.now[step[c.RIGHT]] == pack(c.STACK, 0) and self.base_slot == c.NO_SLOT:
                     self.base_slot = slot
                 self.stored_slot, self.stored_value = slot, self.now[step[c.RIGHT]]
 

@@ -8,11 +8,12 @@ import numpy as np
 
 from postlink.analysis.calls.graph import Graph, Role
 from postlink.analysis.calls.sites import imported_nodes
+from postlink.code import arm
 from postlink.code.linkage import Holds
 from postlink.code.pointers import START_UP_TYPES, formed_from_halves, relatively_referenced
 from postlink.code.survey import Survey
 from postlink.code.walk_terms import Value
-from postlink.core.arrays import Addresses, Indices, Mask
+from postlink.core.arrays import Addresses, Indices, Mask, pick
 from postlink.objfile.base import Machine
 from postlink.objfile.symbols import SymbolType
 
@@ -30,6 +31,8 @@ def address_taken(graph: Graph, survey: Survey, is_ruled_out: Mask) -> Indices:
     places, values = survey.pointers
     kept = ~graph.vectors.holds(places) & ~_only_loader_reads(survey, formed, places)
     in_code = file.is_code(places)
+    if file.machine == Machine.ARM:
+        kept &= ~_in_instructions(survey, places)
     by_code = _functions(graph, np.append(formed, values[kept & in_code])) | _from_halves(survey)
     # In the large code model, every call forms its callee's address.
     called = survey.exits[survey.exits["in_register"] & (survey.exits["value"] == Value.CONSTANT)]
@@ -50,6 +53,14 @@ def _functions(graph: Graph, values: Addresses, are_pointers: bool = True) -> Ma
         places = places[values & 1 == 1]
     nodes = graph.starting_at(places)
     return np.bincount(nodes[nodes >= 0], minlength=len(graph.address)) > 0
+
+
+def _in_instructions(survey: Survey, places: Addresses) -> Mask:
+    """Which places in Arm code hold neither a literal nor a constant between functions."""
+    in_function = pick(survey.functions.is_sized, survey.functions.containing(places))
+    is_code = arm.encodings(survey.file, places) != arm.Encoding.DATA
+    has_mapping_symbols = b"$t" in survey.file.symbols.names.data
+    return np.array(in_function & is_code & has_mapping_symbols)
 
 
 def _only_loader_reads(survey: Survey, formed: Addresses, places: Addresses) -> Mask:
