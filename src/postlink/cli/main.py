@@ -17,7 +17,7 @@ from postlink.cli.messages import print_error, print_warning
 from postlink.core.errors import PostlinkError, PostlinkWarning
 
 _DROP_INS = ("readobj", "cgdata", "profgen")
-_TASKS = {
+TASKS = {
     "Look inside a binary": ("inspect", "dump", "lookup", "sql", "diff", "report"),
     "Make a program faster": ("record", "hot", "vtables", "layout"),
     "Follow calls and bound the stack": ("calls", "stack"),
@@ -38,7 +38,7 @@ class _Commands(click.Group):
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        for task, names in _TASKS.items():
+        for task, names in TASKS.items():
             found = [(name, self.get_command(ctx, name)) for name in names]
             rows = [
                 (f"{name:8}", c.get_short_help_str(formatter.width - 12)) for name, c in found if c
