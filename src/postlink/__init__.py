@@ -44,8 +44,7 @@ if TYPE_CHECKING:
     from postlink.recordings.sampler.record import record as record
     from postlink.writers.bolt import write_bolt_profile as write_bolt_profile
     from postlink.writers.cgdata import write_codegen_data as write_codegen_data
-    from postlink.writers.flow_graph import write_flow_dot as write_flow_dot
-    from postlink.writers.flow_graph import write_flow_svg as write_flow_svg
+    from postlink.writers.flow_graph import draw_flow_graph as draw_flow_graph
     from postlink.writers.propeller import write_clusters as write_clusters
     from postlink.writers.propeller import write_symbol_order as write_symbol_order
     from postlink.writers.report import write_report as write_report
@@ -77,7 +76,7 @@ _NAMES_BY_MODULE = {
     "recordings.sampler.record": "record",
     "writers.bolt": "write_bolt_profile",
     "writers.cgdata": "write_codegen_data",
-    "writers.flow_graph": "write_flow_dot write_flow_svg",
+    "writers.flow_graph": "draw_flow_graph",
     "writers.propeller": "write_clusters write_symbol_order",
     "writers.report": "write_report",
     "writers.sample_profile": "write_sample_profile",

@@ -40,5 +40,5 @@ class Limit:
 INFLATED_SECTION = Limit("POSTLINK_MAX_SECTION_BYTES", 8 << 30)
 #: Bytes of a compressed file, such as a kernel module, which are only known by inflating it.
 INFLATED_FILE = Limit("POSTLINK_MAX_INFLATED_FILE_BYTES", 1 << 30)
-#: Depth of a structure that holds its own kind, such as an archive in an archive.
+#: How many times over the DWARF tables of a file may lead a reader through the same bytes.
 NESTING = Limit("POSTLINK_MAX_NESTING", 256)
