@@ -162,7 +162,7 @@ def growth(folder):
     rows = []
     for shape in (loops_and_branches, jumps_to_anywhere, one_large_switch, many_functions):
         largest = 100_000 if shape is many_functions else 20_000
-        for size in (largest // 4, largest // 2, largest, largest * 2):
+        for size in (largest // 4, largest // 2, largest):
             files = ["--clusters", folder / "clusters", "--symbol-order", folder / "order"]
             command = [*POSTLINK, "layout", *made_up(shape, size), *files, "--json"]
             cost = min(measure(command, folder / "summary") for _ in range(2))

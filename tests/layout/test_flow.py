@@ -1,11 +1,16 @@
 """Flow graphs: exact counts from made-up recordings, and conservation on a real one."""
 
+import contextlib
 from collections import Counter
 
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import postlink
 from postlink.analysis.flow.graphs import flow_graphs
+from postlink.binary import image_of
+from postlink.writers.propeller import format_clusters
 from tests.support.perf import Recording
 from tests.support.tools import run
 
@@ -154,6 +159,34 @@ def test_timer_samples_give_a_guess_and_a_warning(program, tmp_path):
         graphs = flow_graphs(binary, recording.write(tmp_path / "timer.data"))
     assert_conserved(graphs)
     assert block_counts(graphs).keys() >= {"entry", "top", "calling", "after", "latch", "done"}
+
+
+@pytest.mark.filterwarnings("ignore::postlink.PostlinkWarning")
+@settings(max_examples=80)
+@given(
+    bursts=st.lists(st.lists(st.tuples(*[st.integers(-2, 45)] * 2), min_size=1), min_size=1),
+    damage=st.dictionaries(st.integers(10, 50), st.integers(0, 31), max_size=3),
+)
+def test_impossible_branches_and_a_damaged_map_give_a_result_or_an_error(program, bursts, damage):
+    with postlink.open(program.path) as binary:
+        start = image_of(binary).file.section_named(".llvm_bb_addr_map").file_offset
+    content = bytearray(program.path.read_bytes())
+    for offset, value in damage.items():
+        content[start + offset] = value
+    damaged = program.path.with_name("damaged")
+    damaged.unlink(missing_ok=True)
+    damaged.write_bytes(content)
+    recording = Recording().load(damaged)
+    for burst in bursts:
+        recording.sample(branches=[(program.at["f"] + a, program.at["f"] + b) for a, b in burst])
+    data = recording.write(damaged.with_suffix(".data"))
+
+    with postlink.open(damaged) as binary, contextlib.suppress(postlink.PostlinkError):
+        postlink.bolt_profile(binary, data)
+        graphs = flow_graphs(binary, data)
+        if not damage:
+            assert_conserved(graphs)
+        format_clusters(postlink.plan_layout(binary, data))
 
 
 def test_a_real_recording_is_conserved_on_the_compilers_own_edges(recorded):

@@ -57,15 +57,19 @@ def plan_layout(
     recordings: PathLike | Iterable[PathLike],
     *,
     split: bool = True,
+    move_blocks: bool = True,
     workers: Workers | None = None,
 ) -> Layout:
-    """Order blocks and functions. Unless `split`, blocks that never ran stay in their function."""
+    """Order blocks and functions. Unless `split`, blocks that never ran stay in their function.
+
+    Unless `move_blocks`, only whole functions are ordered, which takes no more than a new link.
+    """
     image = image_of(binary)
     check_is_as_linked(image.file)
-    return layout_of(image, read_counts(image, recordings, workers), split)
+    return layout_of(image, read_counts(image, recordings, workers), split, move_blocks)
 
 
-def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool = True) -> Layout:
+def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool) -> Layout:
     """Like `plan_layout`, for recordings that have been read."""
     flow = find_flow(image, counts)
     nodes, hot = flow.nodes, flow.repaired.blocks > 0
