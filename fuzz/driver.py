@@ -12,6 +12,8 @@ from pathlib import Path
 
 import atheris
 
+os.RTLD_DEEPBIND = 0  # capstone loads its library with this flag, which the sanitizer refuses.
+
 with atheris.instrument_imports(include=["postlink"]):
     import postlink
 

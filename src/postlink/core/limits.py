@@ -41,4 +41,4 @@ INFLATED_SECTION = Limit("POSTLINK_MAX_SECTION_BYTES", 8 << 30)
 #: Bytes of a compressed file, such as a kernel module, which are only known by inflating it.
 INFLATED_FILE = Limit("POSTLINK_MAX_INFLATED_FILE_BYTES", 1 << 30)
 #: How many times over the DWARF tables of a file may lead a reader through the same bytes.
-NESTING = Limit("POSTLINK_MAX_NESTING", 256)
+DWARF_PASSES = Limit("POSTLINK_MAX_DWARF_PASSES", 256)

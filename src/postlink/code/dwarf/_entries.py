@@ -75,7 +75,7 @@ class Budget:
         self.spent += size
         if self.spent // self.file_size > passes:
             what = "the overlap of its DWARF tables"
-            limits.NESTING.check(self.spent // self.file_size, what, str(self.file))
+            limits.DWARF_PASSES.check(self.spent // self.file_size, what, str(self.file))
         return 0
 
 
