@@ -74,7 +74,8 @@ def baseline():
 
 
 def arguments(inputs, output):
-    return ["-o", output, *inputs]
+    # By default gold hashes a large output in libiberty, which is not rebuilt.
+    return ["--build-id=none", "-o", output, *inputs]
 
 
 def training_input():
