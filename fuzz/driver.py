@@ -12,9 +12,8 @@ from pathlib import Path
 
 import atheris
 
-os.RTLD_DEEPBIND = 0  # capstone loads its library with this flag, which the sanitizer refuses.
-
 with atheris.instrument_imports(include=["postlink"]):
+    os.RTLD_DEEPBIND = 0  # capstone loads its library with this, which the sanitizer refuses.
     import postlink
 
     for module in pkgutil.walk_packages(postlink.__path__, "postlink."):

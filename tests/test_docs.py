@@ -39,14 +39,17 @@ def test_a_table_takes_one_module_and_one_line(tmp_path):
     cases = "".join(f"case {n}: return g{n}();" for n in range(7))
     declarations = "".join(f"int g{n}(void);" for n in range(7))
     source.write_text(f"{declarations} int f(int x) {{ switch (x) {{ {cases} }} return 0; }}")
-    path = compile_object(tmp_path / "a.o", "-mllvm", "-emit-jump-table-sizes-section", source=source)
+    path = compile_object(
+        tmp_path / "a.o", "-mllvm", "-emit-jump-table-sizes-section", source=source
+    )
     (module,) = code_blocks("docs/architecture.md", "python")
     script = f"""{module}
 import postlink.tables
 postlink.tables.READERS += (READER,)
 postlink.tables.TABLE_NAMES += tuple(READER.tables)
 binary = postlink.open({str(path)!r})
-print(postlink.inspect(binary).tables["jump_tables"].rows, *postlink.sql(binary, "FROM jump_tables"))
+rows = postlink.sql(binary, "FROM jump_tables")
+print(postlink.inspect(binary).tables["jump_tables"].rows, *rows)
 """
     expected = "1 Row(address=0, entries=7, section='.rodata')\n"
     assert run(sys.executable, "-c", script).stdout == expected

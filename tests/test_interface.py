@@ -166,7 +166,11 @@ def test_the_command_reference_is_current():
 
 @pytest.mark.parametrize(
     ("line", "expected"),
-    [("postlink ins", "inspect"), ("postlink dump stack", "stack_sizes"), ("postlink kernel v", "verify")],
+    [
+        ("postlink ins", "inspect"),
+        ("postlink dump stack", "stack_sizes"),
+        ("postlink kernel v", "verify"),
+    ],
 )
 def test_shell_completion(line, expected):
     words = {"COMP_WORDS": line, "COMP_CWORD": str(line.count(" "))}

@@ -10,7 +10,7 @@ from postlink.core.table import Table
 def write(table: Table, stream: BinaryIO, top: int | None) -> None:
     """Shows the `top` busiest sites, or all of them, and sums up the rest."""
     sites = [list(rows) for _, rows in groupby(table, key=lambda row: row.site)]
-    shown, hidden = sites[: top], sites[top:] if top else []
+    shown, hidden = sites[:top], sites[top:] if top else []
     total = _samples_of(sites)
     width = len(f"{sites[0][0].site_samples:,}")
     lines = []
