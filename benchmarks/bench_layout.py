@@ -16,11 +16,12 @@ RETURNS, FALLS, INDIRECT = 1, 8, 16
 SWITCH = "switch"
 
 
-def recording_of_as():
-    with kept("gnu-as/baseline/training.data") as recording:
+def recording_of_as(runs):
+    with kept(f"gnu-as/baseline/training-{runs}.data") as recording:
         if not recording.exists():
             command = [gnu_as.baseline(), *gnu_as.arguments(gnu_as.training_input(), "/dev/null")]
-            call(*POSTLINK, "record", "-o", recording, "--", *command)
+            repeated = ["sh", "-ec", '"$@"; ' * runs, "sh", *command]
+            call(*POSTLINK, "record", "-o", recording, "--", *repeated, capture_output=True)
     return recording
 
 
@@ -33,8 +34,8 @@ def taken_branches_by_bolt(program, profile):
     ]
 
 
-def against_perf2bolt(folder):
-    program, recording = gnu_as.baseline(), recording_of_as()
+def against_perf2bolt(folder, runs):
+    program, recording = gnu_as.baseline(), recording_of_as(runs)
     ours, theirs = folder / "ours.fdata", folder / "theirs.fdata"
     layout = [*POSTLINK, "layout", program, recording]
     files = ["--clusters", folder / "clusters", "--symbol-order", folder / "order"]
@@ -44,11 +45,10 @@ def against_perf2bolt(folder):
             "layout --bolt": [*layout, "--bolt", ours],
             "layout --clusters --symbol-order": [*layout, *files],
         },
-        rounds=5,
     )
     found = [taken_branches_by_bolt(program, profile) for profile in (ours, theirs)]
     assert all(abs(a / b - 1) < 0.01 for a, b in zip(*found, strict=True)), found
-    print(f"GNU as, a recording of {recording.stat().st_size / 1e6:.1f} MB\n")
+    print(f"GNU as, run {runs} x: a recording of {recording.stat().st_size / 1e6:.1f} MB\n")
     print_costs(costs, peer="perf2bolt")
 
 
@@ -177,5 +177,6 @@ def growth(folder):
 
 def main():
     with tempfile.TemporaryDirectory() as scratch:
-        against_perf2bolt(Path(scratch))
+        for runs in (1, 10):
+            against_perf2bolt(Path(scratch), runs)
         growth(Path(scratch))
