@@ -34,13 +34,18 @@ clean:
 	find src -name '*.so' -delete
 
 .venv/installed: pyproject.toml
+	@echo "Installing into .venv. Compiling takes a few minutes, once."
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --upgrade 'setuptools>=77' 'Cython>=3.1'
 	$(BIN)/pip install --quiet --no-build-isolation --editable .
 	touch $@
 
+# The libraries of every extra. Installing '.[dev]' would compile postlink a second time.
 .venv/dev: .venv/installed
-	$(BIN)/pip install --quiet --no-build-isolation --editable '.[dev]'
+	$(BIN)/python -c 'import tomllib; \
+	  extras = tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]; \
+	  print(*sum(extras.values(), []), sep="\n")' | grep -v '^postlink' > .venv/extras.txt
+	$(BIN)/pip install --quiet --requirement .venv/extras.txt
 	touch $@
 
 .venv/built: $(SOURCES) | .venv/installed
