@@ -52,7 +52,7 @@ def rebuild(program, recording, *flags, link=(), options=(), release=22):
 def symbols(program):
     """The name, address and size of each symbol in the code."""
     lines = map(str.split, run("llvm-nm-22", "-S", "--defined-only", program).stdout.splitlines())
-    return [(" ".join(w[3:]), int(w[0], 16), int(w[1], 16)) for w in lines if w[2] in "tT"]
+    return [(" ".join(w[3:]), int(w[0], 16), int(w[1], 16)) for w in lines if w[2] in "tTW"]
 
 
 def hot_parts(program):
