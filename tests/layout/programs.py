@@ -16,7 +16,7 @@ def build(program, *flags, link=(), release=22):
     need("ld.lld-22")
     map_flag = "-fbasic-block-address-map" if release >= 19 else "-fbasic-block-sections=labels"
     objects = []
-    for number, source in enumerate(("main.cc", "./left/part.c", "right/part.c")):
+    for number, source in enumerate(("main.cc", "shared.cc", "./left/part.c", "right/part.c")):
         objects.append(program.with_name(f"{program.name}{number}.o"))
         compiling = ["-O2", "-ffunction-sections", map_flag, *flags, "-c", source]
         run(f"clang-{release}", *compiling, "-o", objects[-1], cwd=SOURCES)

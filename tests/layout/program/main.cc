@@ -28,6 +28,9 @@ SEPARATE unsigned defined(unsigned n) {
 }
 extern "C" unsigned an_alias(unsigned) __attribute__((alias("defined")));
 
+// Also compiled in shared.cc, so the linker discards a copy.
+#include "shared.h"
+
 SEPARATE unsigned dispatch(unsigned n) {
   switch (n % 7) {
     case 0: sink = 1; break;
@@ -70,7 +73,7 @@ int main(int argc, char **argv) {
   unsigned total = 0, count = argc > 1 ? atoi(argv[1]) : 5000000;
   for (unsigned n = 0; n < count; ++n) {
     total += twin_a(n) + twin_b(n + 1) + an_alias(n) + dispatch(n) + recurse(n % 3);
-    total += catcher(n) + left(n) + right(n);
+    total += shared(n) + catcher(n) + left(n) + right(n);
   }
   printf("%u %u\n", total, sink);
 }

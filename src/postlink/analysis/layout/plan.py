@@ -100,7 +100,7 @@ def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool
     return Layout(
         clusters=_clusters(flow, naming, by_function, functions[movable[functions]]),
         symbols=list(dict.fromkeys(name for own in names for name in own)),
-        cold_symbols=list(dict.fromkeys(f"{own[0]}.cold" for own in split_names if len(own) == 1)),
+        cold_symbols=_cold_symbols(split_names),
         before=measure_present(flow),
         after=measure_planned(flow, order),
         functions=len(functions),
@@ -130,6 +130,16 @@ def _clusters(
         blocks = tuple(dict.fromkeys(ids[first[function] : first[function + 1]]))
         clusters += [Cluster(names, unit, blocks) for names, unit in naming.selectors[function]]
     return clusters
+
+
+def _cold_symbols(names: Iterable[list[str]]) -> list[str]:
+    """Those that lld will not warn about.
+
+    Of several names, nothing says which one gets the suffix. A C++ function that is not static
+    may be compiled in many files, and lld would warn about each copy that it discards.
+    """
+    certain = (own[0] for own in names if len(own) == 1 and not re.match("_Z[^L]", own[0]))
+    return list(dict.fromkeys(f"{name}.cold" for name in certain))
 
 
 def _needs_old_syntax(image: Image) -> bool:

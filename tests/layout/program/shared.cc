@@ -1,0 +1,3 @@
+#include "shared.h"
+
+unsigned never_called(unsigned n) { return shared(n) + 1; }
