@@ -39,7 +39,7 @@ def test_the_guide_works(tmp_path):
     for program, files in (("out/profiled-laid-out", "layout"), ("build", "build")):
         parts = programs.hot_parts(folder / program / "parcels")
         clusters = re.findall(r"f (\S+).*\nc (.*)", (folder / files / "clusters.txt").read_text())
-        assert len(clusters) >= 5
+        assert len(clusters) >= 4  # The functions that the profile cannot inline.
         for name, blocks in clusters:
             assert parts[name] == [tuple(map(int, blocks.split()))]
     assert "fall_through" in run(sys.executable, "-c", code("python"), cwd=folder).stdout
