@@ -43,10 +43,11 @@ def test_a_table_takes_one_module_and_one_line(tmp_path):
         tmp_path / "a.o", "-mllvm", "-emit-jump-table-sizes-section", source=source
     )
     (module,) = code_blocks("docs/architecture.md", "python")
-    script = f"""{module}
+    (tmp_path / "jump_tables.py").write_text(module)
+    script = f"""
 import postlink.tables
-postlink.tables.READERS += (READER,)
-postlink.tables.TABLE_NAMES += tuple(READER.tables)
+postlink.tables.__path__.append({str(tmp_path)!r})
+postlink.tables.MODULES.append("jump_tables")
 binary = postlink.open({str(path)!r})
 rows = postlink.sql(binary, "FROM jump_tables")
 print(postlink.inspect(binary).tables["jump_tables"].rows, *rows)

@@ -9,7 +9,7 @@ from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
-from postlink.tables import READERS, reader_of
+from postlink.tables import iter_readers, reader_of
 from postlink.tables.reader import R, Reader
 
 
@@ -22,6 +22,7 @@ class Image:
     def __init__(self, file: ObjectFile) -> None:
         self.file = file
         self._readings: dict[Reader[Any], Any] = {}
+        self._readings_to_explain: dict[Reader[Any], Any] = {}
         self._warned: set[Reader[Any]] = set()
 
     def reading(self, reader: Reader[R], quiet: bool = False) -> R | None:
@@ -29,10 +30,8 @@ class Image:
         if reader not in self._readings:
             self._readings[reader] = reader.read(self.file)
         reading = cast("R | None", self._readings[reader])
-        if reading and not quiet and reader not in self._warned:
-            self._warned.add(reader)
-            for message in reading.warnings:
-                warn(f"{self.file.name}: {message}")
+        if not quiet:
+            self._warn_once(reader, reading)
         return reading
 
     def required(self, reader: Reader[R]) -> R:
@@ -75,7 +74,7 @@ class Image:
             "block": lambda: _missing(len(addresses), Kind.NUMBER),
             "block_offset": lambda: _missing(len(addresses), Kind.HEX),
         }
-        for reader in READERS:
+        for reader in iter_readers():
             if reader.explain and (reading := self._reading_for_lookup(reader)):
                 columns |= reader.explain(reading, addresses)
         return Table(columns | source_columns(file, addresses), len(addresses))
@@ -96,10 +95,21 @@ class Image:
                 columns[_section_column_name(name)] = self.file.section_column(numbers)
         return table.with_columns(columns)
 
+    def _warn_once(self, reader: Reader[R], reading: R | None) -> None:
+        if reading and reader not in self._warned:
+            self._warned.add(reader)
+            for message in reading.warnings:
+                warn(f"{self.file.name}: {message}")
+
     def _reading_for_lookup(self, reader: Reader[R]) -> R | None:
         """The block map is part of the answer. Any other table only adds to it, if it can."""
         try:
-            return self.reading(reader)
+            if reader.read_to_explain is None or reader in self._readings:
+                return self.reading(reader)
+            if reader not in self._readings_to_explain:
+                self._readings_to_explain[reader] = reader.read_to_explain(self.file)
+                self._warn_once(reader, self._readings_to_explain[reader])
+            return cast("R | None", self._readings_to_explain[reader])
         except AbsentError:
             return None
         except PostlinkError as error:

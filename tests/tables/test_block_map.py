@@ -79,6 +79,10 @@ def test_damage_gives_a_result_or_our_error(tmp_path, data, record):
     result = postlink.inspect(postlink.open(with_map(tmp_path / "app", section)))
     if "blocks" in result.errors:
         assert 0 <= result.errors["blocks"].offset <= len(section)
+        # A lookup stores less of the map, but checks all of it.
+        with pytest.raises(postlink.PostlinkError) as caught:
+            postlink.open(tmp_path / "app").lookup([0])
+        assert str(caught.value) == str(result.errors["blocks"])
     else:
         assert result.tables["blocks"].rows <= len(section) // 3
 

@@ -16,7 +16,7 @@ from postlink.core.errors import AbsentError, UsageError
 from postlink.core.files import PathLike, as_list
 from postlink.core.names import did_you_mean
 from postlink.core.table import Table
-from postlink.tables import TABLE_NAMES, block_map
+from postlink.tables import block_map, table_names
 
 
 class Catalog:
@@ -42,7 +42,7 @@ class Catalog:
         return site_table(Program(image_of(self.binary).file, None, None), self.counts)
 
     def present(self) -> list[str]:
-        names = [name for name in TABLE_NAMES if self.binary.has_table(name)]
+        names = [name for name in table_names() if self.binary.has_table(name)]
         if self.recordings:
             names += ["function_samples", "other_samples"]
             if self.heat.blocks is not None:
@@ -56,8 +56,8 @@ class Catalog:
             if not self.recordings:
                 raise AbsentError(f"the {name} table comes from a recording; give --recording")
             return _FROM_RECORDINGS[name](self)
-        if name not in TABLE_NAMES:
-            hint = did_you_mean(name, [*TABLE_NAMES, *_FROM_RECORDINGS])
+        if name not in table_names():
+            hint = did_you_mean(name, [*table_names(), *_FROM_RECORDINGS])
             raise UsageError(f"there is no table called {name!r}{hint or '; try SHOW TABLES'}")
         table = self.binary.table(name)
         if self.recordings and name == "functions":

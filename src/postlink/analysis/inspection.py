@@ -7,7 +7,7 @@ from typing import Any
 from postlink.binary import Binary, images_of
 from postlink.core.errors import AbsentError, PostlinkError
 from postlink.image import Image
-from postlink.tables import READERS, TABLE_NAMES
+from postlink.tables import iter_readers, table_names
 from postlink.tables.reader import Reader, Reading
 
 
@@ -65,7 +65,7 @@ def _inspect_image(image: Image) -> Inspection:
         result.producers = file.producers
     except PostlinkError as error:
         result.errors["notes"] = error
-    for reader in READERS:
+    for reader in iter_readers():
         main_table = next(iter(reader.tables))
         try:
             _add_reading(result, reader, image.reading(reader, quiet=True), image)
@@ -105,7 +105,7 @@ def _sum(path: str, members: list[Inspection]) -> Inspection:
         total.warnings += [f"{member.file}: {warning}" for warning in member.warnings]
         total.absent |= member.absent
         total.errors = member.errors | total.errors
-    for name in TABLE_NAMES:
+    for name in table_names():
         if parts := [member.tables[name] for member in members if name in member.tables]:
             total.tables[name] = _sum_tables(parts)
             total.absent.pop(name, None)

@@ -1,27 +1,31 @@
 """A module for each side table. A module listed here is known to every command."""
 
+import importlib
+from collections.abc import Iterator
 from typing import Any
 
 from postlink.core.errors import UsageError
 from postlink.core.names import did_you_mean
-from postlink.tables import block_map, call_graph, cgdata, functions, kernel, stack_sizes
 from postlink.tables.reader import Reader
 
-READERS: tuple[Reader[Any], ...] = (
-    functions.READER,
-    block_map.READER,
-    call_graph.READER,
-    stack_sizes.READER,
-    *cgdata.READERS,
-    *kernel.READERS,
-)
+#: Each has a `READER`, or several `READERS`.
+MODULES = ["functions", "block_map", "call_graph", "stack_sizes", "cgdata", "kernel"]
 
-TABLE_NAMES = tuple(name for reader in READERS for name in reader.tables)
+
+def iter_readers() -> Iterator[Reader[Any]]:
+    """A module is imported when it is reached, as most commands need only the first few."""
+    for name in MODULES:
+        module = importlib.import_module(f"{__name__}.{name}")
+        yield from getattr(module, "READERS", None) or [module.READER]
+
+
+def table_names() -> list[str]:
+    return [name for reader in iter_readers() for name in reader.tables]
 
 
 def reader_of(table: str) -> Reader[Any]:
-    for reader in READERS:
+    for reader in iter_readers():
         if table in reader.tables:
             return reader
-    hint = did_you_mean(table, TABLE_NAMES) or f"; the tables are {', '.join(TABLE_NAMES)}"
+    hint = did_you_mean(table, table_names()) or f"; the tables are {', '.join(table_names())}"
     raise UsageError(f"there is no table called {table!r}{hint}")

@@ -45,8 +45,11 @@ class Decoder:
     successor: Vector
     probability: Vector
     post_link_edge_count: Vector
+    keeps_details: cython.bint
 
-    def __init__(self, total_bytes: int = 0) -> None:
+    def __init__(self, total_bytes: int, keeps_details: bool) -> None:
+        """Without `keeps_details`, calls and profiles are checked but not stored."""
+        self.keeps_details = keeps_details
         blocks = total_bytes // 8  # A guess that spares most maps any copying.
         self.version = Vector(np.int8)
         self.features = Vector(np.uint16)
@@ -148,30 +151,36 @@ class Decoder:
         count: u64 = cursor.quick_uleb32()
         if count:
             cursor.fitting(count, 1)
-        self.call_count.push(count)
+        self._detail(self.call_count, count)
         offset: u64 = 0
         for _ in range(count):
             offset += cursor.quick_uleb32()
-            self.call_offset.push(offset)
+            self._detail(self.call_offset, offset)
         return offset
 
     @cython.cfunc
     @cython.exceptval(-1)
     def _read_block_profile(self, cursor: Cursor, features: u32) -> cython.int:
         if features & FREQUENCY:
-            self.frequency.push(cursor.uleb())
+            self._detail(self.frequency, cursor.uleb())
             # LLVM's reader expects this count even without frequencies, but clang 22 omits it.
             if features & POST_LINK:
                 self.post_link_count.push(cursor.uleb())
         if features & PROBABILITY:
             count: u64 = cursor.fitting(cursor.quick_uleb32(), 2)
-            self.edge_count.push(count)
+            self._detail(self.edge_count, count)
             for _ in range(count):
-                self.successor.push(cursor.quick_uleb32())
-                self.probability.push(cursor.uleb32())
+                self._detail(self.successor, cursor.quick_uleb32())
+                self._detail(self.probability, cursor.uleb32())
                 if features & POST_LINK:
                     self.post_link_edge_count.push(cursor.uleb())
         return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(-1)
+    def _detail(self, column: Vector, value: u64) -> cython.int:
+        return column.push(value) if self.keeps_details else 0
 
 
 @cython.cfunc

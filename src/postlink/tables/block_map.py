@@ -26,9 +26,11 @@ from postlink.tables.reader import Reader, Reading, stale_warnings, takes_clang_
 CERTAIN = 1 << 31
 
 
-def _decode(file: ObjectFile, sections: Sequence[Section]) -> tuple[BlockMap, list[int]]:
+def _decode(
+    file: ObjectFile, sections: Sequence[Section], details: bool
+) -> tuple[BlockMap, list[int]]:
     cursors = [file.cursor(section) for section in sections]
-    decoder = Decoder(sum(cursor.size for cursor in cursors))
+    decoder = Decoder(sum(cursor.size for cursor in cursors), details)
     counts = [
         decoder.read_section(cursor, section.type == SECTION_TYPE)
         for section, cursor in zip(sections, cursors, strict=True)
@@ -102,11 +104,12 @@ class BlockMapReading(Reading):
     records_per_section: Sequence[int]
 
 
-def read(file: ObjectFile) -> BlockMapReading | None:
+def read(file: ObjectFile, details: bool = True) -> BlockMapReading | None:
+    """Without `details`, the result is fit only for `explain`, and takes a third less time."""
     sections = file.sections_of_type(SECTION_TYPE, OLD_SECTION_TYPE)
     if not sections:
         return None
-    fields, records_per_section = _decode(file, sections)
+    fields, records_per_section = _decode(file, sections, details)
     blocks = Blocks(_at_code(file, fields), file.function_names)
     tables = {"blocks": _block_table(blocks), "block_functions": _function_table(blocks)}
     if blocks.records_with(Feature.PROBABILITY).any():
@@ -264,4 +267,5 @@ READER = Reader(
     read=read,
     wanted=takes_clang_flags,
     explain=explain,
+    read_to_explain=lambda file: read(file, details=False),
 )

@@ -45,6 +45,8 @@ class Reader(Generic[R]):
     wanted: Callable[[ObjectFile], bool] = lambda file: False
     #: Columns to add to a lookup of these addresses.
     explain: Callable[[R, Addresses], Mapping[str, ColumnSource]] | None = None
+    #: A cheaper `read`, whose result is given only to `explain`.
+    read_to_explain: Callable[[ObjectFile], R | None] | None = None
 
 
 def function_bytes(file: ObjectFile, starts: Addresses) -> int:

@@ -4,9 +4,9 @@ from postlink.cli import options
 
 
 def _complete_table(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
-    from postlink.tables import TABLE_NAMES
+    from postlink.tables import table_names
 
-    return [name for name in TABLE_NAMES if name.startswith(start)]
+    return [name for name in table_names() if name.startswith(start)]
 
 
 @click.command("dump")

@@ -55,7 +55,9 @@ def is_stripped_kernel(file: ObjectFile) -> bool:
 def _name_heads(file: ObjectFile) -> Addresses:
     if file not in _heads:
         names = file.symbols.names
-        padded = names.data + bytes(_HEAD)
-        at_every_byte = np.ndarray((len(names.data),), "<u8", padded, strides=(1,))
-        _heads[file] = at_every_byte[names.offsets]
+        data = names.data.ljust(_HEAD, b"\0")
+        at_every_byte = np.ndarray((len(data) - _HEAD + 1,), "<u8", data, strides=(1,))
+        # A name near the end is read from a little earlier, and shifted into place.
+        starts = np.minimum(names.offsets, len(at_every_byte) - 1)
+        _heads[file] = at_every_byte[starts] >> (8 * (names.offsets - starts)).astype(np.uint64)
     return _heads[file]
