@@ -70,7 +70,12 @@ def order_functions(flow: Flow, block_order: Indices) -> Indices:
     offset[block_order] = starts - starts[run_heads(function)][function]
     functions = len(nodes.entries)
     function_size = np.maximum(totals(function, size, functions), 1)
-    lines_fetched = flow.repaired.blocks * np.minimum(nodes.size, 1024) / _CACHE_LINE
+    # A line can only be lost from the cache while other functions run. So a loop without calls
+    # counts once for each time that its function is entered, not once a turn.
+    arrivals = np.bincount(nodes.function, flow.repaired.entries, functions)
+    arrivals += np.bincount(nodes.function[calls.source], calls.counts, functions)
+    fetches = np.minimum(flow.repaired.blocks, np.maximum(arrivals, 1)[nodes.function])
+    lines_fetched = fetches * np.minimum(nodes.size, 1024) / _CACHE_LINE
     heat = np.bincount(nodes.function, lines_fetched, functions)
 
     ends = np.column_stack([nodes.function[calls.source], nodes.function[calls.target]])
