@@ -24,7 +24,7 @@ def find(starts: U64s, ends: U64s, farthest: I32s, addresses: U64s) -> Indices:
     rows: I32sOut = result
     first: u64 = starts[0]
     span: u64 = starts[len(starts) - 1] - first
-    wanted_slices: u64 = min(len(starts), len(addresses)) // 4 + 1
+    wanted_slices: u64 = min(len(starts), len(addresses)) + 1
     shift: cython.int = 0
     while span >> shift > wanted_slices:
         shift += 1
@@ -36,9 +36,9 @@ def find(starts: U64s, ends: U64s, farthest: I32s, addresses: U64s) -> Indices:
         soon: u64 = addresses[min(i + _LOOK_AHEAD, len(addresses) - 1)]
         row: i64 = directory[min((soon - first) >> shift, last_slice)]
         prefetch(cython.address(starts[row]))
-        prefetch(cython.address(starts[row]) + 8)
         prefetch(cython.address(ends[row]))
-        prefetch(cython.address(ends[row]) + 8)
+        later: u64 = addresses[min(i + 2 * _LOOK_AHEAD, len(addresses) - 1)]
+        prefetch(cython.address(directory[min((later - first) >> shift, last_slice)]))
 
         address: u64 = addresses[i]
         if address >= first:

@@ -92,7 +92,7 @@ class Column:
     def to_numpy(self) -> Array:
         if self.holds_names:
             compact = self.compact()
-            return np.array([*compact.names, None], object).take(compact.values)
+            return np.array([*compact.names, None], object).take(compact.values, mode="wrap")
         if self.present is None or self.present.all():
             # Tables are cached and share arrays, so a caller must not write to one.
             view = self.values.view()

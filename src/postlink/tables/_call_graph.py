@@ -11,6 +11,9 @@ from postlink.tables.call_graph_layout import Layout, Records, TargetKind
 IS_TARGET = cython.declare(u64, 1)
 HAS_CALLEES = cython.declare(u64, 2)
 HAS_CALLED_TYPES = cython.declare(u64, 4)
+NOT_A_TARGET = cython.declare(u64, TargetKind.NOT_A_TARGET)
+UNKNOWN_TYPE = cython.declare(u64, TargetKind.UNKNOWN_TYPE)
+KNOWN_TYPE = cython.declare(u64, TargetKind.KNOWN_TYPE)
 
 
 @cython.final
@@ -29,23 +32,24 @@ class Decoder:
     called_type: Vector
     site: Vector
 
-    def __init__(self) -> None:
+    def __init__(self, total_bytes: int = 0) -> None:
         self.address = Vector(np.uint64)
         self.address_field = Vector(np.uint64)
         self.kind = Vector(np.uint8)
         self.type_id = Vector(np.uint64)
         self.callee_count = Vector(np.int64)
         self.called_type_count = Vector(np.int64)
-        self.callee = Vector(np.uint64)
-        self.callee_field = Vector(np.uint64)
+        self.callee = Vector(np.uint64, total_bytes // 8)
+        self.callee_field = Vector(np.uint64, total_bytes // 8)
         self.called_type = Vector(np.uint64)
         self.site = Vector(np.uint64)
 
     def read_section(self, cursor: Cursor, layout: Layout) -> int:
         """Return how many records the section holds."""
         before = self.address.length
+        is_released: cython.bint = layout is Layout.RELEASED
         while not cursor.at_end():
-            if layout is Layout.RELEASED:
+            if is_released:
                 self._read_released(cursor)
             else:
                 self._read_draft(cursor, layout is Layout.DRAFT)
@@ -71,9 +75,9 @@ class Decoder:
         type_id: u64 = cursor.uint64()
         self.type_id.push(type_id)
         if flags & IS_TARGET:
-            self.kind.push(TargetKind.KNOWN_TYPE if type_id else TargetKind.UNKNOWN_TYPE)
+            self.kind.push(KNOWN_TYPE if type_id else UNKNOWN_TYPE)
         else:
-            self.kind.push(TargetKind.NOT_A_TARGET)
+            self.kind.push(NOT_A_TARGET)
         self._read_callees(cursor, cursor.uleb() if flags & HAS_CALLEES else 0)
         self._read_called_types(cursor, cursor.uleb() if flags & HAS_CALLED_TYPES else 0, False)
         return 0
@@ -88,7 +92,7 @@ class Decoder:
         if kind > TargetKind.NO_INFORMATION:
             raise cursor.corrupt(f"unknown function kind {kind}")
         self.kind.push(kind)
-        self.type_id.push(cursor.uint64() if kind == TargetKind.KNOWN_TYPE else 0)
+        self.type_id.push(cursor.uint64() if kind == KNOWN_TYPE else 0)
         self._read_called_types(cursor, cursor.uint64(), True)
         self._read_callees(cursor, cursor.uint64() if has_callees else 0)
         return 0

@@ -55,10 +55,7 @@ def read(file: ObjectFile) -> CallGraphReading | None:
         return function_names.take(rows), Column(addresses[rows], Kind.ADDRESS)
 
     caller = function_of_record[owners(records.callee_count)]
-    # Callees in other libraries are all at address 0, so nameless ones are never merged.
-    lost = (records.callee == 0) & ~callee_names.has_value()
-    identity = np.where(lost, -2 - np.arange(len(lost)), callee_names.values)
-    direct = _first_of_each(caller, records.callee, identity)
+    direct = _first_of_each(caller, _identities(records.callee, callee_names))
     caller_name, caller_address = callers(caller[direct])
     calls = {
         "caller": caller_name,
@@ -68,7 +65,7 @@ def read(file: ObjectFile) -> CallGraphReading | None:
     }
 
     indirect_caller = function_of_record[owners(records.called_type_count)]
-    indirect = _first_of_each(indirect_caller, records.called_type, records.site)
+    indirect = _first_of_each(indirect_caller, _numbered(records.called_type, records.site))
     caller_name, caller_address = callers(indirect_caller[indirect])
     indirect_calls = {
         "caller": caller_name,
@@ -114,7 +111,7 @@ def _count(kinds: Array, kind: TargetKind) -> int:
 def _decode(
     file: ObjectFile, sections: Sequence[Section]
 ) -> tuple[Records, list[int], set[Layout]]:
-    decoder = Decoder()
+    decoder = Decoder(sum(len(file.content(section)) for section in sections))
     counts, layouts = [], set()
     for section in sections:
         cursor = file.cursor(section)
@@ -144,9 +141,10 @@ def _draft_layout(cursor: Cursor) -> Layout:
 
 def _name_callees(file: ObjectFile, sections: Sequence[Section], records: Records) -> Column:
     rows = file.function_names(records.callee).values
-    nameless = np.flatnonzero(rows < 0)
-    places = file.named_places
-    rows[nameless] = places.name_column(places.starting_at(records.callee[nameless])).values
+    nameless = np.flatnonzero((rows < 0) & (records.callee != 0))
+    if len(nameless):
+        places = file.named_places
+        rows[nameless] = places.name_column(places.starting_at(records.callee[nameless])).values
     # After --emit-relocs, relocations still name the callees that are in other libraries.
     if isinstance(file, ElfFile) and not file.is_relocatable and len(sections) == 1:
         for relocations in file.relocations_of(sections[0]):
@@ -181,10 +179,32 @@ def _unite_targets(records: Records, function: Indices, count: int) -> tuple[Arr
     return kind, type_id
 
 
-def _first_of_each(function: Indices, *keys: Array) -> Indices:
-    """The first row of each distinct key, by function and then in file order."""
-    order = np.lexsort((*keys, function))
-    rows = np.sort(order[run_heads(function[order], *(key[order] for key in keys))])
+def _identities(addresses: Addresses, names: Column) -> Array:
+    """A number for each callee: its symbol's if it has one, or else one for its address."""
+    numbers = names.values.astype(np.int64)
+    nameless = np.flatnonzero((numbers < 0) & (addresses != 0))
+    numbers[nameless] = len(names.names) + _numbered(addresses[nameless])
+    # Callees in other libraries are all at address 0, so each gets a number of its own.
+    lost = np.flatnonzero(numbers < 0)
+    numbers[lost] = len(names.names) + len(nameless) + np.arange(len(lost))
+    return numbers
+
+
+def _numbered(*keys: Array) -> Array:
+    """For each row, a small number that only rows with the same keys share."""
+    order = np.lexsort(keys)
+    numbers = np.empty(len(order), np.int64)
+    numbers[order] = np.cumsum(run_heads(*(key[order] for key in keys))) - 1
+    return numbers
+
+
+def _first_of_each(function: Indices, number: Array) -> Indices:
+    """The first row of each function and number, by function and then in file order."""
+    key = function.astype(np.int64) << 32 | number
+    order = np.argsort(key, kind="stable")
+    is_first = np.zeros(len(key), bool)
+    is_first[order] = run_heads(key[order])
+    rows = np.flatnonzero(is_first)
     return rows[np.argsort(function[rows], kind="stable")]
 
 
