@@ -37,6 +37,15 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
 
     columns = (*Progress.get_default_columns(), MofNCompleteColumn())
     console = Console(stderr=True)
-    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+    # Redrawn by the caller and not by a thread, so that the process may still fork.
+    with Progress(
+        *columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False
+    ) as bar:
         task = bar.add_task(label, total=None)
-        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+        def advance(done: int, total: int) -> None:
+            is_news = done - bar.tasks[0].completed >= total / 200
+            if is_news or done == total:
+                bar.update(task, completed=done, total=total, refresh=True)
+
+        yield advance

@@ -16,7 +16,7 @@ from postlink.core.files import PathLike, file_errors, iter_typed_lines
 
 T = TypeVar("T")
 
-_MOST_FILES_A_BATCH = 32
+_MOST_FILES_A_BATCH = 64
 _BATCHES_A_WORKER = 4  # At least this many, so that workers finish at about the same time.
 _BATCHES_AHEAD_A_WORKER = 2  # Results wait in the driver until their turn, so few may be pending.
 # Warning filters and the working directory belong to a process, and a Dask worker has threads.
@@ -163,8 +163,10 @@ def _local_processes(count: int) -> Iterator[tuple[Callable[..., Any], int]]:
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
-    # Spawned, because a fork would copy the locks of the progress display's thread.
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("spawn"), _ignore_interrupts)
+    # A fork saves each worker its imports, but would copy the locks that other threads hold.
+    is_alone = len(list(Path("/proc/self/task").glob("*"))) == 1
+    context = multiprocessing.get_context("fork" if is_alone else "spawn")
+    pool = ProcessPoolExecutor(count, context, _ignore_interrupts)
     try:
         yield pool.submit, count
     except BrokenProcessPool as error:
