@@ -1,5 +1,6 @@
 """`hot` over 1,000 recordings: one process, two, and a Dask cluster of two workers."""
 
+import os
 import random
 import subprocess
 import sys
@@ -32,6 +33,7 @@ def main():
         folder.mkdir()
         paths = write_fleet(folder)
         tenth.write_text("".join(f"{path}\n" for path in paths[::10]))
+        os.sync()  # Or writing them back to disk would take one of the cores.
         size = sum(path.stat().st_size for path in paths)
         print(f"{RECORDINGS:,} recordings of {SAMPLES_EACH:,} samples each: {size / 1e9:.1f} GB\n")
 
@@ -44,6 +46,6 @@ def main():
         if len({subprocess.check_output(command) for command in whole.values()}) != 1:
             sys.exit("the result depends on how the work is split")
         print("On the cluster, CPU seconds and memory are those of the driver alone.\n")
-        print_costs(side_by_side(whole), peer="one process")
+        print_costs(side_by_side(whole, rounds=7), peer="one process")
         print(f"The same over {RECORDINGS // 10} of them:\n")
         print_costs(side_by_side({n: [*hot, f"@{tenth}", *flags] for n, flags in splits.items()}))
