@@ -3,6 +3,7 @@ import pytest
 import postlink
 from postlink.analysis.diff import diff
 from postlink.demo import FOLDER, PROGRAM
+from tests.kernel.fixtures import build_kernel
 from tests.support.clang import ALL_TABLES
 from tests.support.elf import LOCAL, Elf, uleb
 from tests.support.tools import cli, cli_error, cli_json, run
@@ -71,3 +72,19 @@ def test_a_table_on_one_side_is_not_compared(tmp_path):
     assert list(result.totals) == ["size", "frame"]
     bare = Elf().write(tmp_path / "bare")
     assert "no table in common" in cli_error("diff", bare, bare)
+
+
+def test_kernel_sites_by_table_and_key(tmp_path):
+    old, new = build_kernel(tmp_path), tmp_path / "new"
+    changes = ["--redefine-sym=tracing=auditing", "--redefine-sym=write_file=store_file"]
+    run("x86_64-linux-gnu-objcopy", *changes, old, new)
+    result = cli_json("diff", old, new, "--json")
+    sites = {(row["table"], row["key"]): (row["old"], row["new"]) for row in result["sites"]}
+    labels = postlink.open(old).table("jump_labels")
+    count = labels["key"].tolist().count("tracing")
+    assert sites["jump_labels", "tracing"] == (count, 0)
+    assert sites["jump_labels", "auditing"] == (0, count)
+    assert sites["return_sites", "write_file"][1] == 0
+    assert result["site_totals"]["jump_labels"]["new"] == len(labels)
+    assert sum(row["difference"] for row in result["sites"]) == 0
+    assert "auditing" in cli("diff", old, new, "--top=0").stdout
