@@ -44,10 +44,6 @@ class Instructions:
         """The range that each row is in."""
         return owners(np.diff(self.first))
 
-    @property
-    def predicated(self) -> Mask:
-        return self.condition.astype(bool)
-
     def having(self, *flows: Flow) -> Mask:
         return np.isin(np.arange(len(Flow)), flows)[self.flow]
 

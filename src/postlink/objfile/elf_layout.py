@@ -9,7 +9,7 @@ import numpy as np
 MAGIC = b"\x7fELF"
 IDENT_SIZE = 16
 RELOCATABLE, EXECUTABLE, SHARED, CORE = 1, 2, 3, 4  # File types.
-PT_LOAD, PT_INTERP = 1, 3
+PT_LOAD = 1
 DT_SONAME, DT_FLAGS_1, DF_1_PIE = 14, 0x6FFFFFFB, 0x08000000
 #: Section indices from here up have special meanings.
 FIRST_RESERVED_INDEX = 0xFF00

@@ -80,8 +80,7 @@ COMM_BODY = struct.Struct("<II")
 TASK_BODY = struct.Struct("<IIIIQ")
 #: pid (-1 for the host), the id padded with zeros, and its length if misc has MISC_BUILD_ID_SIZE.
 BUILD_ID_BODY = struct.Struct("<i20sB3x")
-#: From, to, flags. The newest entry of a stack comes first.
-BRANCH_ENTRY = struct.Struct("<QQQ")
+#: In a branch entry, which is three words: from, to, flags. A stack's newest entry comes first.
 BRANCH_PREDICTED = 0x2
 
 PROT_READ, PROT_WRITE, PROT_EXEC = 1, 2, 4
@@ -162,8 +161,8 @@ class AttrFlag(IntFlag):
     BUILD_ID = 1 << 34
 
 
-TYPE_HARDWARE, TYPE_SOFTWARE, TYPE_TRACEPOINT, TYPE_BREAKPOINT = 0, 1, 2, 5
-SOFTWARE_CPU_CLOCK, SOFTWARE_TASK_CLOCK = 0, 1
+TYPE_SOFTWARE, TYPE_TRACEPOINT = 1, 2
+SOFTWARE_CPU_CLOCK = 0
 
 #: `perf_event_attr` as of Linux 4.1. Older ones are shorter, and newer ones longer.
 ATTR = struct.Struct("<IIQQQQQIIQQQQIiQI4x")
