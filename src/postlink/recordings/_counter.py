@@ -5,7 +5,7 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.postlink.core.native import U8s, U32s, U32sOut, U64s, U64sOut, i32, u32, u64
-from cython.cimports.postlink.recordings._mappings import MappingLists, Span
+from cython.cimports.postlink.recordings._mappings import MappingTrees, Span
 
 from postlink.core.arrays import Array
 from postlink.recordings import events
@@ -131,19 +131,19 @@ class Counter:
     kernel_entries = cython.declare(u64, visibility="readonly")
 
     spaces: Any
-    lists: MappingLists
+    trees: MappingTrees
     samples_by_region: U64sOut
     ranges_by_region: U64sOut
     region_has_code: U8s
     # The sample in hand: its process, and the mappings of that and of the kernel.
     pid: u32
-    head: i32
-    kernel_head: i32
+    root: i32
+    kernel_root: i32
     #: The last answer of `locate`, which is usually the next one too.
     span: Span
 
     def __init__(self, spaces: Any) -> None:
-        self.spaces, self.lists = spaces, spaces.lists
+        self.spaces, self.trees = spaces, spaces.trees
         self.traces, self.ips, self.accesses = Tally(), Tally(), Tally()
         self.samples_by_region = np.zeros(0, np.uint64)
         self.ranges_by_region = np.zeros(0, np.uint64)
@@ -191,7 +191,7 @@ class Counter:
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def follow_spaces(self) -> cython.int:
-        self.kernel_head = self.spaces.kernel_head
+        self.kernel_root = self.spaces.kernel_root
         added = len(Region) + len(self.spaces.files) - len(self.samples_by_region)
         if added:
             zeros = np.zeros(added, np.uint64)
@@ -210,7 +210,7 @@ class Counter:
         if found is None:
             self.span = Span(0, OUTSIDE, 0, ANOTHER_PROCESS, -1)
             return 0, OUTSIDE
-        self.head = found[0]
+        self.root = found[0]
         self.span = Span(1, 0, 0, NO_MAPPING, -1)
         return found[1], found[2]
 
@@ -226,10 +226,10 @@ class Counter:
     @cython.cfunc
     @cython.exceptval(check=False)
     def search(self, address: u64) -> cython.void:
-        self.span = self.lists.find(self.head, address, self.pid)
+        self.span = self.trees.find(self.root, address, self.pid)
         if self.span.region == NO_MAPPING:
             gap: Span = self.span
-            self.span = self.lists.find(self.kernel_head, address, 0)
+            self.span = self.trees.find(self.kernel_root, address, 0)
             # Only where the process has nothing does the kernel's mapping hold.
             self.span.first = max(self.span.first, gap.first)
             self.span.last = min(self.span.last, gap.last)

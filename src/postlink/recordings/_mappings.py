@@ -1,13 +1,25 @@
-"""The lists of mappings that `AddressSpaces` builds, and the search through them."""
+"""Address spaces as search trees that are never changed, and share the nodes that they can.
 
+A node is a place where a mapping starts or ends. Each tree is a treap: in order by address, and a
+heap by a hash of the address, so its depth is logarithmic even for a JIT's million mappings. A new
+mapping copies only the nodes on the way to it:
+
+    before:  B        after:  B'
+            / \\              / \\
+           A   C            A   C'
+                                 \\
+                                  new
+"""
+
+import os
 from enum import IntEnum
 
 import cython
 from cython.cimports.cpython.mem import PyMem_Calloc, PyMem_Free, PyMem_Realloc
 from cython.cimports.postlink.core.native import i32, u32, u64
-from cython.cimports.postlink.recordings._mappings import Span
+from cython.cimports.postlink.recordings._mappings import Node, Span
 
-#: The head of a list with no mapping.
+#: The root of a tree with no mapping.
 EMPTY = -1
 
 
@@ -19,74 +31,116 @@ class Region(IntEnum):
 
 
 _CACHE_SLOTS = cython.declare(u64, 2048)
-# How far back to look for an equal mapping.
-_RECENT = cython.declare(cython.int, 128)
+_HIGHEST = cython.declare(u64, (1 << 64) - 1)
 
 
-class MappingLists:
+class MappingTrees:
     def __init__(self) -> None:
-        self.mappings = cython.NULL
+        self.nodes = cython.NULL
         self.count = self.capacity = 0
+        # Random, so that no file can be made to give a deep tree. No result depends on it.
+        self.seed = int.from_bytes(os.urandom(8)) | 1
         self.cache = cython.cast(
             cython.pointer[Span], PyMem_Calloc(_CACHE_SLOTS, cython.sizeof(Span))
         )
         if not self.cache:
             raise MemoryError
         for slot in range(_CACHE_SLOTS):
-            self.cache[slot].link = -1
+            self.cache[slot].root = -1
 
     def __dealloc__(self) -> None:
-        PyMem_Free(self.mappings)
+        PyMem_Free(self.nodes)
         PyMem_Free(self.cache)
 
-    def push(self, head: i32, first: u64, last: u64, bias: u64, region: u32) -> int:
-        """Put a mapping in front of a list, and return the new list's head."""
-        if self.is_in_force(head, Span(first, last, bias, region, head)):
-            return int(head)
-        if self.count == self.capacity:
-            capacity: i32 = int(self.capacity) * 2 + 64
-            larger = PyMem_Realloc(self.mappings, capacity * cython.sizeof(Span))
-            if not larger:
-                raise MemoryError
-            self.mappings = cython.cast(cython.pointer[Span], larger)
-            self.capacity = capacity
-        self.mappings[self.count] = Span(first, last, bias, region, head)
-        self.count += 1
-        return int(self.count - 1)
+    def put(self, root: i32, first: u64, last: u64, bias: u64, region: u32) -> int:
+        """The root of a tree like this one, but with these addresses mapped anew."""
+        old: Span = self.find(root, first, 0)
+        if last <= old.last and old.bias == bias and old.region == region:
+            return int(root)
+        self.first_new = self.count
+        low: i32 = self.below(root, first)
+        high: i32 = -1
+        if last < _HIGHEST:
+            old = self.find(root, last + 1, 0)
+            high = self.above(root, last + 1)
+            high = self.join(self.add(Node(last + 1, old.bias, old.region, -1, -1)), high)
+        low = self.join(low, self.add(Node(first, bias, region, -1, -1)))
+        return int(self.join(low, high))
 
-    def is_in_force(self, head: i32, wanted: Span) -> cython.bint:
-        """Whether a mapping only repeats a recent one, as `postlink record`'s often do."""
-        for _ in range(_RECENT):
-            if head < 0:
-                break
-            old: Span = self.mappings[head]
-            if old.first <= wanted.last and wanted.first <= old.last:
-                covers: cython.bint = old.first <= wanted.first and wanted.last <= old.last
-                return covers and old.bias == wanted.bias and old.region == wanted.region
-            head = old.link
-        return False
+    def get(self, root: i32, address: u64) -> tuple[int, int]:
+        """The region and the bias of an address."""
+        found: Span = self.find(root, address, 0)
+        return found.region, found.bias
 
-    def find(self, head: i32, address: u64, pid: u32) -> Span:
-        """What holds `address`, with the bounds within which the answer is the same.
-
-        An answer for an older state of the list ends the search early, so a process that keeps
-        mapping costs only what is new.
-        """
+    def find(self, root: i32, address: u64, pid: u32) -> Span:
+        """What holds `address`, with the bounds within which the answer is the same."""
         slot: u64 = ((address >> 14) + pid * 613) % _CACHE_SLOTS
-        known: Span = self.cache[slot]
-        known_head: i32 = known.link if known.first <= address <= known.last else -1
-        found: Span = Span(0, ~cython.cast(u64, 0), 0, 0, head)
-        while head >= 0:
-            mapping: Span = known if head == known_head else self.mappings[head]
-            if mapping.last < address:
-                found.first = max(found.first, mapping.last + 1)
-            elif address < mapping.first:
-                found.last = min(found.last, mapping.first - 1)
+        found: Span = self.cache[slot]
+        if found.root == root and found.first <= address <= found.last:
+            return found
+        found = Span(0, _HIGHEST, 0, 0, root)
+        while root >= 0:
+            node: Node = self.nodes[root]
+            if node.start <= address:
+                found.first, found.bias, found.region = node.start, node.bias, node.region
+                root = node.right
             else:
-                found.first = max(found.first, mapping.first)
-                found.last = min(found.last, mapping.last)
-                found.bias, found.region = mapping.bias, mapping.region
-                break
-            head = mapping.link
+                found.last, root = node.start - 1, node.left
         self.cache[slot] = found
         return found
+
+    def add(self, node: Node) -> i32:
+        if self.count == self.capacity:
+            capacity: i32 = min(2 * cython.cast(u64, self.capacity) + 64, 0x7FFFFFFF)
+            size: cython.size_t = capacity * cython.sizeof(Node)
+            larger = PyMem_Realloc(self.nodes, size) if capacity > self.count else cython.NULL
+            if not larger:
+                raise MemoryError
+            self.nodes = cython.cast(cython.pointer[Node], larger)
+            self.capacity = capacity
+        self.nodes[self.count] = node
+        self.count += 1
+        return self.count - 1
+
+    def with_children(self, root: i32, left: i32, right: i32) -> i32:
+        node: Node = self.nodes[root]
+        if node.left == left and node.right == right:
+            return root
+        node.left, node.right = left, right
+        if root < self.first_new:
+            return self.add(node)
+        self.nodes[root] = node
+        return root
+
+    def below(self, root: i32, address: u64) -> i32:
+        """The tree of the nodes that start below `address`."""
+        if root < 0:
+            return root
+        node: Node = self.nodes[root]
+        if node.start >= address:
+            return self.below(node.left, address)
+        return self.with_children(root, node.left, self.below(node.right, address))
+
+    def above(self, root: i32, address: u64) -> i32:
+        if root < 0:
+            return root
+        node: Node = self.nodes[root]
+        if node.start <= address:
+            return self.above(node.right, address)
+        return self.with_children(root, self.above(node.left, address), node.right)
+
+    def join(self, low: i32, high: i32) -> i32:
+        """One tree of two. Every node of the first must start below those of the second."""
+        if low < 0 or high < 0:
+            return max(low, high)
+        node: Node
+        if self.priority(low) > self.priority(high):
+            node = self.nodes[low]
+            return self.with_children(low, node.left, self.join(node.right, high))
+        node = self.nodes[high]
+        return self.with_children(high, self.join(low, node.left), node.right)
+
+    def priority(self, node: i32) -> u64:
+        mixed: u64 = self.nodes[node].start * self.seed
+        mixed = (mixed ^ mixed >> 32) * self.seed
+        return (mixed ^ mixed >> 32) * self.seed

@@ -1,17 +1,14 @@
 """What each process had mapped where, at every moment of a recording.
 
-A process's mappings are a list, newest first, and the first that holds an address wins. Lists
-share their tails, so a past state, or a forked child's, is just another head:
-
-    time 30, parent:  [libm] -> [libc] -> [app]
-    time 40, child:   [libz] ----^
+A process's mappings are one of the `MappingTrees`. Those never change, so a past state, or a forked
+child's, is just another root.
 """
 
 from bisect import bisect_right
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from postlink.recordings._mappings import EMPTY, MappingLists, Region
+from postlink.recordings._mappings import EMPTY, MappingTrees, Region
 from postlink.recordings.events import UNKNOWN_PID, Change, Exec, Fork, Mapping
 from postlink.recordings.perf_layout import KERNEL_PATH, KERNEL_PID
 from postlink.recordings.target import ADDRESS_MASK, MappedFile, Target
@@ -30,19 +27,20 @@ class _Load(NamedTuple):
 @dataclass
 class _Process:
     pid: int
-    #: From each of `times` on, its mappings were the list at that place in `heads`.
+    #: From each of `times` on, its mappings were the tree at that place in `roots`.
     times: list[int] = field(default_factory=lambda: [0])
-    heads: list[int] = field(default_factory=lambda: [EMPTY])
-    loads: dict[str, _Load] = field(default_factory=dict)
+    roots: list[int] = field(default_factory=lambda: [EMPTY])
+    #: A tree too, so that a fork copies nothing: by a path's number, where its code was mapped.
+    loads: int = EMPTY
     #: The load bias of the target, if it is loaded.
     bias: int | None = None
 
-    def set_head(self, time: int, head: int) -> None:
+    def set_root(self, time: int, root: int) -> None:
         if time == self.times[-1]:
-            self.heads[-1] = head
+            self.roots[-1] = root
         else:
             self.times.append(time)
-            self.heads.append(head)
+            self.roots.append(root)
 
 
 class AddressSpaces:
@@ -50,7 +48,7 @@ class AddressSpaces:
 
     def __init__(self, target: Target, only_pid: int | None, is_text: bool) -> None:
         self.target, self.only_pid, self.is_text = target, only_pid, is_text
-        self.lists = MappingLists()
+        self.trees = MappingTrees()
         self.files: dict[MappedFile, int] = {}
         self.has_mappings = False
         self.maps_target = False
@@ -62,6 +60,7 @@ class AddressSpaces:
         #: Stands in for a process that a text does not name. It has the mappings of them all.
         self._anyone = _Process(UNKNOWN_PID)
         self._anyone_has_clash = False
+        self._path_numbers: dict[str, int] = {}
         self._target_pids: set[int] = set()
         self._processes = {KERNEL_PID: self._kernel}
 
@@ -79,10 +78,10 @@ class AddressSpaces:
 
     def assume_link_addresses(self) -> None:
         """For a text with no mappings, which can still be right if the binary is not a PIE."""
-        self._push_segments(self._anyone, 0, 0, with_code=True)
+        self._put_segments(self._anyone, 0, 0, with_code=True)
 
     def find(self, pid: int, time: int) -> tuple[int, int, int] | None:
-        """The head of a process's list at `time`, and the first and last time with that head.
+        """The root of a process's tree at `time`, and the first and last time with that root.
 
         None if the samples of this process are not wanted.
         """
@@ -96,11 +95,11 @@ class AddressSpaces:
             self.is_ambiguous |= self._anyone_has_clash
         after = bisect_right(process.times, time)
         last = process.times[after] - 1 if after < len(process.times) else ADDRESS_MASK
-        return process.heads[after - 1], process.times[after - 1], last
+        return process.roots[after - 1], process.times[after - 1], last
 
     @property
-    def kernel_head(self) -> int:
-        return self._kernel.heads[-1]
+    def kernel_root(self) -> int:
+        return self._kernel.roots[-1]
 
     def _process(self, pid: int) -> _Process:
         if pid not in self._processes:
@@ -111,8 +110,8 @@ class AddressSpaces:
         if self._process(change.pid).pid != change.pid:  # The number was a thread's before.
             del self._processes[change.pid]
         process = self._process(change.pid)
-        process.loads, process.bias = dict(like.loads), like.bias
-        process.set_head(change.time, like.heads[-1])
+        process.loads, process.bias = like.loads, like.bias
+        process.set_root(change.time, like.roots[-1])
 
     def _map(self, mapping: Mapping) -> None:
         is_target = self.target.is_mapped_by(mapping)
@@ -124,7 +123,7 @@ class AddressSpaces:
         self.has_mappings = True
         if self.is_text and mapping.pid not in self._processes:
             # It may be a child whose fork is not shown, which has more than its own mappings.
-            self._process(mapping.pid).set_head(mapping.time, self._anyone.heads[-1])
+            self._process(mapping.pid).set_root(mapping.time, self._anyone.roots[-1])
         self._map_in(self._process(mapping.pid), mapping, is_target)
         if self.only_pid in (None, mapping.pid):
             self._map_in_anyone(mapping, is_target)
@@ -144,23 +143,23 @@ class AddressSpaces:
             size = mapping.start + mapping.size - mapping.file_offset
             mapping = mapping._replace(start=mapping.file_offset, size=size)
         if mapping.start:
-            self._push(self._kernel, mapping.time, mapping.start, mapping.size, Region.KERNEL)
+            self._put(self._kernel, mapping.time, mapping.start, mapping.size, Region.KERNEL)
         if is_target and (bias := self.target.load_bias(mapping)) is not None:
             self.maps_target = self.has_mappings = True
-            self._push_segments(self._kernel, mapping.time, bias, with_code=True)
+            self._put_segments(self._kernel, mapping.time, bias, with_code=True)
 
     def _map_in(self, process: _Process, mapping: Mapping, is_target: bool) -> None:
         place = (process, mapping.time, mapping.start, mapping.size)
         if is_target and mapping.is_code and (bias := self.target.load_bias(mapping)) is not None:
             self.maps_target = True
-            self._push(*place, Region.TARGET, bias)
+            self._put(*place, Region.TARGET, bias)
             # File offsets cannot tell data segments apart, and without -d they are not recorded.
-            self._push_segments(process, mapping.time, bias, with_code=False)
+            self._put_segments(process, mapping.time, bias, with_code=False)
             process.bias = bias
         elif is_target and self._overlaps_target(process, mapping):
-            self._push(*place, Region.TARGET, process.bias or 0)
+            self._put(*place, Region.TARGET, process.bias or 0)
         else:
-            self._push(*place, *self._load(process, mapping))
+            self._put(*place, *self._load(process, mapping))
             if mapping.path.startswith(_ANONYMOUS):
                 self._keep_bss(process, mapping)
             elif self._overlaps_target(process, mapping):
@@ -168,10 +167,15 @@ class AddressSpaces:
 
     def _load(self, process: _Process, mapping: Mapping) -> _Load:
         path = mapping.file_path
+        number = self._path_numbers.setdefault(path, len(self._path_numbers))
         if mapping.is_code and not path.startswith(_ANONYMOUS):
             file = MappedFile(path, mapping.build_id, mapping.file_offset, mapping.size)
-            process.loads[path] = _Load(self._region(file), mapping.start)
-        return process.loads.get(path) or _Load(self._region(MappedFile(path)), 0)
+            region = self._region(file)
+            process.loads = self.trees.put(process.loads, number, number, mapping.start, region)
+        load = _Load(*self.trees.get(process.loads, number))
+        return (
+            _Load(self._region(MappedFile(path)), 0) if load.region == Region.NO_MAPPING else load
+        )
 
     def _region(self, file: MappedFile) -> int:
         return self.files.setdefault(file, len(Region) + len(self.files))
@@ -193,22 +197,22 @@ class AddressSpaces:
         for segment in self.target.segments:
             size = min(segment.address + segment.memory_size - start, anonymous.size)
             if abs(start - segment.address - segment.file_size) < _LARGEST_PAGE and size > 0:
-                self._push(
+                self._put(
                     process, anonymous.time, anonymous.start, size, Region.TARGET, process.bias
                 )
 
-    def _push_segments(self, process: _Process, time: int, bias: int, with_code: bool) -> None:
+    def _put_segments(self, process: _Process, time: int, bias: int, with_code: bool) -> None:
         for segment in self.target.segments:
             # A kernel's per-CPU data is linked at 0, and is not loaded there.
             is_per_cpu = self.target.kernel_symbols and segment.address == 0
             if (with_code or not segment.is_executable) and not is_per_cpu:
                 start = segment.address + bias & ADDRESS_MASK
-                self._push(process, time, start, segment.memory_size, Region.TARGET, bias)
+                self._put(process, time, start, segment.memory_size, Region.TARGET, bias)
 
-    def _push(
+    def _put(
         self, process: _Process, time: int, start: int, size: int, region: int, bias: int = 0
     ) -> None:
         if size > 0:
             last = min(start + size - 1, ADDRESS_MASK)
-            head = self.lists.push(process.heads[-1], start, last, bias & ADDRESS_MASK, region)
-            process.set_head(time, head)
+            root = self.trees.put(process.roots[-1], start, last, bias & ADDRESS_MASK, region)
+            process.set_root(time, root)
