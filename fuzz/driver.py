@@ -2,7 +2,6 @@
 
 import contextlib
 import importlib
-import mmap
 import os
 import pkgutil
 import sys
@@ -21,11 +20,12 @@ with atheris.instrument_imports(include=["postlink"]):
             importlib.import_module(module.name)
 
 from fuzz.targets import TARGETS
+from postlink.core import files
 from postlink.objfile.base import ObjectFile
 
 # AddressSanitizer watches only the heap, and only the edges of each allocation. So files are read
 # instead of mapped, and each section is copied out of its file.
-mmap.mmap = lambda descriptor, *rest, **more: os.pread(descriptor, os.fstat(descriptor).st_size, 0)
+files.Mapped = lambda descriptor, size: os.pread(descriptor, size, 0)
 stored_bytes = ObjectFile.stored_bytes
 ObjectFile.stored_bytes = lambda file, section: memoryview(bytes(stored_bytes(file, section)))
 

@@ -1,7 +1,6 @@
 """Reading and writing files, with every failure turned into one clear error."""
 
 import contextlib
-import mmap
 import os
 import stat
 import sys
@@ -9,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
+from postlink.core._mapped import Mapped
 from postlink.core.errors import FileError
 
 PathLike: TypeAlias = str | os.PathLike[str]
@@ -45,7 +45,7 @@ def map_file(path: PathLike) -> memoryview:
                 return memoryview(file.read())
             if status.st_size == 0:
                 return memoryview(b"")
-            return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+            return memoryview(Mapped(file.fileno(), status.st_size))  # type: ignore[arg-type]
 
 
 def read_text(path: PathLike) -> str:
