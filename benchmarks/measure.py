@@ -18,15 +18,15 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def measure(command, stdout=os.devnull, **options):
-    """Run a command once. It must succeed."""
+def measure(command, stdout=os.devnull, complaint="", **options):
+    """Run a command once. It must succeed, or else have `complaint` in its diagnostics."""
     with tempfile.NamedTemporaryFile("r") as usage, open(stdout, "wb") as output:  # noqa: PTH123
         # GNU time, because a child that Python starts inherits Python's own peak memory.
-        timed = ["/usr/bin/time", "-f", "%U %S %M", "-o", usage.name, *map(str, command)]
+        timed = ["/usr/bin/time", "-qf", "%U %S %M", "-o", usage.name, *map(str, command)]
         start = time.perf_counter()
         result = subprocess.run(timed, stdout=output, stderr=subprocess.PIPE, **options)
         seconds = time.perf_counter() - start
-        if result.returncode:
+        if complaint.encode() not in result.stderr if complaint else result.returncode:
             sys.exit(f"{command} failed:\n{result.stderr.decode(errors='replace')[-2000:]}")
         user, system, kibibytes = map(float, usage.read().split())
     return Cost(seconds, user + system, kibibytes * 1024 / 1e6)

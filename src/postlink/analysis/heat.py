@@ -9,9 +9,10 @@ import numpy as np
 from postlink.analysis.samples import BAD_RANGE, Remainder, SampleCounts, read_counts, sum_by_key
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Addresses, Array, Indices, pick
+from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.files import PathLike
-from postlink.core.names import demangle, did_you_mean
+from postlink.core.names import did_you_mean
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.image import Image

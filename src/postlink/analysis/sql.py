@@ -7,10 +7,10 @@ from typing import Any
 from postlink.analysis.catalog import Catalog
 from postlink.binary import Binary
 from postlink.core.arrow import from_arrow
+from postlink.core.demangling import demangle
 from postlink.core.errors import UsageError
 from postlink.core.extras import require
 from postlink.core.files import PathLike
-from postlink.core.names import demangle
 from postlink.core.table import Kind, Table
 
 _UNKNOWN_TABLE = re.compile(r"Table with name (.*?) does not exist")

@@ -12,9 +12,9 @@ from postlink.binary import Binary, image_of
 from postlink.code.dwarf.columns import location_columns
 from postlink.code.dwarf.symbolizer import Locations
 from postlink.core.arrays import Addresses, pick
+from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, warn
 from postlink.core.files import PathLike
-from postlink.core.names import demangle
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.symbols import SymbolIndex

@@ -12,19 +12,36 @@ class DropIn(click.Command):
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         known = {name for parameter in self.get_params(ctx) for name in parameter.opts}
-        return super().parse_args(ctx, [_with_two_dashes(a, known) for a in self.expand(args)])
+        words = (word for argument in self._expand(args) for word in self.translate(argument))
+        return super().parse_args(ctx, [_with_two_dashes(word, known) for word in words])
 
-    def expand(self, args: list[str], open_files: tuple[str, ...] = ()) -> list[str]:
+    def translate(self, argument: str) -> list[str]:
+        """One of the tool's arguments, as click would have it written."""
+        return [argument]
+
+    def takes_list(self, flag: str) -> bool:
+        """Whether an `@FILE` after this flag is its value: a list of inputs, not of arguments."""
+        return False
+
+    def _expand(self, args: list[str]) -> list[str]:
         """Replace each `@FILE` by the words in it. A line that names a file is one word."""
-        expanded = []
-        for argument in args:
-            if not argument.startswith("@"):
-                expanded.append(argument)
-            elif argument in open_files:
-                raise UsageError("the response file includes itself", argument[1:])
-            else:
-                expanded += self.expand(_read_words(argument[1:]), (*open_files, argument))
-        return expanded
+        from postlink.core import limits
+
+        words: list[str] = []
+        # Each word that is still to come, the last first, with the files that it came through.
+        pending: list[tuple[str, tuple[str, ...]]] = [(word, ()) for word in reversed(args)]
+        opened = 0
+        while pending:
+            word, through = pending.pop()
+            if not word.startswith("@") or (words and self.takes_list(words[-1])):
+                words.append(word)
+                continue
+            if word in through:
+                raise UsageError("the response file includes itself", word[1:])
+            opened, through = opened + 1, (*through, word)
+            limits.RESPONSE_FILES.check(opened, "the number of response files", through[0][1:])
+            pending += ((inner, through) for inner in reversed(_read_words(word[1:])))
+        return words
 
 
 def _read_words(path: str) -> list[str]:

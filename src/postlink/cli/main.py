@@ -1,6 +1,7 @@
 """The `postlink` command: finds the subcommand, and turns failures into one line and a status."""
 
 import atexit
+import functools
 import gc
 import importlib
 import os
@@ -51,7 +52,8 @@ class _Commands(click.Group):
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("always", PostlinkWarning)
-                warnings.showwarning = lambda message, *where, **more: print_warning(str(message))
+                print_once = functools.cache(print_warning)
+                warnings.showwarning = lambda message, *where, **more: print_once(str(message))
                 return super().invoke(ctx)
         except BrokenPipeError:
             _discard_output()

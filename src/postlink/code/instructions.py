@@ -9,11 +9,12 @@ import numpy as np
 
 from postlink.code import _x86, arm, x86
 from postlink.code.flow import Flow
+from postlink.core import limits
 from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, owners, run_heads
 from postlink.core.errors import UnsupportedError
 from postlink.objfile.base import Machine, ObjectFile, Section
 
-__all__ = ["MACHINES", "Flow", "Instructions", "decode"]
+__all__ = ["MACHINES", "Flow", "Instructions", "check_overlap", "decode"]
 
 MACHINES = (Machine.X86_64, Machine.AARCH64, Machine.ARM)
 
@@ -61,9 +62,16 @@ def decode(
         cause = f"cannot decode {file.machine_name} code, only x86-64, AArch64 and Arm"
         raise UnsupportedError(cause, file.name)
     starts, sizes = np.asarray(starts, np.uint64), np.asarray(sizes, np.uint64)
+    check_overlap(file, sizes)
     if file.machine == Machine.X86_64:
         return _sweep_x86(file, starts, sizes, shapes)
     return _sweep_arm(file, starts, sizes)
+
+
+def check_overlap(file: ObjectFile, sizes: Addresses) -> None:
+    """Any number of functions may claim the same code, which would be decoded for each."""
+    total = int(np.minimum(sizes, np.uint64(len(file.data))).sum())
+    limits.check_expansion(total, "overlapping functions", len(file.data), file.name)
 
 
 def _iter_runs(

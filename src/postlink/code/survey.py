@@ -14,7 +14,7 @@ from postlink.code._walk import Walker
 from postlink.code.effects.catalog import Catalog, Code
 from postlink.code.extents import Extents
 from postlink.code.frame_info import FrameInfo
-from postlink.code.instructions import Flow, decode
+from postlink.code.instructions import Flow, check_overlap, decode
 from postlink.code.linkage import Holds, Linkage
 from postlink.code.pointers import Halves, stored_pointers
 from postlink.code.walk_terms import FALL, Finding, Trait, Value
@@ -131,6 +131,8 @@ class Survey:
         return np.array(traits | catches * Trait.CATCHES, np.uint8)
 
     def _walk(self, pending: Indices) -> None:
+        pieces = [piece for function in pending.tolist() for piece in self.pieces(function)]
+        check_overlap(self.file, self.functions.size[pieces])
         traits = self._traits()
         exits = [self.exits[~np.isin(self.exits["function"], pending)]]
         references = [self.references]

@@ -40,5 +40,30 @@ class Limit:
 INFLATED_SECTION = Limit("POSTLINK_MAX_SECTION_BYTES", 8 << 30)
 #: Bytes of a compressed file, such as a kernel module, which are only known by inflating it.
 INFLATED_FILE = Limit("POSTLINK_MAX_INFLATED_FILE_BYTES", 1 << 30)
+#: How many times larger than a perf.data its compressed records may be.
+RECORDING_INFLATION = Limit("POSTLINK_MAX_RECORDING_INFLATION", 2000)
+#: How many times larger than an object file its sections, names or functions may be together.
+EXPANSION = Limit("POSTLINK_MAX_EXPANSION", 32)
 #: How many times over the DWARF tables of a file may lead a reader through the same bytes.
 DWARF_PASSES = Limit("POSTLINK_MAX_DWARF_PASSES", 256)
+DWARF_DEPTH = Limit("POSTLINK_MAX_DWARF_DEPTH", 1024)
+DEMANGLED_NAME = Limit("POSTLINK_MAX_DEMANGLED_BYTES", 1 << 16)
+
+# Each of these becomes a Python object, which is far larger than its bytes in a file.
+SECTIONS = Limit("POSTLINK_MAX_SECTIONS", 4_000_000)
+MEMBERS = Limit("POSTLINK_MAX_MEMBERS", 500_000)
+MAPPINGS = Limit("POSTLINK_MAX_MAPPINGS", 10_000_000)
+RESPONSE_FILES = Limit("POSTLINK_MAX_RESPONSE_FILES", 10_000)
+
+#: A smaller file counts as this large, since it is cheap to read whatever it expands to.
+_SMALL_FILE = 2 << 20
+
+
+def most_expanded(file_size: int) -> int:
+    return EXPANSION.value * max(file_size, _SMALL_FILE)
+
+
+def check_expansion(size: int, parts: str, file_size: int, file: str) -> None:
+    """`parts` that overlap or are compressed come to `size` bytes, in a file of `file_size`."""
+    times = -(-size // max(file_size, _SMALL_FILE))
+    EXPANSION.check(times, f"the size of its {parts}, as a multiple of the file's own,", file)

@@ -1,4 +1,4 @@
-"""Names from a binary: how they are stored, demangled and made safe to show.
+"""Names from a binary: how they are stored, and made safe to show.
 
 A name is any bytes. It is held as `str` with surrogate escapes, so that `encode` gives the same
 bytes back for tools that must match it.
@@ -8,9 +8,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import overload
 
-from postlink.core._names import decode_at
+from postlink.core import limits
+from postlink.core._names import decode_at, total_size
 from postlink.core.arrays import Array
 from postlink.core.cursor import Cursor
+from postlink.core.demangling import demangle
 
 # Control characters, line separators and the marks that reorder text on a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -32,18 +34,6 @@ def as_unicode(name: str) -> str:
 def printable(text: str) -> str:
     """One line that a terminal shows and does not obey."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], as_unicode(text))
-
-
-def demangle(name: str) -> str:
-    """The C++ or Rust name as its author wrote it; any other name is returned as it is."""
-    if not name.startswith(("_Z", "__Z", "_R")):
-        return name
-    import pycxxfilt
-
-    try:
-        return pycxxfilt.demangle(name) or name
-    except ValueError:
-        return name
 
 
 def display(name: str) -> str:
@@ -81,6 +71,12 @@ class StringTable(Sequence[str]):
 
     def __iter__(self) -> Iterator[str]:
         return iter(self.take(slice(None)))
+
+    def check_size(self, file_size: int, file: str) -> None:
+        """Any number of names may point into one long string."""
+        most = min(limits.most_expanded(file_size), 2**63)
+        size = total_size(Cursor(self.data), self.offsets.astype("uint64"), most)
+        limits.check_expansion(size, "names", file_size, file)
 
     def take(self, rows: Array | slice) -> list[str]:
         """Many names at once, several times faster than one by one."""

@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from postlink.core import limits
 from postlink.core.cursor import Cursor
 from postlink.core.errors import FileError
 from postlink.core.names import StringTable, decode
@@ -50,6 +51,7 @@ class CoffFile(ObjectFile):
         cursor = Cursor(data, name, "COFF header")
         is_anonymous = data[:4] == _ANONYMOUS_MAGIC
         count = self._read_big_header(cursor) if is_anonymous else self._read_header(cursor)
+        limits.SECTIONS.check(cursor.fitting(count, 40), f"a count of {count:,} sections", name)
         self.sections = [NULL_SECTION]
         for _ in range(count):
             self.sections.append(self._read_section(cursor))

@@ -183,6 +183,7 @@ class ElfFile(ObjectFile):
             names_section = int(first["link"])
 
         headers = self._array(dtype, offset, count, "section headers")
+        limits.SECTIONS.check(count, f"a count of {count:,} sections", self.name)
         sections = [Section(n, "", *row[1:]) for n, row in enumerate(headers.tolist())]
         if names_section:
             self.sections = sections
@@ -223,7 +224,9 @@ class ElfFile(ObjectFile):
         if len(offsets) and offsets.max() > max(len(data) - 1, 0):
             cause = f"the name of entry {offsets.argmax()} lies outside the string table"
             raise CorruptError(cause, self.name, user)
-        return StringTable(data, offsets)
+        names = StringTable(data, offsets)
+        names.check_size(len(self.data), self.name)
+        return names
 
     def _cursor_over(self, content: Buffer, section: Section) -> Cursor:
         return Cursor(content, self.name, section.name, self.big_endian, self.address_size)
@@ -242,6 +245,7 @@ class ElfFile(ObjectFile):
         size, size_offset = int(header["size"]), self.address_size
         what = f"the declared size of {size:,} bytes"
         limits.INFLATED_SECTION.check(size, what, *place, size_offset)
+        limits.check_expansion(self._declared_bytes, "inflated sections", len(self.data), self.name)
         stream = stored[dtype.itemsize :]
         content = inflate(_CODECS[int(header["type"])], stream, size, *place, dtype.itemsize)
         if len(content) != size:
@@ -249,6 +253,18 @@ class ElfFile(ObjectFile):
             cause = f"the compressed section declares {size} bytes but holds {real}"
             raise CorruptError(cause, *place, size_offset)
         return memoryview(content).toreadonly()
+
+    @cached_property
+    def _declared_bytes(self) -> int:
+        """Of all compressed sections. One that is refused by itself does not count."""
+        dtype, most = self.layout.compression, limits.INFLATED_SECTION.value
+        places = (s.file_offset for s in self.sections if s.flags & SectionFlag.COMPRESSED.value)
+        sizes = (
+            int(np.frombuffer(self.data, dtype, 1, place)[0]["size"])
+            for place in places
+            if place + dtype.itemsize <= len(self.data)
+        )
+        return sum(size for size in sizes if size <= most)
 
     @cached_property
     def _relocation_sections(self) -> dict[int, list[Section]]:

@@ -1,11 +1,13 @@
 """Tells the kinds of object file apart, by content."""
 
 from collections.abc import Iterator
+from itertools import islice
 
+from postlink.core import limits
 from postlink.core.errors import FileError, warn
 from postlink.core.files import map_file
 from postlink.objfile import archive, coff, data_file, elf_layout, macho
-from postlink.objfile.base import ObjectFile
+from postlink.objfile.base import NOBITS, ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.wrappers import unwrap
 
@@ -17,7 +19,10 @@ def iter_objects(path: str, *, every_member: bool = False) -> Iterator[ObjectFil
 
     A member that is no object file is skipped with a warning, or with `every_member` refused.
     """
-    for member, content in _iter_parts(unwrap(map_file(path), path), path):
+    # Listed first, so that too many are refused before the work on any.
+    parts = list(islice(_iter_parts(unwrap(map_file(path), path), path), limits.MEMBERS.value + 1))
+    limits.MEMBERS.check(len(parts), "the number of its members", path)
+    for member, content in parts:
         try:
             parsed = _parse(content, path if member is None else f"{path}({member})", member)
         except FileError as error:
@@ -25,7 +30,15 @@ def iter_objects(path: str, *, every_member: bool = False) -> Iterator[ObjectFil
                 raise
             warn(f"{error}; skipped")
         else:
+            _check_overlap(parsed)
             yield parsed
+
+
+def _check_overlap(file: ObjectFile) -> None:
+    """Any number of sections may name the same bytes. One that is cut off is an error later."""
+    size = len(file.data)
+    stored = (s.size for s in file.sections if s.type != NOBITS and s.file_offset + s.size <= size)
+    limits.check_expansion(sum(stored), "overlapping sections", size, file.name)
 
 
 def _iter_parts(data: memoryview, path: str) -> Iterator[tuple[str | None, memoryview]]:

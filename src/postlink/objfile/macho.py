@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from postlink.core import limits
 from postlink.core.cursor import Cursor
 from postlink.core.names import StringTable, decode
 from postlink.objfile.base import NOBITS, Machine, ObjectFile, Section, SectionFlag
@@ -121,7 +122,9 @@ class MachOFile(ObjectFile):
         kind, size = cursor.uint32(), cursor.uint32()
         if kind in (_SEGMENT, _SEGMENT_64):
             cursor.skip(24 + 4 * self.address_size)
-            count = cursor.uint32()
+            count = cursor.fitting(cursor.uint32(), 68)
+            total = len(self.sections) + count
+            limits.SECTIONS.check(total, f"a count of {total:,} sections", self.name)
             cursor.skip(4)
             for _ in range(count):
                 self.sections.append(self._read_section(cursor))

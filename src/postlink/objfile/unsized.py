@@ -23,6 +23,7 @@ def sized_symbols(
     if len(names) and section.max() >= len(file.sections):
         cause = f"a symbol is in section {section.max()}, which does not exist"
         raise CorruptError(cause, file.name, "symbol table")
+    names.check_size(len(file.data), file.name)
     ends = _section_ends(file.sections)[section]
     starts = np.append(np.unique(address), ~np.uint64(0))
     following = starts[np.searchsorted(starts[:-1], address, side="right")]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import cython
 from cython.cimports.postlink.core.cursor import Cursor
-from cython.cimports.postlink.core.native import u8, u16, u32, u64
+from cython.cimports.postlink.core.native import U64sOut, u8, u16, u32, u64
 from cython.cimports.postlink.recordings._batch import BatchBuilder, load64
 
 from postlink.recordings import events
@@ -206,12 +206,17 @@ class SampleDecoder:
 
 
 def next_record(
-    cursor: Cursor, wanted: frozenset[int], decoder: SampleDecoder | None, place: u64
+    cursor: Cursor,
+    wanted: frozenset[int],
+    decoder: SampleDecoder | None,
+    place: u64,
+    counts: U64sOut,
 ) -> tuple[int, int, int, bytes] | None:
     """The offset, type, misc and body of the next record of a `wanted` type.
 
     Samples on the way go to `decoder`, if there is one; `place` is the position of the cursor's
-    first byte among all records. None means that no whole record is left.
+    first byte among all records. None means that no whole record is left. Each record is added
+    to `counts`, if that has a place for its type.
     """
     while cursor.remaining() >= 8:
         start: cython.Py_ssize_t = cursor.position
@@ -223,6 +228,8 @@ def next_record(
         if size - 8 > cursor.remaining():
             cursor.seek(start)
             break
+        if kind < len(counts):
+            counts[kind] += 1
         if kind != SAMPLE and kind in wanted:
             return start, kind, misc, cursor.take(size - 8)
         if kind == SAMPLE and decoder is not None:

@@ -10,6 +10,7 @@ import struct
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from postlink.core import limits
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError, UnsupportedError, warn
 from postlink.core.names import decode
@@ -23,6 +24,7 @@ _CHANGES = frozenset({Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK})
 _FIRST_PASS = _CHANGES | {Record.ATTR, Record.BUILD_ID, Record.LOST}
 _SHORTEST_ATTR = 64
 _MOST_REMEMBERED = 512
+_MANY_CHANGES = 100_000
 #: The fields of `sample_id_all` from the time on. They end each record that is not a sample.
 _FROM_TIME_ON = int(
     SampleField.TIME
@@ -141,7 +143,7 @@ class PerfData:
         stream = RecordStream(self.file, self.name, self.extent, _FIRST_PASS)
         changes: list[Change] = []
         in_force: dict[int, set[Mapping]] = {}
-        lost = 0
+        lost, most = 0, limits.MAPPINGS.value
         for record in filter(None, stream):
             body = record.cursor
             if record.type == Record.ATTR:
@@ -159,6 +161,8 @@ class PerfData:
                 self.is_in_time_order and _is_repeat(change, in_force)
             ):
                 changes.append(change)
+                if len(changes) == min(_MANY_CHANGES, most + 1):
+                    self._check_change_count()
         self._check_end(stream)
         if lost:
             warn(
@@ -170,6 +174,13 @@ class PerfData:
                 "turn that into samples with perf inject --itrace=i100usle --strip"
             )
         return sorted(map(self._with_build_id, changes), key=lambda change: change.time)
+
+    def _check_change_count(self) -> None:
+        """Counting takes another pass, but is a thousand times as fast as decoding."""
+        stream = RecordStream(self.file, self.name, self.extent)
+        for _ in stream:
+            count = int(stream.counts[list(_CHANGES)].sum())
+            limits.MAPPINGS.check(count, "the number of its mappings, forks and execs", self.name)
 
     def _with_build_id(self, change: Change) -> Change:
         if not isinstance(change, Mapping) or change.build_id:

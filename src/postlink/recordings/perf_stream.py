@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from typing import Any, BinaryIO, NamedTuple
 
+import numpy as np
+
+from postlink.core import limits
 from postlink.core.compression import decompressor
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError
-from postlink.core.limits import Limit
 from postlink.recordings._perf_records import SampleDecoder, next_record
 from postlink.recordings.perf_layout import Record
 
 #: Bytes read at a time. It must be more than the largest record.
 PIECE = 1 << 20
 
-#: How many times larger than the file its compressed records may be.
-INFLATION = Limit("POSTLINK_MAX_RECORDING_INFLATION", 2000)
 
 _COMPRESSED = frozenset({Record.COMPRESSED, Record.COMPRESSED2})
 #: These start with the size, of this many bytes, of a payload that their own size leaves out.
@@ -55,6 +55,8 @@ class RecordStream:
         self._unfinished = b""
         #: Whether there was a hardware trace, such as Intel PT or Arm SPE.
         self.saw_trace = False
+        #: How many records of each of the kernel's types have gone by.
+        self.counts = np.zeros(Record.ATTR, np.uint64)
 
     @property
     def ends_inside_compressed_record(self) -> bool:
@@ -89,7 +91,7 @@ class RecordStream:
         self.position = cursor.origin + cursor.position
 
     def _next(self, cursor: Cursor, stops: frozenset[int], place: int) -> RawRecord | None:
-        found = next_record(cursor, stops, self.decoder, place)
+        found = next_record(cursor, stops, self.decoder, place, self.counts)
         if found is None:
             return None
         start, kind, misc, body = found
@@ -102,7 +104,7 @@ class RecordStream:
         """All compressed records form one stream, which is cut without regard to its records."""
         for inflated in self._inflate(outer):
             ratio = self._inflated_bytes // self.end
-            INFLATION.check(ratio, f"a compression ratio of {ratio:,}", self.name)
+            limits.RECORDING_INFLATION.check(ratio, f"a compression ratio of {ratio:,}", self.name)
             data = self._unfinished + inflated
             cursor = Cursor(data, self.name, "inflated records", origin=self._inflated_bytes)
             place = outer.cursor.origin + self._inflated_bytes

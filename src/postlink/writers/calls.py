@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, BinaryIO, TypeAlias
 
-from postlink.core.names import demangle, display
+from postlink.core.demangling import demangle
+from postlink.core.names import display
 from postlink.core.table import Table
 from postlink.writers.dot import Attributes, write_dot
 

@@ -20,7 +20,7 @@ from postlink.analysis.calls.graph import (
 )
 from postlink.analysis.calls.sites import Sites
 from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick, run_heads
-from postlink.core.names import demangle
+from postlink.core.demangling import demangle
 
 TypeIds: TypeAlias = Literal["check", "trust", "ignore"]
 

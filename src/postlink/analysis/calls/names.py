@@ -8,8 +8,9 @@ from functools import cached_property
 import numpy as np
 
 from postlink.analysis.calls.graph import Graph, Role
+from postlink.core.demangling import demangle
 from postlink.core.errors import UsageError
-from postlink.core.names import demangle, did_you_mean
+from postlink.core.names import did_you_mean
 from postlink.objfile.elf import ElfFile
 
 _ADDRESS = re.compile(r"0x[0-9a-fA-F]{1,16}")

@@ -15,9 +15,9 @@ from postlink.analysis.stack.results import NestedDepth, RootDepth, StackDepths
 from postlink.analysis.stack.stack_usage import read_stack_usage
 from postlink.binary import Binary, image_of
 from postlink.code.cortex_m import exception_frame, is_cortex_m
+from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.files import PathLike, as_list
-from postlink.core.names import demangle
 
 
 def stack_depths(

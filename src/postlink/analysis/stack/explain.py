@@ -9,7 +9,7 @@ from postlink.analysis.stack.frames import SOURCES
 from postlink.analysis.stack.model import NO_FUNCTION, Model
 from postlink.analysis.stack.results import Frame, Gap
 from postlink.core.arrays import Array, Indices, Mask
-from postlink.core.names import demangle
+from postlink.core.demangling import demangle
 
 _MOST_NAMED = 8
 

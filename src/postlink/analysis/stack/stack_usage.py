@@ -9,9 +9,9 @@ import numpy as np
 
 from postlink.analysis.calls.names import bare_name
 from postlink.core.arrays import Addresses, Array
+from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, CorruptError, warn
 from postlink.core.files import PathLike, iter_typed_lines
-from postlink.core.names import demangle
 from postlink.objfile.base import ObjectFile
 
 # GCC writes file:line:column:name, and clang leaves out the column.

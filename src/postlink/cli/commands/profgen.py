@@ -20,23 +20,24 @@ _MODES_OF_FLAGS = {
 class _Profgen(DropIn):
     """LLVM's switches take a value, as in `--use-offset=0`. An `@LIST` may follow an input flag."""
 
-    def expand(self, args: list[str], open_files: tuple[str, ...] = ()) -> list[str]:
-        flags = {name: option for option in self.params for name in option.opts}
-        words: list[str] = []
-        for argument in args:
-            name, _, value = argument.lstrip("-").partition("=")
-            option = flags.get(f"--{name}") if argument.startswith("-") else None
-            previous = flags.get(f"--{words[-1].lstrip('-')}") if words else None
-            if argument.startswith("@") and not (previous and previous.multiple):
-                words += super().expand([argument], open_files)
-            elif isinstance(option, click.Option) and option.is_flag and value.lower() in _TRUTH:
-                words += option.opts[:1] if _TRUTH[value.lower()] else option.secondary_opts
-            elif argument.startswith("-o="):
-                words += ["-o", value]
-            else:
-                _refuse_other_modes(argument)
-                words.append(argument)
-        return words
+    def translate(self, argument: str) -> list[str]:
+        flag, _, value = argument.partition("=")
+        option = self._option(flag)
+        if option and option.is_flag and value.lower() in _TRUTH:
+            return option.opts[:1] if _TRUTH[value.lower()] else option.secondary_opts
+        if argument.startswith("-o="):
+            return ["-o", value]
+        _refuse_other_modes(argument)
+        return [argument]
+
+    def takes_list(self, flag: str) -> bool:
+        option = self._option(flag)
+        return option is not None and option.multiple
+
+    def _option(self, flag: str) -> click.Option | None:
+        name = f"--{flag.lstrip('-')}" if flag.startswith("-") else None
+        found = (each for each in self.params if isinstance(each, click.Option))
+        return next((option for option in found if name in option.opts), None)
 
 
 def _refuse_other_modes(argument: str) -> None:

@@ -209,7 +209,8 @@ class Entries:
         starts: Vector = Vector(np.uint64)
         ends: Vector = Vector(np.uint64)
         # For each open entry, the scope that its children are in. Every level takes a byte.
-        enclosing: I32sOut = np.empty(self.info.size + 1, np.int32)
+        deepest: cython.Py_ssize_t = min(limits.DWARF_DEPTH.value, self.info.size)
+        enclosing: I32sOut = np.empty(deepest + 1, np.int32)
         enclosing[0] = -1
         depth: cython.Py_ssize_t = 0
         self.info.seek(first_entry)
@@ -232,6 +233,9 @@ class Entries:
                         owners.push(scope)
             if self.has_children:
                 depth += 1
+                if depth > deepest:
+                    place = (self.info.file, self.info.section, self.info.origin + position)
+                    limits.DWARF_DEPTH.check(depth, "the nesting of its entries", *place)
                 enclosing[depth] = scope
             elif tag == 0:
                 depth -= 1

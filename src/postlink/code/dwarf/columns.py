@@ -7,8 +7,8 @@ import numpy as np
 
 from postlink.code.dwarf.symbolizer import NO_FILE, Locations, Symbolizer
 from postlink.core.arrays import Addresses
+from postlink.core.demangling import demangle
 from postlink.core.errors import PostlinkError, warn
-from postlink.core.names import demangle
 from postlink.core.table import Column, ColumnSource, Kind
 from postlink.objfile.base import ObjectFile
 

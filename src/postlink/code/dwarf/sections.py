@@ -73,6 +73,7 @@ class Sections:
         # GNU's way from before ELF had a flag for it: "ZLIB", the size, and the stream.
         size, place = int.from_bytes(content[4:12], "big"), (self.file.name, section.name)
         limits.INFLATED_SECTION.check(size, f"the declared size of {size:,} bytes", *place, 4)
+        limits.check_expansion(size, "inflated sections", len(self.file.data), self.file.name)
         return inflate("zlib", content[12:], size, *place, 12)
 
 

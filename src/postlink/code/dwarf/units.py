@@ -195,6 +195,7 @@ class Unit:
         source.seek(value)
         text = decode(source.string())
         source.seek(resume)
+        self.units.budget.spend(len(text))
         return text
 
     def _read_header(self, info: Cursor) -> tuple[int, int | None]:

@@ -6,6 +6,7 @@ import numpy as np
 
 from postlink.core import names
 from postlink.core.arrays import Addresses, Indices, pick
+from postlink.core.demangling import demangle
 from postlink.core.errors import warn
 from postlink.objfile.base import Machine
 from postlink.objfile.elf import ElfFile
@@ -64,8 +65,8 @@ def name_encoder(json: bool, terminal: bool) -> Callable[[str], bytes]:
 class FunctionNames:
     """The function symbols at an address, in the order of `.symtab`, ready to print."""
 
-    def __init__(self, file: ElfFile, encode: Callable[[str], bytes], demangle: bool) -> None:
-        self.file, self.encode, self.demangle = file, encode, demangle
+    def __init__(self, file: ElfFile, encode: Callable[[str], bytes], demangles: bool) -> None:
+        self.file, self.encode, self.demangles = file, encode, demangles
         self.symbols = symbols = file.symbols
         chosen = symbols.is_function & (symbols.type == SymbolType.FUNCTION)
         rows = np.flatnonzero(chosen & bool(file.sections_of_type(SectionType.SYMTAB)))
@@ -88,7 +89,7 @@ class FunctionNames:
         return [self._shown(name) for name in np.where(starts < ends, found.to_numpy(), "<?>")]
 
     def _shown(self, name: str) -> bytes:
-        return self.encode(names.demangle(name) if self.demangle else name)
+        return self.encode(demangle(name) if self.demangles else name)
 
     def _find(self, addresses: Addresses, warn_if_none: bool) -> tuple[Indices, Indices]:
         starts: Indices = np.searchsorted(self._addresses, addresses, "left")
