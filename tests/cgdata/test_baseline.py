@@ -12,7 +12,7 @@ from benchmarks.bench_two_round import behaviour, builds, sizes
 from benchmarks.cgdata_records import Function, elf_object, map_record
 from postlink import codegen_report, merge_codegen_data
 from postlink.binary import image_of
-from postlink.objfile.eh_frame import functions_with_exception_tables
+from postlink.code.frame_info import read_frame_info
 from tests.cgdata.inputs import PAIR, save
 from tests.support.elf import Elf
 from tests.support.mutation import damaged
@@ -99,7 +99,8 @@ def test_the_wrong_baseline_is_refused(tmp_path, objects, functions, header, mes
 def test_exception_tables_agree_with_llvm(gtest):
     frames = run("llvm-dwarfdump-22", "--eh-frame", gtest).stdout
     expected = re.findall(r"FDE .* pc=(\w+)\..*\n.*\n +LSDA", frames)
-    found = functions_with_exception_tables(image_of(postlink.open(gtest)).file)
+    info = read_frame_info(image_of(postlink.open(gtest)).file)
+    found = info.address[info.may_catch]
     assert found.tolist() == [int(address, 16) for address in expected] != []
 
 

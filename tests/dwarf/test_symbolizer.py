@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from postlink import AbsentError, LimitError, PostlinkError, UsageError
 from postlink.code.dwarf.columns import location_columns
 from postlink.code.dwarf.files import open_elf
-from postlink.code.dwarf.symbolizer import Symbolizer
+from postlink.code.dwarf.symbolizer import NO_FILE, Symbolizer
 from postlink.code.instructions import decode
 from postlink.objfile.elf import ElfFile
 from tests.support.elf import Elf
@@ -26,6 +26,19 @@ def every_byte(path):
     return np.arange(text.address, text.address + text.size, dtype=np.uint64)
 
 
+def inline_stack(locations, row):
+    """The function and the place of each frame of one address, innermost first."""
+    number = int(locations.scope[row])
+    columns = (locations.file, locations.line, locations.column, locations.discriminator)
+    place = [int(column[row]) for column in columns]
+    if number < 0 and place[0] != NO_FILE:
+        yield None, *place
+    while number >= 0:
+        number, declaration, *call = locations.scopes[number]
+        yield declaration, *place
+        place = call
+
+
 def ours(path, addresses, **options):
     symbolizer = Symbolizer.find(open_elf(path), **options)
     locations = symbolizer.locate(addresses)
@@ -33,7 +46,7 @@ def ours(path, addresses, **options):
     names = {}
     for row in range(len(addresses)):
         stack = []
-        for function, file, *place in locations.iter_frames(row):
+        for function, file, *place in inline_stack(locations, row):
             if file not in names:
                 names[file] = symbolizer.file_name(file) or ""
             declared = (function.name, function.line or 0) if function else ("", 0)

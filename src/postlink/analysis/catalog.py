@@ -1,6 +1,6 @@
 """Every table by its name: the file's own, and those that come from recordings of it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -11,18 +11,18 @@ from postlink.analysis.sample_profile.program import Program
 from postlink.analysis.samples import SampleCounts, read_counts
 from postlink.analysis.virtual_calls import site_table
 from postlink.binary import Binary, image_of
-from postlink.core.arrays import Array, find_sorted, pick
+from postlink.core.arrays import Array, find_rows, pick
 from postlink.core.errors import AbsentError, UsageError
-from postlink.core.files import PathLike, as_list
 from postlink.core.names import did_you_mean
 from postlink.core.table import Table
+from postlink.core.typed import Paths, as_list
 from postlink.tables import block_map, table_names
 
 
 class Catalog:
     """Recordings are read once, when the first table that needs them is asked for."""
 
-    def __init__(self, binary: Binary, recordings: PathLike | Iterable[PathLike]) -> None:
+    def __init__(self, binary: Binary, recordings: Paths) -> None:
         self.binary = binary
         self.recordings = as_list(recordings)
 
@@ -75,8 +75,7 @@ class Catalog:
     def _with_function_samples(self, functions: Table) -> Table:
         """An alias gets none, so that sums stay true."""
         hot = self.heat.functions
-        hot = hot.take(np.argsort(hot["address"]))
-        rows = find_sorted(hot["address"], functions["address"])
+        rows = find_rows(hot["address"], functions["address"])
         rows[functions.column("alias_of").has_value()] = -1
         return functions.with_columns({"samples": pick(hot["samples"], rows)})
 

@@ -1,20 +1,19 @@
 """Where samples fall: by function, by block, and what is left over."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from postlink.analysis.samples import BAD_RANGE, Remainder, SampleCounts, read_counts, sum_by_key
+from postlink.analysis.samples import BAD_RANGE, Remainder, SampleCounts, read_counts
 from postlink.binary import Binary, image_of
-from postlink.core.arrays import Addresses, Array, Indices, pick
+from postlink.core.arrays import Addresses, Array, Indices, cover, pick, sum_by_key
 from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, UsageError, warn
-from postlink.core.files import PathLike
 from postlink.core.names import did_you_mean
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
+from postlink.core.typed import Paths
 from postlink.image import Image
 from postlink.objfile.base import ObjectFile
 from postlink.tables import block_map
@@ -54,7 +53,7 @@ class Heat:
 
 def hot(
     binary: Binary,
-    recordings: PathLike | Iterable[PathLike],
+    recordings: Paths,
     *,
     workers: Workers | None = None,
     pid: int | None = None,
@@ -146,11 +145,9 @@ def _executions(blocks: Blocks, start: Addresses, end: Addresses, runs: Array) -
     """For each block, how many ranges hold its first instruction."""
     order = np.argsort(blocks.fields.address, kind="stable")
     starts = blocks.fields.address[order]
-    steps = np.zeros(len(blocks) + 1, np.uint64)
-    np.add.at(steps, np.searchsorted(starts, start, "left"), runs)
-    np.subtract.at(steps, np.searchsorted(starts, end, "right"), runs)
+    low, high = np.searchsorted(starts, start, "left"), np.searchsorted(starts, end, "right")
     executions = np.empty(len(blocks), np.uint64)
-    executions[order] = np.cumsum(steps[:-1])
+    executions[order] = cover(low, high, runs, len(blocks))
     executions[blocks.fields.size == 0] = 0
     return executions
 

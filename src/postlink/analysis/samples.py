@@ -1,16 +1,15 @@
 """Any number of recordings, summed into counts at one binary's link addresses."""
 
 import functools
-from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, run_heads
+from postlink.core.arrays import Addresses, Array, sum_by_key
 from postlink.core.errors import AbsentError, FileError, UsageError, warn
-from postlink.core.files import PathLike, as_list
-from postlink.core.parallel import Workers, expand_inputs, map_and_merge
+from postlink.core.parallel import Workers, map_and_merge
+from postlink.core.typed import Paths, expand_inputs
 from postlink.image import Image
 from postlink.objfile.base import ObjectFile
 from postlink.recordings._mappings import Region
@@ -95,7 +94,7 @@ class SampleCounts:
 
 def read_counts(
     image: Image,
-    paths: PathLike | Iterable[PathLike],
+    paths: Paths,
     workers: Workers | None = None,
     pid: int | None = None,
 ) -> SampleCounts:
@@ -103,7 +102,7 @@ def read_counts(
 
     It is an error if nothing at all falls in the binary.
     """
-    files = expand_inputs(as_list(paths))
+    files = expand_inputs(paths)
     if not files:
         raise UsageError("no recording was given")
     read = functools.partial(count_recording, Target.of(image.file), pid)
@@ -140,14 +139,6 @@ def _as_columns(counts: Counts) -> SampleCounts:
         data_accesses=counts.totals[Total.DATA_ACCESSES],
         has_call_stacks=counts.totals[Total.WITH_CALL_STACKS] > 0,
     )
-
-
-def sum_by_key(keys: Sequence[Array], values: Sequence[Array]) -> list[Array]:
-    """The distinct keys in order, and then the sums of the values for each."""
-    order = np.lexsort(keys[::-1])
-    keys = [key[order] for key in keys]
-    heads = np.flatnonzero(run_heads(*keys))
-    return [*(key[heads] for key in keys), *(np.add.reduceat(v[order], heads) for v in values)]
 
 
 def _summed(*columns: Array) -> list[Array]:

@@ -1,7 +1,6 @@
 """SQL across a binary's tables, on DuckDB."""
 
 import re
-from collections.abc import Iterable
 from typing import Any
 
 from postlink.analysis.catalog import Catalog
@@ -10,8 +9,8 @@ from postlink.core.arrow import from_arrow
 from postlink.core.demangling import demangle
 from postlink.core.errors import UsageError
 from postlink.core.extras import require
-from postlink.core.files import PathLike
 from postlink.core.table import Kind, Table
+from postlink.core.typed import Paths
 
 _UNKNOWN_TABLE = re.compile(r"Table with name (.*?) does not exist")
 _LISTS_TABLES = re.compile(
@@ -27,7 +26,7 @@ _PLAIN_TYPES = re.compile(
 )
 
 
-def sql(binary: Binary, query: str, recordings: PathLike | Iterable[PathLike] = ()) -> Table:
+def sql(binary: Binary, query: str, recordings: Paths = ()) -> Table:
     """The result of the last statement of `query`. A table is decoded only if it is used."""
     duckdb = require("duckdb", extra="sql")
     require("pyarrow", extra="sql")

@@ -1,7 +1,7 @@
 """Everything that a report shows, gathered from the other analyses."""
 
 import warnings
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -15,10 +15,10 @@ from postlink.analysis.inspection import Inspection, inspect
 from postlink.analysis.stack.depths import stack_depths
 from postlink.analysis.stack.results import RootDepth
 from postlink.binary import Binary, image_of, images_of
-from postlink.core.arrays import Addresses, Array, find_sorted, pick
+from postlink.core.arrays import Addresses, Array, find_rows
 from postlink.core.errors import AbsentError, PostlinkError, PostlinkWarning, warn
-from postlink.core.files import PathLike
 from postlink.core.table import Column, ColumnSource, Kind, Table, concatenate
+from postlink.core.typed import Paths
 from postlink.image import Image
 from postlink.tables import kernel
 
@@ -61,7 +61,7 @@ class Survey:
     notes: list[str] = field(default_factory=list)
 
 
-def survey(binary: Binary, recordings: PathLike | Iterable[PathLike] = ()) -> Survey:
+def survey(binary: Binary, recordings: Paths = ()) -> Survey:
     """A part that cannot be worked out is left out with a warning, and hides no other."""
     result = Survey(inspect(binary))
     with warnings.catch_warnings(record=True) as caught:
@@ -111,9 +111,7 @@ def _functions(image: Image, result: Survey) -> Table | None:
         return None
 
     def joined(table: Table, column: str) -> Column:
-        order = np.argsort(table["address"], kind="stable")
-        rows = find_sorted(table["address"][order], index.address)
-        return table.column(column).pick(pick(order, rows, -1))
+        return table.column(column).pick(find_rows(table["address"], index.address))
 
     columns: dict[str, ColumnSource] = {
         "name": index.name_column(np.arange(len(index))),

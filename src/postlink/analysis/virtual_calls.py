@@ -1,7 +1,6 @@
 """The dynamic types that each virtual call site sees."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from postlink.core.errors import AbsentError, warn
 from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
+from postlink.core.typed import Paths
 from postlink.objfile.symbols import SymbolIndex
 
 #: A site is as good as monomorphic if one type has this share of at least so many samples.
@@ -25,7 +25,7 @@ MONOMORPHIC_SHARE, MONOMORPHIC_SAMPLES = 0.95, 20
 
 def virtual_calls(
     binary: Binary,
-    recordings: PathLike | Iterable[PathLike],
+    recordings: Paths,
     *,
     debug_binary: PathLike | None = None,
     dwp: PathLike | None = None,
@@ -81,7 +81,7 @@ def _at_virtual_calls(program: Program, reads: VtableReads) -> VtableReads:
     sites = {ip for ip, vtable, _ in reads if vtable}
     if not sites:
         cause = "no sampled instruction read a vtable; record a run that makes virtual calls"
-        if program.symbols is program.file.symbols and program.is_stripped:
+        if program.symbols is program.file.symbols and program.file.is_stripped:
             cause = "it is stripped, so its vtables have no names; give --debug-binary"
         raise AbsentError(cause, program.file.name)
     # A function's first instruction has no vtable pointer yet. Such a sample was taken late.

@@ -47,7 +47,7 @@ class DropIn(click.Command):
 def _read_words(path: str) -> list[str]:
     import os.path
 
-    from postlink.core.files import iter_typed_lines
+    from postlink.core.typed import iter_typed_lines
 
     words = []
     for number, line in iter_typed_lines(path):

@@ -50,8 +50,8 @@ class Decoder:
         self.fields = Vector(np.int64)
 
     def finish(self) -> Array:
-        """A row an entry: start, size, first and greatest depth, is fixed, has a handler."""
-        rows: Array = self.fields.finish().reshape(-1, 6)
+        """A row an entry: start, size, first and greatest depth, and the three flags."""
+        rows: Array = self.fields.finish().reshape(-1, 7)
         return rows
 
     def read_section(self, cursor: Cursor, base: u64, is_debug: cython.bint) -> None:
@@ -119,6 +119,7 @@ class Decoder:
         self.fields.push(self.deepest)
         self.fields.push(self.is_fixed)
         self.fields.push(has_handler)
+        self.fields.push(common.handler_encoding != _OMITTED)
         return 0
 
     @cython.cfunc

@@ -24,7 +24,6 @@ class Extents:
 
     def __init__(self, file: ObjectFile, linkage: Linkage, frames: FrameInfo) -> None:
         self._file, self._linkage = file, linkage
-        self.is_stripped = file.section_named(".symtab") is None
         self._labels = _labels(file)
         symbols = file.functions
         starts = np.concatenate([symbols.address, frames.address])
@@ -73,7 +72,7 @@ class Extents:
             low_bits = np.where(encoding == arm.Encoding.THUMB, pointers & 1 ^ 1, pointers & 3)
             places = places[(low_bits == 0) & (encoding != arm.Encoding.DATA)]
         is_unknown = self._sized.find(places) < 0
-        if not self.is_stripped:  # Then it is more likely a constant that lies among the code.
+        if not file.is_stripped:  # Then it is more likely a constant that lies among the code.
             is_unknown &= (self.containing(places) >= 0) | self._linkage.in_stubs(places)
         return places[is_unknown | (self._labels.starting_at(places) >= 0)]
 

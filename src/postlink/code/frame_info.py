@@ -34,15 +34,17 @@ class FrameInfo(NamedTuple):
     is_fixed: Mask
     #: Whether there is a table of landing pads.
     catches: Mask
+    #: Whether its common entry allows for one, which is what lld goes by.
+    may_catch: Mask
 
 
 def read_frame_info(file: ObjectFile) -> FrameInfo:
     decoder = Decoder(_STACK_REGISTER.get(file.machine, -2))
     for section in file.sections_named(".eh_frame", ".debug_frame"):
         decoder.read_section(file.cursor(section), section.address, section.name != ".eh_frame")
-    address, size, first_depth, depth, is_fixed, catches = decoder.finish().T
+    address, size, first_depth, depth, *flags = decoder.finish().T
     address = file.code_addresses(address.astype(np.uint64))
     # Linkers leave the entries of discarded functions in `.debug_frame`, at address 0.
     kept = file.is_code(address) & (size > 0) & (address != 0)
-    columns = (address, size.astype(np.uint64), first_depth, depth, is_fixed > 0, catches > 0)
+    columns = (address, size.astype(np.uint64), first_depth, depth, *(flag > 0 for flag in flags))
     return FrameInfo(*(column[kept] for column in columns))

@@ -10,7 +10,16 @@ import numpy as np
 from postlink.code import _x86, arm, x86
 from postlink.code.flow import Flow
 from postlink.core import limits
-from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, owners, run_heads
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    group_starts,
+    owners,
+    run_heads,
+    spread,
+)
 from postlink.core.errors import UnsupportedError
 from postlink.objfile.base import Machine, ObjectFile, Section
 
@@ -124,13 +133,6 @@ def _sweep_arm(file: ObjectFile, starts: Addresses, sizes: Addresses) -> Instruc
     condition = arm.conditions(word, encoding)
     flow[(condition > 0) & (flow == Flow.JUMP)] = Flow.CONDITIONAL_JUMP
     return Instructions(address, size, flow, target, first, condition, word, encoding)
-
-
-def spread(starts: Array, counts: Array, stride: int = 1) -> Array:
-    """From each start, `count` values `stride` apart."""
-    within = np.arange(counts.sum()) - np.repeat(group_starts(counts)[:-1], counts)
-    result: Array = np.repeat(starts, counts) + (within * stride).astype(starts.dtype)
-    return result
 
 
 def _join_halfwords(halves: Array, encoding: Array, first: Indices) -> tuple[Mask, Array, Array]:

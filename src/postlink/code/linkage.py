@@ -10,7 +10,7 @@ from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, p
 from postlink.core.names import StringTable
 from postlink.objfile.base import Machine, Section, SectionFlag
 from postlink.objfile.elf import ElfFile
-from postlink.objfile.elf_layout import SHARED, SectionType
+from postlink.objfile.elf_layout import DT_NEEDED, SHARED, SectionType
 from postlink.objfile.symbols import UNDEFINED, Symbols, SymbolType
 
 # The relocation types: absolute, GLOB_DAT, JUMP_SLOT, RELATIVE, IRELATIVE.
@@ -21,7 +21,6 @@ _TYPES: dict[int, tuple[int, ...]] = {
 }
 _OFFSET_TABLES = (".got", ".got.plt", ".igot.plt")
 _STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
-_NEEDED = 1  # A tag in the dynamic section.
 _RUNTIME = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|unwind|stdc\+\+|c\+\+(abi)?)\.so|ld-)")
 # Imports that hand the program pointers to a library's functions, or objects with its vtables.
 _GIVES_POINTERS = re.compile(
@@ -94,14 +93,9 @@ class Linkage:
         )
 
     def _needed(self) -> StringTable:
-        offsets: list[int] = []
-        for section in self._file.sections_of_type(SectionType.DYNAMIC)[:1]:
-            cursor = self._file.cursor(section)
-            while cursor.remaining() >= 2 * self._file.address_size:
-                tag, value = cursor.address(), cursor.address()
-                if tag == _NEEDED and value < len(self.symbols.names.data):
-                    offsets.append(value)
-        return StringTable(self.symbols.names.data, np.array(offsets, np.int64))
+        names = self.symbols.names.data
+        offsets = [offset for offset in self._file.dynamic_values(DT_NEEDED) if offset < len(names)]
+        return StringTable(names, np.array(offsets, np.int64))
 
     def _within(self, chosen: list[bool], addresses: Addresses) -> Mask:
         return pick(np.array(chosen, bool), self._file.section_at(addresses))

@@ -5,11 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.code.instructions import spread
 from postlink.code.linkage import Holds, Linkage
-from postlink.core.arrays import Addresses, Array, Mask, find_sorted, owners
-from postlink.objfile.base import Machine, ObjectFile, Section, SectionFlag
-from postlink.objfile.elf_layout import SectionType
+from postlink.core.arrays import Addresses, Array, Mask, find_sorted, owners, spread
+from postlink.objfile.base import PROGBITS, Machine, ObjectFile, Section, SectionFlag
 
 #: The types of `.init_array`, `.fini_array` and `.preinit_array`.
 START_UP_TYPES = (14, 15, 16)
@@ -97,7 +95,7 @@ def formed_from_halves(
 
 
 def _iter_data(file: ObjectFile) -> Iterator[Section]:
-    for section in file.sections_of_type(SectionType.PROGBITS, *START_UP_TYPES):
+    for section in file.sections_of_type(PROGBITS, *START_UP_TYPES):
         if section.is_loaded and not section.name.startswith(_DESCRIPTIONS):
             yield section
 

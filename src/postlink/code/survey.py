@@ -101,7 +101,7 @@ class Survey:
 
     def _find_first_functions(self, starts: Addresses) -> None:
         functions, linkage = self.functions, self.linkage
-        if functions.is_stripped:
+        if self.file.is_stripped:
             entry_depth = self.file.address_size * (self.catalog.registers.link is None)
             self._maybe_fragments = functions.attach_nameless_fragments(self._frames, entry_depth)
             functions.add(functions.calls_from_unknown_code())

@@ -1,5 +1,6 @@
 """Names for NumPy array types, and small array routines that several layers need."""
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -30,6 +31,12 @@ def find_sorted(keys: Array, wanted: Array) -> Indices:
     return np.where(keys[rows] == wanted, rows, -1)
 
 
+def find_rows(keys: Array, wanted: Array) -> Indices:
+    """Like `find_sorted`, for keys in any order."""
+    order = np.argsort(keys, kind="stable")
+    return pick(order, find_sorted(keys[order], wanted), -1)
+
+
 def owners(counts: Array) -> Indices:
     """For consecutive groups of the given sizes, the group of each member: [2, 1] -> [0, 0, 1]."""
     return np.repeat(np.arange(len(counts), dtype=np.int32), counts.astype(np.intp))
@@ -47,3 +54,35 @@ def run_heads(*keys: Array) -> Mask:
     for key in keys:
         heads[1:] |= key[1:] != key[:-1]
     return heads
+
+
+def spread(starts: Array, counts: Array, stride: int = 1) -> Array:
+    """From each start, `count` values `stride` apart."""
+    firsts = group_starts(counts)
+    result: Array = np.repeat(starts - (firsts[:-1] * stride).astype(starts.dtype), counts)
+    result += np.arange(0, firsts[-1] * stride, stride, dtype=starts.dtype)
+    return result
+
+
+def cover(low: Indices, high: Indices, counts: Array | int, length: int) -> Array:
+    """For each of `length` places, the sum of the counts of the half-open spans that hold it."""
+    steps = np.zeros(length + 1, np.uint64)
+    amounts = np.asarray(counts, np.uint64)
+    np.add.at(steps, low, amounts)
+    np.subtract.at(steps, np.maximum(low, high), amounts)
+    return np.cumsum(steps[:-1])
+
+
+def totals(groups: Indices, counts: Array, length: int) -> Array:
+    """The sum of the counts in each group. A group of -1 is left out."""
+    sums = np.zeros(length + 1, np.int64)
+    np.add.at(sums, groups, counts)
+    return sums[:-1]
+
+
+def sum_by_key(keys: Sequence[Array], values: Sequence[Array]) -> list[Array]:
+    """The distinct keys in order, and then the sums of the values for each."""
+    order = np.lexsort(keys[::-1])
+    keys = [key[order] for key in keys]
+    heads = np.flatnonzero(run_heads(*keys))
+    return [*(key[heads] for key in keys), *(np.add.reduceat(v[order], heads) for v in values)]

@@ -4,7 +4,7 @@ import contextlib
 import os
 import stat
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
@@ -26,11 +26,6 @@ def file_errors(path: PathLike, action: str = "read") -> Iterator[None]:
         raise FileError(f"cannot {action}: {reason}", os.fspath(path)) from error
 
 
-def as_list(paths: PathLike | Iterable[PathLike]) -> list[PathLike]:
-    """For arguments that take one path or several."""
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-
-
 def map_file(path: PathLike) -> memoryview:
     """A file's bytes, read only as they are touched. "-" is standard input.
 
@@ -46,18 +41,6 @@ def map_file(path: PathLike) -> memoryview:
             if status.st_size == 0:
                 return memoryview(b"")
             return memoryview(Mapped(file.fileno(), status.st_size))  # type: ignore[arg-type]
-
-
-def read_text(path: PathLike) -> str:
-    """A file that a person typed, without its byte-order mark."""
-    return str(map_file(path), "utf-8-sig", "surrogateescape")
-
-
-def iter_typed_lines(path: PathLike) -> Iterator[tuple[int, str]]:
-    """The numbered, stripped lines of a typed list, without blank lines and `#` comment lines."""
-    for number, line in enumerate(map(str.strip, read_text(path).splitlines()), 1):
-        if line and not line.startswith("#"):
-            yield number, line
 
 
 @contextlib.contextmanager

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from postlink.core.errors import FileError, PostlinkError, UsageError, warn
+from postlink.core.errors import PostlinkError, UsageError, warn
 from postlink.core.extras import require
-from postlink.core.files import PathLike, file_errors, iter_typed_lines
+from postlink.core.files import file_errors
 
 T = TypeVar("T")
 
@@ -35,37 +35,6 @@ class Workers:
     keep_going: bool = False
     #: Called with the number of files done, and their total.
     progress: Callable[[int, int], None] | None = None
-
-
-def expand_inputs(inputs: Iterable[PathLike], suffixes: Sequence[str] = ()) -> list[str]:
-    """Files as they are, `@LIST` as the paths on its lines, a directory as the files below it.
-
-    In a directory, files come in name order; hidden ones and other `suffixes` are passed over.
-    """
-    paths = []
-    for item in (os.fspath(each) for each in inputs):
-        listed = [line for _, line in iter_typed_lines(item[1:])] if item[:1] == "@" else [item]
-        if not listed:
-            raise FileError("the list names no file", item[1:])
-        for path in listed:
-            paths += _files_below(path, suffixes) if os.path.isdir(path) else [path]  # noqa: PTH112
-    return paths
-
-
-def _files_below(directory: str, suffixes: Sequence[str]) -> list[str]:
-    def refuse(error: OSError) -> None:
-        with file_errors(error.filename):
-            raise error
-
-    found = []
-    for parent, folders, names in os.walk(directory, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
-        wanted = (n for n in names if not n.startswith(".") and n.endswith(tuple(suffixes) or ""))
-        found += [str(Path(parent, name)) for name in wanted]
-    if not found:
-        kind = f"file ending in {', '.join(suffixes)}" if suffixes else "file"
-        raise FileError(f"the directory holds no {kind}", directory)
-    return sorted(found)
 
 
 def map_and_merge(

@@ -1,5 +1,6 @@
 """What every kind of object file offers to the table readers."""
 
+import re
 from enum import IntEnum, IntFlag
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +14,7 @@ from postlink.core.ranges import RangeIndex
 from postlink.core.table import Column, Kind
 from postlink.objfile.symbols import UNDEFINED, SymbolIndex, Symbols, SymbolType
 
+PROGBITS = 1
 NOBITS = 8  # The type of a section that takes no room in the file.
 
 
@@ -109,6 +111,16 @@ class ObjectFile:
     def producers(self) -> list[str]:
         """The compilers and linkers that the file names."""
         return []
+
+    @property
+    def clang_releases(self) -> list[int]:
+        """The major versions of clang among the `producers`."""
+        return [int(n) for n in re.findall(r"clang version (\d{1,9})", " ".join(self.producers))]
+
+    @cached_property
+    def is_stripped(self) -> bool:
+        """Whether the full symbol table is gone. Exported symbols may be left."""
+        return len(self.symbols) == 0
 
     @cached_property
     def symbols(self) -> Symbols:

@@ -11,9 +11,9 @@ from postlink.core import limits
 from postlink.core.cursor import Cursor
 from postlink.core.errors import FileError
 from postlink.core.names import StringTable, decode
-from postlink.objfile.base import NOBITS, Machine, ObjectFile, Section, SectionFlag
+from postlink.objfile.base import NOBITS, PROGBITS, Machine, ObjectFile, Section, SectionFlag
 from postlink.objfile.symbols import Symbols
-from postlink.objfile.unsized import NULL_SECTION, PROGBITS, sized_symbols
+from postlink.objfile.unsized import NULL_SECTION, sized_symbols
 
 _MACHINES = {
     0x14C: Machine.I386,

@@ -137,6 +137,10 @@ class ElfFile(ObjectFile):
         return Symbols.none() if section is None else self.read_symbols(section)
 
     @cached_property
+    def is_stripped(self) -> bool:
+        return not self.sections_of_type(SectionType.SYMTAB)
+
+    @cached_property
     def symbol_section(self) -> Section | None:
         full, dynamic = (self.sections_of_type(t) for t in (SectionType.SYMTAB, SectionType.DYNSYM))
         return next(iter(full + dynamic), None)

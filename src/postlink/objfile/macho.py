@@ -8,9 +8,9 @@ import numpy as np
 from postlink.core import limits
 from postlink.core.cursor import Cursor
 from postlink.core.names import StringTable, decode
-from postlink.objfile.base import NOBITS, Machine, ObjectFile, Section, SectionFlag
+from postlink.objfile.base import NOBITS, PROGBITS, Machine, ObjectFile, Section, SectionFlag
 from postlink.objfile.symbols import Symbols
-from postlink.objfile.unsized import NULL_SECTION, PROGBITS, sized_symbols
+from postlink.objfile.unsized import NULL_SECTION, sized_symbols
 
 #: Each magic number's address size, and whether it is big-endian.
 MAGICS = {

@@ -6,8 +6,8 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, pick
 from postlink.core.errors import CorruptError, FileError, UsageError
-from postlink.core.files import iter_typed_lines
 from postlink.core.names import StringTable, encode
+from postlink.core.typed import iter_typed_lines
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import GLOBAL, LOCAL, NO_SECTION, Symbols, SymbolType
 

@@ -10,7 +10,6 @@ from postlink.core.names import StringTable
 from postlink.objfile.base import ObjectFile, Section
 from postlink.objfile.symbols import GLOBAL, LOCAL, Symbols, SymbolType
 
-PROGBITS = 1
 NULL_SECTION = Section(0, "", type=0, flags=0, address=0, file_offset=0, size=0)
 
 

@@ -5,7 +5,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, find_sorted, owners, pick, run_heads
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    find_rows,
+    find_sorted,
+    owners,
+    pick,
+    run_heads,
+)
 from postlink.core.cursor import Cursor
 from postlink.core.errors import PostlinkError
 from postlink.core.table import Column, ColumnSource, Kind, Table
@@ -149,9 +158,8 @@ def _name_callees(file: ObjectFile, sections: Sequence[Section], records: Record
     if isinstance(file, ElfFile) and not file.is_relocatable and len(sections) == 1:
         for relocations in file.relocations_of(sections[0]):
             nameless = np.flatnonzero(rows < 0)
-            order = np.argsort(relocations.offset)
-            found = find_sorted(relocations.offset[order], records.callee_field[nameless])
-            symbols = pick(relocations.symbol[order].astype(np.int64), found)
+            found = find_rows(relocations.offset, records.callee_field[nameless])
+            symbols = pick(relocations.symbol.astype(np.int64), found)
             rows[nameless] = np.where((symbols > 0) & (symbols < len(file.symbols)), symbols, -1)
     return file.symbols.name_column(rows)
 

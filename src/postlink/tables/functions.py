@@ -25,15 +25,14 @@ def read(file: ObjectFile) -> Reading | None:
             "alias_of": symbols.name_column(np.where(chosen == rows, -1, chosen)),
         }
     )
-    stripped = file.section_named(".dynsym") and not file.section_named(".symtab")
+    only_exports = file.is_stripped and file.section_named(".dynsym")
+    warning = "the file is stripped, so only exported functions have names"
     return Reading(
         tables={"functions": table},
         size=file.symbol_table_size,
         covered_bytes=lambda: function_bytes(file, index.address),
         counts={"aliases": len(rows) - len(index)},
-        warnings=["the file is stripped, so only exported functions have names"]
-        if stripped
-        else [],
+        warnings=[warning] if only_exports else [],
     )
 
 

@@ -86,13 +86,7 @@ def _why_unchecked(file: ObjectFile) -> str:
         return "its code cannot be followed until it is linked"
     if not any(section.is_code and section.type != NOBITS for section in file.sections):
         return "it has no section of code"
-    is_stripped = file.section_named(".symtab") is None
-    if (
-        isinstance(file, ElfFile)
-        and file.machine == Machine.ARM
-        and is_stripped
-        and not is_cortex_m(file)
-    ):
+    if file.machine == Machine.ARM and file.is_stripped and not is_cortex_m(file):
         return "its code cannot be followed: without symbols, Arm and Thumb cannot be told apart"
     return ""
 

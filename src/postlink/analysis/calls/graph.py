@@ -13,7 +13,6 @@ import numpy as np
 
 from postlink.code.cortex_m import Vectors
 from postlink.code.frame_info import FrameInfo
-from postlink.code.instructions import spread
 from postlink.code.survey import Survey
 from postlink.core.arrays import (
     Addresses,
@@ -24,6 +23,7 @@ from postlink.core.arrays import (
     group_starts,
     owners,
     run_heads,
+    spread,
 )
 from postlink.objfile.base import ObjectFile
 

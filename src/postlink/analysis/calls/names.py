@@ -46,7 +46,7 @@ class Finder:
         found = self.by_linkage_name(name) or self._by_address(name) or self._by_spelling(name)
         if not found:
             hint = did_you_mean(name, self._spellings)
-            if not hint and self._graph.file.section_named(".symtab") is None:
+            if not hint and self._graph.file.is_stripped:
                 hint = "; the file is stripped, so give an address"
             cause = f"no function matches {name}{hint}"
             raise UsageError(cause, file or self._graph.file.name, place)

@@ -13,11 +13,10 @@ from postlink.analysis.calls.graph import (
     edges_between,
 )
 from postlink.code.extents import name_functions
-from postlink.code.instructions import spread
 from postlink.code.linkage import Holds
 from postlink.code.survey import Survey
 from postlink.code.walk_terms import Finding, Value
-from postlink.core.arrays import Addresses, Array, Indices, Mask, owners
+from postlink.core.arrays import Addresses, Array, Indices, Mask, owners, spread
 from postlink.objfile.symbols import UNDEFINED, WEAK
 
 _LOADER = "(dynamic linker)"

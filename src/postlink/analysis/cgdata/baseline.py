@@ -16,11 +16,11 @@ import numpy as np
 from postlink.analysis.cgdata.gather import target_of
 from postlink.analysis.cgdata.groups import Groups, Verdict
 from postlink.binary import Binary, image_of
+from postlink.code.frame_info import read_frame_info
 from postlink.core.arrays import Array
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError, warn
 from postlink.core.names import encode
 from postlink.objfile.base import Machine, ObjectFile
-from postlink.objfile.eh_frame import functions_with_exception_tables
 from postlink.tables.cgdata.model import FunctionMap
 
 
@@ -77,10 +77,11 @@ def read_baseline(binary: Binary) -> Baseline:
     if file.format != "ELF" or file.machine not in _CODE_SIZES:
         cause = f"sizes are modelled for aarch64 and x86-64 ELF, not for {target_of(file)}"
         raise UnsupportedError(cause, file.name)
-    if file.section_named(".symtab") is None:
+    if file.is_stripped:
         raise AbsentError("a baseline needs its symbols; give it before it is stripped", file.name)
 
-    symbols, catching = file.symbols, set(functions_with_exception_tables(file).tolist())
+    symbols, frames = file.symbols, read_frame_info(file)
+    catching = set(frames.address[frames.may_catch].tolist())
     bodies: dict[bytes, list[_Body]] = defaultdict(list)
     copies: dict[bytes, list[_Body]] = defaultdict(list)
     rows = np.flatnonzero(symbols.is_function)

@@ -1,6 +1,5 @@
 """Collects the codegen data of many files, and says when they do not belong together."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -17,8 +16,6 @@ from postlink.objfile.macho import MachOFile
 from postlink.tables.cgdata import layout
 from postlink.tables.cgdata.model import FunctionMap, Records, Tree, TreeUnion, concatenate_maps
 from postlink.tables.cgdata.stored import data_sections, read_records
-
-_CLANG = re.compile(r"clang version (\d+)")
 
 
 @dataclass
@@ -87,8 +84,8 @@ def _read(path: str, architecture: str | None, every_member: bool) -> Gathered:
 def _note_origin(part: Gathered, file: ObjectFile, records: Records) -> None:
     for version in records.versions:
         part.versions.setdefault(version, file.name)
-    for release in _CLANG.findall("\n".join(file.producers)):
-        part.clang_releases.setdefault(int(release[:9]), file.name)
+    for release in file.clang_releases:
+        part.clang_releases.setdefault(release, file.name)
     if not isinstance(file, CodegenDataFile):
         part.targets.setdefault(target_of(file), file.name)
     elif any(map(_looks_trimmed, records.maps)):

@@ -1,7 +1,6 @@
 """Reading one file of codegen data, and merging the data of many objects."""
 
 import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 from postlink.analysis.cgdata.baseline import Prediction, predict, read_baseline
@@ -9,8 +8,9 @@ from postlink.analysis.cgdata.gather import Gathered, gather
 from postlink.analysis.cgdata.groups import Groups, MergeCosts, judge
 from postlink.binary import Binary
 from postlink.core.errors import CorruptError, FileError, UsageError, warn
-from postlink.core.files import PathLike, as_list, map_file
-from postlink.core.parallel import Workers, expand_inputs
+from postlink.core.files import PathLike, map_file
+from postlink.core.parallel import Workers
+from postlink.core.typed import Paths, expand_inputs
 from postlink.objfile.data_file import CodegenDataFile
 from postlink.tables.cgdata.model import FunctionMap, Tree, TreeUnion
 from postlink.tables.cgdata.stored import read_records
@@ -51,7 +51,7 @@ def read_codegen_data(path: PathLike) -> CodegenData:
 
 
 def merge_codegen_data(
-    inputs: PathLike | Iterable[PathLike],
+    inputs: Paths,
     *,
     trim: bool = True,
     costs: MergeCosts | None = None,
@@ -82,7 +82,7 @@ def merge_codegen_data(
 
 
 def weigh(
-    inputs: PathLike | Iterable[PathLike],
+    inputs: Paths,
     costs: MergeCosts | None,
     baseline: Binary | None,
     architecture: str | None,
@@ -90,7 +90,7 @@ def weigh(
 ) -> tuple[Gathered, Groups, Prediction | None]:
     """Read the inputs, and decide about each group of functions."""
     program = read_baseline(baseline) if baseline else None  # First, because it fails fastest.
-    gathered = gather(expand_inputs(as_list(inputs), SUFFIXES), architecture, workers)
+    gathered = gather(expand_inputs(inputs, SUFFIXES), architecture, workers)
     groups = judge(gathered.maps[0].in_llvm_order(), costs or MergeCosts())
     if program is None:
         return gathered, groups, None

@@ -1,6 +1,5 @@
 """What a merge keeps and drops, and why."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,9 +9,9 @@ from postlink.analysis.cgdata.groups import Groups, MergeCosts, Verdict
 from postlink.analysis.cgdata.merge import weigh
 from postlink.binary import Binary
 from postlink.core.arrays import owners, run_heads
-from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
+from postlink.core.typed import Paths
 from postlink.tables.cgdata import function_table
 from postlink.tables.cgdata.model import Tree
 
@@ -33,7 +32,7 @@ class CodegenReport:
 
 
 def codegen_report(
-    inputs: PathLike | Iterable[PathLike],
+    inputs: Paths,
     *,
     costs: MergeCosts | None = None,
     baseline: Binary | None = None,

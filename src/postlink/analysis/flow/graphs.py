@@ -1,6 +1,5 @@
 """The flow through each sampled function, as arrays for the layout and as tables for users."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,9 +13,9 @@ from postlink.analysis.samples import OUTSIDE, SampleCounts, read_counts
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Array, Indices, Mask
 from postlink.core.errors import warn
-from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
+from postlink.core.typed import Paths
 from postlink.image import Image
 
 
@@ -48,9 +47,7 @@ class FlowGraphs:
     calls: Table
 
 
-def flow_graphs(
-    binary: Binary, recordings: PathLike | Iterable[PathLike], *, workers: Workers | None = None
-) -> FlowGraphs:
+def flow_graphs(binary: Binary, recordings: Paths, *, workers: Workers | None = None) -> FlowGraphs:
     """How often each block, edge and call ran. Needs a block address map."""
     image = image_of(binary)
     check_is_as_linked(image.file)

@@ -31,13 +31,6 @@ def merge_edges(*parts: Edges) -> Edges:
     return Edges(source[heads], target[heads], np.add.reduceat(count[order], heads))
 
 
-def totals(groups: Indices, counts: Array, length: int) -> Array:
-    """The sum of the counts in each group. A group of -1 is left out."""
-    sums = np.zeros(length + 1, np.int64)
-    np.add.at(sums, groups, counts)
-    return sums[:-1]
-
-
 def signed(counts: Array) -> Array:
     """Sample counts as `int64`. No real count is near the cap, which keeps sums from wrapping."""
     result: Array = np.minimum(counts, 1 << 40).astype(np.int64)

@@ -10,11 +10,12 @@ from postlink.core.arrays import (
     Array,
     Indices,
     Mask,
-    find_sorted,
+    find_rows,
     group_starts,
     owners,
     pick,
     run_heads,
+    spread,
 )
 from postlink.core.errors import UnsupportedError, UsageError
 from postlink.core.ranges import RangeIndex
@@ -88,8 +89,7 @@ class Nodes:
         return same & (a >= 0)
 
     def _starting_at(self, rows: Indices, addresses: Addresses) -> Indices:
-        rows = rows[np.argsort(self.address[rows], kind="stable")]
-        return pick(rows, find_sorted(self.address[rows], addresses), -1)
+        return pick(rows, find_rows(self.address[rows], addresses), -1)
 
     @cached_property
     def _ranges(self) -> RangeIndex:
@@ -111,8 +111,7 @@ def touched_nodes(image: Image, addresses: Addresses) -> Nodes:
     fields, found = blocks.fields, blocks.index.find(addresses)
     records = np.unique(np.searchsorted(blocks.first_block, found[found >= 0], "right") - 1)
     counts = blocks.first_block[records + 1] - blocks.first_block[records]
-    rows = np.repeat(blocks.first_block[records] - group_starts(counts)[:-1], counts)
-    rows += np.arange(len(rows))
+    rows = spread(blocks.first_block[records], counts)
     ends_range = np.isin(rows + 1, group_starts(fields.block_count))
     falls = (fields.metadata[rows] & Metadata.CAN_FALL_THROUGH.value != 0) & ~ends_range
 

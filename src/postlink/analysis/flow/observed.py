@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.analysis.flow.links import Calls, Edges, merge_edges, signed, totals
+from postlink.analysis.flow.links import Calls, Edges, merge_edges, signed
 from postlink.analysis.flow.nodes import Nodes
 from postlink.analysis.samples import Branches, Ips, Ranges
-from postlink.core.arrays import Addresses, Array, Indices, group_starts, pick
+from postlink.core.arrays import Addresses, Array, Indices, group_starts, pick, totals
 from postlink.tables.block_map_layout import Metadata
 
 #: A block of this size counts as run once for each timer sample in it.

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.analysis.flow.links import Calls, Edges, merge_edges, totals
+from postlink.analysis.flow.links import Calls, Edges, merge_edges
 from postlink.analysis.flow.nodes import Nodes
 from postlink.code import instructions
 from postlink.code.flow import Flow
-from postlink.core.arrays import Indices, Mask
+from postlink.core.arrays import Indices, Mask, totals
 from postlink.objfile.base import ObjectFile
 from postlink.tables.block_map_layout import Metadata
 

@@ -13,9 +13,9 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.analysis.flow._circulation import balance
-from postlink.analysis.flow.links import Edges, totals
+from postlink.analysis.flow.links import Edges
 from postlink.analysis.flow.nodes import Nodes
-from postlink.core.arrays import Array
+from postlink.core.arrays import Array, totals
 from postlink.tables.block_map_layout import Metadata
 
 # The prices of changing a count by one.

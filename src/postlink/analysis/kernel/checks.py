@@ -5,7 +5,16 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from postlink.analysis.kernel.code import JUMP, SHORT_JUMP, Code, branches_at
+from postlink.analysis.kernel.code import (
+    JUMP,
+    LONG_NOP,
+    SHORT_JUMP,
+    SHORT_NOP,
+    Code,
+    branches_at,
+    holds,
+    out_of_short_reach,
+)
 from postlink.code.instructions import Flow
 from postlink.core.arrays import Addresses, Mask, find_sorted, pick, run_heads
 from postlink.core.table import Column
@@ -18,21 +27,11 @@ from postlink.tables.kernel.static_calls import KEY_PREFIX, TRAMPOLINE_PREFIX
 
 Faults: TypeAlias = Iterator[tuple[Addresses, str]]
 
-SHORT_NOP, LONG_NOP = "66 90", "0f 1f 44 00 00"
 _RETURN = "c3"
 _ARM64_JUMP, _ARM64_CALL = 0b000101, 0b100101  # The top bits of b and bl.
 _ARM64_NOP, _ARM64_BUG = "1f 20 03 d5", "00 00 21 d4"
 # Link order goes back and forth between sections thousands of times. Damage does a few times.
 _MOST_DESCENTS_OF_A_SORTED_TABLE = 100
-
-
-def holds(file: ObjectFile, sites: Addresses, *patterns: str) -> Mask:
-    """Which sites are in code that begins with one of these hex strings."""
-    wanted = [np.frombuffer(bytes.fromhex(pattern), np.uint8) for pattern in patterns]
-    code = bytes_at(file, sites, max(map(len, wanted)))
-    matches = [(code[:, : len(start)] == start).all(axis=1) for start in wanted]
-    result: Mask = np.logical_or.reduce(matches) & file.is_code(sites)
-    return result
 
 
 def _repeated(sites: Addresses) -> Faults:
@@ -131,11 +130,6 @@ def check_jump_labels(code: Code, reading: KernelReading) -> Faults:
     yield sites[is_nop & astray], "a jump of this size cannot reach the target"
     yield sites[disagrees], "the instruction disagrees with the key's initial value"
     yield sites[~is_data | file.is_code(keys)], "the key is not in the data"
-
-
-def out_of_short_reach(sites: Addresses, targets: Addresses) -> Mask:
-    distance = (targets - sites).view(np.int64) - 2
-    return (distance < -128) | (distance > 127)
 
 
 def _x86_labels(file: ObjectFile, sites: Addresses, targets: Addresses) -> tuple[Mask, Mask, Mask]:

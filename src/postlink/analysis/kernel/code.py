@@ -14,6 +14,7 @@ from postlink.tables.kernel.memory import bytes_at
 from postlink.tables.kernel.static_calls import TRAMPOLINE_PREFIX
 
 CALL, JUMP, SHORT_JUMP = 0xE8, 0xE9, 0xEB
+SHORT_NOP, LONG_NOP = "66 90", "0f 1f 44 00 00"
 _CS_PREFIX = 0x2E  # Makes room for the longer form of a retpoline call.
 _STRETCHES_A_BATCH = 8192
 
@@ -26,6 +27,20 @@ class Branches(NamedTuple):
 
     def take(self, rows: Array) -> "Branches":
         return Branches(self.site[rows], self.flow[rows], self.target[rows])
+
+
+def holds(file: ObjectFile, sites: Addresses, *patterns: str) -> Mask:
+    """Which sites are in code that begins with one of these hex strings."""
+    wanted = [np.frombuffer(bytes.fromhex(pattern), np.uint8) for pattern in patterns]
+    code = bytes_at(file, sites, max(map(len, wanted)))
+    matches = [(code[:, : len(start)] == start).all(axis=1) for start in wanted]
+    result: Mask = np.logical_or.reduce(matches) & file.is_code(sites)
+    return result
+
+
+def out_of_short_reach(sites: Addresses, targets: Addresses) -> Mask:
+    distance = (targets - sites).view(np.int64) - 2
+    return (distance < -128) | (distance > 127)
 
 
 def branches_at(file: ObjectFile, sites: Addresses) -> Branches:

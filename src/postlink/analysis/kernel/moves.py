@@ -2,17 +2,15 @@
 
 import operator
 import os
-import re
 from collections.abc import Iterable
 
 import numpy as np
 
 from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.errors import UsageError
-from postlink.core.files import PathLike, iter_typed_lines
+from postlink.core.files import PathLike
 from postlink.core.ranges import RangeIndex
-
-_ADDRESS = re.compile(r"(0x)?[0-9a-f]{1,16}", re.IGNORECASE)
+from postlink.core.typed import iter_typed_lines, parse_address
 
 
 def read_moves(path: PathLike) -> list[tuple[int, int, int]]:
@@ -20,11 +18,12 @@ def read_moves(path: PathLike) -> list[tuple[int, int, int]]:
     moves = []
     for number, line in iter_typed_lines(path):
         words = line.partition("#")[0].replace(",", " ").split()
-        if len(words) != 3 or not all(map(_ADDRESS.fullmatch, words)):
-            cause = f"expected OLD_START OLD_END NEW_START in hex, not {line[:80]!r}"
-            raise UsageError(cause, os.fspath(path), f"line {number}")
-        start, end, new_start = (int(word, 16) for word in words)
-        moves.append((start, end, new_start))
+        match list(map(parse_address, words)):
+            case [int(start), int(end), int(new_start)]:
+                moves.append((start, end, new_start))
+            case _:
+                cause = f"expected OLD_START OLD_END NEW_START in hex, not {line[:80]!r}"
+                raise UsageError(cause, os.fspath(path), f"line {number}")
     return moves
 
 

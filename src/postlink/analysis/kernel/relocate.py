@@ -5,8 +5,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from postlink.analysis.kernel.checks import LONG_NOP, SHORT_NOP, holds, out_of_short_reach
-from postlink.analysis.kernel.code import JUMP, SHORT_JUMP
+from postlink.analysis.kernel.code import (
+    JUMP,
+    LONG_NOP,
+    SHORT_JUMP,
+    SHORT_NOP,
+    holds,
+    out_of_short_reach,
+)
 from postlink.analysis.kernel.moves import Moves, read_moves
 from postlink.analysis.kernel.patches import Patch, read_for_rewriting, replacing, write_patched
 from postlink.analysis.kernel.relocate_orc import relocate_orc

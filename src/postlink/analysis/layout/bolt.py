@@ -6,21 +6,29 @@ them, from the code. A fall-through inside one of its blocks would make it call 
 """
 
 from collections import Counter
-from collections.abc import Iterable
 
 import numpy as np
 
-from postlink.analysis.flow.links import signed, totals
+from postlink.analysis.flow.links import signed
 from postlink.analysis.flow.nodes import check_is_as_linked
 from postlink.analysis.samples import Branches, SampleCounts, read_counts
 from postlink.binary import Binary, image_of
 from postlink.code import instructions
 from postlink.code.instructions import Flow, Instructions
-from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick, run_heads
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    find_sorted,
+    pick,
+    run_heads,
+    totals,
+)
 from postlink.core.errors import AbsentError, warn
-from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
+from postlink.core.typed import Paths
 from postlink.image import Image
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import LOCAL, UNDEFINED, SymbolType
@@ -29,9 +37,7 @@ _JUMPS = (Flow.JUMP, Flow.CONDITIONAL_JUMP, Flow.INDIRECT_JUMP)
 _CALLS = (Flow.CALL, Flow.INDIRECT_CALL)
 
 
-def bolt_profile(
-    binary: Binary, recordings: PathLike | Iterable[PathLike], *, workers: Workers | None = None
-) -> Table:
+def bolt_profile(binary: Binary, recordings: Paths, *, workers: Workers | None = None) -> Table:
     """A row for each branch and fall-through, with BOLT's names for the symbols.
 
     The columns are `source`, `source_offset`, `target`, `target_offset` and `count`. Timer

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, find_sorted
+from postlink.core.arrays import Addresses, find_rows
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import SymbolType
 
@@ -40,17 +40,15 @@ def name_functions(file: ObjectFile, starts: Addresses, by_source_file: bool) ->
     rows = np.flatnonzero(
         symbols.is_function & (symbols.type == SymbolType.FUNCTION) & (symbols.size > 0)
     )
-    order = np.argsort(starts)
-    found = find_sorted(starts[order], symbols.address[rows])
+    found = find_rows(starts, symbols.address[rows])
     places: dict[str, set[int]] = defaultdict(set)
     names: list[list[str]] = [[] for _ in starts]
-    functions = order.tolist()
     for row, address, position in zip(
         rows.tolist(), symbols.address[rows].tolist(), found.tolist(), strict=True
     ):
         name = symbols.names[row]
         if position >= 0 and address not in places[name] and _WRITABLE_NAME.fullmatch(name):
-            names[functions[position]].append(name)
+            names[position].append(name)
         places[name].add(address)
 
     shared = {name: places[name] for own in names for name in own if len(places[name]) > 1}

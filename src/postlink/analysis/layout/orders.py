@@ -3,14 +3,13 @@
 import numpy as np
 
 from postlink.analysis.flow.graphs import Flow
-from postlink.analysis.flow.links import totals
 from postlink.analysis.layout._chains import (
     JUMP_WEIGHT,
     BlockChains,
     FunctionChains,
     ext_tsp_scores,
 )
-from postlink.core.arrays import Array, Indices, Mask, group_starts, run_heads
+from postlink.core.arrays import Array, Indices, Mask, group_starts, run_heads, totals
 
 _CACHE_LINE = 64
 #: Far enough that a jump between two parts of a function scores nothing.

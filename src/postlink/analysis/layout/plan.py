@@ -16,9 +16,9 @@ from postlink.analysis.samples import SampleCounts, read_counts
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Indices, Mask, group_starts
 from postlink.core.errors import AbsentError, warn
-from postlink.core.files import PathLike
 from postlink.core.names import display
 from postlink.core.parallel import Workers
+from postlink.core.typed import Paths
 from postlink.image import Image
 from postlink.tables import block_map
 from postlink.tables.block_map_layout import Metadata
@@ -54,7 +54,7 @@ class Layout:
 
 def plan_layout(
     binary: Binary,
-    recordings: PathLike | Iterable[PathLike],
+    recordings: Paths,
     *,
     split: bool = True,
     move_blocks: bool = True,
@@ -143,9 +143,8 @@ def _cold_symbols(names: Iterable[list[str]]) -> list[str]:
 
 
 def _needs_old_syntax(image: Image) -> bool:
-    releases = re.findall(r"clang version (\d{1,4})", " ".join(image.file.producers))
     versions = image.required(block_map.READER).blocks.fields.version
-    return bool((versions < 2).any()) or any(int(release) < 18 for release in releases)
+    return bool((versions < 2).any()) or any(release < 18 for release in image.file.clang_releases)
 
 
 def _report_left_out(

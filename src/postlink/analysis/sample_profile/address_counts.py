@@ -12,14 +12,14 @@ from postlink.analysis.sample_profile.program import Program
 from postlink.analysis.samples import SampleCounts
 from postlink.core.arrays import Addresses, Array, pick
 from postlink.core.errors import CorruptError, UnsupportedError, UsageError, warn
-from postlink.core.files import iter_typed_lines
+from postlink.core.typed import iter_typed_lines
 
 #: The source of a branch that comes from outside the program. The value is llvm-profgen's.
 EXTERNAL = 1
 
 # Hardware records a few impossible branches, but in another binary nearly all are.
 _MISFITS_TO_WARN, _MISFITS_TO_FAIL = 0.05, 0.5
-_ADDRESS = "(?:0x)?([0-9a-fA-F]{1,16})"
+_ADDRESS = "(?:0[xX])?([0-9a-fA-F]{1,16})"
 
 
 class Pairs(NamedTuple):

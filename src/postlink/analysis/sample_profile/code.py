@@ -3,7 +3,7 @@
 import numpy as np
 
 from postlink.code.instructions import Flow, decode
-from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, group_starts
+from postlink.core.arrays import Addresses, Array, Indices, Mask, cover, find_sorted, group_starts
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import Symbols
 
@@ -50,12 +50,3 @@ class Code:
         straight = leaves_before[first_rows] == leaves_before[last_rows]
         result: Mask = (first_rows >= 0) & (last_rows >= first_rows) & straight
         return result
-
-
-def cover(low: Indices, high: Indices, counts: Array | int, length: int) -> Array:
-    """For each of `length` places, the sum of the counts of the half-open spans that hold it."""
-    steps = np.zeros(length + 1, np.uint64)
-    amounts = np.asarray(counts, np.uint64)
-    np.add.at(steps, low, amounts)
-    np.subtract.at(steps, np.maximum(low, high), amounts)
-    return np.cumsum(steps[:-1])

@@ -1,8 +1,6 @@
 """The steps from recordings to a profile, for the library and for `postlink profgen`."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TypeAlias
 
 from postlink.analysis.sample_profile import address_counts, timer
 from postlink.analysis.sample_profile.address_counts import AddressCounts
@@ -13,12 +11,11 @@ from postlink.analysis.samples import SampleCounts, read_counts
 from postlink.analysis.vtable_reads import VtableReads, read_vtables
 from postlink.binary import Binary, image_of
 from postlink.core.errors import AbsentError, UnsupportedError, warn
-from postlink.core.files import PathLike, as_list
+from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
+from postlink.core.typed import Paths, as_list
 from postlink.image import Image
 from postlink.tables import block_map
-
-Paths: TypeAlias = PathLike | Iterable[PathLike]
 
 # Every unit has its own functions of these names, so their counts would be mixed up.
 _AMBIGUOUS = ("__cxx_global_var_init", "__tls_init")

@@ -9,7 +9,7 @@ from postlink.core.errors import AbsentError, UnsupportedError, UsageError
 from postlink.core.files import PathLike
 from postlink.objfile.base import NOBITS, Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
-from postlink.objfile.elf_layout import PT_LOAD, SectionType
+from postlink.objfile.elf_layout import PT_LOAD
 from postlink.objfile.symbols import Symbols
 
 BUILD_FLAGS = "-gline-tables-only -fdebug-info-for-profiling"
@@ -35,13 +35,9 @@ class Program:
     @cached_property
     def symbols(self) -> Symbols:
         """A stripped program's symbols are in its debug file."""
-        if self.is_stripped and self.debug_file and _has_symbol_table(self.debug_file):
+        if self.file.is_stripped and self.debug_file and not self.debug_file.is_stripped:
             return self.debug_file.symbols
         return self.file.symbols
-
-    @property
-    def is_stripped(self) -> bool:
-        return not _has_symbol_table(self.file)
 
     @cached_property
     def symbolizer(self) -> Symbolizer | None:
@@ -50,7 +46,7 @@ class Program:
     def require_symbolizer(self) -> Symbolizer:
         if self.symbolizer:
             return self.symbolizer
-        if self.is_stripped and self._debug_binary is None:
+        if self.file.is_stripped and self._debug_binary is None:
             cause = (
                 "it is stripped; give the unstripped binary, or its debug file as --debug-binary"
             )
@@ -84,7 +80,3 @@ class Program:
         else:
             wanted = [segment for segment in loaded if segment.is_executable]
         return wanted[0].address & -_PAGE if wanted else 0
-
-
-def _has_symbol_table(file: ObjectFile) -> bool:
-    return bool(file.sections_of_type(SectionType.SYMTAB))

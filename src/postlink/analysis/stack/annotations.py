@@ -8,8 +8,9 @@ from typing import Any
 
 from postlink.analysis.calls.names import Finder
 from postlink.core.errors import CorruptError, PostlinkError
-from postlink.core.files import PathLike, read_text
+from postlink.core.files import PathLike
 from postlink.core.names import did_you_mean
+from postlink.core.typed import read_text
 
 _LARGEST = 2**31 - 1
 

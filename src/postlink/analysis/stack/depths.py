@@ -17,7 +17,8 @@ from postlink.binary import Binary, image_of
 from postlink.code.cortex_m import exception_frame, is_cortex_m
 from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, UsageError, warn
-from postlink.core.files import PathLike, as_list
+from postlink.core.files import PathLike
+from postlink.core.typed import Paths
 
 
 def stack_depths(
@@ -25,7 +26,7 @@ def stack_depths(
     roots: Iterable[str] = (),
     *,
     annotations: PathLike | None = None,
-    stack_usage: PathLike | Iterable[PathLike] = (),
+    stack_usage: Paths = (),
     budget: int | None = None,
     type_ids: TypeIds = "check",
 ) -> StackDepths:
@@ -36,7 +37,7 @@ def stack_depths(
     """
     image = image_of(binary)
     annotation_file = None if annotations is None else AnnotationFile(annotations)
-    usage = read_stack_usage(as_list(stack_usage), image.file)
+    usage = read_stack_usage(stack_usage, image.file)
     graph = build_graph(image, type_ids, usage[0])
     finder = Finder(graph)
     notes = annotation_file.resolve(finder) if annotation_file else Annotations()

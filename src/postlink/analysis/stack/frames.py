@@ -64,7 +64,7 @@ def _problems(graph: Graph, frames: Frames) -> dict[int, tuple[str, str]]:
     if survey := graph.survey:
         findings = survey.findings.copy()
         findings[~survey.is_walked] = Finding.UNDECODED
-        if survey.functions.is_stripped and graph.file.machine == Machine.ARM:
+        if graph.file.is_stripped and graph.file.machine == Machine.ARM:
             # Without mapping symbols, a switch's table cannot be told from the cases after it.
             findings[findings & Finding.DISPATCHES > 0] |= np.uint8(Finding.UNDECODED)
         for finding, problem in _PROBLEMS.items():

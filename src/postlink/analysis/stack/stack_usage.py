@@ -2,16 +2,14 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable
-from pathlib import Path
 
 import numpy as np
 
 from postlink.analysis.calls.names import bare_name
 from postlink.core.arrays import Addresses, Array
 from postlink.core.demangling import demangle
-from postlink.core.errors import AbsentError, CorruptError, warn
-from postlink.core.files import PathLike, iter_typed_lines
+from postlink.core.errors import CorruptError, warn
+from postlink.core.typed import Paths, expand_inputs, iter_typed_lines
 from postlink.objfile.base import ObjectFile
 
 # GCC writes file:line:column:name, and clang leaves out the column.
@@ -21,17 +19,17 @@ _LINE = re.compile(
 _CLONE_NUMBER = re.compile(r"\.\d+$")
 
 
-def read_stack_usage(paths: Iterable[PathLike], file: ObjectFile) -> tuple[Addresses, Array]:
+def read_stack_usage(paths: Paths, file: ObjectFile) -> tuple[Addresses, Array]:
     """The addresses and sizes of the fixed frames. A folder stands for all `.su` files in it.
 
     Lines name no address, so a name that several lines or functions have is passed over.
     """
     sizes: dict[str, set[int | None]] = defaultdict(set)
-    for path in _iter_files(paths):
+    for path in expand_inputs(paths, [".su"]):
         for number, line in iter_typed_lines(path):
             if not (match := _LINE.fullmatch(line)):
                 cause = "expected a function's place and name, its bytes, and static or dynamic"
-                raise CorruptError(cause, str(path), f"line {number}")
+                raise CorruptError(cause, path, f"line {number}")
             sizes[_key(match[1])].add(None if match[3] == "dynamic" else int(match[2]))
     functions: dict[str, list[int]] = defaultdict(list)
     for entry in range(len(file.functions) if sizes else 0):
@@ -48,11 +46,3 @@ def read_stack_usage(paths: Iterable[PathLike], file: ObjectFile) -> tuple[Addre
 
 def _key(name: str) -> str:
     return bare_name(demangle(_CLONE_NUMBER.sub("", name)))
-
-
-def _iter_files(paths: Iterable[PathLike]) -> Iterable[Path]:
-    for path in map(Path, paths):
-        found = sorted(path.rglob("*.su")) if path.is_dir() else [path]
-        if not found:
-            raise AbsentError("holds no .su file; compile with -fstack-usage", str(path))
-        yield from found

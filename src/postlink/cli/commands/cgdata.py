@@ -121,7 +121,7 @@ def _merge_arguments(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
     from postlink.analysis.cgdata.groups import MergeCosts
     from postlink.analysis.cgdata.merge import SUFFIXES
     from postlink.binary import Binary
-    from postlink.core.parallel import expand_inputs
+    from postlink.core.typed import expand_inputs
 
     # A directory may hold the output of an earlier run, which would count everything twice.
     paths = expand_inputs(given["inputs"], SUFFIXES)

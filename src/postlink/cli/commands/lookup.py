@@ -1,11 +1,7 @@
-import re
-
 import click
 
 from postlink.cli import options
 from postlink.core.errors import UsageError, warn
-
-_ADDRESS = re.compile(r"(0x)?0*[0-9a-f]{1,16}", re.IGNORECASE)
 
 
 @click.command("lookup")
@@ -50,7 +46,7 @@ def command(
 
 
 def _read_standard_input() -> list[int]:
-    from postlink.core.files import iter_typed_lines
+    from postlink.core.typed import iter_typed_lines
 
     addresses = [
         _parse(word, "standard input", f"line {number}")
@@ -63,6 +59,8 @@ def _read_standard_input() -> list[int]:
 
 
 def _parse(word: str, file: str | None = None, line: str | None = None) -> int:
-    if not _ADDRESS.fullmatch(word):
+    from postlink.core.typed import parse_address
+
+    if (address := parse_address(word)) is None:
         raise UsageError(f"{word[:40]!r} is not a 64-bit address in hex", file, line)
-    return int(word, 16)
+    return address

@@ -136,7 +136,7 @@ def _check_flags(flags: Any) -> None:
 def _generate(job: Any, flags: Any) -> None:
     from postlink.analysis.sample_profile import address_counts
     from postlink.core.files import output_file
-    from postlink.core.parallel import expand_inputs
+    from postlink.core.typed import expand_inputs
     from postlink.writers import sample_profile as writer
 
     base = job.program.base_address(flags.use_first_loadable_segment_as_base) * flags.use_offset

@@ -29,7 +29,7 @@ def command(
     """
     from postlink.analysis.sql import sql
     from postlink.binary import Binary
-    from postlink.core.files import read_text
+    from postlink.core.typed import read_text
 
     if query == "-" or query.startswith("@"):
         query = read_text(query.removeprefix("@"))

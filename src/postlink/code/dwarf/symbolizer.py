@@ -32,15 +32,6 @@ class Scope(NamedTuple):
     call_discriminator: int
 
 
-class Frame(NamedTuple):
-    function: Declaration | None
-    #: For `Symbolizer.file_name`.
-    file: int
-    line: int
-    column: int
-    discriminator: int
-
-
 @dataclass(frozen=True)
 class Locations:
     """A row for each address: its innermost scope (or -1), and its place in the source."""
@@ -58,18 +49,6 @@ class Locations:
         line, column, discriminator = np.zeros((3, count), np.uint32)
         scope, file = np.full(count, -1, np.int32), np.full(count, NO_FILE, np.int64)
         return Locations(scope, file, line, column, discriminator, [])
-
-    def iter_frames(self, row: int) -> Iterator[Frame]:
-        """The inline stack of one address, innermost first."""
-        number = int(self.scope[row])
-        columns = (self.file, self.line, self.column, self.discriminator)
-        place = [int(column[row]) for column in columns]
-        if number < 0 and place[0] != NO_FILE:
-            yield Frame(None, *place)
-        while number >= 0:
-            number, declaration, *call = self.scopes[number]
-            yield Frame(declaration, *place)
-            place = call
 
 
 class FunctionRanges(NamedTuple):

@@ -6,7 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
-from postlink.core.arrays import Array, Indices, find_sorted, group_starts, owners, run_heads
+from postlink.core.arrays import (
+    Array,
+    Indices,
+    find_sorted,
+    group_starts,
+    owners,
+    run_heads,
+    spread,
+)
 from postlink.core.errors import PostlinkError
 from postlink.tables.cgdata import _trie
 
@@ -132,10 +140,7 @@ class FunctionMap:
 
     def operand_rows(self) -> Indices:
         """The rows of the operand columns, entry by entry."""
-        starts = group_starts(self.operand_count)
-        rows: Indices = np.repeat(self.first_operand - starts[:-1], self.operand_count)
-        rows += np.arange(len(rows))
-        return rows
+        return spread(self.first_operand, self.operand_count)
 
 
 def make_map(

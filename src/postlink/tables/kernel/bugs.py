@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Mask, pick
+from postlink.core.arrays import Addresses, Mask, find_rows, pick
 from postlink.core.table import Column, ColumnSource, Kind
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import (
@@ -18,7 +18,6 @@ from postlink.tables.kernel.entries import (
     made_by,
     read_entries,
     reading_of,
-    rows_at,
 )
 from postlink.tables.kernel.locate import X86_AND_ARM, Location
 from postlink.tables.kernel.memory import strings_at
@@ -89,7 +88,10 @@ def describe_bug(bug: Any) -> str:
 
 
 def explain(reading: KernelReading, addresses: Addresses) -> Mapping[str, ColumnSource]:
-    return {"bug": lambda: described(rows_at(reading, addresses), reading.table, describe_bug)}
+    def bugs() -> Column:
+        return described(find_rows(reading.sites, addresses), reading.table, describe_bug)
+
+    return {"bug": bugs}
 
 
 READER = Reader(tables={"bugs": made_by("CONFIG_GENERIC_BUG")}, read=read, explain=explain)

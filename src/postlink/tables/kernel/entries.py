@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick
+from postlink.core.arrays import Addresses, Array, Indices, Mask
 from postlink.core.errors import CorruptError, UnsupportedError, UsageError
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
@@ -192,12 +192,6 @@ def reading_of(
         entries=entries,
         sites=sites,
     )
-
-
-def rows_at(reading: KernelReading, addresses: Addresses) -> Indices:
-    """The row whose site is each address, or -1."""
-    order = np.argsort(reading.sites, kind="stable")
-    return pick(order, find_sorted(reading.sites[order], addresses), -1)
 
 
 def described(rows: Indices, table: Table, describe: Callable[[Any], str]) -> Column:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Mask
+from postlink.core.arrays import Addresses, Mask, find_rows
 from postlink.core.table import Column, ColumnSource, Kind
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.tables.kernel.entries import (
@@ -15,7 +15,6 @@ from postlink.tables.kernel.entries import (
     points_to_code,
     read_entries,
     reading_of,
-    rows_at,
 )
 from postlink.tables.kernel.locate import X86_AND_ARM, Location
 from postlink.tables.kernel.memory import places_of
@@ -71,7 +70,9 @@ def read(file: ObjectFile) -> KernelReading | None:
 
 
 def explain(reading: KernelReading, addresses: Addresses) -> Mapping[str, ColumnSource]:
-    return {"fixup": lambda: reading.table.column("fixup").pick(rows_at(reading, addresses))}
+    return {
+        "fixup": lambda: reading.table.column("fixup").pick(find_rows(reading.sites, addresses))
+    }
 
 
 READER = Reader(

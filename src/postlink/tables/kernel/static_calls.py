@@ -6,7 +6,7 @@ Each has a key, `__SCK__<name>`, that begins with a pointer to the target, and a
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, find_sorted, pick
+from postlink.core.arrays import Addresses, Indices, find_rows, pick
 from postlink.core.table import Column, Kind
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import (
@@ -73,8 +73,7 @@ def _key_names(file: ObjectFile, keys: Addresses) -> Column:
     distinct, which = np.unique(keys, return_inverse=True)
     # Other symbols can share the address of a key or trampoline, so theirs are tried first.
     rows = np.concatenate([rows_with_prefix(file, p) for p in (KEY_PREFIX, TRAMPOLINE_PREFIX)])
-    rows = rows[np.argsort(file.symbols.address[rows], kind="stable")]
-    found: Indices = pick(rows, find_sorted(file.symbols.address[rows], distinct), -1)
+    found: Indices = pick(rows, find_rows(file.symbols.address[rows], distinct), -1)
     others, offsets = places_of(file, distinct)
     found = np.where((found < 0) & (offsets == 0), others.values, found)
     names = (

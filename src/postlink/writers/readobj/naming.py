@@ -10,7 +10,6 @@ from postlink.core.demangling import demangle
 from postlink.core.errors import warn
 from postlink.objfile.base import Machine
 from postlink.objfile.elf import ElfFile
-from postlink.objfile.elf_layout import SectionType
 from postlink.objfile.symbols import SymbolType
 
 _JSON_ESCAPES = {code: f"\\u{code:04x}" for code in range(0x20)} | str.maketrans(
@@ -69,7 +68,7 @@ class FunctionNames:
         self.file, self.encode, self.demangles = file, encode, demangles
         self.symbols = symbols = file.symbols
         chosen = symbols.is_function & (symbols.type == SymbolType.FUNCTION)
-        rows = np.flatnonzero(chosen & bool(file.sections_of_type(SectionType.SYMTAB)))
+        rows = np.flatnonzero(chosen & (not file.is_stripped))
         self._rows = rows[np.argsort(symbols.address[rows], kind="stable")]
         self._addresses = symbols.address[self._rows]
 

@@ -15,6 +15,7 @@ from postlink.binary import Binary
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import display, printable
 from postlink.core.table import Table
+from postlink.core.typed import Paths
 from postlink.writers.flow_graph import write_flow_svg
 from postlink.writers.inspection import format_bytes
 
@@ -30,9 +31,7 @@ _MOST_KEYS = 12
 _LONGEST_NAME = 240
 
 
-def write_report(
-    binary: Binary, path: PathLike, recordings: PathLike | Iterable[PathLike] = ()
-) -> None:
+def write_report(binary: Binary, path: PathLike, recordings: Paths = ()) -> None:
     """Write a page that works offline, and shows what the file and its recordings hold."""
     page = _render(survey(binary, recordings))
     with output_file(path) as stream:
