@@ -10,8 +10,8 @@ import numpy as np
 from postlink.core.arrays import Addresses
 from postlink.core.errors import AbsentError, FileError, UsageError
 from postlink.core.files import PathLike
-from postlink.core.names import did_you_mean
 from postlink.core.table import Column, Table, concatenate
+from postlink.core.wording import did_you_mean
 from postlink.image import Image, absent
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.formats import iter_objects

@@ -20,7 +20,7 @@ from tests.support.tools import lacking, need, run
 
 # A common entry that allows for an exception table, and a function at 0x1000 that uses it.
 EH_FRAME = bytes.fromhex(
-    "14000000 00000000 01 7a504c5200 01 78 10 03 02ffff 1b 03 00"
+    "14000000 00000000 01 7a504c5200 01 78 10 05 02ffff 1b 03 00"
     "10000000 1c000000 00100000 40000000 00000000 00000000"
 )
 

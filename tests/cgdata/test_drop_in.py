@@ -95,7 +95,7 @@ def test_response_files_standard_input_and_joined_values(tmp_path):
         ("-m", "FILE"),
         ("-s {0} {0}", "only one input"),
         ("-m -f json {0}", "json"),
-        ("-m {0} -o {0}", "cannot also be an input"),
+        ("-m {0} -o {0}", "already an input"),
         ("-c {0} --baseline {0}", "--baseline does not apply to --convert"),
         ("-m {0} --skip-trim --baseline {0}", "cannot be skipped"),
         ("-m {0} --output-version 1", "version 1 cannot hold a function map"),

@@ -154,4 +154,4 @@ def test_report(tmp_path, pair):
 
     for_people = cli("cgdata", "--report", "--top", 2, tmp_path).stdout
     assert "      y\\x1b[2J  [c.c]\n" in for_people
-    assert "  ... and 2 more\n" in for_people
+    assert "  ... 2 more; --top 0 shows all\n" in for_people

@@ -6,10 +6,13 @@ import json
 import resource
 import signal
 import sys
+from xml.etree import ElementTree
 
 import pytest
 
-from postlink.demo import PROGRAM
+from postlink.demo import PROGRAM, RECORDING
+from tests.cgdata.inputs import random_objects
+from tests.kernel.fixtures import build_kernel
 from tests.support.elf import Elf, uleb
 from tests.support.tools import POSTLINK, cli, cli_error, run
 
@@ -69,18 +72,74 @@ def test_names_do_not_steer_the_terminal(hostile, command):
     assert not set(shown) & set("\x1b\r\u202e")
 
 
-@pytest.mark.parametrize("table_format", ["csv", "parquet"])
-def test_a_full_disk_leaves_the_old_file(tmp_path, table_format):
-    def allow_only_small_files():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+@pytest.fixture
+def renamed(tmp_path):
+    """The demo program, whose hottest function has a name of the same length that is markup."""
+    old, new = b"_Z9find_zoneR6Parcel\0", b'"<b>&\x1b[2J\n\xff\\{|}]]>;\\\0'
+    assert len(old) == len(new)
+    (tmp_path / "app").write_bytes(PROGRAM.read_bytes().replace(old, new))
+    return tmp_path / "app"
 
-    output = tmp_path / "out"
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["calls", "{}", "--format=dot", "-o", "out.dot"],
+        ["hot", "{}", RECORDING, "--graph", "out.dot"],
+        ["hot", "{}", RECORDING, "--graph", "out.svg"],
+    ],
+    ids=["calls", "dot", "svg"],
+)
+def test_names_are_only_text_in_drawings(renamed, command):
+    cli(*(renamed if word == "{}" else word for word in command), cwd=renamed.parent)
+    drawing = renamed.with_name(command[-1])
+    svg = drawing.read_text() if drawing.suffix == ".svg" else run("dot", "-Tsvg", drawing).stdout
+    assert r'"<b>&\x1b[2J\n\xff' in "".join(ElementTree.fromstring(svg).itertext())
+
+
+@pytest.mark.parametrize("command", ["hot {} R", "stack {}", "calls {}"])
+def test_names_of_analyses_do_not_steer_the_terminal(renamed, command):
+    words = [{"{}": renamed, "R": RECORDING}.get(word, word) for word in command.split()]
+    result = cli(*words, *["--root=*<b>*"] * command.startswith("stack"), text=False)
+    assert "\x1b" not in (result.stdout + result.stderr).decode()
+    assert rb"<b>&\x1b[2J\n\xff" in result.stdout
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "dump blocks PROGRAM --format=csv -o",
+        "dump blocks PROGRAM --format=parquet -o",
+        "inspect PROGRAM -o",
+        "hot PROGRAM RECORDING -o",
+        "hot PROGRAM RECORDING --graph",
+        "stack PROGRAM -o",
+        "calls PROGRAM -o",
+        "report PROGRAM -o",
+        "profgen --binary PROGRAM RECORDING -o",
+        "layout PROGRAM RECORDING --clusters",
+        "layout PROGRAM RECORDING --bolt",
+        "cgdata --merge OBJECT -o",
+        "kernel repair KERNEL -o",
+    ],
+)
+def test_a_full_disk_leaves_the_old_file(tmp_path_factory, command):
+    def allow_only_small_files():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    inputs, output = tmp_path_factory.mktemp("in"), tmp_path_factory.mktemp("out") / "out"
     output.write_text("old")
-    arguments = ("dump", "blocks", PROGRAM, "--format", table_format, "-o", output)
-    assert f"{output}: cannot write: file too large" in cli_error(
-        *arguments, preexec_fn=allow_only_small_files
-    )
-    assert ([path.name for path in tmp_path.iterdir()], output.read_text()) == (["out"], "old")
+    makers = {
+        "PROGRAM": lambda: PROGRAM,
+        "RECORDING": lambda: RECORDING,
+        "OBJECT": lambda: random_objects(inputs, seed=1, count=1)[0],
+        "KERNEL": lambda: build_kernel(inputs),
+    }
+    words = [makers[word]() if word in makers else word for word in command.split()]
+    result = cli(*words, output, status=None, preexec_fn=allow_only_small_files)
+    assert result.returncode in (1, 2)
+    assert result.stderr.endswith(f"postlink: error: {output}: cannot write: file too large\n")
+    assert (list(output.parent.iterdir()), output.read_text()) == ([output], "old")
 
 
 @pytest.mark.parametrize("command", ["inspect", "dump blocks"])

@@ -53,6 +53,10 @@ def test_compiler_features(tmp_path, flags):
 
 
 def llvm_can_read(record):
+    blocks = (block for _, blocks in record.ranges for block in blocks)
+    counts = [n for b in blocks for n in (b.post_link, *(edge[2] for edge in b.edges))]
+    if max(counts, default=0) >= 2**32:  # LLVM writes 64 bits of these, but reads 32.
+        return False
     return record.features & (fmt.POST_LINK | fmt.FREQUENCY | fmt.PROBABILITY) != 0x84
 
 

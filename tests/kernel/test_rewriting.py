@@ -165,7 +165,8 @@ def test_what_cannot_be_rewritten_is_refused(vmlinux, module, tmp_path):
     assert "relocations" in refusal(module, tmp_path, "")
     assert "uncompressed" in refusal(packed, tmp_path, "")
     assert "cannot locate" in refusal(fixtures.strip(vmlinux, tmp_path)[0], tmp_path, "")
-    assert "replace the input" in cli_error("kernel", "repair", vmlinux, "-o", vmlinux)
+    with pytest.raises(postlink.UsageError, match="replace the input"):
+        postlink.repair_kernel(postlink.open(vmlinux), vmlinux)
 
 
 def test_repair_leaves_a_sound_kernel_as_it_is(vmlinux, tmp_path):

@@ -144,9 +144,9 @@ def test_several_frames(tmp_path, codec, compress):
         ),
         (
             zstd.compress(FRAMES),
-            2**32,
+            2**24,
             2,
-            "+0x8: the compressed section declares 4294967296 bytes but",
+            "+0x8: the compressed section declares 16777216 bytes but",
         ),
         (zstd.compress(FRAMES), 2**60, 2, "+0x8: the declared size of"),
         (zstd.compress(FRAMES)[:-9], 900, 2, "+0x18: bad zstd data: the stream is truncated"),

@@ -115,7 +115,7 @@ def test_report(app, tmp_path):
         "   75.0%  150  Square\n"
         "   25.0%   50  Circle\n"
         "\n"
-        "1 site more with 100 samples; --top 0 shows all\n"
+        "... 1 more, with 100 samples; --top 0 shows all\n"
         "2 sites, 300 samples; 1 monomorphic, with 33.3% of the samples\n"
     )
 

@@ -11,8 +11,9 @@ from pathlib import Path
 import iced_x86 as iced
 
 from postlink.recordings.sampler import linux, state
+from postlink.recordings.sampler.arena import Arena
 from postlink.recordings.sampler.state import SLOT, State
-from postlink.recordings.sampler.stubs import Arena, cpu_flags
+from postlink.recordings.sampler.stubs import cpu_flags
 
 #: Raise this for a longer search.
 EFFORT = int(os.environ.get("POSTLINK_SELF_CHECK_EFFORT", "1"))

@@ -15,10 +15,10 @@ from postlink.analysis.calls.build import build_graph
 from postlink.analysis.calls.queries import call_graph
 from postlink.analysis.stack.depths import stack_depths
 from postlink.binary import image_of
-from postlink.code import walk_terms
-from postlink.code.effects import steps
 from postlink.code.flow import Flow
 from postlink.code.frame_info import read_frame_info
+from postlink.code.walk import terms
+from postlink.code.walk.effects import steps
 from postlink.objfile.base import Machine
 from tests.stack.programs import freestanding, hosted
 from tests.support.elf import Elf
@@ -27,14 +27,14 @@ from tests.support.tools import run
 
 
 def test_the_compiled_constants_are_the_enumerations():
-    text = Path(walk_terms.__file__).with_name("walk_constants.pxd").read_text()
+    text = Path(terms.__file__).with_name("constants.pxd").read_text()
     compiled = {}
     for body in re.sub("#.*", "", text).split("cdef enum:")[1:]:
         for position, (name, value) in enumerate(re.findall(r"([A-Z_]+)(?: = (-?\w+))?", body)):
             compiled[name] = int(value, 0) if value else position
-    expected = {"FALL": walk_terms.FALL, "DESTINATION": steps.DESTINATION}
+    expected = {"FALL": terms.FALL, "DESTINATION": steps.DESTINATION}
     expected |= {name.upper(): position for position, name in enumerate(steps.Step._fields)}
-    for enumeration in (Flow, steps.Op, walk_terms.Value, walk_terms.Trait, walk_terms.Finding):
+    for enumeration in (Flow, steps.Op, terms.Value, terms.Trait, terms.Finding):
         expected |= enumeration.__members__
     assert {name: compiled[name] for name in expected} == expected
 

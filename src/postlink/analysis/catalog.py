@@ -13,22 +13,26 @@ from postlink.analysis.virtual_calls import site_table
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Array, find_rows, pick
 from postlink.core.errors import AbsentError, UsageError
-from postlink.core.names import did_you_mean
+from postlink.core.parallel import Workers
 from postlink.core.table import Table
 from postlink.core.typed import Paths, as_list
+from postlink.core.wording import did_you_mean
 from postlink.tables import block_map, table_names
 
 
 class Catalog:
     """Recordings are read once, when the first table that needs them is asked for."""
 
-    def __init__(self, binary: Binary, recordings: Paths) -> None:
+    def __init__(
+        self, binary: Binary, recordings: Paths, pid: int | None, workers: Workers | None
+    ) -> None:
         self.binary = binary
         self.recordings = as_list(recordings)
+        self._pid, self._workers = pid, workers
 
     @cached_property
     def counts(self) -> SampleCounts:
-        return read_counts(image_of(self.binary), self.recordings)
+        return read_counts(image_of(self.binary), self.recordings, self._workers, self._pid)
 
     @cached_property
     def heat(self) -> Heat:

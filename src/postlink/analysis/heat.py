@@ -5,12 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from postlink.analysis.function_names import as_address, find_symbols
 from postlink.analysis.samples import BAD_RANGE, Remainder, SampleCounts, read_counts
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Addresses, Array, Indices, cover, pick, sum_by_key
 from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, UsageError, warn
-from postlink.core.names import did_you_mean
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
@@ -100,24 +100,20 @@ def heat_of(image: Image, counts: SampleCounts) -> Heat:
     )
 
 
-def find_function(heat: Heat, wanted: str, file: str) -> int:
-    """The address of the sampled function with this name, demangled or not, or this address."""
-    matches: dict[int, str] = {}
-    names = set()
-    for row in heat.functions:
-        full = demangle(row.function or "")
-        spellings = {row.function, full, full.partition("(")[0]}
-        names |= spellings
-        if wanted in spellings or wanted.lower() == hex(row.address):
-            matches[row.address] = full
+def find_function(heat: Heat, file: ObjectFile, wanted: str) -> int:
+    """The address of the one sampled function that `wanted` names."""
+    named = as_address(file, wanted)
+    # In a stripped file, the block map knows of functions that have no symbol.
+    if named is None or named[0] not in heat.functions["address"]:
+        named = file.symbols.address[find_symbols(file, wanted)]
+    matches = heat.functions.take(np.isin(heat.functions["address"], named))
     if len(matches) > 1:
-        choices = ", ".join(f"{address:#x} {name}" for address, name in list(matches.items())[:4])
-        cause = f"{len(matches)} sampled functions are called {wanted}; give an address: {choices}"
-        raise UsageError(cause, file)
-    if not matches:
-        hint = did_you_mean(wanted, filter(None, names))
-        raise AbsentError(f"no function called {wanted} has samples{hint}", file)
-    return next(iter(matches))
+        choices = (f"{row.address:#x} {demangle(row.function)}" for row in matches.take(slice(4)))
+        cause = f"{len(matches)} sampled functions match {wanted}; give an address"
+        raise UsageError(f"{cause}: {', '.join(choices)}", file.name)
+    if not len(matches):
+        raise AbsentError(f"{wanted} has no samples", file.name)
+    return int(matches["address"][0])
 
 
 def busiest_rows(flow: Table, function_address: int | None) -> Table:

@@ -9,6 +9,7 @@ from postlink.core.arrow import from_arrow
 from postlink.core.demangling import demangle
 from postlink.core.errors import UsageError
 from postlink.core.extras import require
+from postlink.core.parallel import Workers
 from postlink.core.table import Kind, Table
 from postlink.core.typed import Paths
 
@@ -26,13 +27,21 @@ _PLAIN_TYPES = re.compile(
 )
 
 
-def sql(binary: Binary, query: str, recordings: Paths = ()) -> Table:
+def sql(
+    binary: Binary,
+    query: str,
+    recordings: Paths = (),
+    *,
+    pid: int | None = None,
+    workers: Workers | None = None,
+) -> Table:
     """The result of the last statement of `query`. A table is decoded only if it is used."""
     duckdb = require("duckdb", extra="sql")
     require("pyarrow", extra="sql")
     try:
         with duckdb.connect(config=_SETTINGS) as connection:
-            return _Session(duckdb, connection, Catalog(binary, recordings)).run(query)
+            catalog = Catalog(binary, recordings, pid, workers)
+            return _Session(duckdb, connection, catalog).run(query)
     except duckdb.Error as error:
         # What follows the first blank line repeats the query.
         cause = " ".join(str(error).partition("\n\n")[0].split())

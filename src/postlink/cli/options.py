@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from postlink.cli.messages import progress_bar
+from postlink.core.errors import UsageError
 
 if TYPE_CHECKING:
     from postlink.core.parallel import Workers
@@ -16,11 +18,80 @@ if TYPE_CHECKING:
 
 F = TypeVar("F", bound=Callable[..., Any])
 
-#: For shell completion only. The library checks paths, so that its errors read the same.
-PATH = click.Path(readable=False, allow_dash=True)
+
+class _File(click.Path):
+    """Refuses to write over an input. The library checks the rest, so its errors read the same."""
+
+    def __init__(self, is_output: bool) -> None:
+        super().__init__(readable=False, allow_dash=True)
+        self.is_output = is_output
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        path = os.fspath(value) if self.is_output else os.fspath(value).removeprefix("@")
+        is_device = path == "-" or path.startswith("/dev/")
+        if ctx and not is_device:
+            uses = ctx.meta.setdefault(f"file {os.path.realpath(path)}", {})
+            uses[param] = self.is_output
+            if len(uses) > 1 and any(uses.values()):
+                raise UsageError("it is already an input or another output", path)
+        return value
+
+
+PATH, OUTPUT = _File(is_output=False), _File(is_output=True)
+
+
+def _format_or_json(ctx: click.Context, parameter: click.Parameter, value: str) -> str:
+    if not ctx.meta.pop("json", False):
+        return value
+    if value not in ("json", parameter.default):
+        raise click.UsageError(f"give either --json or --format {value}")
+    return "json"
+
+
+def formats(name: str, choices: list[str], help: str) -> Callable[[F], F]:
+    """`--format`, whose default is the first choice, and `--json` as short for one of them."""
+    as_json = click.option(
+        "--json",
+        is_flag=True,
+        is_eager=True,
+        expose_value=False,
+        callback=lambda ctx, parameter, value: ctx.meta.update(json=value),
+        help="The same as --format json.",
+    )
+    chosen = click.option(
+        "--format",
+        name,
+        type=click.Choice(choices),
+        default=choices[0],
+        show_default=True,
+        callback=_format_or_json,
+        help=help,
+    )
+    return lambda command: chosen(as_json(command))
+
 
 output = click.option(
-    "-o", "--output", type=PATH, metavar="OUT", help="Write to this file, not to standard output."
+    "-o", "--output", type=OUTPUT, metavar="OUT", help="Write to this file, not to standard output."
+)
+pid = click.option(
+    "--pid", type=click.IntRange(0, 2**31), metavar="PID", help="Use only this process's samples."
+)
+debug_binary = click.option(
+    "--debug-binary", type=PATH, help="The debug file of a stripped program."
+)
+dwp = click.option("--dwp", type=PATH, help="Split debug information, if not beside the program.")
+type_ids = click.option(
+    "--type-ids",
+    type=click.Choice(["check", "trust", "ignore"]),
+    default="check",
+    show_default=True,
+    help="Whether the compiler's type ids narrow an indirect call: where the code bears them "
+    "out, always, or never.",
+)
+#: For the help of each command that takes the name of a function.
+NAMING = (
+    "A FUNCTION is a linkage name, a demangled name with or without parameters, a pattern with * "
+    "and ?, or an address in it, with 0x."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 system_map = click.option(
@@ -43,13 +114,10 @@ top = click.option(
     callback=lambda context, parameter, value: value or None,
     help="Show people the first N rows and a remainder; 0 shows all.",
 )
-table_format = click.option(
-    "--format",
+table_format = formats(
     "table_format",
-    type=click.Choice(["table", "csv", "jsonl", "parquet"]),
-    default="table",
-    show_default=True,
-    help="The table format is for people: it demangles names and leaves out empty columns.",
+    ["table", "csv", "json", "jsonl", "parquet"],
+    "The table format is for people: it demangles names and leaves out empty columns.",
 )
 
 

@@ -5,7 +5,7 @@ bytes back for tools that must match it.
 """
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import overload
 
 from postlink.core import limits
@@ -39,14 +39,6 @@ def printable(text: str) -> str:
 def display(name: str) -> str:
     """A symbol's name for people at a terminal."""
     return printable(demangle(name))
-
-
-def did_you_mean(wrong: str, known: Iterable[str]) -> str:
-    """The end of an error message that suggests the nearest name, or "" if none is near."""
-    import difflib
-
-    nearest = difflib.get_close_matches(wrong, list(known), n=1)
-    return f"; did you mean {nearest[0]}?" if nearest else ""
 
 
 class StringTable(Sequence[str]):

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from postlink.core.errors import UsageError
-from postlink.core.names import did_you_mean
+from postlink.core.wording import did_you_mean
 from postlink.tables.reader import Reader
 
 #: Each has a `READER`, or several `READERS`.

@@ -7,6 +7,7 @@ from typing import Any, BinaryIO, TypeAlias
 from postlink.core.demangling import demangle
 from postlink.core.names import display
 from postlink.core.table import Table
+from postlink.core.wording import counted
 from postlink.writers.dot import Attributes, write_dot
 
 #: A name and an address, since local functions may share a name.
@@ -73,7 +74,7 @@ def write_cycles(cycles: list[Table], stream: BinaryIO) -> None:
     def lines() -> Iterator[str]:
         for number, calls in enumerate(cycles, 1):
             count = len(set(calls["caller_address"].tolist()) - {None})
-            yield f"Cycle {number}: {count:,} function{'s' * (count != 1)}"
+            yield f"Cycle {number}: {counted(count, 'function')}"
             for call in calls.take(slice(_MOST_CALLS_A_CYCLE)):
                 yield f"  {display(call.caller)} -> {display(call.callee)}  {_note(call)}"
             if len(calls) > _MOST_CALLS_A_CYCLE:

@@ -115,4 +115,6 @@ def _members_by_hash(members: Table) -> dict[int, list[Any]]:
 
 
 def _remainder(count: int, shown: int | None, indent: str) -> list[str]:
-    return [f"{indent}... and {count - shown:,} more"] if shown and count > shown else []
+    if shown is None or count <= shown:
+        return []
+    return [f"{indent}... {count - shown:,} more; --top 0 shows all"]

@@ -1,12 +1,12 @@
 """The result of `diff`, for people and as JSON."""
 
-from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 from postlink.analysis.diff import Diff, Total
 from postlink.core.names import display
 from postlink.core.table import Table
 from postlink.writers.json import write_json
+from postlink.writers.tables import align_right
 
 
 def write_as_json(result: Diff, old: str, new: str, stream: BinaryIO) -> None:
@@ -55,7 +55,7 @@ def _total_lines(title: str, totals: dict[str, Total]) -> list[str]:
     for name, total in totals.items():
         share = f"{total.difference / total.old:+.1%}" if total.old and total.difference else ""
         rows.append([f"{total.old:,}", f"{total.new:,}", _signed(total.difference), share, name])
-    return _aligned(rows)
+    return align_right(rows)
 
 
 def _function_lines(result: Diff, top: int | None) -> list[str]:
@@ -68,7 +68,7 @@ def _function_lines(result: Diff, top: int | None) -> list[str]:
     if len(rest):
         sums = (int(rest[f"{measure}_difference"].sum()) for measure in result.totals)
         rows.append([*(c for n in sums for c in ("", _signed(n))), "", f"({len(rest):,} more)"])
-    return _aligned(rows)
+    return align_right(rows)
 
 
 def _site_lines(sites: Table, top: int | None) -> list[str]:
@@ -77,7 +77,7 @@ def _site_lines(sites: Table, top: int | None) -> list[str]:
     rows += [[*_cells(row.old, row.new), row.table, display(row.key)] for row in shown]
     if len(rest):
         rows.append(["", _signed(int(rest["difference"].sum())), "", f"({len(rest):,} more)"])
-    return _aligned(rows)
+    return align_right(rows)
 
 
 def _split(table: Table, top: int | None) -> tuple[Table, Table]:
@@ -94,9 +94,3 @@ def _cells(old: int | None, new: int | None) -> tuple[str, str]:
 
 def _signed(value: int) -> str:
     return f"{value:+,}" if value else "0"
-
-
-def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Every cell to the right, but for the last of a row, which is a name."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]

@@ -13,6 +13,7 @@ from postlink.analysis.flow.graphs import FlowGraphs
 from postlink.core.errors import AbsentError
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import display
+from postlink.core.wording import counted
 from postlink.writers.dot import Attributes, write_dot
 
 _MOST_CALLS = 3
@@ -156,7 +157,7 @@ def _picture(graphs: FlowGraphs, function_address: int) -> _Picture:
     for ran, group in groupby(rows, lambda block: block.count > 0):
         if not ran:
             sizes = [block.size for block in group]
-            what = f"{len(sizes):,} block{'s' * (len(sizes) > 1)} of {sum(sizes):,} bytes"
+            what = f"{counted(len(sizes), 'block')} of {sum(sizes):,} bytes"
             boxes.append(_Box([f"{what} did not run"], None))
             continue
         for block in group:

@@ -6,6 +6,8 @@ from typing import Any, BinaryIO
 from postlink.analysis.heat import Heat
 from postlink.core.names import display, printable
 from postlink.core.table import Table
+from postlink.core.wording import counted
+from postlink.writers.tables import align_right
 
 # The cells of a row that come after its samples and percent. The last is a name.
 _Cells = Callable[[Any], list[str]]
@@ -17,7 +19,7 @@ def write_heat(
     """Write the `top` rows of each table that is given, and then the remainders."""
     inputs = f" in {heat.recordings:,} recordings" if heat.recordings > 1 else ""
     ranges = f", with {heat.ranges:,} ranges between branches" if heat.ranges else ""
-    parts = [f"{heat.samples:,} samples{inputs}{ranges}"]
+    parts = [f"{counted(heat.samples, 'sample')}{inputs}{ranges}"]
     if functions is not None:
         titles = ["ranges", "address", "function"]
         parts.append(_section(heat, functions, top, titles, _function_cells))
@@ -56,5 +58,4 @@ def _section(heat: Heat, table: Table, top: int | None, titles: list[str], cells
         rows.append([*sums, *[""] * (len(titles) - 2), f"({len(rest):,} more)"])
     if not heat.ranges:  # Timer samples say nothing about ranges and executions.
         rows = [row[:2] + row[3:] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join("  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows)
+    return "\n".join(align_right(rows))

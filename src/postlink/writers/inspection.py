@@ -2,19 +2,18 @@
 
 import io
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, BinaryIO
 
 from postlink.analysis.inspection import Inspection
-from postlink.core.files import output_file
 from postlink.core.names import printable
+from postlink.core.wording import counted
 from postlink.writers.json import write_json
 
 _BAR_WIDTH = 10
 
 
-def print_json(results: Sequence[Inspection]) -> None:
-    with output_file(None) as stream:
-        write_json([_as_json(result) for result in results], stream)
+def write_as_json(results: Sequence[Inspection], stream: BinaryIO) -> None:
+    write_json([_as_json(result) for result in results], stream)
 
 
 def _as_json(result: Inspection) -> dict[str, Any]:
@@ -41,7 +40,7 @@ def _as_json(result: Inspection) -> dict[str, Any]:
     }
 
 
-def print_for_people(results: Sequence[Inspection]) -> None:
+def write_for_people(results: Sequence[Inspection], stream: BinaryIO) -> None:
     from rich.console import Console
 
     # Gathered first, to take off the spaces with which rich fills each line.
@@ -52,7 +51,7 @@ def print_for_people(results: Sequence[Inspection]) -> None:
         markup=False,
         emoji=False,
         width=screen.width,
-        force_terminal=screen.is_terminal,
+        force_terminal=screen.is_terminal and stream.isatty(),
     )
     for position, result in enumerate(results):
         if position:
@@ -62,10 +61,7 @@ def print_for_people(results: Sequence[Inspection]) -> None:
         _print_list(console, "Worth knowing", _counts(result))
         _print_list(console, "Unreadable", {n: e.cause for n, e in result.errors.items()})
         _print_list(console, "Not in this file", result.absent)
-    with output_file(None) as stream:
-        stream.write(
-            "".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines()).encode()
-        )
+    stream.write("".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines()).encode())
 
 
 def format_bytes(count: int) -> str:
@@ -80,7 +76,7 @@ def _print_heading(console: Any, result: Inspection) -> None:
 
     facts = [" ".join(word for word in (result.machine, result.format, result.kind) if word)]
     if result.members:
-        facts.append(f"{len(result.members):,} member{'s' * (len(result.members) != 1)}")
+        facts.append(counted(len(result.members), "member"))
     if result.code_bytes:
         facts.append(f"{format_bytes(result.code_bytes)} of code")
     heading = Text.assemble((printable(result.file), "bold"), f": {', '.join(facts)}")

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import BinaryIO
 
 from postlink.analysis.kernel.verify import KernelVerification
+from postlink.core.wording import counted
 from postlink.writers.json import write_json
 from postlink.writers.tables import write_aligned
 
@@ -22,8 +23,6 @@ def write_verification(result: KernelVerification, stream: BinaryIO) -> None:
         write_aligned(result.violations, stream, keep_order=True)
         stream.write(b"\n")
         each = ", ".join(f"{count:,} in {name}" for name, count in counts.items())
-        verdict = f"{counts.total():,} violation{'s' * (counts.total() > 1)} ({each})"
+        verdict = f"{counted(counts.total(), 'violation')} ({each})"
     entries, tables = sum(result.checked.values()), len(result.checked)
-    stream.write(
-        f"{entries:,} entries in {tables} table{'s' * (tables != 1)}: {verdict}\n".encode()
-    )
+    stream.write(f"{entries:,} entries in {counted(tables, 'table')}: {verdict}\n".encode())

@@ -39,12 +39,19 @@ def write_sample_profile(
     path: PathLike | None = None,
     *,
     format: Literal["extbinary", "text"] = "extbinary",
+    hash_names: bool = False,
 ) -> None:
-    """Write the file that `clang -fprofile-sample-use` reads. None is standard output."""
+    """Write the file that `clang -fprofile-sample-use` reads. None is standard output.
+
+    With `hash_names`, extbinary holds the MD5 of each name in its place.
+    """
     if format not in ("extbinary", "text"):
         raise UsageError(f"the format must be extbinary or text, not {format!r}")
     with output_file(path) as stream:
-        (write_text if format == "text" else write_extbinary)(profile, stream)
+        if format == "text":
+            write_text(profile, stream)
+        else:
+            write_extbinary(profile, stream, hash_names)
 
 
 def write_text(profile: SampleProfile, stream: BinaryIO) -> None:

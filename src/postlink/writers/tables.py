@@ -1,7 +1,7 @@
-"""Any table as aligned text, CSV, JSON Lines or Parquet."""
+"""Any table as aligned text, CSV, JSON, JSON Lines or Parquet."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -109,12 +109,20 @@ def write_csv(table: Table, stream: BinaryIO) -> None:
     _write_lines(stream, len(table), columns, b"\n")
 
 
-def write_jsonl(table: Table, stream: BinaryIO) -> None:
+def write_json_rows(table: Table, stream: BinaryIO) -> None:
+    """A list of objects, each on a line."""
+    stream.write(b"[\n")
+    write_jsonl(table.take(slice(-1)), stream, line_end=b",\n")
+    write_jsonl(table.take(slice(-1, None)), stream)
+    stream.write(b"]\n")
+
+
+def write_jsonl(table: Table, stream: BinaryIO, line_end: bytes = b"\n") -> None:
     columns = [
         (f"{',' if position else '{'}{_json_text(name)}:", _Formatted(table.column(name), _JSON), 0)
         for position, name in enumerate(table.columns)
     ]
-    _write_lines(stream, len(table), columns, b"}\n")
+    _write_lines(stream, len(table), columns, b"}" + line_end)
 
 
 def write_aligned(table: Table, stream: BinaryIO, keep_order: bool = False) -> None:
@@ -135,6 +143,12 @@ def write_aligned(table: Table, stream: BinaryIO, keep_order: bool = False) -> N
     _write_lines(stream, len(table), columns, b"\n")
 
 
+def align_right(rows: Sequence[Sequence[str]]) -> list[str]:
+    """Every cell to the right, but for the last of a row, which is a name."""
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
+
+
 def write_parquet(table: Table, stream: BinaryIO) -> None:
     parquet = require("pyarrow.parquet", extra="sql")
     # Without Arrow's own schema, every reader takes the names as plain strings.
@@ -144,6 +158,7 @@ def write_parquet(table: Table, stream: BinaryIO) -> None:
 FORMATS: dict[str, Callable[[Table, BinaryIO], None]] = {
     "table": write_aligned,
     "csv": write_csv,
+    "json": write_json_rows,
     "jsonl": write_jsonl,
     "parquet": write_parquet,
 }

@@ -5,6 +5,7 @@ from typing import Any, BinaryIO
 
 from postlink.core.names import display, printable
 from postlink.core.table import Table
+from postlink.core.wording import counted
 
 
 def write(table: Table, stream: BinaryIO, top: int | None) -> None:
@@ -17,19 +18,20 @@ def write(table: Table, stream: BinaryIO, top: int | None) -> None:
     for rows in shown:
         site = rows[0]
         verdict = ", monomorphic" if site.monomorphic else ""
-        lines.append(f"{_place(site)}: {site.site_samples:,} samples{verdict}")
+        lines.append(f"{_place(site)}: {counted(site.site_samples, 'sample')}{verdict}")
         if site.function:
             inlined = f"{display(site.inlined)}, inlined into " if site.inlined else ""
             lines.append(f"  in {inlined}{display(site.function)}")
         lines += (f"  {row.share:6.1%}  {row.samples:{width},}  {_type(row)}" for row in rows)
         lines.append("")
     if hidden:
-        more = f"{_sites(hidden)} more with {_samples_of(hidden):,} samples"
-        lines.append(f"{more}; --top 0 shows all")
+        samples = counted(_samples_of(hidden), "sample")
+        lines.append(f"... {len(hidden):,} more, with {samples}; --top 0 shows all")
     monomorphic = [rows for rows in sites if rows[0].monomorphic]
+    share = _samples_of(monomorphic) / total
     lines.append(
-        f"{_sites(sites)}, {total:,} samples; {len(monomorphic):,} monomorphic, "
-        f"with {_samples_of(monomorphic) / total:.1%} of the samples"
+        f"{counted(len(sites), 'site')}, {counted(total, 'sample')}; "
+        f"{len(monomorphic):,} monomorphic, with {share:.1%} of the samples"
     )
     stream.write("\n".join([*lines, ""]).encode())
 
@@ -43,10 +45,6 @@ def _place(site: Any) -> str:
 def _type(row: Any) -> str:
     name = row.type or "(no vtable symbol)"
     return printable(f"{name}  [{row.library.rpartition('/')[2]}]" if row.library else name)
-
-
-def _sites(sites: list[list[Any]]) -> str:
-    return "1 site" if len(sites) == 1 else f"{len(sites):,} sites"
 
 
 def _samples_of(sites: list[list[Any]]) -> int:

@@ -16,11 +16,11 @@ from postlink.analysis.calls.indirect import TypeIds, Types, indirect_edges
 from postlink.analysis.calls.sites import Sites, functions_referenced, nodes_at, sort_sites
 from postlink.analysis.calls.taken import address_taken
 from postlink.code.cortex_m import find_vectors, is_cortex_m
-from postlink.code.extents import name_functions
 from postlink.code.frame_info import read_frame_info
 from postlink.code.instructions import MACHINES
-from postlink.code.survey import EXIT, Survey
-from postlink.code.walk_terms import Value
+from postlink.code.walk.extents import name_functions
+from postlink.code.walk.survey import EXIT, Survey
+from postlink.code.walk.terms import Value
 from postlink.core.arrays import Addresses, Array, find_sorted
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError
 from postlink.core.table import Table

@@ -13,7 +13,7 @@ import numpy as np
 
 from postlink.code.cortex_m import Vectors
 from postlink.code.frame_info import FrameInfo
-from postlink.code.survey import Survey
+from postlink.code.walk.survey import Survey
 from postlink.core.arrays import (
     Addresses,
     Array,

@@ -11,7 +11,7 @@ from postlink.analysis.calls.graph import DIRECT, Adjacency, Graph, Role, Source
 from postlink.analysis.calls.indirect import TypeIds
 from postlink.analysis.calls.names import Finder
 from postlink.binary import Binary, image_of
-from postlink.code.pointers import START_UP_TYPES
+from postlink.code.walk.pointers import START_UP_TYPES
 from postlink.core.arrays import Array, Indices, pick
 from postlink.core.errors import AbsentError, warn
 from postlink.core.table import Column, Kind, Table

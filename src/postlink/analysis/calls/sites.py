@@ -1,5 +1,6 @@
 """Sorts the ways out of each function: known callees, switches, and calls through pointers."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,13 @@ from postlink.analysis.calls.graph import (
     Source,
     edges_between,
 )
-from postlink.code.extents import name_functions
-from postlink.code.linkage import Holds
-from postlink.code.survey import Survey
-from postlink.code.walk_terms import Finding, Value
+from postlink.code.walk.extents import name_functions
+from postlink.code.walk.linkage import Holds
+from postlink.code.walk.survey import Survey
+from postlink.code.walk.terms import Finding, Value
 from postlink.core.arrays import Addresses, Array, Indices, Mask, owners, spread
-from postlink.objfile.symbols import UNDEFINED, WEAK
+from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import NO_SECTION, UNDEFINED, WEAK, SymbolIndex
 
 _LOADER = "(dynamic linker)"
 
@@ -88,9 +90,16 @@ def nodes_at(graph: Graph, addresses: Addresses) -> Indices:
     imports = len(graph.survey.linkage.symbols) if graph.survey else 0
     missing = (nodes < 0) & ((addresses != 0) | (is_unresolved[1:].any() and not imports))
     places, inverse = np.unique(addresses[missing], return_inverse=True)
-    outside = [graph.node(name, Role.LIBRARY) for name in name_functions(graph.file, places)]
-    nodes[missing] = np.array(outside, np.int64)[inverse]
+    if len(places):
+        names = name_functions(graph.file, places, _absolute_symbols(graph.file))
+        nodes[missing] = np.array([graph.node(name, Role.LIBRARY) for name in names])[inverse]
     return nodes
+
+
+def _absolute_symbols(file: ObjectFile) -> SymbolIndex:
+    """How a linker script names the routines in a ROM. They have no type, but a Thumb bit."""
+    symbols = replace(file.symbols, address=file.code_addresses(file.symbols.address))
+    return SymbolIndex(symbols, (symbols.section == NO_SECTION) & (symbols.address != 0))
 
 
 def imported_nodes(graph: Graph, survey: Survey, rows: Array) -> Indices:

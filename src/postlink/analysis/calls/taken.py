@@ -9,10 +9,10 @@ import numpy as np
 from postlink.analysis.calls.graph import Graph, Role
 from postlink.analysis.calls.sites import imported_nodes
 from postlink.code import arm
-from postlink.code.linkage import Holds
-from postlink.code.pointers import START_UP_TYPES, formed_from_halves, relatively_referenced
-from postlink.code.survey import Survey
-from postlink.code.walk_terms import Value
+from postlink.code.walk.linkage import Holds
+from postlink.code.walk.pointers import START_UP_TYPES, formed_from_halves, relatively_referenced
+from postlink.code.walk.survey import Survey
+from postlink.code.walk.terms import Value
 from postlink.core.arrays import Addresses, Indices, Mask, pick
 from postlink.objfile.base import Machine
 from postlink.objfile.symbols import SymbolType

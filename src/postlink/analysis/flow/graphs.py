@@ -20,7 +20,7 @@ from postlink.image import Image
 
 
 @dataclass(frozen=True)
-class Flow:
+class FlowCounts:
     nodes: Nodes
     #: Every possible edge with its repaired count, in the order of source and target.
     edges: Edges
@@ -47,11 +47,13 @@ class FlowGraphs:
     calls: Table
 
 
-def flow_graphs(binary: Binary, recordings: Paths, *, workers: Workers | None = None) -> FlowGraphs:
+def flow_graphs(
+    binary: Binary, recordings: Paths, *, pid: int | None = None, workers: Workers | None = None
+) -> FlowGraphs:
     """How often each block, edge and call ran. Needs a block address map."""
     image = image_of(binary)
     check_is_as_linked(image.file)
-    return graphs_of(image, read_counts(image, recordings, workers))
+    return graphs_of(image, read_counts(image, recordings, workers, pid))
 
 
 def graphs_of(image: Image, counts: SampleCounts) -> FlowGraphs:
@@ -60,7 +62,7 @@ def graphs_of(image: Image, counts: SampleCounts) -> FlowGraphs:
     return FlowGraphs(_block_table(image, flow), _edge_table(image, flow), _call_table(image, flow))
 
 
-def find_flow(image: Image, counts: SampleCounts) -> Flow:
+def find_flow(image: Image, counts: SampleCounts) -> FlowCounts:
     branches, has_branches = counts.branches, len(counts.branches.counts) > 0
     places = np.concatenate(branches[:2]) if has_branches else counts.ips.address
     nodes = touched_nodes(image, places[places != OUTSIDE])
@@ -78,7 +80,7 @@ def find_flow(image: Image, counts: SampleCounts) -> Flow:
     calls = seen.calls
     if not has_branches:
         calls = calls._replace(counts=repaired.blocks[calls.source])
-    return Flow(
+    return FlowCounts(
         nodes=nodes,
         edges=edges._replace(counts=repaired.edges),
         calls=Calls._make(column[calls.counts > 0] for column in calls),
@@ -97,7 +99,7 @@ def function_columns(image: Image, nodes: Nodes, rows: Indices) -> tuple[Column,
     return image.file.function_names(starts).take(functions), _addresses(starts[functions])
 
 
-def _block_table(image: Image, flow: Flow) -> Table:
+def _block_table(image: Image, flow: FlowCounts) -> Table:
     nodes, repaired = flow.nodes, flow.repaired
     rows = np.flatnonzero(nodes.id >= 0)
     function, function_address = function_columns(image, nodes, rows)
@@ -116,7 +118,7 @@ def _block_table(image: Image, flow: Flow) -> Table:
     )
 
 
-def _edge_table(image: Image, flow: Flow) -> Table:
+def _edge_table(image: Image, flow: FlowCounts) -> Table:
     nodes, (source, target, counts) = flow.nodes, flow.edges
     function, function_address = function_columns(image, nodes, source)
     falls = nodes.falls[source] & (target == source + 1)
@@ -136,7 +138,7 @@ def _edge_table(image: Image, flow: Flow) -> Table:
     )
 
 
-def _call_table(image: Image, flow: Flow) -> Table:
+def _call_table(image: Image, flow: FlowCounts) -> Table:
     nodes, calls = flow.nodes, flow.calls
     caller, caller_address = function_columns(image, nodes, calls.source)
     callee, callee_address = function_columns(image, nodes, calls.target)

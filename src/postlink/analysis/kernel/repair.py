@@ -13,6 +13,7 @@ from postlink.code.instructions import Flow
 from postlink.core.arrays import Addresses, Mask, run_heads
 from postlink.core.errors import AbsentError, UnsupportedError, warn
 from postlink.core.files import PathLike
+from postlink.core.wording import counted
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import KernelReading
 from postlink.tables.kernel.memory import describe_place, places_before, places_of
@@ -51,7 +52,7 @@ def repair_kernel(binary: Binary, output: PathLike) -> dict[str, int]:
     remaining = Counter(find_violations(code, others)["table"])
     write_patched(file, patches + decoys.patches, output)
     for name, count in remaining.items():
-        warn(f"{output}: {name} is not repaired, and has {count:,} violation{'s' * (count > 1)}")
+        warn(f"{output}: {name} is not repaired, and has {counted(count, 'violation')}")
     return counts
 
 

@@ -1,17 +1,16 @@
 """Everything that the kernel patches or looks up inside one function."""
 
-import re
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
+from postlink.analysis.function_names import find_symbols
 from postlink.analysis.kernel.code import branches_at
 from postlink.analysis.kernel.readings import read_all
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Addresses, Indices
 from postlink.core.errors import AbsentError, UsageError, warn
-from postlink.core.names import did_you_mean
 from postlink.core.ranges import RangeIndex
 from postlink.core.table import Column, Table
 from postlink.objfile.base import ObjectFile
@@ -21,15 +20,12 @@ from postlink.tables.kernel.landmarks import rows_with_prefix
 from postlink.tables.kernel.memory import describe_place
 from postlink.tables.kernel.orc import OrcReading, describe_state
 
-_ADDRESS = re.compile(r"0x[0-9a-fA-F]{1,16}")
-
 
 def kernel_sites(binary: Binary, function: str) -> Table:
     """The entries of all tables in a function, in address order.
 
-    `function` is a name, which stands for every function called so and for their cold parts, or in
-    vmlinux an address such as "0xffffffff814558d0". The columns are `site`, `function`, `offset`,
-    `table` and `detail`.
+    A name or pattern stands for every function that matches, and each for its cold parts too. The
+    columns are `site`, `function`, `offset`, `table` and `detail`.
     """
     image = image_of(binary)
     file, readings = image.file, read_all(image)
@@ -57,28 +53,12 @@ def _extent(file: ObjectFile, function: str) -> tuple[Addresses, Addresses]:
     symbols = file.symbols
     if len(symbols) == 0:
         raise AbsentError("cannot locate a function without symbols; give --system-map", file.name)
-    if _ADDRESS.fullmatch(function) and not file.is_relocatable:
-        entries = file.named_places.containing(np.array([int(function, 16)], np.uint64))
-        rows = file.named_places.rows[entries[entries >= 0]]
-    else:
-        names = (f"{function}\0", f"{function}.cold")
-        rows = np.concatenate([rows_with_prefix(file, name) for name in names])
-    rows = rows[file.is_code(symbols.address[rows])]
-    if len(rows) == 0:
-        raise UsageError(f"there is no function {function}{_hint(file, function)}", file.name)
+    rows = find_symbols(file, function)
+    cold_parts = [rows_with_prefix(file, f"{name}.cold") for name in symbols.names.take(rows)]
+    rows = np.concatenate([rows, *cold_parts])
     if not symbols.size[rows].any():
         raise UsageError(f"{function} has no size, so its end is unknown", file.name)
     return symbols.address[rows], symbols.size[rows]
-
-
-def _hint(file: ObjectFile, function: str) -> str:
-    """GCC renames what it specializes, as in `name.isra.0`. Else try the names that begin alike."""
-    for prefix in (f"{function}.", function[:3]):
-        rows = rows_with_prefix(file, prefix)
-        names = [file.symbols.names[row] for row in rows[file.symbols.is_function[rows]].tolist()]
-        if hint := did_you_mean(function, names):
-            return hint
-    return ""
 
 
 def _orc_states(reading: OrcReading, addresses: Addresses) -> list[tuple[int, str, str]]:

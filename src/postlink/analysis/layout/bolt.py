@@ -37,7 +37,9 @@ _JUMPS = (Flow.JUMP, Flow.CONDITIONAL_JUMP, Flow.INDIRECT_JUMP)
 _CALLS = (Flow.CALL, Flow.INDIRECT_CALL)
 
 
-def bolt_profile(binary: Binary, recordings: Paths, *, workers: Workers | None = None) -> Table:
+def bolt_profile(
+    binary: Binary, recordings: Paths, *, pid: int | None = None, workers: Workers | None = None
+) -> Table:
     """A row for each branch and fall-through, with BOLT's names for the symbols.
 
     The columns are `source`, `source_offset`, `target`, `target_offset` and `count`. Timer
@@ -45,7 +47,7 @@ def bolt_profile(binary: Binary, recordings: Paths, *, workers: Workers | None =
     """
     image = image_of(binary)
     check_is_as_linked(image.file)
-    return profile_of(image, read_counts(image, recordings, workers))
+    return profile_of(image, read_counts(image, recordings, workers, pid))
 
 
 def profile_of(image: Image, counts: SampleCounts) -> Table:

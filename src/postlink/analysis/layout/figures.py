@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from postlink.analysis.flow.graphs import Flow
+from postlink.analysis.flow.graphs import FlowCounts
 from postlink.analysis.layout.orders import edge_distances, function_scores
 from postlink.core.arrays import Array, Indices, Mask, group_starts, run_heads
 
@@ -26,12 +26,12 @@ class LayoutFigures:
     hot_pages: int
 
 
-def measure_present(flow: Flow) -> LayoutFigures:
+def measure_present(flow: FlowCounts) -> LayoutFigures:
     nodes = flow.nodes
     return _measure(flow, np.arange(len(nodes)), np.roll(nodes.ends_part, 1), nodes.address)
 
 
-def measure_planned(flow: Flow, order: Indices) -> LayoutFigures:
+def measure_planned(flow: FlowCounts, order: Indices) -> LayoutFigures:
     """`order` has the nodes of the hot part of the program."""
     size = flow.nodes.size[order]
     starts_part = run_heads(flow.nodes.function[order])
@@ -40,7 +40,7 @@ def measure_planned(flow: Flow, order: Indices) -> LayoutFigures:
     return _measure(flow, order, starts_part, address)
 
 
-def _measure(flow: Flow, order: Indices, starts_part: Mask, address: Array) -> LayoutFigures:
+def _measure(flow: FlowCounts, order: Indices, starts_part: Mask, address: Array) -> LayoutFigures:
     nodes, part = flow.nodes, np.cumsum(starts_part)
     distance = edge_distances(flow, order, starts_part)
     ran = flow.repaired.blocks[order] > 0

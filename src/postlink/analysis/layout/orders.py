@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from postlink.analysis.flow.graphs import Flow
+from postlink.analysis.flow.graphs import FlowCounts
 from postlink.analysis.layout._chains import (
     JUMP_WEIGHT,
     BlockChains,
@@ -16,7 +16,7 @@ _CACHE_LINE = 64
 _FAR = 1 << 12
 
 
-def fall_through_weights(flow: Flow) -> Array:
+def fall_through_weights(flow: FlowCounts) -> Array:
     """What each edge is worth if its target comes right after its source."""
     source = flow.edges.source
     # A block with one successor also saves the bytes of its jump.
@@ -24,7 +24,7 @@ def fall_through_weights(flow: Flow) -> Array:
     return np.select([flow.is_indirect, is_only], [JUMP_WEIGHT, 1.05], 1.0)
 
 
-def edge_distances(flow: Flow, order: Indices, starts_part: Mask) -> Array:
+def edge_distances(flow: FlowCounts, order: Indices, starts_part: Mask) -> Array:
     """How far each edge jumps. Padding is left out, since it makes no fall-through a jump."""
     size = np.maximum(flow.nodes.size, 1)
     position = np.zeros(len(size), np.int64)
@@ -33,12 +33,12 @@ def edge_distances(flow: Flow, order: Indices, starts_part: Mask) -> Array:
     return result
 
 
-def function_scores(flow: Flow, distances: Array) -> Array:
+def function_scores(flow: FlowCounts, distances: Array) -> Array:
     scores = flow.edges.counts * ext_tsp_scores(distances, fall_through_weights(flow))
     return np.bincount(flow.nodes.function[flow.edges.source], scores, len(flow.nodes.entries))
 
 
-def order_blocks(flow: Flow, kept: Mask, movable: Mask) -> Indices:
+def order_blocks(flow: FlowCounts, kept: Mask, movable: Mask) -> Indices:
     """The kept nodes, function by function. Those that are not movable stay in their order."""
     nodes, (source, target, counts) = flow.nodes, flow.edges
     rows = np.flatnonzero(kept)
@@ -60,7 +60,7 @@ def order_blocks(flow: Flow, kept: Mask, movable: Mask) -> Indices:
     return np.where((new >= old)[nodes.function[rows]], merged, rows)
 
 
-def order_functions(flow: Flow, block_order: Indices) -> Indices:
+def order_functions(flow: FlowCounts, block_order: Indices) -> Indices:
     """All functions, given the nodes that stay in the hot part of each."""
     nodes, calls = flow.nodes, flow.calls
     function, size = nodes.function[block_order], nodes.size[block_order]

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.analysis.flow.graphs import Flow, find_flow, function_columns
+from postlink.analysis.flow.graphs import FlowCounts, find_flow, function_columns
 from postlink.analysis.flow.nodes import check_is_as_linked
 from postlink.analysis.layout.figures import LayoutFigures, measure_planned, measure_present
 from postlink.analysis.layout.naming import FunctionNames, name_functions
@@ -58,6 +58,7 @@ def plan_layout(
     *,
     split: bool = True,
     move_blocks: bool = True,
+    pid: int | None = None,
     workers: Workers | None = None,
 ) -> Layout:
     """Order blocks and functions. Unless `split`, blocks that never ran stay in their function.
@@ -66,7 +67,7 @@ def plan_layout(
     """
     image = image_of(binary)
     check_is_as_linked(image.file)
-    return layout_of(image, read_counts(image, recordings, workers), split, move_blocks)
+    return layout_of(image, read_counts(image, recordings, workers, pid), split, move_blocks)
 
 
 def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool) -> Layout:
@@ -110,7 +111,7 @@ def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool
     )
 
 
-def _hot_parts(flow: Flow, split: bool) -> Mask:
+def _hot_parts(flow: FlowCounts, split: bool) -> Mask:
     nodes = flow.nodes
     # A timer misses so many short blocks that splitting by it would slow the program down.
     kept: Mask = (flow.repaired.blocks > 0) | nodes.is_entry | (not (split and flow.has_branches))
@@ -120,7 +121,7 @@ def _hot_parts(flow: Flow, split: bool) -> Mask:
 
 
 def _clusters(
-    flow: Flow, naming: FunctionNames, by_function: Indices, functions: Indices
+    flow: FlowCounts, naming: FunctionNames, by_function: Indices, functions: Indices
 ) -> list[Cluster]:
     ids = flow.nodes.id[by_function].tolist()
     first = group_starts(np.bincount(flow.nodes.function[by_function])).tolist()
@@ -148,7 +149,7 @@ def _needs_old_syntax(image: Image) -> bool:
 
 
 def _report_left_out(
-    image: Image, flow: Flow, naming: FunctionNames, is_mapped: Mask, movable: Mask
+    image: Image, flow: FlowCounts, naming: FunctionNames, is_mapped: Mask, movable: Mask
 ) -> None:
     nodes = flow.nodes
     heat = np.bincount(nodes.function, flow.repaired.blocks)

@@ -31,10 +31,14 @@ def sample_profile(
     dwp: PathLike | None = None,
     pid: int | None = None,
     workers: Workers | None = None,
+    all_functions: bool = False,
+    totals_from_lines: bool = False,
+    trim_cold: bool = False,
 ) -> SampleProfile:
     """The line-based profile of `binary`, summed over files, directories and `@lists`.
 
-    Vtable counts are taken from `data_recordings`, or with `vtables` from `recordings`.
+    Vtable counts are taken from `data_recordings`, or with `vtables` from `recordings`. The last
+    three are `--fill-zero-for-all-funcs`, `--update-total-samples` and `--trim-cold-profile`.
     """
     image = image_of(binary)
     job = Job(image, Program(image.file, debug_binary, dwp), pid, workers)
@@ -43,7 +47,8 @@ def sample_profile(
     job.program.require_symbolizer()
     samples = job.read(recordings)
     counts = job.address_counts(samples)
-    return job.profile(counts, job.vtable_reads(samples if vtables else None, data_recordings))
+    reads = job.vtable_reads(samples if vtables else None, data_recordings)
+    return job.profile(counts, reads, all_functions, totals_from_lines, trim_cold)
 
 
 @dataclass(frozen=True)
@@ -89,13 +94,12 @@ class Job:
         self,
         counts: AddressCounts,
         reads: VtableReads | None,
-        *,
-        fill_all: bool = False,
-        totals_from_lines: bool = False,
-        trim_cold: bool = False,
+        all_functions: bool,
+        totals_from_lines: bool,
+        trim_cold: bool,
     ) -> SampleProfile:
         name = self.program.file.name
-        profile = symbolize(self.program, counts, reads, fill_all)
+        profile = symbolize(self.program, counts, reads, all_functions)
         if totals_from_lines:
             _total_from_lines(profile)
         if trim_cold:

@@ -9,8 +9,8 @@ from typing import Any
 from postlink.analysis.calls.names import Finder
 from postlink.core.errors import CorruptError, PostlinkError
 from postlink.core.files import PathLike
-from postlink.core.names import did_you_mean
 from postlink.core.typed import read_text
+from postlink.core.wording import did_you_mean
 
 _LARGEST = 2**31 - 1
 

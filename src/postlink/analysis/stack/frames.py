@@ -6,7 +6,7 @@ import numpy as np
 
 from postlink.analysis.calls.build import fresh_table
 from postlink.analysis.calls.graph import Graph, Role
-from postlink.code.walk_terms import Finding
+from postlink.code.walk.terms import Finding
 from postlink.core.arrays import Addresses, Array
 from postlink.image import Image
 from postlink.objfile.base import Machine

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from postlink.analysis.calls.names import bare_name
+from postlink.analysis.function_names import bare_name
 from postlink.core.arrays import Addresses, Array
 from postlink.core.demangling import demangle
 from postlink.core.errors import CorruptError, warn

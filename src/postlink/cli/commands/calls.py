@@ -10,17 +10,8 @@ from postlink.cli.messages import print_note
 if TYPE_CHECKING:
     from postlink.analysis.calls.queries import CallGraph
 
-type_ids = click.option(
-    "--type-ids",
-    type=click.Choice(["check", "trust", "ignore"]),
-    default="check",
-    show_default=True,
-    help="Whether the compiler's type ids narrow an indirect call: where the code bears them "
-    "out, always, or never.",
-)
 
-
-@click.command("calls")
+@click.command("calls", epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
 @click.argument("functions", metavar="[FUNCTION]...", nargs=-1)
 @click.option("--callers", is_flag=True, help="Show what calls the functions, not what they call.")
@@ -33,16 +24,8 @@ type_ids = click.option(
     metavar="N",
     help="Levels of callers or callees; 0 is all. Default: 1, or all if no function is named.",
 )
-@click.option(
-    "--format",
-    "style",
-    type=click.Choice(["tree", "json", "dot"]),
-    default="tree",
-    show_default=True,
-    help="DOT is for Graphviz.",
-)
-@options.as_json
-@type_ids
+@options.formats("style", ["tree", "json", "dot"], "DOT is for Graphviz.")
+@options.type_ids
 @options.output
 def command(
     file: str,
@@ -53,14 +36,12 @@ def command(
     unreachable: bool,
     depth: int | None,
     style: str,
-    as_json: bool,
     type_ids: Literal["check", "trust", "ignore"],
     output: str | None,
 ) -> None:
     """Show callees, callers, paths, recursion and unreachable functions.
 
-    Functions are named by linkage name, demangled name, address, or a pattern with * and ?. With
-    none, the entry point, main and the interrupt handlers are meant.
+    With no function, the entry point, main and the interrupt handlers are meant.
 
     \b
     Examples:
@@ -81,7 +62,6 @@ def command(
 
     with Binary(file) as binary:
         graph = call_graph(binary, type_ids=type_ids)
-    style = "json" if as_json else style
     with output_file(output) as stream:
         if path:
             is_found = _path(graph, functions, style, stream)

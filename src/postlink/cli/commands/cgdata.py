@@ -111,8 +111,6 @@ def _chosen_action(given: dict[str, Any]) -> str:
         name = option.name or ""
         if name in refused and context.get_parameter_source(name) is not ParameterSource.DEFAULT:
             raise click.UsageError(f"{option.opts[-1]} does not apply to --{chosen[0]}")
-    if given["output"] != "-" and given["output"] in given["inputs"]:
-        raise click.UsageError("the output file cannot also be an input")
     return chosen[0]
 
 
@@ -127,9 +125,7 @@ def _merge_arguments(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
     paths = expand_inputs(given["inputs"], SUFFIXES)
     if given["output"] not in (None, "-"):
         output = Path(given["output"]).resolve()
-        paths = [p for p in paths if p in given["inputs"] or Path(p).resolve() != output]
-    if "-" in paths and (given["jobs"] > 1 or given["cluster"]):
-        raise click.UsageError("workers cannot read standard input")
+        paths = [p for p in paths if Path(p).resolve() != output]
     with options.workers(given["jobs"], given["cluster"], given["keep_going"]) as workers:
         yield {
             "inputs": paths,

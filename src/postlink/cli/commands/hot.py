@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from postlink.image import Image
 
 
-@click.command("hot")
+@click.command("hot", epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
 @click.option(
@@ -21,14 +21,14 @@ if TYPE_CHECKING:
     type=click.Choice(["function", "block", "edge", "call"]),
     help="Show only this table. By default, people get functions and blocks.",
 )
-@click.option("--function", metavar="NAME", help="Show only this function, by name or address.")
+@click.option("--function", metavar="FUNCTION", help="Show only this function.")
 @click.option(
     "--graph",
-    type=options.PATH,
+    type=options.OUTPUT,
     metavar="OUT",
     help="Draw the --function, or the hottest one, as DOT; or as SVG if OUT ends in .svg.",
 )
-@click.option("--pid", type=click.IntRange(0, 2**31), help="Count this process only.")
+@options.pid
 @options.top
 @options.table_format
 @options.output
@@ -74,7 +74,7 @@ def command(
         with options.workers(jobs, cluster, keep_going) as workers:
             counts = read_counts(image, recordings, workers, pid)
         heat = heat_of(image, counts)
-        address = None if function is None else find_function(heat, function, file)
+        address = None if function is None else find_function(heat, image.file, function)
         heat = heat.of_function(address) if address else heat
         if graph is not None:
             _draw(image, counts, address or _hottest_with_blocks(heat, file), graph)
@@ -130,7 +130,7 @@ def _write_flow(
     shown = table.take(slice(top)) if table_format == "table" else table
     options.write_table(shown, table_format, output)
     if len(shown) < len(table):
-        print_note(f"{len(table) - len(shown):,} more rows; --top 0 shows all")
+        print_note(f"{len(table) - len(shown):,} more; --top 0 shows all")
     elif not len(table):
         print_note(f"no {by} was sampled")
 
@@ -147,9 +147,6 @@ def _hottest_with_blocks(heat: Heat, file: str) -> int:
 
 def _draw(image: Image, counts: SampleCounts, address: int, path: str) -> None:
     from postlink.analysis.flow.graphs import graphs_of
-    from postlink.core.files import output_file
-    from postlink.writers.flow_graph import write_flow_dot, write_flow_svg
+    from postlink.writers.flow_graph import draw_flow_graph
 
-    write = write_flow_svg if path.lower().endswith(".svg") else write_flow_dot
-    with output_file(path) as stream:
-        write(graphs_of(image, counts), address, stream)
+    draw_flow_graph(graphs_of(image, counts), address, path)

@@ -8,8 +8,11 @@ from postlink.core.errors import PostlinkError, warn
 @click.command("inspect")
 @click.argument("files", metavar="FILE...", type=options.PATH, nargs=-1, required=True)
 @options.as_json
+@options.output
 @options.system_map
-def command(files: tuple[str, ...], as_json: bool, system_map: str | None) -> None:
+def command(
+    files: tuple[str, ...], as_json: bool, output: str | None, system_map: str | None
+) -> None:
     """Show which tables a file has, and how to get the others.
 
     Every table is decoded. A corrupt one is reported and makes the exit status 2, but does not
@@ -21,6 +24,7 @@ def command(files: tuple[str, ...], as_json: bool, system_map: str | None) -> No
     """
     from postlink.analysis.inspection import inspect
     from postlink.binary import Binary
+    from postlink.core.files import output_file
     from postlink.writers import inspection as writer
 
     results, errors = [], []
@@ -31,7 +35,8 @@ def command(files: tuple[str, ...], as_json: bool, system_map: str | None) -> No
         except PostlinkError as error:
             errors.append(error)
     if results:
-        (writer.print_json if as_json else writer.print_for_people)(results)
+        with output_file(output) as stream:
+            (writer.write_as_json if as_json else writer.write_for_people)(results, stream)
     for result in results:
         for message in result.warnings:
             warn(message if result.members else f"{result.file}: {message}")

@@ -5,7 +5,7 @@ from postlink.cli.messages import print_note
 
 _file = click.argument("file", type=options.PATH)
 _new_kernel = click.option(
-    "-o", "--output", type=options.PATH, metavar="OUT", required=True, help="The kernel to write."
+    "-o", "--output", type=options.OUTPUT, metavar="OUT", required=True, help="The kernel to write."
 )
 
 
@@ -21,7 +21,7 @@ def command() -> None:
     """
 
 
-@command.command()
+@command.command(epilog=options.NAMING)
 @_file
 @click.argument("function")
 @options.table_format
@@ -32,7 +32,7 @@ def sites(
 ) -> None:
     """List all that the kernel patches or looks up in a function.
 
-    FUNCTION is a name, or an address in it with 0x before it. Cold parts are included.
+    Its cold parts are included.
 
     \b
     Example:
@@ -48,8 +48,9 @@ def sites(
 @command.command()
 @_file
 @options.as_json
+@options.output
 @options.system_map
-def verify(file: str, as_json: bool, system_map: str | None) -> None:
+def verify(file: str, as_json: bool, output: str | None, system_map: str | None) -> None:
     """Check that the tables of a kernel or module agree with its code.
 
     The exit status is 1 if there is a violation.
@@ -65,7 +66,7 @@ def verify(file: str, as_json: bool, system_map: str | None) -> None:
 
     with Binary(file, system_map=system_map) as binary:
         result = verify_kernel(binary)
-    with output_file(None) as stream:
+    with output_file(output) as stream:
         (write_verification_json if as_json else write_verification)(result, stream)
     if len(result.violations):
         click.get_current_context().exit(1)

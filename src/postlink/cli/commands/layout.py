@@ -1,16 +1,9 @@
-from __future__ import annotations
-
 import contextlib
-import os
-from typing import TYPE_CHECKING
 
 import click
 
 from postlink.cli import options
 from postlink.core.errors import UsageError
-
-if TYPE_CHECKING:
-    from postlink.analysis.layout.plan import Layout
 
 
 @click.command("layout")
@@ -18,24 +11,25 @@ if TYPE_CHECKING:
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
 @click.option(
     "--clusters",
-    type=options.PATH,
+    type=options.OUTPUT,
     metavar="F",
     help="Write the block order, for clang -fbasic-block-sections=list=F.",
 )
 @click.option(
     "--symbol-order",
-    type=options.PATH,
+    type=options.OUTPUT,
     metavar="F",
     help="Write the function order, for ld.lld --symbol-ordering-file=F.",
 )
 @click.option(
     "--bolt",
-    type=options.PATH,
+    type=options.OUTPUT,
     metavar="F",
     help="Write a profile for llvm-bolt -data=F. This alone needs no block map.",
 )
 @click.option("--no-split", is_flag=True, help="Keep blocks that never ran in their function.")
 @options.as_json
+@options.pid
 @options.many_inputs
 def command(
     file: str,
@@ -45,6 +39,7 @@ def command(
     bolt: str | None,
     no_split: bool,
     as_json: bool,
+    pid: int | None,
     jobs: int,
     cluster: str | None,
     keep_going: bool,
@@ -66,12 +61,15 @@ def command(
     from postlink.analysis.layout.plan import layout_of
     from postlink.analysis.samples import read_counts
     from postlink.binary import Binary, image_of
+    from postlink.core.files import output_file
     from postlink.tables import block_map
     from postlink.writers.bolt import format_bolt_profile
+    from postlink.writers.layout import format_summary, write_as_json, write_for_people
     from postlink.writers.propeller import format_clusters, format_symbol_order
 
     outputs = [path for path in (clusters, symbol_order, bolt) if path is not None]
-    _check_outputs(outputs, [file, *recordings], as_json)
+    if outputs.count("-") + as_json > 1:
+        raise UsageError("it is already an input or another output", "standard output")
     wants_layout = outputs != [bolt] or as_json
     with Binary(file) as binary:
         image = image_of(binary)
@@ -80,7 +78,7 @@ def command(
         if wants_layout:
             image.required(block_map.READER)
         with options.workers(jobs, cluster, keep_going) as workers:
-            counts = read_counts(image, recordings, workers)
+            counts = read_counts(image, recordings, workers, pid)
         layout, contents = None, {}
         if wants_layout:
             move_blocks = clusters is not None or symbol_order is None
@@ -90,10 +88,11 @@ def command(
         if bolt is not None:
             contents[bolt] = format_bolt_profile(profile_of(image, counts))
     _write_all(contents)
-    if layout and as_json:
-        _print_json(layout, counts.samples)
+    if layout and "-" in outputs:
+        click.echo(format_summary(layout, counts.samples), err=True, nl=False)
     elif layout:
-        click.echo(_summary(layout, counts.samples), err="-" in outputs)
+        with output_file(None) as stream:
+            (write_as_json if as_json else write_for_people)(layout, counts.samples, stream)
 
 
 def _write_all(contents: dict[str, bytes]) -> None:
@@ -105,52 +104,3 @@ def _write_all(contents: dict[str, bytes]) -> None:
             stream = files.enter_context(output_file(path))
             stream.write(content)
             stream.flush()
-
-
-def _check_outputs(outputs: list[str], inputs: list[str], as_json: bool) -> None:
-    taken = {os.path.realpath(path) for path in inputs if path != "-"}
-    if as_json:
-        taken.add("-")
-    for path in outputs:
-        place = path if path == "-" else os.path.realpath(path)
-        if place in taken and place != os.devnull:
-            name = "standard output" if path == "-" else path
-            raise UsageError("it is already an input or another output", name)
-        taken.add(place)
-
-
-def _print_json(layout: Layout, samples: int) -> None:
-    from dataclasses import asdict
-
-    from postlink.core.files import output_file
-    from postlink.writers.json import write_json
-
-    document = {
-        "samples": samples,
-        "functions": layout.functions,
-        "hot_blocks": layout.hot_blocks,
-        "cold_blocks": layout.cold_blocks,
-        "before": asdict(layout.before),
-        "after": asdict(layout.after),
-    }
-    with output_file(None) as stream:
-        write_json(document, stream)
-
-
-def _summary(layout: Layout, samples: int) -> str:
-    lines = [
-        f"{samples:,} samples; in {layout.functions:,} functions, {layout.hot_blocks:,} blocks "
-        f"ran and {layout.cold_blocks:,} did not",
-        f"{'':16}{'before':>14}{'after':>14}{'change':>10}",
-    ]
-    labels = {
-        "score": "Ext-TSP score",
-        "taken_branches": "taken branches",
-        "hot_bytes": "hot code, bytes",
-        "hot_pages": "hot 4 KiB pages",
-    }
-    for field, label in labels.items():
-        before, after = getattr(layout.before, field), getattr(layout.after, field)
-        change = f"{after / before - 1:+.1%}" if before else "-"
-        lines.append(f"{label:16}{before:>14,.0f}{after:>14,.0f}{change:>10}")
-    return "\n".join(lines)

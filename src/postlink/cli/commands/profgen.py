@@ -63,13 +63,13 @@ def _switch(*names: str, help: str) -> Callable[[options.F], options.F]:
 @_input("--unsymbolized-profile", "--up", help="The output of --skip-symbolization.")
 @_input("--data-access-perftrace", help="A recording with data addresses, for vtable counts.")
 @_switch("--vtables", help="Add vtable counts from the recordings. Needs LLVM 22 to be read.")
-@click.option("-o", "--output", type=options.PATH, required=True, help="The profile to write.")
+@click.option("-o", "--output", type=options.OUTPUT, required=True, help="The profile to write.")
 @click.option(
     "--format", type=click.Choice(["extbinary", "text"]), default="extbinary", show_default=True
 )
-@click.option("--debug-binary", type=options.PATH, help="The debug file of a stripped program.")
-@click.option("--dwp", type=options.PATH, help="Split debug information, if not in BINARY.dwp.")
-@click.option("--pid", type=click.IntRange(min=0), metavar="PID", help="Use only this process.")
+@options.debug_binary
+@options.dwp
+@options.pid
 @_switch("--skip-symbolization", help="Write counts of address ranges and branches.")
 @click.option(
     "--use-offset/--no-use-offset", default=True, help="Such addresses are offsets (the default)."
@@ -155,12 +155,10 @@ def _generate(job: Any, flags: Any) -> None:
     profile = job.profile(
         counts,
         reads,
-        fill_all=flags.fill_zero_for_all_funcs,
+        all_functions=flags.fill_zero_for_all_funcs,
         totals_from_lines=flags.update_total_samples,
         trim_cold=flags.trim_cold_profile,
     )
-    with output_file(flags.output) as stream:
-        if flags.format == "text":
-            writer.write_text(profile, stream)
-        else:
-            writer.write_extbinary(profile, stream, flags.use_md5)
+    writer.write_sample_profile(
+        profile, flags.output, format=flags.format, hash_names=flags.use_md5
+    )

@@ -12,7 +12,12 @@ from postlink.cli.messages import print_note
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
 @click.option(
-    "-o", "--output", type=options.PATH, metavar="R", required=True, help="The perf.data to write."
+    "-o",
+    "--output",
+    type=options.OUTPUT,
+    metavar="R",
+    required=True,
+    help="The perf.data to write.",
 )
 @click.option(
     "--frequency",

@@ -7,10 +7,21 @@ from postlink.cli import options
 @click.argument("file", type=options.PATH)
 @options.recordings
 @click.option(
-    "-o", "--output", type=options.PATH, metavar="OUT", required=True, help="The page to write."
+    "-o", "--output", type=options.OUTPUT, metavar="OUT", required=True, help="The page to write."
 )
 @options.system_map
-def command(file: str, recordings: tuple[str, ...], output: str, system_map: str | None) -> None:
+@options.pid
+@options.many_inputs
+def command(
+    file: str,
+    recordings: tuple[str, ...],
+    output: str,
+    system_map: str | None,
+    pid: int | None,
+    jobs: int,
+    cluster: str | None,
+    keep_going: bool,
+) -> None:
     """Write one HTML page about a file, which works offline.
 
     It shows the file's tables, functions, deepest stacks and kernel sites. A recording adds a map
@@ -23,5 +34,8 @@ def command(file: str, recordings: tuple[str, ...], output: str, system_map: str
     from postlink.binary import Binary
     from postlink.writers.report import write_report
 
-    with Binary(file, system_map=system_map) as binary:
-        write_report(binary, output, recordings)
+    with (
+        Binary(file, system_map=system_map) as binary,
+        options.workers(jobs, cluster, keep_going) as workers,
+    ):
+        write_report(binary, output, recordings, pid=pid, workers=workers)

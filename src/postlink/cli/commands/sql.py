@@ -10,6 +10,8 @@ from postlink.cli import options
 @options.table_format
 @options.output
 @options.system_map
+@options.pid
+@options.many_inputs
 def command(
     query: str,
     file: str,
@@ -17,6 +19,10 @@ def command(
     table_format: str,
     output: str | None,
     system_map: str | None,
+    pid: int | None,
+    jobs: int,
+    cluster: str | None,
+    keep_going: bool,
 ) -> None:
     """Ask any question across a file's tables, in DuckDB's SQL.
 
@@ -33,7 +39,10 @@ def command(
 
     if query == "-" or query.startswith("@"):
         query = read_text(query.removeprefix("@"))
-    with Binary(file, system_map=system_map) as binary:
-        table = sql(binary, query, recordings)
+    with (
+        Binary(file, system_map=system_map) as binary,
+        options.workers(jobs, cluster, keep_going) as workers,
+    ):
+        table = sql(binary, query, recordings, pid=pid, workers=workers)
     if table.columns:
         options.write_table(table, table_format, output, keep_order=True)

@@ -3,11 +3,10 @@ from typing import Literal
 import click
 
 from postlink.cli import options
-from postlink.cli.commands.calls import type_ids
 from postlink.cli.messages import print_error
 
 
-@click.command("stack")
+@click.command("stack", epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
 @click.option(
     "--root",
@@ -31,9 +30,9 @@ from postlink.cli.messages import print_error
     "--stack-usage",
     multiple=True,
     type=options.PATH,
-    help="A .su file from -fstack-usage, or a folder of them; may be repeated.",
+    help="A .su file from -fstack-usage, a directory of them or an @LIST; may be repeated.",
 )
-@type_ids
+@options.type_ids
 @options.as_json
 @options.output
 def command(
@@ -47,8 +46,6 @@ def command(
     output: str | None,
 ) -> None:
     """Bound the stack that a program can use, or say why there is no bound.
-
-    Functions are named by linkage name, demangled name, address, or a pattern with * and ?.
 
     \b
     Examples:

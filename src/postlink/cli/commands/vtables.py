@@ -7,9 +7,9 @@ from postlink.cli import options
 @click.argument("file", type=options.PATH)
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
 @options.top
-@click.option("--pid", type=click.IntRange(min=0), metavar="PID", help="Use only this process.")
-@click.option("--debug-binary", type=options.PATH, help="The debug file of a stripped FILE.")
-@click.option("--dwp", type=options.PATH, help="Split debug information, if not in FILE.dwp.")
+@options.pid
+@options.debug_binary
+@options.dwp
 @options.table_format
 @options.output
 @options.many_inputs

@@ -1,9 +1,9 @@
-"""The decoder of one unit's entries, and of the address ranges that they point to."""
-
-from collections.abc import Callable
+"""The decoder of one unit's entries."""
 
 import cython
 import numpy as np
+from cython.cimports.postlink.code.dwarf._abbreviations import Abbreviations
+from cython.cimports.postlink.code.dwarf._range_tables import RangeTables
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import I32sOut, i32, u8, u64
 from cython.cimports.postlink.core.vector import Vector
@@ -44,84 +44,12 @@ SIXTEEN_BYTES = cython.declare(u8, Storage.SIXTEEN_BYTES)
 INDIRECT = cython.declare(u8, Storage.INDIRECT)
 BLOCK = cython.declare(u8, Storage.BLOCK)
 REF_ADDR = cython.declare(u64, layout.FORM_REF_ADDR)
-IMPLICIT_CONST = cython.declare(u64, 0x21)
-
-# An attribute may take no room in an entry, so without a bound one byte could cost any time.
-MOST_ATTRIBUTES = cython.declare(cython.int, 256)
+IMPLICIT_CONST = cython.declare(u64, layout.FORM_IMPLICIT_CONST)
 
 FORM_STORAGE = cython.declare(u8[64])
 FORM_MEANING = cython.declare(u8[64])
 for _form in range(64):
     FORM_STORAGE[_form], FORM_MEANING[_form] = layout.FORMS.get(_form, (Storage.UNKNOWN, 0))
-
-
-@cython.final
-@cython.cclass
-class Budget:
-    """Tables are found by offset, so a small file could have one decoded again without end."""
-
-    file: object
-    file_size: u64
-    spent: u64
-
-    def __init__(self, file: str, file_size: int) -> None:
-        self.file, self.file_size = file, max(file_size, 1)
-
-    @cython.ccall
-    @cython.exceptval(-1, check=False)
-    def spend(self, size: u64) -> cython.int:
-        """Count `size` more bytes as decoded."""
-        passes: u64 = self.spent // self.file_size
-        self.spent += size
-        if self.spent // self.file_size > passes:
-            what = "the overlap of its DWARF tables"
-            limits.DWARF_PASSES.check(self.spent // self.file_size, what, str(self.file))
-        return 0
-
-
-@cython.final
-@cython.cclass
-class Abbreviations:
-    """One table of entry layouts, indexed only as far as it is used."""
-
-    cursor: Cursor
-    positions: dict  # type: ignore[type-arg]
-    indexed_to: cython.Py_ssize_t
-    budget: Budget
-
-    def __init__(self, cursor: Cursor, budget: Budget) -> None:
-        self.cursor = cursor
-        self.budget = budget
-        self.positions = {}
-        self.indexed_to = cursor.position
-
-    @cython.cfunc
-    @cython.exceptval(-1, check=False)
-    def find(self, code: u64) -> cython.int:
-        """Put the cursor on the tag of this abbreviation, if there is one."""
-        cursor: Cursor = self.cursor
-        while (position := self.positions.get(code)) is None:
-            cursor.seek(self.indexed_to)
-            found: u64 = 0 if cursor.at_end() else cursor.uleb()
-            if found == 0:
-                return False
-            self.positions.setdefault(found, cursor.position)
-            cursor.uleb()
-            cursor.skip(1)
-            for _ in range(MOST_ATTRIBUTES):
-                attribute: u64 = cursor.uleb()
-                form: u64 = cursor.uleb()
-                if form == IMPLICIT_CONST:
-                    cursor.sleb()
-                elif attribute == 0 and form == 0:
-                    break
-            else:
-                self.positions.clear()
-                raise cursor.corrupt(f"an abbreviation has over {MOST_ATTRIBUTES} attributes")
-            self.budget.spend(cursor.position - self.indexed_to)
-            self.indexed_to = cursor.position
-        cursor.seek(position)
-        return True
 
 
 @cython.final
@@ -143,15 +71,8 @@ class Entries:
     values: u64[128]
     meanings: u8[128]
 
-    open_addresses: object
-    open_range_lists: object
-    addresses: Cursor
-    range_lists: Cursor
-    addresses_base: u64
-    range_lists_base: u64
-    base_address: u64
-    code_start: u64
-    code_end: u64
+    #: None while the first entry is read, which says where the tables are.
+    tables = cython.declare(RangeTables, visibility="public")
 
     def __init__(
         self, info: Cursor, abbreviations: Abbreviations, version: int, offset_size: int
@@ -160,22 +81,6 @@ class Entries:
         self.abbreviations = abbreviations
         self.version = version
         self.offset_size = offset_size
-
-    def use_tables(
-        self,
-        open_addresses: Callable[[], Cursor],
-        addresses_base: u64,
-        open_range_lists: Callable[[], Cursor],
-        range_lists_base: u64,
-        code: tuple[int, int],
-    ) -> None:
-        """Say where indices point. Ranges that start outside `code` were discarded at link time."""
-        self.open_addresses, self.addresses_base = open_addresses, addresses_base
-        self.open_range_lists, self.range_lists_base = open_range_lists, range_lists_base
-        self.code_start, self.code_end = code
-
-    def use_base_address(self, address: u64) -> None:
-        self.base_address = address
 
     def read_at(self, position: u64) -> u64:
         """Read the entry at this offset in the unit, and return its tag."""
@@ -285,7 +190,9 @@ class Entries:
             self.meaning = PLAIN_ADDRESS
             index: u64 = cursor.uleb()
             addend: u64 = cursor.uint32()
-            return self._indexed_address(index) + addend
+            if self.tables is None:
+                raise self.info.unsupported("a unit's first entry has an address with an offset")
+            return self.tables.address_at(index) + addend
         raise cursor.unsupported(f"unknown DWARF form {form:#x}")
 
     @cython.cfunc
@@ -340,16 +247,8 @@ class Entries:
     @cython.cfunc
     def _address_of(self, attribute: u8) -> u64:
         value: u64 = self.values[attribute]
-        return self._indexed_address(value) if self.meanings[attribute] == ADDRESS_INDEX else value
-
-    @cython.cfunc
-    def _indexed_address(self, index: u64) -> u64:
-        if self.addresses is None:
-            if self.open_addresses is None:
-                raise self.info.unsupported("a unit's first entry has an address with an offset")
-            self.addresses = self.open_addresses()  # type: ignore[operator]
-        self.addresses.seek(self.addresses_base + index * self.info.address_size)
-        return self.addresses.unsigned(self.info.address_size)
+        is_index: cython.bint = self.meanings[attribute] == ADDRESS_INDEX
+        return self.tables.address_at(value) if is_index else value
 
     @cython.cfunc
     def _read_ranges(self, starts: Vector, ends: Vector) -> cython.int:
@@ -357,76 +256,9 @@ class Entries:
             start: u64 = self._address_of(LOW_PC)
             end: u64 = self._address_of(HIGH_PC)
             is_size: cython.bint = self.meanings[HIGH_PC] == CONSTANT
-            return self._add_range(starts, ends, start, start + end if is_size else end)
+            return self.tables.add(starts, ends, start, start + end if is_size else end)
         if not self._has(RANGES):
             return 0
-        if self.range_lists is None:
-            self.range_lists = self.open_range_lists()  # type: ignore[operator]
-        lists: Cursor = self.range_lists
-        position: u64 = self.values[RANGES]
-        if self.meanings[RANGES] == RANGE_LIST_INDEX:
-            lists.seek(self.range_lists_base + position * self.offset_size)
-            position = self.range_lists_base + lists.unsigned(self.offset_size)
-        elif self.version < 5:
-            position += self.range_lists_base
-        lists.seek(position)
-        if self.version < 5:
-            self._read_range_pairs(lists, starts, ends)
-        else:
-            self._read_range_list(lists, starts, ends)
-        return self.abbreviations.budget.spend(lists.position - position)
-
-    @cython.cfunc
-    def _read_range_pairs(self, lists: Cursor, starts: Vector, ends: Vector) -> cython.int:
-        """A list in `.debug_ranges`, up to DWARF 4."""
-        width: cython.int = self.info.address_size
-        sets_base: u64 = ~cython.cast(u64, 0) >> (64 - 8 * width)
-        base: u64 = self.base_address
-        while True:
-            start: u64 = lists.unsigned(width)
-            end: u64 = lists.unsigned(width)
-            if start == sets_base:
-                base = end
-            elif start or end:
-                self._add_range(starts, ends, base + start, base + end)
-            else:
-                return 0
-
-    @cython.cfunc
-    def _read_range_list(self, lists: Cursor, starts: Vector, ends: Vector) -> cython.int:
-        """A list in `.debug_rnglists`."""
-        width: cython.int = self.info.address_size
-        base: u64 = self.base_address
-        start: u64
-        while True:
-            kind: u8 = lists.uint8()
-            if kind == 0:  # end_of_list
-                return 0
-            if kind == 1:  # base_addressx
-                base = self._indexed_address(lists.uleb())
-            elif kind == 2:  # startx_endx
-                start = self._indexed_address(lists.uleb())
-                self._add_range(starts, ends, start, self._indexed_address(lists.uleb()))
-            elif kind == 3:  # startx_length
-                start = self._indexed_address(lists.uleb())
-                self._add_range(starts, ends, start, start + lists.uleb())
-            elif kind == 4:  # offset_pair
-                start = base + lists.uleb()
-                self._add_range(starts, ends, start, base + lists.uleb())
-            elif kind == 5:  # base_address
-                base = lists.unsigned(width)
-            elif kind == 6:  # start_end
-                start = lists.unsigned(width)
-                self._add_range(starts, ends, start, lists.unsigned(width))
-            elif kind == 7:  # start_length
-                start = lists.unsigned(width)
-                self._add_range(starts, ends, start, start + lists.uleb())
-            else:
-                raise lists.corrupt(f"unknown kind {kind} of range list entry")
-
-    @cython.cfunc
-    def _add_range(self, starts: Vector, ends: Vector, start: u64, end: u64) -> cython.int:
-        if start < end and self.code_start <= start < self.code_end:
-            starts.push(start)
-            ends.push(end)
-        return 0
+        is_index: cython.bint = self.meanings[RANGES] == RANGE_LIST_INDEX
+        size: u64 = self.tables.add_list(starts, ends, self.values[RANGES], is_index)
+        return self.abbreviations.budget.spend(size)

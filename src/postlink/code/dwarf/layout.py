@@ -92,7 +92,7 @@ class Storage(IntEnum):
     BLOCK = 32
 
 
-FORM_REF_ADDR = 0x10
+FORM_REF_ADDR, FORM_IMPLICIT_CONST = 0x10, 0x21
 
 FORMS: dict[int, tuple[int, Meaning]] = {
     0x01: (Storage.ADDRESS, Meaning.ADDRESS),
@@ -123,7 +123,7 @@ FORMS: dict[int, tuple[int, Meaning]] = {
     0x1E: (Storage.SIXTEEN_BYTES, Meaning.OTHER),
     0x1F: (Storage.OFFSET, Meaning.LINE_STRING_OFFSET),
     0x20: (8, Meaning.OTHER),  # ref_sig8
-    0x21: (Storage.IN_ABBREVIATION, Meaning.CONSTANT),
+    FORM_IMPLICIT_CONST: (Storage.IN_ABBREVIATION, Meaning.CONSTANT),
     0x22: (Storage.ULEB, Meaning.OTHER),  # loclistx
     0x23: (Storage.ULEB, Meaning.RANGE_LIST_INDEX),
     0x24: (8, Meaning.ENTRY_IN_SUPPLEMENT),

@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from postlink.code.dwarf._abbreviations import Abbreviations, Budget
 from postlink.code.dwarf._addresses import flatten
-from postlink.code.dwarf._entries import Abbreviations, Budget, Entries
+from postlink.code.dwarf._entries import Entries
+from postlink.code.dwarf._range_tables import RangeTables
 from postlink.code.dwarf.layout import Attribute, Meaning, ScopeRows, Tag, UnitType
 from postlink.code.dwarf.sections import Sections, read_length, read_version
 from postlink.core.arrays import Addresses, Indices, pick
@@ -121,13 +123,13 @@ class Unit:
         else:
             lists = partial(linked.cursor, "ranges")
             base = 0 if skeleton is self else skeleton.number(Attribute.GNU_RANGES_BASE) or 0
-        addresses_base = skeleton.number(Attribute.ADDR_BASE) or 0
-        addresses = partial(linked.cursor, "addr")
-        self.entries.use_tables(addresses, addresses_base, lists, base, self.units.code)
+        addresses = partial(linked.cursor, "addr"), skeleton.number(Attribute.ADDR_BASE) or 0
+        shape = self.version, self._info.address_size, self.offset_size
+        self.entries.tables = RangeTables(addresses, (lists, base), self.units.code, *shape)
         self.base_address = (
             self.entries.low_address() if skeleton is self else skeleton.base_address
         )
-        self.entries.use_base_address(self.base_address)
+        self.entries.tables.base_address = self.base_address
 
     def number(self, attribute: Attribute) -> int | None:
         """A number among the attributes of the unit itself."""

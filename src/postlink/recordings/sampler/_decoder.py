@@ -11,8 +11,9 @@ from cython.cimports.postlink.recordings.sampler.operation import Kind, Operatio
 from iced_x86 import Code, ConditionCode, Mnemonic, OpKind
 from iced_x86 import Register as R
 
+from postlink.recordings.sampler.arena import Arena
 from postlink.recordings.sampler.state import SLOT
-from postlink.recordings.sampler.stubs import SLOT_OF_NUMBER, Arena, StubWriter, number_of
+from postlink.recordings.sampler.stubs import SLOT_OF_NUMBER, StubWriter, number_of
 
 _CAPACITY = 1 << 22
 _ZERO = cython.declare(u8, SLOT["zero"])

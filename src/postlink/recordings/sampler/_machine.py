@@ -17,6 +17,7 @@ from cython.cimports.postlink.recordings.sampler.operation import Kind, Operatio
 
 from postlink.core.arrays import Addresses
 from postlink.recordings.sampler import state, stubs
+from postlink.recordings.sampler.arena import Arena
 
 
 class End(Enum):
@@ -95,7 +96,7 @@ class Machine:
     met_new_code: cython.bint
 
     def __init__(self, process_vm_readv: int) -> None:
-        flags, arena = stubs.cpu_flags(), stubs.Arena()
+        flags, arena = stubs.cpu_flags(), Arena()
         self.decoder = Decoder(arena, stubs.StubWriter(flags))
         self.memory = Memory(process_vm_readv)
         self.state = state.State(arena.wide_offsets() if "avx512f" in flags else None)

@@ -8,9 +8,7 @@ it wrote. Its memory operand is pointed at a buffer in the state, so that it rea
 # iced's registers are integers that we count with, but its type hints say otherwise.
 # mypy: disable-error-code="arg-type, assignment"
 
-import ctypes
 import functools
-import mmap
 import re
 import struct
 from pathlib import Path
@@ -20,7 +18,6 @@ import iced_x86 as iced
 from iced_x86 import Code, CpuidFeature, Instruction, Mnemonic, OpAccess, OpKind
 from iced_x86 import Register as R
 
-from postlink.core.errors import UnsupportedError
 from postlink.recordings.sampler import state
 
 _GENERAL = (
@@ -36,10 +33,10 @@ _GENERAL = (
 )
 #: Where each general register lies in the state, by its number in machine code.
 SLOT_OF_NUMBER = [state.SLOT[name] for name in _GENERAL]
-_RSP, _RDI = 4, 7
+_RSP, RDI = 4, 7
 _CALLEE_SAVED = frozenset({3, 5, 12, 13, 14, 15})
 #: Candidates for holding the state's address. None needs a prefix, which would rule out `ah`.
-_SPARE = (_RDI, 6, 1, 2, 0, 3, 5)
+_SPARE = (RDI, 6, 1, 2, 0, 3, 5)
 
 # The oldest instructions are allowed by name, since they share their features with ones that are
 # privileged or that reach memory in other ways.
@@ -81,13 +78,9 @@ _SHIFTS = frozenset(
 )
 _ALL_FLAGS = 0x3F
 _ONLY_READ = (OpAccess.READ, OpAccess.COND_READ)
-_ROOM = 64 << 20
-
-_RETURN = b"\xc3"
+RETURN = b"\xc3"
 _PUSH_FLAGS, _POP_FLAGS = b"\x9c", b"\x9d"
 _VZEROUPPER, _FNINIT = b"\xc5\xf8\x77", b"\xdb\xe3"
-# push rbx; mov eax, 13; mov ecx, edi; cpuid; mov eax, ebx; pop rbx; ret
-_XSAVE_OFFSET = bytes.fromhex("53 b80d000000 89f9 0fa2 89d8 5b c3")
 
 
 class _Move(NamedTuple):
@@ -193,10 +186,10 @@ class StubWriter:
             load, store = _general_moves(number, host, base)
             pairs.append((load, store * written[R.RAX + number]))
         pairs += self._vector_moves(instruction, written, base)
-        if base != _RDI:
+        if base != RDI:
             pairs.append((bytes([0x48, 0x89, 0xF8 | base]), b""))  # mov base, rdi
         pairs += map(_push_and_pop, _CALLEE_SAVED & {base, *hosts.values()})
-        befores, afters = zip(*pairs, (b"", _RETURN), strict=True)
+        befores, afters = zip(*pairs, (b"", RETURN), strict=True)
         writes_memory = memory is not None and info.op_access(memory) not in _ONLY_READ
         return _Frame(
             b"".join(befores[::-1]), b"".join(afters), base, hosts.get(_RSP), writes_memory
@@ -265,7 +258,7 @@ def _encode(instruction: Instruction) -> bytes:
     return encoder.take_buffer()
 
 
-def _at(opcode: bytes, field: int, base: int, offset: int) -> bytes:
+def in_state(opcode: bytes, field: int, base: int, offset: int) -> bytes:
     """An instruction whose memory operand is `offset` bytes into the state."""
     return opcode + struct.pack("<Bi", 0x80 | (field & 7) << 3 | base, offset)
 
@@ -273,7 +266,7 @@ def _at(opcode: bytes, field: int, base: int, offset: int) -> bytes:
 @functools.cache
 def _general_moves(number: int, host: int, base: int) -> tuple[bytes, bytes]:
     prefix, offset = 0x48 | host >> 3 << 2, 8 * SLOT_OF_NUMBER[number]
-    load, store = (_at(bytes([prefix, opcode]), host, base, offset) for opcode in (0x8B, 0x89))
+    load, store = (in_state(bytes([prefix, opcode]), host, base, offset) for opcode in (0x8B, 0x89))
     return load, store
 
 
@@ -286,8 +279,8 @@ def _flag_moves(instruction: Instruction, base: int) -> tuple[bytes, bytes]:
     offset = 8 * state.SLOT["flags"]
     modified = instruction.rflags_modified & _ALL_FLAGS
     keeps_some = modified not in (0, _ALL_FLAGS) or instruction.mnemonic in _SHIFTS
-    load = _at(b"\xff", 6, base, offset) + _POP_FLAGS  # push [flags]
-    store = _PUSH_FLAGS + _at(b"\x8f", 0, base, offset)  # pop [flags]
+    load = in_state(b"\xff", 6, base, offset) + _POP_FLAGS  # push [flags]
+    store = _PUSH_FLAGS + in_state(b"\x8f", 0, base, offset)  # pop [flags]
     return load * bool(instruction.rflags_read or keeps_some), store * bool(modified)
 
 
@@ -301,41 +294,8 @@ def _wide_moves(move: _Move, number: int, base: int, offset: int) -> tuple[bytes
 
 
 def _x87_moves(base: int) -> tuple[bytes, bytes]:
-    mask_traps = _at(b"\x80", 1, base, state.X87) + b"\x3f"  # or byte [control word], 0x3f
-    clear_pending = _at(b"\x80", 4, base, state.X87 + 2) + b"\x7f"  # and byte [status word], 0x7f
-    restore, save = (_at(b"\x0f\xae", field, base, state.X87) for field in (1, 0))
+    control, status = state.X87, state.X87 + 2
+    mask_traps = in_state(b"\x80", 1, base, control) + b"\x3f"  # or byte [control], 0x3f
+    clear_pending = in_state(b"\x80", 4, base, status) + b"\x7f"  # and byte [status], 0x7f
+    restore, save = (in_state(b"\x0f\xae", field, base, state.X87) for field in (1, 0))
     return mask_traps + clear_pending + restore, save + _FNINIT
-
-
-class Arena:
-    """Executable memory for stubs."""
-
-    def __init__(self) -> None:
-        try:
-            protection = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
-            self._memory = mmap.mmap(-1, _ROOM, mmap.MAP_PRIVATE, protection)
-        except PermissionError as error:
-            raise UnsupportedError("this system forbids executable memory") from error
-        self._start = ctypes.addressof(ctypes.c_char.from_buffer(self._memory))
-        self._addresses: dict[bytes, int] = {}
-
-    def add(self, code: bytes) -> int:
-        """The address of this code, or 0 if there is no room for it."""
-        if code not in self._addresses:
-            position = self._memory.tell()
-            if position + len(code) > _ROOM:
-                return 0
-            self._memory.write(code)
-            self._addresses[code] = self._start + position
-        return self._addresses[code]
-
-    def mxcsr_stubs(self) -> tuple[int, int]:
-        """One stub that takes on the thread's rounding mode, and one that puts ours back."""
-        save_own = _at(b"\x0f\xae", 3, _RDI, state.OWN_MXCSR)
-        theirs, own = (_at(b"\x0f\xae", 2, _RDI, at) for at in (state.MXCSR, state.OWN_MXCSR))
-        return self.add(save_own + theirs + _RETURN), self.add(own + _RETURN)
-
-    def wide_offsets(self) -> tuple[int, int, int]:
-        """Where this CPU saves AVX-512's masks, upper halves and extra registers."""
-        offset_of = ctypes.CFUNCTYPE(ctypes.c_uint32, ctypes.c_uint32)(self.add(_XSAVE_OFFSET))
-        return offset_of(5), offset_of(6), offset_of(7)

@@ -10,7 +10,8 @@ from postlink.image import Image, absent
 from postlink.objfile.elf import ElfFile
 from postlink.tables import block_map, call_graph, stack_sizes
 from postlink.tables.reader import Reader
-from postlink.writers.readobj._printer import BlockMapPrinter, Printer
+from postlink.writers.readobj._block_map import BlockMapPrinter
+from postlink.writers.readobj._printer import Printer
 from postlink.writers.readobj.call_records import print_call_graph
 from postlink.writers.readobj.naming import FunctionNames, file_summary, name_encoder
 

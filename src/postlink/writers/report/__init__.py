@@ -9,11 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from postlink.analysis.catalog import Catalog
+from postlink.analysis.overview import HeatMap, Overview, overview
 from postlink.analysis.stack.results import RootDepth
-from postlink.analysis.survey import HeatMap, Survey, survey
 from postlink.binary import Binary
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import display, printable
+from postlink.core.parallel import Workers
 from postlink.core.table import Table
 from postlink.core.typed import Paths
 from postlink.writers.flow_graph import write_flow_svg
@@ -31,14 +33,21 @@ _MOST_KEYS = 12
 _LONGEST_NAME = 240
 
 
-def write_report(binary: Binary, path: PathLike, recordings: Paths = ()) -> None:
+def write_report(
+    binary: Binary,
+    path: PathLike,
+    recordings: Paths = (),
+    *,
+    pid: int | None = None,
+    workers: Workers | None = None,
+) -> None:
     """Write a page that works offline, and shows what the file and its recordings hold."""
-    page = _render(survey(binary, recordings))
+    page = _render(overview(Catalog(binary, recordings, pid, workers)))
     with output_file(path) as stream:
         stream.write(page.encode())
 
 
-def _render(found: Survey) -> str:
+def _render(found: Overview) -> str:
     import jinja2
 
     files = resources.files(__name__)
@@ -117,7 +126,7 @@ def _heat_map(cells: HeatMap) -> dict[str, Any]:
     }
 
 
-def _graphs(found: Survey) -> list[dict[str, str]]:
+def _graphs(found: Overview) -> list[dict[str, str]]:
     """The drawings of the hottest functions. One that is too large for what is left is skipped."""
     if found.flow is None or found.heat is None:
         return []

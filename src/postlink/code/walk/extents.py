@@ -8,7 +8,7 @@ import numpy as np
 from postlink.code import arm
 from postlink.code.frame_info import FrameInfo
 from postlink.code.instructions import Flow, decode
-from postlink.code.linkage import Linkage
+from postlink.code.walk.linkage import Linkage
 from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick
 from postlink.core.ranges import RangeIndex
 from postlink.objfile.base import Machine, ObjectFile

@@ -1,4 +1,4 @@
-# The numbers of flow.py, effects/steps.py and walk_terms.py, for compiled code. A test compares them.
+# The numbers of ../flow.py, effects/steps.py and terms.py, for compiled code. A test compares them.
 cdef enum:  # Flow
     PLAIN, CALL, INDIRECT_CALL, JUMP, CONDITIONAL_JUMP, INDIRECT_JUMP, RETURN, TRAP, INVALID, DATA
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.code.linkage import Holds, Linkage
+from postlink.code.walk.linkage import Holds, Linkage
 from postlink.core.arrays import Addresses, Array, Mask, find_sorted, owners, spread
 from postlink.objfile.base import PROGBITS, Machine, ObjectFile, Section, SectionFlag
 

@@ -1,4 +1,4 @@
-"""Runs instructions on what is known of the registers, as `walk_terms.Value` describes it.
+"""Runs instructions on what is known of the registers, as `terms.Value` describes it.
 
 Depths count from the caller's stack pointer, so on x86 a function starts at 8. A greater packed
 STACK value is a deeper one.
@@ -6,13 +6,13 @@ STACK value is a deeper one.
 
 import cython
 import numpy as np
-from cython.cimports.postlink.code import walk_constants as c
-from cython.cimports.postlink.code._machine import fresh, pack
+from cython.cimports.postlink.code.walk import constants as c
+from cython.cimports.postlink.code.walk._machine import fresh, pack
 from cython.cimports.postlink.core.native import i64, u64
 from cython.cimports.postlink.core.vector import Vector
 
-from postlink.code.effects.catalog import Code
-from postlink.code.effects.steps import Registers
+from postlink.code.walk.effects.catalog import Code
+from postlink.code.walk.effects.steps import Registers
 
 
 class Machine:

@@ -7,11 +7,11 @@ real execution. Where that cannot be kept up, the walk says so with a `Finding`.
 import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy
-from cython.cimports.postlink.code import walk_constants as c
-from cython.cimports.postlink.code._machine import Machine, fresh, pack
+from cython.cimports.postlink.code.walk import constants as c
+from cython.cimports.postlink.code.walk._machine import Machine, fresh, pack
 from cython.cimports.postlink.core.native import I64s, I64sOut, U8s, U8sOut, i64, u64
 
-from postlink.code.effects.catalog import Code
+from postlink.code.walk.effects.catalog import Code
 from postlink.core.arrays import Array
 
 

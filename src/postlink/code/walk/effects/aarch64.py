@@ -1,6 +1,6 @@
 """The effects of AArch64 instructions, whose fields are regular enough to read directly."""
 
-from postlink.code.effects.steps import (
+from postlink.code.walk.effects.steps import (
     DESTINATION,
     SPARE,
     TEMPORARY,

@@ -5,7 +5,7 @@ from functools import cache
 
 import capstone
 
-from postlink.code.effects.steps import (
+from postlink.code.walk.effects.steps import (
     DESTINATION,
     SPARE,
     TEMPORARY,

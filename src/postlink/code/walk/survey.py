@@ -9,15 +9,15 @@ from itertools import pairwise
 
 import numpy as np
 
-from postlink.code._machine import Machine
-from postlink.code._walk import Walker
-from postlink.code.effects.catalog import Catalog, Code
-from postlink.code.extents import Extents
 from postlink.code.frame_info import FrameInfo
 from postlink.code.instructions import Flow, check_overlap, decode
-from postlink.code.linkage import Holds, Linkage
-from postlink.code.pointers import Halves, stored_pointers
-from postlink.code.walk_terms import FALL, Finding, Trait, Value
+from postlink.code.walk._machine import Machine
+from postlink.code.walk._walker import Walker
+from postlink.code.walk.effects.catalog import Catalog, Code
+from postlink.code.walk.extents import Extents
+from postlink.code.walk.linkage import Holds, Linkage
+from postlink.code.walk.pointers import Halves, stored_pointers
+from postlink.code.walk.terms import FALL, Finding, Trait, Value
 from postlink.core.arrays import (
     Addresses,
     Array,

@@ -14,11 +14,10 @@ from postlink.analysis.heat import Heat
 from postlink.analysis.inspection import Inspection, inspect
 from postlink.analysis.stack.depths import stack_depths
 from postlink.analysis.stack.results import RootDepth
-from postlink.binary import Binary, image_of, images_of
+from postlink.binary import image_of, images_of
 from postlink.core.arrays import Addresses, Array, find_rows
 from postlink.core.errors import AbsentError, PostlinkError, PostlinkWarning, warn
 from postlink.core.table import Column, ColumnSource, Kind, Table, concatenate
-from postlink.core.typed import Paths
 from postlink.image import Image
 from postlink.tables import kernel
 
@@ -44,7 +43,7 @@ class HeatMap(NamedTuple):
 
 
 @dataclass
-class Survey:
+class Overview:
     """A part is None or empty if the file has nothing for it."""
 
     inspection: Inspection
@@ -61,21 +60,21 @@ class Survey:
     notes: list[str] = field(default_factory=list)
 
 
-def survey(binary: Binary, recordings: Paths = ()) -> Survey:
+def overview(catalog: Catalog) -> Overview:
     """A part that cannot be worked out is left out with a warning, and hides no other."""
-    result = Survey(inspect(binary))
+    result = Overview(inspect(catalog.binary))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PostlinkWarning)
         for error in result.inspection.errors.values():
             warn(str(error))
-        _add_parts(result, Catalog(binary, recordings))
+        _add_parts(result, catalog)
     result.notes = list(dict.fromkeys(str(warning.message) for warning in caught))
     for note in result.notes:
         warn(note)
     return result
 
 
-def _add_parts(result: Survey, catalog: Catalog) -> None:
+def _add_parts(result: Overview, catalog: Catalog) -> None:
     binary, tables = catalog.binary, result.inspection.tables
     if catalog.recordings:
         result.heat = catalog.heat
@@ -105,7 +104,7 @@ def _if_possible(part: str, work: Callable[[], T]) -> T | None:
         return None
 
 
-def _functions(image: Image, result: Survey) -> Table | None:
+def _functions(image: Image, result: Overview) -> Table | None:
     index = image.file.functions
     if len(index) == 0:
         return None

@@ -1,5 +1,5 @@
 cimport cython
-from postlink.code._machine cimport Machine
+from postlink.code.walk._machine cimport Machine
 from postlink.core.native cimport I32s, I32sOut, I64s, I64sOut, U8s, U8sOut, U64s, i64, u64
 
 

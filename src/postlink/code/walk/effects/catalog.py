@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.code.arm import Encoding
-from postlink.code.effects import aarch64
-from postlink.code.effects.steps import Effect, Nearby
 from postlink.code.instructions import Instructions, decode
+from postlink.code.walk.effects import aarch64
+from postlink.code.walk.effects.steps import Effect, Nearby
 from postlink.core.arrays import Addresses, Array, group_starts
 from postlink.objfile.base import Machine, ObjectFile
 
@@ -39,11 +39,11 @@ class Catalog:
         self._steps = np.zeros((0, 5), np.int64)
         self.uses_floating_point = False
         if file.machine == Machine.X86_64:
-            from postlink.code.effects import x86
+            from postlink.code.walk.effects import x86
 
             self.registers = x86.REGISTERS
         elif file.machine == Machine.ARM:
-            from postlink.code.effects import thumb
+            from postlink.code.walk.effects import thumb
 
             self.registers = thumb.REGISTERS
         else:
@@ -52,7 +52,7 @@ class Catalog:
     def decode(self, starts: Addresses, sizes: Array) -> Code:
         instructions = decode(self._file, starts, sizes, self._x86_shapes)
         if self._file.machine == Machine.X86_64:
-            from postlink.code.effects import x86
+            from postlink.code.walk.effects import x86
 
             new = islice(self._x86_shapes, len(self.shapes), None)
             self._extend([x86.effect_of(code) for code in new])
@@ -77,7 +77,7 @@ class Catalog:
             return Effect()
         if self._file.machine == Machine.AARCH64:
             return aarch64.effect_of(word)
-        from postlink.code.effects import thumb
+        from postlink.code.walk.effects import thumb
 
         return thumb.effect_of(word, encoding == Encoding.THUMB)
 

@@ -13,7 +13,7 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from postlink.code.effects.steps import DESTINATION, SPARE, TEMPORARY, Effect, Op, Registers
+from postlink.code.walk.effects.steps import DESTINATION, SPARE, TEMPORARY, Effect, Op, Registers
 
 _RSP, _RBP = 4, 5
 REGISTERS = Registers(16, _RSP, 1 << _RBP, None, 0b1111_0000_0010_1000, red_zone=128)

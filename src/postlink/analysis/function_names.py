@@ -1,0 +1,100 @@
+"""The ways in which users may name a function, which are the same in every command.
+
+They are its linkage name, its demangled name with or without parameters, a pattern of those with
+* and ?, and an address in it, with 0x.
+"""
+
+import fnmatch
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Indices
+from postlink.core.demangling import demangle
+from postlink.core.errors import UsageError
+from postlink.core.typed import parse_address
+from postlink.core.wording import did_you_mean
+from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import UNDEFINED
+
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
+#: Comparing more names than this with a misspelt one would take seconds.
+_MOST_TO_COMPARE = 20_000
+
+
+def as_address(file: ObjectFile, wanted: str) -> Addresses | None:
+    """The one address that `wanted` is, if it is one. Without 0x it could be a name, like `add`."""
+    address = parse_address(wanted) if wanted[:2].lower() == "0x" else None
+    return None if address is None else file.code_addresses(np.array([address], np.uint64))
+
+
+class Spellings:
+    """Functions by every way to write their names. Each comes as a number and a linkage name."""
+
+    def __init__(self, file: ObjectFile, functions: Iterable[tuple[int, str]]) -> None:
+        self._file = file
+        self._functions: dict[str, dict[int, str]] = defaultdict(dict)
+        for number, name in functions:
+            signature = demangle(name)
+            for spelling in {name, signature, bare_name(signature)}:
+                self._functions[spelling].setdefault(number, name)
+
+    def matching(self, wanted: str) -> dict[int, str]:
+        """The numbers that match, each with the linkage name by which it did."""
+        if wanted in self._functions:
+            return self._functions[wanted]
+        # Brackets are part of C++ names, so they are no wildcards.
+        pattern = re.compile(fnmatch.translate(wanted.replace("[", "[[]")))
+        found = (each for spelling, each in self._functions.items() if pattern.match(spelling))
+        return dict(sorted(item for each in found for item in each.items()))
+
+    def no_match(self, wanted: str) -> str:
+        """The message for a name that matches nothing."""
+        known = list(self._functions)
+        if len(known) > _MOST_TO_COMPARE:
+            known = [name for name in known if name.startswith(wanted[:3])][:_MOST_TO_COMPARE]
+        # GCC renames what it specializes, as in `name.isra.0`.
+        clones = [name for name in known if name.startswith(f"{wanted}.")]
+        hint = f"; did you mean {clones[0]}?" if clones else did_you_mean(wanted, known)
+        if not hint and self._file.is_stripped:
+            hint = "; the file is stripped, so few functions have names"
+        return f"no function matches {wanted}{hint}"
+
+
+def find_symbols(file: ObjectFile, wanted: str) -> Indices:
+    """The rows of the symbols in code that `wanted` names. It is an error if there is none."""
+    symbols, places = file.symbols, file.named_places
+    address = None if file.is_relocatable else as_address(file, wanted)
+    if address is None:
+        rows = symbols.rows_named(wanted)
+    else:
+        entries = places.containing(address)
+        rows = places.rows[entries[entries >= 0]]
+    is_code = file.is_code(symbols.address[rows]) & (symbols.section[rows] != UNDEFINED)
+    if is_code.any():
+        return np.extract(is_code, rows)
+    if address is not None:
+        raise UsageError(f"no function holds {wanted}", file.name)
+    functions = np.flatnonzero(symbols.is_function)
+    spellings = Spellings(file, zip(functions.tolist(), symbols.names.take(functions), strict=True))
+    if not (found := spellings.matching(wanted)):
+        raise UsageError(spellings.no_match(wanted), file.name)
+    return np.array(list(found), np.int64)
+
+
+def bare_name(signature: str) -> str:
+    """A demangled name without its return type and parameters."""
+    signature = _RUST_HASH.sub("", signature)
+    if not signature.endswith((")", " const", "&", " volatile")):
+        return signature
+    depth, end = 0, signature.rfind(")")
+    while end > 0 and (depth := depth + (signature[end] == ")") - (signature[end] == "(")):
+        end -= 1
+    start = len(name := signature[:end] if end > 0 else signature)
+    start = name.find("operator") if "operator" in name else start
+    while start > 0 and (depth or name[start - 1] != " "):
+        start -= 1
+        depth += (name[start] in ">)") - (name[start] in "<(")
+    return name[start:]

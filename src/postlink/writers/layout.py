@@ -1,0 +1,42 @@
+"""The figures of a layout, for people and as JSON."""
+
+from dataclasses import asdict
+from typing import BinaryIO
+
+from postlink.analysis.layout.plan import Layout
+from postlink.writers.json import write_json
+
+
+def write_as_json(layout: Layout, samples: int, stream: BinaryIO) -> None:
+    document = {
+        "samples": samples,
+        "functions": layout.functions,
+        "hot_blocks": layout.hot_blocks,
+        "cold_blocks": layout.cold_blocks,
+        "before": asdict(layout.before),
+        "after": asdict(layout.after),
+    }
+    write_json(document, stream)
+
+
+def write_for_people(layout: Layout, samples: int, stream: BinaryIO) -> None:
+    stream.write(format_summary(layout, samples).encode())
+
+
+def format_summary(layout: Layout, samples: int) -> str:
+    lines = [
+        f"{samples:,} samples; in {layout.functions:,} functions, {layout.hot_blocks:,} blocks "
+        f"ran and {layout.cold_blocks:,} did not",
+        f"{'':16}{'before':>14}{'after':>14}{'change':>10}",
+    ]
+    labels = {
+        "score": "Ext-TSP score",
+        "taken_branches": "taken branches",
+        "hot_bytes": "hot code, bytes",
+        "hot_pages": "hot 4 KiB pages",
+    }
+    for field, label in labels.items():
+        before, after = getattr(layout.before, field), getattr(layout.after, field)
+        change = f"{after / before - 1:+.1%}" if before else "-"
+        lines.append(f"{label:16}{before:>14,.0f}{after:>14,.0f}{change:>10}")
+    return "".join(f"{line}\n" for line in lines)
