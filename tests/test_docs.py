@@ -1,30 +1,26 @@
 """The examples in the README and the manual are true."""
 
 import re
-import shlex
+import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
 from postlink.demo import FOLDER
 from tests.support.clang import compile_object
-from tests.support.tools import cli, run
+from tests.support.guides import ROOT, blocks, follow, read
+from tests.support.tools import run
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def code_blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.M | re.S)
+    return [code for _, code in blocks(read(page), language)]
 
 
-def test_the_readme_shows_real_output():
-    transcripts = "".join(code_blocks("README.md", "console")).split("$ postlink ")[1:]
-    assert transcripts
-    for transcript in transcripts:
-        command, _, output = transcript.partition("\n")
-        assert cli(*shlex.split(command), cwd=FOLDER).stdout.strip() == output.strip()
+def test_the_readme_shows_real_output(tmp_path):
+    transcripts = "".join(code_blocks("README.md", "console"))
+    follow(f"```console\n{transcripts}```", shutil.copytree(FOLDER, tmp_path / "demo"))
 
 
 def test_the_api_examples_run():
