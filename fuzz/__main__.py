@@ -42,7 +42,8 @@ def fuzz(name, seconds):
         "PYTHONPATH": f"{WORK / 'src'}{os.pathsep}{PROJECT}",
         "PYTHONMALLOC": "malloc",  # Or small buffers hide in Python's own pools.
         "LD_PRELOAD": str(Path(atheris.path(), "asan_with_fuzzer.so")),
-        "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=32",
+        # Noting the stack of every allocation would take much of the time.
+        "ASAN_OPTIONS": "detect_leaks=0:quarantine_size_mb=32:malloc_context_size=0",
     }
     limits = [f"-max_total_time={seconds}", "-timeout=10", "-rss_limit_mb=2048"]
     command = [sys.executable, "-m", "fuzz.driver", name, "corpus", *limits, "-print_final_stats=1"]

@@ -1,15 +1,19 @@
-"""Valid inputs for each parser, from the tests' own builders. Each takes a scratch folder."""
+"""Valid inputs for each parser, from the tests' own builders.
+
+Each takes a folder, where it also leaves any other file that its target needs.
+"""
 
 import gzip
 import lzma
 
-from postlink.demo import PROGRAM
+from postlink.demo import PROGRAM, RECORDING
 from tests.cgdata.inputs import compile_pair, random_objects
-from tests.kernel.fixtures import build_kernel, build_module, strip, vmlinuz
+from tests.kernel.fixtures import TEXT, build_kernel, build_module, strip, vmlinuz
 from tests.objfile.test_elf import small_object
 from tests.support.block_map import Block, Record
 from tests.support.clang import ALL_TABLES, compile_object, link, symbols_by_nm
 from tests.support.elf import Elf
+from tests.support.guides import ROOT
 from tests.support.perf import Recording
 from tests.support.tools import cli, run
 from tests.tables.test_call_graph import SECTIONS
@@ -91,6 +95,18 @@ def dwarf(folder):
         yield link(folder / "app", "-n", unlinked).read_bytes()
 
 
+def split_dwarf(folder):
+    source = folder / "inline.c"
+    source.write_text(INLINING)
+    for version in (4, 5):
+        flags = (f"-gdwarf-{version}", "-gsplit-dwarf", "-ffunction-sections")
+        unlinked = compile_object(folder / "a.o", *flags, source=source)
+        link(folder / f"app{version}", "-n", unlinked)
+        run("llvm-dwp-22", folder / "a.dwo", "-o", folder / "package")
+        (folder / "a.dwo").unlink()
+        yield (folder / "package").read_bytes()
+
+
 def machine_code(folder):
     for target in ("x86_64-linux", "aarch64-linux", "thumbv7m-none-eabi"):
         for flags in (ALL_TABLES, ["-fasynchronous-unwind-tables", "-g1", "-O0"]):
@@ -121,3 +137,31 @@ def perf_text(folder):
     for write in (recording.write_text, lambda path: recording.write_text(path, True)):
         yield write(folder / "text").read_bytes()
     yield recording.write_dump(folder / "text").read_bytes()
+
+
+def annotations(folder):
+    sources = ROOT / "docs/firmware"
+    flags = ["--target=thumbv7m-none-eabi", "-Os", "-fstack-usage", *ALL_TABLES]
+    unlinked = compile_object(folder / "a.o", *flags, source=sources / "firmware.c")
+    link(folder / "firmware", "-T", sources / "firmware.ld", unlinked)
+    yield (sources / "stack.toml").read_bytes()
+
+
+def stack_usage(folder):
+    list(annotations(folder))
+    yield (folder / "a.su").read_bytes()
+    yield b"a.cc:3:5:int ns::main(int)\t500\tdynamic,bounded\n"
+
+
+def system_map(folder):
+    yield strip(build_kernel(folder), folder)[1].read_bytes()
+
+
+def moves(folder):
+    build_kernel(folder)
+    yield f"{TEXT + 9:#x} {TEXT + 0x30:#x} {TEXT + 0x400:#x}  # write_file\n".encode()
+
+
+def address_counts(folder):
+    arguments = ("--binary", PROGRAM, RECORDING, "--skip-symbolization", "-o", "-")
+    yield cli("profgen", *arguments, text=False).stdout

@@ -5,15 +5,20 @@ import io
 import os
 from collections.abc import Callable
 from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 import postlink
 from fuzz import seeds
-from postlink.binary import images_of
+from postlink.analysis.sample_profile import address_counts
+from postlink.analysis.sample_profile.generate import Job
+from postlink.analysis.sample_profile.program import Program
+from postlink.binary import image_of, images_of
+from postlink.code.dwarf.symbolizer import Symbolizer
 from postlink.demo import PROGRAM
 from postlink.writers import readobj
 from postlink.writers.tables import write_csv
-from tests.kernel.test_tables import use_in_every_way
+from tests.kernel.fixtures import TEXT
 from tests.support.block_map import NEW_TYPE, OLD_TYPE
 from tests.support.elf import Elf
 
@@ -56,10 +61,38 @@ def read_codegen_data(path):
         postlink.write_codegen_data(merged, os.devnull, text=text)
 
 
+def read_kernel(path):
+    binary = postlink.open(path)
+    for name in postlink.inspect(binary).tables:
+        list(binary.table(name))
+    list(binary.lookup([TEXT + 15, 15], section=".text"))
+    list(postlink.kernel_sites(binary, "write_file"))
+
+
+def rewrite_kernel(path):
+    binary = postlink.open(path)
+    with contextlib.suppress(postlink.PostlinkError):
+        list(postlink.verify_kernel(binary).violations)
+        postlink.relocate_kernel(binary, [(TEXT + 9, TEXT + 0x30, TEXT + 0x400)], os.devnull)
+    postlink.repair_kernel(binary, os.devnull)
+
+
 def look_up_lines(path):
     binary = postlink.open(path)
     starts = binary.table("functions")["address"][:8].tolist()
     list(binary.lookup([(start + step) % 2**64 for start in starts for step in (0, 9, 30)]))
+
+
+def read_package(path):
+    for program in ("app4", "app5"):
+        file = image_of(beside_seeds(program)).file
+        with contextlib.suppress(postlink.PostlinkError):
+            Symbolizer.find(file, package=str(path)).locate(file.functions.address + 9)
+
+
+@cache
+def beside_seeds(name):
+    return postlink.open(Path("seeds", name))
 
 
 @cache
@@ -69,6 +102,33 @@ def demo():
 
 def read_recording(path):
     postlink.hot(demo(), path)
+
+
+def optimize_by_recording(path):
+    """What a recording holds is numbers that every later step must bear too."""
+    with contextlib.suppress(postlink.PostlinkError):
+        postlink.write_clusters(postlink.plan_layout(demo(), path), os.devnull)
+        postlink.bolt_profile(demo(), path)
+    postlink.write_sample_profile(postlink.sample_profile(demo(), path, vtables=True), os.devnull)
+
+
+def read_address_counts(path):
+    image = image_of(demo())
+    job = Job(image, Program(image.file, None, None), None, None)
+    counts = address_counts.from_text(job.program, [str(path)], job.program.base_address(False))
+    postlink.write_sample_profile(job.profile(counts, None, False, True, True), os.devnull)
+
+
+def bound_stack(option):
+    return lambda path: postlink.stack_depths(beside_seeds("firmware"), **{option: path})
+
+
+def read_system_map(path):
+    postlink.kernel_sites(postlink.open("seeds/stripped", system_map=path), "write_file")
+
+
+def read_moves(path):
+    postlink.relocate_kernel(beside_seeds("vmlinux"), path, os.devnull)
 
 
 def as_section(*kinds):
@@ -101,11 +161,19 @@ TARGETS = {
     "stack_sizes": Target(
         seeds.sections(".stack_sizes"), read_tables("stack_sizes"), as_section((".stack_sizes", 1))
     ),
-    "kernel": Target(seeds.kernels, use_in_every_way),
+    "kernel": Target(seeds.kernels, read_kernel),
+    "kernel_rewriting": Target(seeds.kernels, rewrite_kernel),
     "cgdata": Target(seeds.codegen_data, read_codegen_data),
     "cgdata_text": Target(seeds.codegen_text, read_codegen_data),
     "dwarf": Target(seeds.dwarf, look_up_lines),
+    "split_dwarf": Target(seeds.split_dwarf, read_package),
     "code": Target(seeds.machine_code, lambda path: postlink.stack_depths(postlink.open(path))),
     "perf_data": Target(seeds.perf_data, read_recording),
     "perf_text": Target(seeds.perf_text, read_recording),
+    "profiles": Target(seeds.perf_data, optimize_by_recording),
+    "address_counts": Target(seeds.address_counts, read_address_counts),
+    "annotations": Target(seeds.annotations, bound_stack("annotations")),
+    "stack_usage": Target(seeds.stack_usage, bound_stack("stack_usage")),
+    "system_map": Target(seeds.system_map, read_system_map),
+    "moves": Target(seeds.moves, read_moves),
 }
