@@ -21,9 +21,10 @@ def command(
 ) -> None:
     """Say which function, block, source line or data symbol is at each address.
 
-    Addresses are link-time addresses in hex, with or without 0x. With none given, they are read
-    from standard input. With debug information, "inlined" is the innermost inlined function, and
-    "inlined_at" lists the calls that lead to it, innermost first.
+    Addresses are link-time addresses in hex, with or without 0x. @LIST stands for those in a
+    file. With none given, they are read from standard input. With debug information, "inlined" is
+    the innermost inlined function, and "inlined_at" lists the calls that lead to it, innermost
+    first.
 
     \b
     Example:
@@ -33,8 +34,8 @@ def command(
     from postlink.code.dwarf.columns import calls_for_people
 
     with Binary(file, system_map=system_map) as binary:
-        given = [_parse(word) for word in addresses if word != "-"]
-        table = binary.lookup(given or _read_standard_input(), section=section)
+        given = [address for word in addresses or ["-"] for address in _expand(word)]
+        table = binary.lookup(given, section=section)
     if table_format == "table" and "inlined_at" in table:
         table = table.with_columns({"inlined_at": calls_for_people(table.column("inlined_at"))})
     options.write_table(table, table_format, output)
@@ -45,16 +46,20 @@ def command(
         )
 
 
-def _read_standard_input() -> list[int]:
+def _expand(argument: str) -> list[int]:
     from postlink.core.typed import iter_typed_lines
 
+    if argument != "-" and not argument.startswith("@"):
+        return [_parse(argument)]
+    path = argument.removeprefix("@")
+    name = "standard input" if path == "-" else path
     addresses = [
-        _parse(word, "standard input", f"line {number}")
-        for number, line in iter_typed_lines("-")
+        _parse(word, name, f"line {number}")
+        for number, line in iter_typed_lines(path)
         for word in line.replace(",", " ").split()
     ]
     if not addresses:
-        raise UsageError("no address was given, as an argument or on standard input")
+        raise UsageError("no address was given", name)
     return addresses
 
 
