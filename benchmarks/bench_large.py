@@ -1,6 +1,6 @@
 """Each command on a binary of over 4 GiB, and on a recording of 50 GB. Both are checked.
 
-It needs some 55 GB of disk, and 16 GB of memory to link the binary.
+It needs some 55 GB of disk, and 18 GB of memory to link the binary.
 """
 
 import json

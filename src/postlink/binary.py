@@ -79,6 +79,8 @@ def open(path: PathLike, *, system_map: PathLike | None = None) -> Binary:
 
 def images_of(binary: Binary) -> list[Image]:
     """The object files of a binary: one, unless it is an archive."""
+    if not isinstance(binary, Binary):
+        raise UsageError(f"expected a Binary from postlink.open, not {type(binary).__name__}")
     if binary._images is None:
         raise UsageError("the file has been closed", binary.path)
     return binary._images

@@ -124,3 +124,10 @@ def test_googletest_shrinks_and_passes(target):
     assert ours < min(text.values())
     assert report["predicted_bytes_saved"] == pytest.approx(text["Round one"] - ours, rel=0.3)
     assert behaviour(program, binaries["postlink"], target) == "[  PASSED  ] 48 tests"
+
+
+def test_another_program_as_the_baseline_is_doubted(tmp_path):
+    others = [Function(n, b"other%d" % n, b"c.c", 20, []) for n in range(10, 20)]
+    inputs = save(tmp_path / "a.o", elf_object(functions=map_record([*PAIR, *others])))
+    with pytest.warns(postlink.PostlinkWarning, match="only 2 of the inputs' 12 functions"):
+        postlink.codegen_report([inputs], baseline=linked(tmp_path / "app", BOTH))

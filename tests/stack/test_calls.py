@@ -243,3 +243,10 @@ def test_thumb_calls_come_from_the_code(folder):
     source = "BIG(leaf, 8) int root(void) { return leaf(1) + 1; }"
     graph = graph_of(freestanding(folder, "thumb calls", source, "Cortex-M3"))
     assert edges(graph.callees("root")) == {("root", "leaf", "call", "code")}
+
+
+def test_certain_callers_come_before_possible_ones(tmp_path):
+    source = """BIG(work, 8) int (*volatile hook)(int) = work;
+    KEEP int guess(void) { return hook(1) + 1; } int main(void) { return work(guess()) + 1; }"""
+    graph = postlink.call_graph(postlink.open(hosted(tmp_path / "app", source)))
+    assert list(graph.callers("work")["caller"])[:2] == ["main", "guess"]

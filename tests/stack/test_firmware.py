@@ -5,7 +5,7 @@ import pytest
 import postlink
 from postlink.analysis.stack.depths import stack_depths
 from tests.stack.programs import PRELUDE, annotations, depth_of
-from tests.support.tools import cli, run
+from tests.support.tools import cli, cli_error, run
 
 SOURCE = """
 BIG(work, 1000) BIG(on_byte, 200) int (*volatile callback)(int) = on_byte;
@@ -105,3 +105,15 @@ def test_su_files_agree_with_the_code_and_can_only_raise_a_frame(tmp_path):
     usage.write_text("a.c:3:5:main\tmany\tstatic\n")
     with pytest.raises(postlink.CorruptError, match=r"other\.su: line 1: expected"):
         depth_of(program, "main", stack_usage=[usage])
+
+
+def test_a_vector_table_after_an_image_header(tmp_path):
+    first = depths(firmware(tmp_path))[1].with_interrupts
+    program = firmware(
+        tmp_path, script=(".flash : { LONG(1) . = 256; KEEP(*(.isr_vector)) } .x :", "")
+    )
+    assert depths(program)[1].with_interrupts == first
+
+    run("llvm-objcopy-22", "--strip-symbol=vectors", program)
+    assert "no vector table was found" in cli("stack", program).stderr
+    assert "interrupts.levels" in cli_error("stack", program, "--budget=99999")

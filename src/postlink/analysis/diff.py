@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from postlink.binary import Binary
+from postlink.binary import Binary, images_of
 from postlink.core.errors import AbsentError, CorruptError, warn
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.tables import kernel
@@ -21,7 +21,7 @@ STATUSES = ("added", "removed", "changed", "unchanged")
 # What compilers add to name a function's clone, its split-off part, or the kernel's padding before
 # it. These come and go from build to build, so each counts under the function's own name.
 _DECORATION = re.compile(
-    r"^__(pfx|cfi)_|\.(llvm|isra|constprop|part|__part|lto_priv)\.\d+|\.cold(\.\d+)?$"
+    r"^__(pfx|cfi)_|\.(llvm|isra|constprop|part|__part|lto_priv)\.\d+|\.(cold(\.\d+)?|eh)$"
 )
 
 
@@ -51,6 +51,8 @@ class Diff:
 
 def diff(old: Binary, new: Binary) -> Diff:
     """Compare functions by name. Several of one name, such as static ones, count as one."""
+    for binary in (old, new):
+        images_of(binary)  # Refuses a path, or a file that was closed.
     sums = {
         measure: (_sums(old, table, read), _sums(new, table, read))
         for measure, (table, read) in _MEASURES.items()

@@ -1,25 +1,30 @@
 """The ways in which users may name a function, which are the same in every command.
 
 They are its linkage name, its demangled name with or without parameters, a pattern of those with
-* and ?, and an address in it, with 0x.
+* and ?, and an address in it, with 0x. If none of those matches, a name as the source has it stands
+for all the copies that the compiler made.
 """
 
 import fnmatch
 import re
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import cached_property
 
 import numpy as np
 
 from postlink.core.arrays import Addresses, Indices
 from postlink.core.demangling import demangle
 from postlink.core.errors import UsageError
+from postlink.core.names import readable
 from postlink.core.typed import parse_address
 from postlink.core.wording import did_you_mean
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import UNDEFINED
 
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
+_CLONE_SUFFIX = re.compile(r"\.(llvm|isra|constprop|part|lto_priv|specialized)\.\d+")
+_ABI_TAG = re.compile(r"\[abi:\w+\]")
 #: Comparing more names than this with a misspelt one would take seconds.
 _MOST_TO_COMPARE = 20_000
 
@@ -34,12 +39,8 @@ class Spellings:
     """Functions by every way to write their names. Each comes as a number and a linkage name."""
 
     def __init__(self, file: ObjectFile, functions: Iterable[tuple[int, str]]) -> None:
-        self._file = file
-        self._functions: dict[str, dict[int, str]] = defaultdict(dict)
-        for number, name in functions:
-            signature = demangle(name)
-            for spelling in {name, signature, bare_name(signature)}:
-                self._functions[spelling].setdefault(number, name)
+        self._file, self._named = file, list(functions)
+        self._functions = self._by_spelling(_full_spellings)
 
     def matching(self, wanted: str) -> dict[int, str]:
         """The numbers that match, each with the linkage name by which it did."""
@@ -48,19 +49,45 @@ class Spellings:
         # Brackets are part of C++ names, so they are no wildcards.
         pattern = re.compile(fnmatch.translate(wanted.replace("[", "[[]")))
         found = (each for spelling, each in self._functions.items() if pattern.match(spelling))
-        return dict(sorted(item for each in found for item in each.items()))
+        matches = dict(sorted(item for each in found for item in each.items()))
+        return matches or self._as_in_the_source.get(wanted, {})
+
+    @cached_property
+    def _as_in_the_source(self) -> dict[str, dict[int, str]]:
+        return self._by_spelling(_source_spellings)
+
+    def _by_spelling(self, spell: Callable[[str], set[str]]) -> dict[str, dict[int, str]]:
+        functions: dict[str, dict[int, str]] = defaultdict(dict)
+        for number, name in self._named:
+            for spelling in spell(name):
+                functions[spelling].setdefault(number, name)
+        return functions
 
     def no_match(self, wanted: str) -> str:
         """The message for a name that matches nothing."""
         known = list(self._functions)
         if len(known) > _MOST_TO_COMPARE:
             known = [name for name in known if name.startswith(wanted[:3])][:_MOST_TO_COMPARE]
-        # GCC renames what it specializes, as in `name.isra.0`.
-        clones = [name for name in known if name.startswith(f"{wanted}.")]
-        hint = f"; did you mean {clones[0]}?" if clones else did_you_mean(wanted, known)
+        hint = did_you_mean(wanted, known)
         if not hint and self._file.is_stripped:
             hint = "; the file is stripped, so few functions have names"
         return f"no function matches {wanted}{hint}"
+
+
+def _full_spellings(name: str) -> set[str]:
+    signature = readable(name)
+    return {name, signature, bare_name(signature), demangle(name) if "." in name else name}
+
+
+def _source_spellings(name: str) -> set[str]:
+    """Without what the compiler added: a clone's suffix, ABI tags, and template arguments."""
+    signature = _ABI_TAG.sub("", readable(_CLONE_SUFFIX.sub("", name)))
+    bare, plain, depth = bare_name(signature), [], 0
+    for piece in re.split("([<>])", bare):
+        depth += piece == "<"
+        plain += [piece] * (depth == 0)
+        depth -= piece == ">" and depth > 0
+    return {signature, bare, "".join(plain)}
 
 
 def find_symbols(file: ObjectFile, wanted: str) -> Indices:

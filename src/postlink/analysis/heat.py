@@ -9,8 +9,8 @@ from postlink.analysis.function_names import as_address, find_symbols
 from postlink.analysis.samples import BAD_RANGE, Remainder, SampleCounts, read_counts
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Addresses, Array, Indices, cover, pick, sum_by_key
-from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, UsageError, warn
+from postlink.core.names import readable
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
@@ -80,6 +80,8 @@ def heat_of(image: Image, counts: SampleCounts) -> Heat:
     if not known.any():
         cause = "no sample is in a known function; use a copy of the file that is not stripped"
         warn(f"{file.name}: {cause}")
+    elif file.is_stripped:
+        warn(f"{file.name}: the file is stripped, so only exported functions have names")
 
     remainders = dict(counts.remainders)
     crossing = int(ranges.counts[~is_good].sum())
@@ -108,7 +110,7 @@ def find_function(heat: Heat, file: ObjectFile, wanted: str) -> int:
         named = file.symbols.address[find_symbols(file, wanted)]
     matches = heat.functions.take(np.isin(heat.functions["address"], named))
     if len(matches) > 1:
-        choices = (f"{row.address:#x} {demangle(row.function)}" for row in matches.take(slice(4)))
+        choices = (f"{row.address:#x} {readable(row.function)}" for row in matches.take(slice(4)))
         cause = f"{len(matches)} sampled functions match {wanted}; give an address"
         raise UsageError(f"{cause}: {', '.join(choices)}", file.name)
     if not len(matches):

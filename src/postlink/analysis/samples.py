@@ -186,7 +186,8 @@ def _why_empty(file: ObjectFile, counts: Counts, pid: int | None) -> str:
         lack = "has call stacks" if counts.totals[Total.WITH_CALL_STACKS] else "shows no mappings"
         return f"{none}: the text {lack}; print it with: {SCRIPT_COMMAND}"
     busiest = max(counts.samples, key=lambda place: (counts.samples[place], repr(place)))
-    most = f"{counts.samples[busiest]:,} are in {_describe(busiest)}"
+    verb = "is" if counts.samples[busiest] == 1 else "are"
+    most = f"{counts.samples[busiest]:,} {verb} in {_describe(busiest)}"
     if counts.totals[Total.MAPPING_THE_TARGET]:
         return f"{none}, though it was loaded; {most}; record a run that spends time in it"
     identity = (

@@ -45,9 +45,17 @@ def sql(
     except duckdb.Error as error:
         # What follows the first blank line repeats the query.
         cause = " ".join(str(error).partition("\n\n")[0].split())
-        raise UsageError(f"the query failed: {cause}") from error
+        raise UsageError(f"the query failed: {cause}{_hint(cause, recordings)}") from error
     except UnicodeError as error:
         raise UsageError("the query is not valid UTF-8") from error
+
+
+def _hint(cause: str, recordings: Paths) -> str:
+    if re.search(r'column "(samples|executions)" not found', cause) and not recordings:
+        return " (samples come with --recording)"
+    if re.search(r'syntax error at or near "x[0-9a-f]+"', cause, re.I):
+        return " (write a hex number in quotes, as in address = '0x2060')"
+    return ""
 
 
 class _Session:

@@ -20,7 +20,10 @@ VtableReads: TypeAlias = Counter[tuple[int, str | None, str | None]]
 
 def read_vtables(program: Program, samples: SampleCounts) -> VtableReads:
     if not samples.data_accesses:
-        cause = "the recordings have no data addresses; make one with postlink record or perf mem"
+        cause = (
+            "the recordings have no data addresses: either no virtual call was sampled, "
+            "or they were not made by postlink record or perf mem"
+        )
         raise AbsentError(cause, program.file.name)
     reads: VtableReads = Counter()
     ips, addresses, counts = samples.accesses

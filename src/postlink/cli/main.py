@@ -16,6 +16,7 @@ import click
 from postlink.cli import commands
 from postlink.cli.messages import print_error, print_warning
 from postlink.core.errors import PostlinkError, PostlinkWarning
+from postlink.core.wording import did_you_mean
 
 _DROP_INS = ("readobj", "cgdata", "profgen")
 TASKS = {
@@ -37,6 +38,13 @@ class _Commands(click.Group):
             return None
         command: click.Command = importlib.import_module(f"{commands.__name__}.{cmd_name}").command
         return command
+
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> Any:
+        known = self.list_commands(ctx)
+        is_wrong = args[0] not in known and not ctx.resilient_parsing  # Not while completing.
+        if is_wrong and (hint := did_you_mean(args[0], known)):
+            ctx.fail(f"no command is called {args[0]}{hint}")
+        return super().resolve_command(ctx, args)
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         for task, names in TASKS.items():

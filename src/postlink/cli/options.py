@@ -40,16 +40,18 @@ class _File(click.Path):
 PATH, OUTPUT = _File(is_output=False), _File(is_output=True)
 
 
-def _format_or_json(ctx: click.Context, parameter: click.Parameter, value: str) -> str:
-    if not ctx.meta.pop("json", False):
-        return value
-    if value not in ("json", parameter.default):
-        raise click.UsageError(f"give either --json or --format {value}")
-    return "json"
-
-
 def formats(name: str, choices: list[str], help: str) -> Callable[[F], F]:
-    """`--format`, whose default is the first choice, and `--json` as short for one of them."""
+    """`--format`, and `--json` as short for one of its choices."""
+
+    def choose(ctx: click.Context, parameter: click.Parameter, given: str | None) -> str:
+        if ctx.meta.pop("json", False):
+            if given not in (None, "json"):
+                raise click.UsageError(f"give either --json or --format {given}")
+            return "json"
+        # click takes the options that were given first, so any output is known by now.
+        _, dot, suffix = str(ctx.params.get("output")).lower().rpartition(".")
+        return given or (suffix if dot and suffix in choices else choices[0])
+
     as_json = click.option(
         "--json",
         is_flag=True,
@@ -62,10 +64,8 @@ def formats(name: str, choices: list[str], help: str) -> Callable[[F], F]:
         "--format",
         name,
         type=click.Choice(choices),
-        default=choices[0],
-        show_default=True,
-        callback=_format_or_json,
-        help=help,
+        callback=choose,
+        help=f"{help} Default: the suffix of OUT if it is one of these, or else {choices[0]}.",
     )
     return lambda command: chosen(as_json(command))
 
@@ -119,6 +119,12 @@ table_format = formats(
     ["table", "csv", "json", "jsonl", "parquet"],
     "The table format is for people: it demangles names and leaves out empty columns.",
 )
+
+
+def check_order(what: str, first: str, file: str) -> None:
+    """For the commands that take their file second."""
+    if os.path.isfile(first) and not os.path.exists(file):  # noqa: PTH110, PTH113
+        raise click.UsageError(f"give the {what} first, and then the file")
 
 
 def many_inputs(command: F) -> F:

@@ -1,6 +1,7 @@
 """The vector table of a Cortex-M program."""
 
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,23 +41,33 @@ def exception_frame(uses_floating_point: bool) -> int:
 
 
 def find_vectors(file: ElfFile) -> Vectors:
-    """The table is in a section named for it, or else starts a section with SP and Reset."""
+    """The table is in a section named for it, or else is one that starts with SP and Reset."""
     if not is_cortex_m(file) or file.is_relocatable:
         return Vectors()
-    sections = [section for section in file.sections if section.is_loaded and section.size >= 8]
-    for section in sorted(sections, key=lambda s: (not _SECTION_NAME.fullmatch(s.name), s.address)):
-        places = section.address + 4 * np.arange(min(section.size // 4, _MOST_VECTORS), dtype="u8")
+    for address, size, is_named in _possible_tables(file):
+        places = address + 4 * np.arange(min(size // 4, _MOST_VECTORS), dtype="u8")
         words = file.read_integers(places, 4)[0]
         is_handler = (words & 1 == 1) & file.is_code(file.code_addresses(words))
-        is_named = _SECTION_NAME.fullmatch(section.name)
-        starts_right = words[0] % 4 == 0 and (section.address % 128 == 0 or words[1] == file.entry)
+        starts_right = words[0] % 4 == 0 and (address % 128 == 0 or words[1] == file.entry)
         if is_handler[1] and (is_named or starts_right):
             is_handler[0] = False
             handlers = file.code_addresses(words) * is_handler
             if is_named:
-                return Vectors(section.address, handlers, 4 * len(words))
-            return _unnamed_table(file, section.address, handlers, is_handler | (words == 0))
+                return Vectors(address, handlers, 4 * len(words))
+            return _unnamed_table(file, address, handlers, is_handler | (words == 0))
     return Vectors()
+
+
+def _possible_tables(file: ElfFile) -> Iterator[tuple[int, int, bool]]:
+    """Addresses, the bytes after each, and whether it is a section named as a vector table."""
+    sections = [section for section in file.sections if section.is_loaded and section.size >= 8]
+    for section in sorted(sections, key=lambda s: (not _SECTION_NAME.fullmatch(s.name), s.address)):
+        yield section.address, section.size, bool(_SECTION_NAME.fullmatch(section.name))
+    # An image header may come first. Then only the entry point tells the table from other arrays.
+    arrays = file.symbols.address[(file.symbols.type == SymbolType.DATA) & (file.symbols.size >= 8)]
+    second_words, _ = file.read_integers(arrays + np.uint64(4), 4)
+    for address in arrays[(second_words == file.entry) & (arrays < 2**32)].tolist():
+        yield address, 4 * _MOST_VECTORS, False
 
 
 def _unnamed_table(file: ElfFile, address: int, handlers: Addresses, fits: Mask) -> Vectors:

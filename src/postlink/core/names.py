@@ -16,6 +16,7 @@ from postlink.core.demangling import demangle
 
 # Control characters, line separators and the marks that reorder text on a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_UNIQUE_SUFFIX = re.compile(r"\.__uniq\.\d+")
 
 
 def decode(name: bytes) -> str:
@@ -36,9 +37,14 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], as_unicode(text))
 
 
+def readable(name: str) -> str:
+    """Demangled, and without the 39 digits that -funique-internal-linkage-names adds."""
+    return demangle(_UNIQUE_SUFFIX.sub("", name) if ".__uniq." in name else name)
+
+
 def display(name: str) -> str:
     """A symbol's name for people at a terminal."""
-    return printable(demangle(name))
+    return printable(readable(name))
 
 
 class StringTable(Sequence[str]):

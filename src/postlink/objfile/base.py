@@ -206,6 +206,11 @@ class ObjectFile:
     def code_size(self) -> int:
         return sum(section.size for section in self.sections if section.is_code)
 
+    @property
+    def holds_code(self) -> bool:
+        """False for a separate debug file, which has only the headers of the sections of code."""
+        return any(section.is_code and section.type != NOBITS for section in self.sections)
+
     @cached_property
     def functions(self) -> SymbolIndex:
         """The functions defined here."""

@@ -17,7 +17,7 @@ from postlink.objfile import elf_layout as elf
 from postlink.objfile.base import Machine, ObjectFile, Section, SectionFlag
 from postlink.objfile.elf_layout import SectionType, Segment
 from postlink.objfile.relocations import RULES, Relocations
-from postlink.objfile.symbols import NO_SECTION, UNDEFINED, Symbols, SymbolType
+from postlink.objfile.symbols import NO_SECTION, PART_NAME, UNDEFINED, Symbols, SymbolType
 
 _CODECS: dict[int, Codec] = {1: "zlib", 2: "zstd"}
 _RELOCATION_TYPES = frozenset({SectionType.REL, SectionType.RELA, SectionType.CREL})
@@ -160,6 +160,9 @@ class ElfFile(ObjectFile):
         code = (types == SymbolType.FUNCTION) | (types == SymbolType.INDIRECT_FUNCTION)
         address[code] = self.code_addresses(address[code])
         names = self._strings(section.link, entries["name"].astype(np.uint32), section.name)
+        labels = np.flatnonzero((types == SymbolType.NONE) & (size > 0) & (numbers > 0))
+        is_part = [bool(PART_NAME.fullmatch(name)) for name in names.take(labels)]
+        types[labels[is_part]] = SymbolType.FUNCTION_PART
         return Symbols(names, address, size, types, entries["info"] >> 4, numbers)
 
     def _array(self, dtype: np.dtype[np.generic], offset: int, count: int, what: str) -> Array:

@@ -69,4 +69,9 @@ def _parse(data: memoryview, name: str, member: str | None) -> ObjectFile:
         raise FileError("this is LLVM bitcode (-flto); its tables are made when it is linked", name)
     if not magic:
         raise FileError("the file is empty", name)
-    raise FileError(f"not an object file or archive: it begins with {magic.hex(' ')}", name)
+    if bytes(data[:8]) == b"PERFILE2":
+        raise FileError("this is a recording, where a binary was expected", name)
+    start = bytes(data[:16]).decode("latin-1").partition("\n")[0]
+    is_text = len(start) >= 4 and start.isascii() and start.isprintable()
+    shown = f"the text {start!r}" if is_text else magic.hex(" ")
+    raise FileError(f"not an object file or archive: it begins with {shown}", name)

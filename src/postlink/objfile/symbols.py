@@ -1,5 +1,6 @@
 """Symbols as columns, and the indexes that name an address."""
 
+import re
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -22,6 +23,12 @@ class SymbolType(IntEnum):
     FILE = 4
     THREAD_LOCAL = 6
     INDIRECT_FUNCTION = 10
+    #: Not ELF's. Code that clang split off a function, whose symbol has a size but no type.
+    FUNCTION_PART = 16
+
+
+#: The name of code that was moved out of its function, and runs in that function's frame.
+PART_NAME = re.compile(r"(.+)\.(cold|eh|__part\.\d+)")
 
 
 LOCAL, GLOBAL, WEAK = 0, 1, 2  # Bindings.
@@ -50,8 +57,9 @@ class Symbols:
 
     @cached_property
     def is_function(self) -> Mask:
-        """Which symbols are functions defined in this file."""
+        """Which symbols are functions defined in this file, or their split-off parts."""
         code = (self.type == SymbolType.FUNCTION) | (self.type == SymbolType.INDIRECT_FUNCTION)
+        code |= self.type == SymbolType.FUNCTION_PART
         result: Mask = code & (self.section != UNDEFINED)
         return result
 
@@ -83,12 +91,14 @@ class SymbolIndex:
     """Some of the symbols, one for each address, in address order.
 
     Of several at one address, one with a size wins (an empty function shares the address of the
-    next), then one that is not local, then the first in the file.
+    next), then a global one, then a weak one, then the first in the file.
     """
 
     def __init__(self, symbols: Symbols, chosen: Mask) -> None:
         rows = np.flatnonzero(chosen).astype(np.int32)
-        rank = (symbols.size[rows] == 0) * np.uint8(2) + (symbols.binding[rows] == LOCAL)
+        binding = symbols.binding[rows]
+        rank = (symbols.size[rows] == 0) * np.uint8(4) + (binding == LOCAL) * np.uint8(2)
+        rank += binding == WEAK
         rows = rows[np.lexsort((rank, symbols.address[rows]))]
         self.symbols = symbols
         #: Each entry's row in `symbols`.

@@ -82,6 +82,10 @@ class Target:
     @staticmethod
     def of(file: ObjectFile) -> "Target":
         segments = load_segments(file)
+        if file.sections and not file.holds_code:  # Its file offsets are not those of what ran.
+            raise UsageError(
+                "it holds no code; give the binary that ran, not its debug file", file.name
+            )
         path = Path(file.name)
         # User programs are linked low in the address space.
         code_start = min(segment.address for segment in segments if segment.is_executable)

@@ -10,7 +10,6 @@ from postlink.core.arrays import (
     Array,
     Indices,
     find_rows,
-    find_sorted,
     owners,
     pick,
     run_heads,
@@ -32,6 +31,7 @@ from postlink.tables.call_graph_layout import (
 from postlink.tables.reader import (
     Reader,
     Reading,
+    described_functions,
     function_bytes,
     stale_warnings,
     takes_clang_flags,
@@ -91,7 +91,7 @@ def read(file: ObjectFile) -> CallGraphReading | None:
         "calls": np.bincount(caller[direct], minlength=len(addresses)),
         "indirect_calls": np.bincount(indirect_caller[indirect], minlength=len(addresses)),
     }
-    unlisted = int((find_sorted(addresses, file.functions.address) < 0).sum())
+    unlisted = int((~described_functions(file, addresses)).sum())
     return CallGraphReading(
         tables={
             "call_graph": Table(functions),

@@ -6,10 +6,11 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from postlink.core.arrays import Addresses
+from postlink.core.arrays import Addresses, Mask
 from postlink.core.ranges import RangeIndex
 from postlink.core.table import ColumnSource, Table
 from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import PART_NAME, SymbolType
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +24,7 @@ class Reading:
     #: The versions or layouts met.
     versions: Sequence[int | str] = ()
     #: Measures the bytes of code that the table describes, if that has a meaning.
-    covered_bytes: Callable[[], int] | None = None
+    covered_bytes: Callable[[], int | None] | None = None
     #: Figures for `inspect`, by JSON key. A key reads as "N <key with spaces>" for people.
     counts: Mapping[str, int] = field(default_factory=dict)
     #: What anyone who uses the table must be told.
@@ -49,10 +50,23 @@ class Reader(Generic[R]):
     read_to_explain: Callable[[ObjectFile], R | None] | None = None
 
 
-def function_bytes(file: ObjectFile, starts: Addresses) -> int:
-    """The bytes of the functions that start at these addresses, going by their symbols."""
+def described_functions(file: ObjectFile, starts: Addresses) -> Mask:
+    """Which of the file's functions start at these addresses, or are parts of those that do."""
     functions, entries = file.functions, file.functions.starting_at(starts)
-    listed = np.bincount(entries[entries >= 0], minlength=len(functions)) > 0
+    listed: Mask = np.bincount(entries[entries >= 0], minlength=len(functions)) > 0
+    parts = np.flatnonzero(file.symbols.type[functions.rows] == SymbolType.FUNCTION_PART)
+    if len(parts):
+        names = set(file.symbols.names.take(functions.rows[listed]))
+        wholes = (PART_NAME.sub(r"\1", functions.name(part)) for part in parts.tolist())
+        listed[parts] |= np.array([whole in names for whole in wholes])
+    return listed
+
+
+def function_bytes(file: ObjectFile, starts: Addresses) -> int | None:
+    """The bytes of the functions that start at these addresses, if their symbols can tell."""
+    if file.is_stripped and (file.functions.starting_at(starts) < 0).any():
+        return None
+    functions, listed = file.functions, described_functions(file, starts)
     return RangeIndex(functions.address[listed], functions.size[listed]).covered_bytes()
 
 

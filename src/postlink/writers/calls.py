@@ -4,8 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, BinaryIO, TypeAlias
 
-from postlink.core.demangling import demangle
-from postlink.core.names import display
+from postlink.core.names import display, readable
 from postlink.core.table import Table
 from postlink.core.wording import counted
 from postlink.writers.dot import Attributes, write_dot
@@ -94,7 +93,7 @@ def write_calls_dot(functions: Table | None, calls: list[Table], stream: BinaryI
         tail, head = (numbers.setdefault(end, len(numbers)) for end in _ends(call))
         edges.append((tail, head, {"style": _LINE_STYLES[call.kind], "label": call.source}))
     nodes = [
-        (number, {"label": demangle(name), "style": "dashed" if address is None else "solid"})
+        (number, {"label": readable(name), "style": "dashed" if address is None else "solid"})
         for (name, address), number in numbers.items()
     ]
     write_dot(stream, "calls", nodes, edges, {"rankdir": "LR"})

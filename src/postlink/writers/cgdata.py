@@ -114,5 +114,7 @@ def write_summary(data: CodegenData, path: PathLike | None, with_version: bool) 
             f"  Total function Count: {members.sum()}",
             f"  Mergeable function Count: {members[members > 1].sum()}",
         ]
+    if data.tree is None and data.functions is None:
+        warn("the file holds neither a hash tree nor a function map")
     with output_file(path) as stream:
         stream.write("".join(f"{line}\n" for line in lines).encode())

@@ -10,7 +10,7 @@ from itertools import groupby
 from typing import BinaryIO, NamedTuple
 
 from postlink.analysis.flow.graphs import FlowGraphs
-from postlink.core.errors import AbsentError
+from postlink.core.errors import AbsentError, UsageError
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import display
 from postlink.core.wording import counted
@@ -47,7 +47,12 @@ class _Picture(NamedTuple):
 
 def draw_flow_graph(graphs: FlowGraphs, function_address: int, path: PathLike | None) -> None:
     """Draw the function that starts at this address: as SVG if `path` ends in .svg, else DOT."""
-    is_svg = path is not None and os.fspath(path).lower().endswith(".svg")
+    if isinstance(function_address, str):
+        raise UsageError("give the function's address, as in graphs.blocks['function_address']")
+    name = "" if path is None else os.fspath(path).lower()
+    if name.endswith((".png", ".pdf", ".jpg")):
+        raise UsageError("a graph is drawn as .svg or .dot; Graphviz converts the latter")
+    is_svg = name.endswith(".svg")
     with output_file(path) as stream:
         (write_flow_svg if is_svg else write_flow_dot)(graphs, function_address, stream)
 

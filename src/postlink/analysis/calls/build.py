@@ -25,7 +25,7 @@ from postlink.core.arrays import Addresses, Array, find_sorted
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError
 from postlink.core.table import Table
 from postlink.image import Image
-from postlink.objfile.base import NOBITS, Machine, ObjectFile
+from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.tables import reader_of
 from postlink.tables.call_graph_layout import TargetKind
@@ -84,7 +84,7 @@ def _why_unchecked(file: ObjectFile) -> str:
         return f"its code cannot be followed: it is {machine}, not x86-64, AArch64 or Arm"
     if file.is_relocatable:
         return "its code cannot be followed until it is linked"
-    if not any(section.is_code and section.type != NOBITS for section in file.sections):
+    if not file.holds_code:
         return "it has no section of code"
     if file.machine == Machine.ARM and file.is_stripped and not is_cortex_m(file):
         return "its code cannot be followed: without symbols, Arm and Thumb cannot be told apart"

@@ -19,6 +19,8 @@ class Finder:
 
         If nothing matches, the error is placed in `file`.
         """
+        if not isinstance(name, str):
+            raise UsageError(f"a function's name must be a string, not {type(name).__name__}")
         found = self.by_linkage_name(name) or self._by_address(name)
         found = found or self._spellings.matching(name)
         if not found:

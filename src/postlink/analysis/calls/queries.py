@@ -148,7 +148,8 @@ class CallGraph:
         edges["is_tail"] &= edges["source"] & _INDIRECT == 0
         edges = merged(edges)
         edges["source"][edges["source"] == _INDIRECT] = Source.TYPE_ID
-        return edges
+        # What is certain comes first, or thousands of possible calls would bury it.
+        return edges.take(np.argsort(edges["source"] & DIRECT == 0, kind="stable"))
 
     def _spread(self, starts: list[int], depth: int | None, backward: bool) -> Table:
         """Past the first level each set is opened once, or the calls would grow as a square."""

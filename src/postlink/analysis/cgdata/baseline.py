@@ -186,8 +186,15 @@ def _check_match(groups: Groups, baseline: Baseline, targets: Collection[str]) -
     name, target = baseline.file.name, target_of(baseline.file)
     if targets and target not in targets:
         raise UsageError(f"the baseline is {target}, but the inputs are {', '.join(targets)}", name)
-    if len(groups.functions) and baseline.bodies.keys().isdisjoint(groups.functions.names):
+    wanted = {groups.functions.names[n] for n in np.unique(groups.functions.function).tolist()}
+    found = len(wanted & baseline.bodies.keys())
+    if wanted and not found:
         raise UsageError("the baseline has none of the inputs' functions", name)
+    if found < len(wanted) / 3:  # Unrelated programs share main and a few library templates.
+        warn(
+            f"{name}: it has only {found:,} of the inputs' {len(wanted):,} functions; "
+            "is it the program of round one?"
+        )
     copies = [c for each in baseline.copies.values() for c in each if not c.has_exception_table]
     if len(set(copies)) == len(copies) > 1:
         warn(f"{name}: no merged function was folded; link both rounds with --icf=safe")

@@ -7,7 +7,7 @@ from postlink.code.dwarf.files import find_debug_file
 from postlink.code.dwarf.symbolizer import Symbolizer
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError
 from postlink.core.files import PathLike
-from postlink.objfile.base import NOBITS, Machine, ObjectFile
+from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.elf_layout import PT_LOAD
 from postlink.objfile.symbols import Symbols
@@ -24,7 +24,7 @@ class Program:
     ) -> None:
         if not isinstance(file, ElfFile) or file.is_relocatable:
             raise UsageError("give the ELF executable or shared object that ran", file.name)
-        if not any(section.is_code and section.type != NOBITS for section in file.sections):
+        if not file.holds_code:
             cause = "it holds no code; give the binary that ran, and a debug file as --debug-binary"
             raise UsageError(cause, file.name)
         self.file = file

@@ -15,9 +15,9 @@ from postlink.analysis.stack.results import NestedDepth, RootDepth, StackDepths
 from postlink.analysis.stack.stack_usage import read_stack_usage
 from postlink.binary import Binary, image_of
 from postlink.code.cortex_m import exception_frame, is_cortex_m
-from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.files import PathLike
+from postlink.core.names import readable
 from postlink.core.typed import Paths
 
 
@@ -41,7 +41,10 @@ def stack_depths(
     graph = build_graph(image, type_ids, usage[0])
     finder = Finder(graph)
     notes = annotation_file.resolve(finder) if annotation_file else Annotations()
-    chosen = _choose_roots(graph, finder, notes, [roots] if isinstance(roots, str) else roots)
+    names = [roots] if isinstance(roots, str) else list(roots)
+    chosen = _choose_roots(graph, finder, notes, names)
+    if not names:
+        _check_handlers_are_known(graph, notes, budget)
     vectors = Counter(finder.handlers())
     for level in notes.levels:  # A pattern such as *_Handler is not meant for Reset_Handler.
         for reset in graph.starting_at(graph.vectors.handlers[1:2]).tolist():
@@ -72,11 +75,21 @@ def _choose_roots(
         for level in notes.levels:
             chosen = chosen | level | chosen
         chosen |= {node: graph.names[node] for node in notes.budgets if node not in chosen}
-        if not len(graph.vectors.handlers) and not notes.levels and is_cortex_m(graph.file):
-            warn(f"{graph.file.name}: no vector table was found, so interrupts are not counted")
     if not chosen:
         raise AbsentError("it has no entry point and no main; name a root", graph.file.name)
     return chosen
+
+
+def _check_handlers_are_known(graph: Graph, notes: Annotations, budget: int | None) -> None:
+    if len(graph.vectors.handlers) or notes.levels or not is_cortex_m(graph.file):
+        return
+    cause = (
+        "no vector table was found, so interrupts are not counted; "
+        "list the handlers as interrupts.levels in the annotations, or name the roots"
+    )
+    if budget is not None:  # Or a build would pass its gate on a part of its stack.
+        raise AbsentError(cause, graph.file.name)
+    warn(f"{graph.file.name}: {cause}")
 
 
 def _least(*budgets: int | None) -> int | None:
@@ -115,7 +128,7 @@ def _warn_of_entry_points(graph: Graph, roots: Iterable[int]) -> None:
     if others and graph.file.kind != "shared object":  # There, any pointer is a gap anyway.
         more = f" (and {len(others) - 1:,} more)" if len(others) > 1 else ""
         warn(
-            f"{graph.file.name}: the address of {demangle(graph.names[others[0]])}{more} is taken, "
+            f"{graph.file.name}: the address of {readable(graph.names[others[0]])}{more} is taken, "
             "but no call has its type; it is held to be an entry point, such as a thread's, and "
             "is counted only as a root"
         )

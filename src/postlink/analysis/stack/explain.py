@@ -9,7 +9,7 @@ from postlink.analysis.stack.frames import SOURCES
 from postlink.analysis.stack.model import NO_FUNCTION, Model
 from postlink.analysis.stack.results import Frame, Gap
 from postlink.core.arrays import Array, Indices, Mask
-from postlink.core.demangling import demangle
+from postlink.core.names import readable
 
 _MOST_NAMED = 8
 
@@ -117,12 +117,12 @@ class Explainer:
         if not callers:
             return "it is not in this file"
         others = f" and {len(callers) - 1:,} more" if len(callers) > 1 else ""
-        return f"it is not in this file; called by {demangle(self._name(callers[0]))}{others}"
+        return f"it is not in this file; called by {readable(self._name(callers[0]))}{others}"
 
     def _recursion(self, node: int) -> Gap:
         route = self._within_cycles.route([node], {node}, ~self._is_function)
         shown = [n for n in route if self._origin[n] != NO_FUNCTION]
-        names = [demangle(self._name(n)) for n in shown[:_MOST_NAMED]]
+        names = [readable(self._name(n)) for n in shown[:_MOST_NAMED]]
         return Gap(
             "recursion", self._name(node), " > ".join(names + ["..."] * (len(shown) > _MOST_NAMED))
         )

@@ -28,5 +28,6 @@ def command(
     """
     from postlink.binary import Binary
 
+    options.check_order("table", table, file)
     with Binary(file, system_map=system_map) as binary:
         options.write_table(binary.table(table), table_format, output)

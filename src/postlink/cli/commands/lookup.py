@@ -30,15 +30,18 @@ def command(
     Example:
       postlink lookup app 0x401136 0x401200
     """
-    from postlink.binary import Binary
+    from postlink.binary import Binary, image_of
     from postlink.code.dwarf.columns import calls_for_people
 
     with Binary(file, system_map=system_map) as binary:
         given = [address for word in addresses or ["-"] for address in _expand(word)]
         table = binary.lookup(given, section=section)
+        is_stripped = image_of(binary).file.is_stripped
     if table_format == "table" and "inlined_at" in table:
         table = table.with_columns({"inlined_at": calls_for_people(table.column("inlined_at"))})
     options.write_table(table, table_format, output)
+    if is_stripped and not table.column("symbol").has_value().all():
+        warn(f"{file}: the file is stripped, so only exported symbols have names")
     if outside := int((~table.column("section").has_value()).sum()):
         warn(
             f"{file}: {outside:,} of {len(table):,} addresses are in no section; "

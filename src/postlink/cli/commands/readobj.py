@@ -34,6 +34,8 @@ def command(files: tuple[str, ...], style: str, **flags: bool) -> None:
     request = readobj.Request(json=style == "JSON", **flags)
     if request.ratios and not request.block_map:
         warn("--pretty-pgo-analysis-map has no effect without --bb-addr-map")
+    if not (request.block_map or request.call_graph or request.stack_sizes):
+        warn("no table was asked for; add --bb-addr-map, --call-graph-info or --stack-sizes")
     images = [image for file in files for image in images_of(Binary(file))]
     with output_file(None) as stream:
         readobj.write(images, request, stream)

@@ -8,6 +8,7 @@ import click
 
 from postlink.cli import options
 from postlink.cli.messages import print_note
+from postlink.core.wording import counted
 
 
 @click.command("record", context_settings={"allow_interspersed_args": False})
@@ -26,7 +27,14 @@ from postlink.cli.messages import print_note
     help="Interrupts per second of each thread's CPU time. By default 1000, or fewer where that "
     "would slow the program much.",
 )
-@click.argument("words", metavar="-- COMMAND...", nargs=-1, required=True, type=click.UNPROCESSED)
+@click.argument(
+    "words",
+    metavar="-- COMMAND...",
+    nargs=-1,
+    required=True,
+    type=click.UNPROCESSED,
+    shell_complete=options.PATH.shell_complete,
+)
 def command(output: str, frequency: int | None, words: tuple[str, ...]) -> None:
     """Sample a program's branches and virtual calls, with no PMU.
 
@@ -42,7 +50,8 @@ def command(output: str, frequency: int | None, words: tuple[str, ...]) -> None:
 
     result = record(words, output, frequency=frequency, env=_original_environment())
     with contextlib.suppress(OSError):  # The terminal may be gone.
-        print_note(f"{output}: {result.samples:,} samples from {result.interrupts:,} interrupts")
+        samples = counted(result.samples, "sample")
+        print_note(f"{output}: {samples} from {counted(result.interrupts, 'interrupt')}")
     if result.returncode < 0:
         _end_by_signal(-result.returncode)
     sys.exit(result.returncode)

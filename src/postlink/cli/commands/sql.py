@@ -37,6 +37,7 @@ def command(
     from postlink.binary import Binary
     from postlink.core.typed import read_text
 
+    options.check_order("query", query, file)
     if query == "-" or query.startswith("@"):
         query = read_text(query.removeprefix("@"))
     with (

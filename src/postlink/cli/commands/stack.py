@@ -1,9 +1,18 @@
+import re
 from typing import Literal
 
 import click
 
 from postlink.cli import options
 from postlink.cli.messages import print_error
+
+
+def _size(text: str) -> int:
+    """As a linker script writes it."""
+    if not (match := re.fullmatch(r"(?:0x([0-9a-f]+)|([0-9]+))([km]?)", text.lower())):
+        raise ValueError(f"{text!r} is not a number of bytes")
+    number = int(match[1], 16) if match[1] else int(match[2])
+    return number << {"": 0, "k": 10, "m": 20}[match[3]]
 
 
 @click.command("stack", epilog=options.NAMING)
@@ -17,9 +26,9 @@ from postlink.cli.messages import print_error
 )
 @click.option(
     "--budget",
-    type=click.IntRange(min=0),
+    type=_size,
     metavar="BYTES",
-    help="Exit with 1 unless every root is proved to need no more.",
+    help="Exit with 1 unless every root is proved to need no more. As 2048, 0x800 or 2K.",
 )
 @click.option(
     "--annotations",

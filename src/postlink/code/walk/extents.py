@@ -1,6 +1,5 @@
 """Where a file's functions start and end, from symbols, call-frame information and guesses."""
 
-import re
 from collections import defaultdict
 
 import numpy as np
@@ -12,10 +11,8 @@ from postlink.code.walk.linkage import Linkage
 from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick
 from postlink.core.ranges import RangeIndex
 from postlink.objfile.base import Machine, ObjectFile
-from postlink.objfile.symbols import SymbolIndex, SymbolType
+from postlink.objfile.symbols import PART_NAME, SymbolIndex, SymbolType
 
-# Code that the compiler moved out of its function, which runs in that function's frame.
-_FRAGMENT = re.compile(r"(.+)\.(cold|eh|__part\.\d+)")
 _LONGEST_STUB = 32
 
 
@@ -109,7 +106,7 @@ class Extents:
 
     def _attach_named_fragments(self) -> None:
         pieces = [
-            (i, _FRAGMENT.fullmatch(name)) for i, name in enumerate(self.names) if "." in name
+            (i, PART_NAME.fullmatch(name)) for i, name in enumerate(self.names) if "." in name
         ]
         pieces_of = defaultdict(list)
         for piece, match in pieces:

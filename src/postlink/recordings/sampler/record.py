@@ -3,10 +3,12 @@
 import os
 import platform
 import shlex
+import shutil
 import sys
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from postlink.core.errors import FileError, UnsupportedError, UsageError, warn
@@ -51,6 +53,9 @@ def record(
         raise UsageError(f"the frequency must be from 1 to {MOST_FREQUENCY}, not {frequency}")
     if os.fspath(output) == "-":
         raise UsageError("a recording cannot go to standard output, which is the program's")
+    named = map(os.path.realpath, [shutil.which(words[0]) or words[0], *words[1:]])
+    if Path(output).is_file() and os.path.realpath(output) in named:
+        raise UsageError("the recording would replace a file of the command", os.fspath(output))
     advice = shlex.join(["perf", "record", "-j", "any,u", "-o", os.fspath(output), "--", *words])
     if sys.platform != "linux" or platform.machine() != "x86_64" or sys.maxsize < 2**32:
         raise UnsupportedError(
