@@ -135,9 +135,15 @@ def compressed_recording(folder, recording, times):
 @past("MAPPINGS")
 def thirty_million_mappings(folder):
     recording = Recording(fields=0)
-    for n in range(10_000):
-        recording.mmap("/lib", 0x1000 + n % 600 * 0x1000, 0x1000)
+    for _ in range(10_000):
+        recording.mmap("/lib", 0x1000, 0x1000)
     return "hot", PROGRAM, compressed_recording(folder, recording, 3000)
+
+
+@past("MAPPINGS")
+def thirty_million_build_ids(folder):
+    entries = [record(67, n.to_bytes(28, "little") + b"/lib\0\0\0\0") for n in range(10_000)]
+    return "hot", PROGRAM, compressed_recording(folder, Recording(records=entries), 3000)
 
 
 @past("RECORDING_INFLATION")

@@ -7,6 +7,7 @@ streams the samples.
 
 import os
 import struct
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
@@ -23,7 +24,7 @@ from postlink.recordings.perf_stream import RawRecord, RecordStream
 _CHANGES = frozenset({Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK})
 _FIRST_PASS = _CHANGES | {Record.ATTR, Record.BUILD_ID, Record.LOST}
 _SHORTEST_ATTR = 64
-_MOST_REMEMBERED = 512
+_MOST_REMEMBERED = 4096
 _MANY_CHANGES = 100_000
 #: The fields of `sample_id_all` from the time on. They end each record that is not a sample.
 _FROM_TIME_ON = int(
@@ -142,9 +143,9 @@ class PerfData:
     def _read_changes(self) -> list[Change]:
         stream = RecordStream(self.file, self.name, self.extent, _FIRST_PASS)
         changes: list[Change] = []
-        in_force: dict[int, set[Mapping]] = {}
-        lost, most = 0, limits.MAPPINGS.value
-        for record in filter(None, stream):
+        in_force: dict[int, list[Mapping]] = {}
+        lost, repeats, many = 0, 0, min(_MANY_CHANGES, limits.MAPPINGS.value + 1)
+        for seen, record in enumerate(filter(None, stream), 1):
             body = record.cursor
             if record.type == Record.ATTR:
                 body.skip(4)
@@ -156,13 +157,16 @@ class PerfData:
             elif record.type == Record.LOST:
                 body.skip(8)
                 lost += body.uint64()
-            # postlink record repeats mappings all along, which must not fill the memory.
-            elif (change := self._change(record)) and not (
-                self.is_in_time_order and _is_repeat(change, in_force)
-            ):
+            elif change := self._change(record):
+                # postlink record repeats mappings all along, which must not fill the memory. It
+                # never compresses, so repeats that were compressed do count against the limit.
+                may_repeat = self.is_in_time_order and not stream.is_compressed
+                if may_repeat and _is_repeat(change, in_force):
+                    repeats += 1
+                    continue
                 changes.append(change)
-                if len(changes) == min(_MANY_CHANGES, most + 1):
-                    self._check_change_count()
+            if seen - repeats == many:
+                self._check_change_count()
         self._check_end(stream)
         if lost:
             warn(
@@ -179,8 +183,8 @@ class PerfData:
         """Counting takes another pass, but is a thousand times as fast as decoding."""
         stream = RecordStream(self.file, self.name, self.extent)
         for _ in stream:
-            count = int(stream.counts[list(_CHANGES)].sum())
-            limits.MAPPINGS.check(count, "the number of its mappings, forks and execs", self.name)
+            count = int(stream.counts[list(_FIRST_PASS)].sum())
+            limits.MAPPINGS.check(count, "its number of mappings, forks and the like", self.name)
 
     def _with_build_id(self, change: Change) -> Change:
         if not isinstance(change, Mapping) or change.build_id:
@@ -231,17 +235,22 @@ class PerfData:
         return Mapping(time, pid, start, size, offset, is_code, decode(body.string()), build_id)
 
 
-def _is_repeat(change: Change, in_force: dict[int, set[Mapping]]) -> bool:
-    """Given changes in time order, whether one alters nothing. `in_force` is kept up, by pid."""
+def _is_repeat(change: Change, in_force: dict[int, list[Mapping]]) -> bool:
+    """Given changes in time order, whether one alters nothing.
+
+    `in_force` is kept up: for each pid, the mappings that nothing has overlapped, in address order.
+    """
     if not isinstance(change, Mapping):
         in_force.pop(change.pid, None)
         return False
-    new, known = change._replace(time=0), in_force.get(change.pid, set())
-    if new in known:
+    new, known = change._replace(time=0), in_force.setdefault(change.pid, [])
+    first = bisect_right(known, new.start, key=lambda old: old.start + old.size)
+    if known[first : first + 1] == [new]:
         return True
-    end = new.start + new.size
-    apart = (old for old in known if old.start + old.size <= new.start or end <= old.start)
-    in_force[change.pid] = {new, *apart} if len(known) < _MOST_REMEMBERED else {new}
+    last = bisect_left(known, new.start + new.size, first, key=lambda old: old.start)
+    known[first:last] = [new]
+    if len(known) > _MOST_REMEMBERED:
+        known.clear()
     return False
 
 

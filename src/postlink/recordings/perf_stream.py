@@ -55,8 +55,13 @@ class RecordStream:
         self._unfinished = b""
         #: Whether there was a hardware trace, such as Intel PT or Arm SPE.
         self.saw_trace = False
-        #: How many records of each of the kernel's types have gone by.
-        self.counts = np.zeros(Record.ATTR, np.uint64)
+        #: How many records of each known type have gone by.
+        self.counts = np.zeros(max(Record) + 1, np.uint64)
+
+    @property
+    def is_compressed(self) -> bool:
+        """Whether any of the records so far was."""
+        return self._inflater is not None or self._inflated_bytes > 0
 
     @property
     def ends_inside_compressed_record(self) -> bool:
