@@ -130,7 +130,7 @@ def test_few_samples_do_not_make_a_site_monomorphic(app, tmp_path):
 
 
 def test_no_answer_comes_with_its_cause(app, script, tmp_path):
-    assert "no data addresses; make one with postlink record" in cli_error("vtables", app, script)
+    assert "not made by postlink record or perf mem" in cli_error("vtables", app, script)
     recording = Recording().load(app, BASE, data=True)
     data = with_reads(recording, app, BASE, 0, {"sink": 3}).write(tmp_path / "data")
     assert "no sampled instruction read a vtable" in cli_error("vtables", app, data)

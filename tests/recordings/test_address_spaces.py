@@ -125,7 +125,7 @@ def test_without_an_id_the_name_is_matched(app, tmp_path):
     path = recording.write_text(tmp_path / "r")
     (tmp_path / "link").symlink_to(app)
     assert counted(app, path).samples == counted(tmp_path / "link", path).samples == 1
-    with pytest.raises(AbsentError, match="1 are in /srv/app; use the binary that was recorded"):
+    with pytest.raises(AbsentError, match="1 is in /srv/app; use the binary that was recorded"):
         counted(shutil.copy(app, tmp_path / "renamed"), path)
 
 
@@ -148,7 +148,7 @@ def test_empty_results_say_why(app, tmp_path):
     with pytest.raises(AbsentError, match="no samples were recorded; record a longer run"):
         counted(app, recording.write(tmp_path / "r"))
     path = recording.sample(LIBC).write(tmp_path / "r")
-    with pytest.raises(AbsentError, match=r"though it was loaded; 1 are in /lib/libc\.so\.6"):
+    with pytest.raises(AbsentError, match=r"though it was loaded; 1 is in /lib/libc\.so\.6"):
         counted(app, path)
     with pytest.raises(AbsentError, match="is of process 5"):
         counted(app, path, pid=5)

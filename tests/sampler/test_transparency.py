@@ -149,7 +149,8 @@ def test_a_command_that_cannot_run(tmp_path):
     (tmp_path / "data").write_text("older")
     record = ["record", "-o", tmp_path / "data"]
     assert "no-such: cannot run: no such file" in cli_error(*record, "no-such")
-    assert "cannot run: permission denied" in cli_error(*record, tmp_path / "data")
+    (tmp_path / "text").touch()
+    assert "cannot run: permission denied" in cli_error(*record, tmp_path / "text")
     assert (tmp_path / "data").read_text() == "older"
 
 
