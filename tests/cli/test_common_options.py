@@ -1,6 +1,7 @@
 """What is the same in every command: how a function is named, and the options that they share."""
 
 import json
+import os
 import shutil
 
 import pytest
@@ -93,6 +94,13 @@ def test_no_output_replaces_an_input(tmp_path, command):
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 
+def test_only_a_real_device_may_be_named_twice(tmp_path):
+    program = shutil.copy(PROGRAM, tmp_path / "app")
+    by_way_of_dev = f"/dev/..{program}"  # As files in /dev/shm are.
+    assert "already an input" in cli_error("dump", "blocks", by_way_of_dev, "-o", by_way_of_dev)
+    cli("layout", program, RECORDING, "--clusters", os.devnull, "--symbol-order", os.devnull)
+
+
 def test_reports_can_go_to_a_file(tmp_path):
     for command in (["inspect", PROGRAM], ["kernel", "verify", build_kernel(tmp_path)]):
         assert cli(*command, "-o", tmp_path / "out").stdout == ""
@@ -143,5 +151,7 @@ def test_a_kernel_without_symbols_is_profiled_with_its_map(tmp_path):
     moved = TEXT + 0x1E00_0000
     recording = Recording().mmap("[kernel.kallsyms]_stext", moved, 4096, moved, pid=KERNEL_PID)
     path = recording.sample(moved + 3, times=4).write(tmp_path / "kernel.data")
-    (row,) = cli_json("hot", stripped, path, "--system-map", system_map, "--json")
+    result = cli("hot", stripped, path, "--system-map", system_map, "--json")
+    assert "is stripped" not in result.stderr
+    (row,) = json.loads(result.stdout)
     assert (row["function"], row["samples"]) == ("write_file", 4)

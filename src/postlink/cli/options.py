@@ -28,7 +28,8 @@ class _File(click.Path):
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
         path = os.fspath(value) if self.is_output else os.fspath(value).removeprefix("@")
-        is_device = path == "-" or path.startswith("/dev/")
+        # A device or a pipe holds nothing that could be lost.
+        is_device = path == "-" or (os.path.exists(path) and not os.path.isfile(path))  # noqa: PTH110, PTH113
         if ctx and not is_device:
             uses = ctx.meta.setdefault(f"file {os.path.realpath(path)}", {})
             uses[param] = self.is_output

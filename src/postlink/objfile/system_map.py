@@ -45,7 +45,7 @@ def use_system_map(file: ObjectFile, path: str) -> None:
     table = StringTable(b"".join(encoded), offsets)
     symbols = Symbols(table, addresses, sizes, types, bindings, numbers)
     _check_belongs(file, symbols, path)
-    file.symbols = symbols
+    file.symbols, file.is_stripped = symbols, False
 
 
 def _parse(path: str) -> tuple[Addresses, Array, list[str]]:

@@ -180,7 +180,7 @@ class PerfData:
         return sorted(map(self._with_build_id, changes), key=lambda change: change.time)
 
     def _check_change_count(self) -> None:
-        """Counting takes another pass, but is a thousand times as fast as decoding."""
+        """Counting takes another pass, but is far faster than decoding."""
         stream = RecordStream(self.file, self.name, self.extent)
         for _ in stream:
             count = int(stream.counts[list(_FIRST_PASS)].sum())
