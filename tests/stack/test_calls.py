@@ -250,3 +250,13 @@ def test_certain_callers_come_before_possible_ones(tmp_path):
     KEEP int guess(void) { return hook(1) + 1; } int main(void) { return work(guess()) + 1; }"""
     graph = postlink.call_graph(postlink.open(hosted(tmp_path / "app", source)))
     assert list(graph.callers("work")["caller"])[:2] == ["main", "guess"]
+
+
+def test_the_preamble_of_a_function_is_not_its_caller(tmp_path):
+    source = "KEEP int __cfi_check() { return sink; } int main() { return __cfi_check() + 1; }"
+    program = hosted(tmp_path / "app", source, "-fsanitize=kcfi")
+    assert "__cfi_main" in postlink.open(program).table("functions")["name"]
+    callers = graph_of(program).callers("main", "__cfi_check")
+    assert [(r.caller, r.callee) for r in callers if r.kind != "indirect"] == [
+        ("main", "__cfi_check")
+    ]

@@ -1,6 +1,7 @@
 """Where a file's functions start and end, from symbols, call-frame information and guesses."""
 
 from collections import defaultdict
+from itertools import pairwise
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.symbols import PART_NAME, SymbolIndex, SymbolType
 
 _LONGEST_STUB = 32
+_PREAMBLES = ("__pfx_", "__cfi_")
 
 
 class Extents:
@@ -23,8 +25,9 @@ class Extents:
         self._file, self._linkage = file, linkage
         self._labels = _labels(file)
         symbols = file.functions
-        starts = np.concatenate([symbols.address, frames.address])
-        sizes = np.concatenate([symbols.size, frames.size])
+        is_real = ~_is_preamble(symbols)
+        starts = np.concatenate([symbols.address[is_real], frames.address])
+        sizes = np.concatenate([symbols.size[is_real], frames.size])
         order = np.lexsort((sizes == 0, starts))  # A symbol's size comes first, if it has one.
         order = order[file.is_code(starts[order]) & ~linkage.in_stubs(starts[order])]
         self.address, first = np.unique(starts[order], return_index=True)
@@ -146,6 +149,16 @@ def name_functions(
     names = file.symbols.names
     pairs = zip(rows.tolist(), addresses.tolist(), strict=True)
     return [names[row] if row >= 0 else f"{address:#x}" for row, address in pairs]
+
+
+def _is_preamble(functions: SymbolIndex) -> Mask:
+    """A kernel names the padding before `f` as a function, which would seem to jump to `f`."""
+    found = np.zeros(len(functions), bool)
+    table = functions.symbols.names
+    if any(prefix.encode() in table.data for prefix in _PREAMBLES):
+        pairs = pairwise(table.take(functions.rows))
+        found[:-1] = [name in [p + following for p in _PREAMBLES] for name, following in pairs]
+    return found
 
 
 def _labels(file: ObjectFile) -> SymbolIndex:
