@@ -188,6 +188,13 @@ def test_sites_lists_a_function_in_address_order(fixture, request):
     ]
 
 
+def test_sites_takes_in_the_cold_parts_of_a_function(tmp_path):
+    part = ".text\nfunction {0}\nreturn\nend {0}\n"
+    more = "".join(map(part.format, ["write_file.cold.1", "write_files.cold", "write_file.isra.0"]))
+    sites = postlink.kernel_sites(postlink.open(build_kernel(tmp_path, more)), "write_file")
+    assert set(sites["function"]) == {"write_file", "write_file.cold.1"}
+
+
 def test_sites_takes_an_address_or_suggests_a_name(vmlinux):
     assert set(postlink.kernel_sites(postlink.open(vmlinux), hex(TEXT + 7))["function"]) == {
         "write_file"

@@ -16,7 +16,6 @@ from postlink.core.table import Column, Table
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel import bugs
 from postlink.tables.kernel.entries import KernelReading, site_columns
-from postlink.tables.kernel.landmarks import rows_with_prefix
 from postlink.tables.kernel.memory import describe_place
 from postlink.tables.kernel.orc import OrcReading, describe_state
 
@@ -54,8 +53,9 @@ def _extent(file: ObjectFile, function: str) -> tuple[Addresses, Addresses]:
     if len(symbols) == 0:
         raise AbsentError("cannot locate a function without symbols; give --system-map", file.name)
     rows = find_symbols(file, function)
-    cold_parts = [rows_with_prefix(file, f"{name}.cold") for name in symbols.names.take(rows)]
-    rows = np.concatenate([rows, *cold_parts])
+    wanted, functions = set(symbols.names.take(rows)), np.flatnonzero(symbols.section > 0)
+    wholes = (name.partition(".cold")[0] for name in symbols.names.take(functions))
+    rows = np.union1d(rows, functions[[whole in wanted for whole in wholes]])
     if not symbols.size[rows].any():
         raise UsageError(f"{function} has no size, so its end is unknown", file.name)
     return symbols.address[rows], symbols.size[rows]
