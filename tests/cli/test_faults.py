@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import platform
 import resource
 import signal
 import sys
@@ -16,6 +17,9 @@ from tests.kernel.fixtures import build_kernel
 from tests.support.elf import Elf, uleb
 from tests.support.tools import POSTLINK, cli, cli_error, run
 
+NEEDS_RECORDER = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="record needs x86-64 Linux"
+)
 HOSTILE = [
     b"=cmd|' /C calc'!A0",
     b"\x1b[2Jclear\nline\r",
@@ -105,41 +109,60 @@ def test_names_of_analyses_do_not_steer_the_terminal(renamed, command):
     assert rb"<b>&\x1b[2J\n\xff" in result.stdout
 
 
-@pytest.mark.parametrize(
-    "command",
-    [
-        "dump blocks PROGRAM --format=csv -o",
-        "dump blocks PROGRAM --format=parquet -o",
-        "inspect PROGRAM -o",
-        "hot PROGRAM RECORDING -o",
-        "hot PROGRAM RECORDING --graph",
-        "stack PROGRAM -o",
-        "calls PROGRAM -o",
-        "report PROGRAM -o",
-        "profgen --binary PROGRAM RECORDING -o",
-        "layout PROGRAM RECORDING --clusters",
-        "layout PROGRAM RECORDING --bolt",
-        "cgdata --merge OBJECT -o",
-        "kernel repair KERNEL -o",
-    ],
+@pytest.fixture(
+    params=[
+        "dump blocks PROGRAM --format=csv -o OUT",
+        "dump blocks PROGRAM --format=parquet -o OUT",
+        "inspect PROGRAM -o OUT",
+        "diff PROGRAM PROGRAM -o OUT",
+        "hot PROGRAM RECORDING -o OUT",
+        "hot PROGRAM RECORDING --graph OUT",
+        "vtables PROGRAM RECORDING -o OUT",
+        "stack PROGRAM -o OUT",
+        "calls PROGRAM -o OUT",
+        "report PROGRAM -o OUT",
+        "profgen --binary PROGRAM RECORDING -o OUT",
+        "layout PROGRAM RECORDING --clusters OUT",
+        "layout PROGRAM RECORDING --bolt OUT",
+        "cgdata --merge OBJECT -o OUT",
+        "kernel repair KERNEL -o OUT",
+        pytest.param("record -o OUT -- true", marks=NEEDS_RECORDER),
+    ]
 )
-def test_a_full_disk_leaves_the_old_file(tmp_path_factory, command):
+def write_to(request, tmp_path_factory):
+    """Runs a command that should fail to write its output, and gives the end of what it says."""
+    inputs = tmp_path_factory.mktemp("in")
+
+    def write(output, **options):
+        makers = {
+            "PROGRAM": lambda: PROGRAM,
+            "RECORDING": lambda: RECORDING,
+            "OBJECT": lambda: random_objects(inputs, seed=1, count=1)[0],
+            "KERNEL": lambda: build_kernel(inputs),
+            "OUT": lambda: output,
+        }
+        words = [makers[word]() if word in makers else word for word in request.param.split()]
+        result = cli(*words, status=None, **options)
+        assert result.returncode in (1, 2)
+        return result.stderr.splitlines()[-1]
+
+    return write
+
+
+def test_a_full_disk_leaves_the_old_file(tmp_path, write_to):
     def allow_only_small_files():
         resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
 
-    inputs, output = tmp_path_factory.mktemp("in"), tmp_path_factory.mktemp("out") / "out"
+    output = tmp_path / "out"
     output.write_text("old")
-    makers = {
-        "PROGRAM": lambda: PROGRAM,
-        "RECORDING": lambda: RECORDING,
-        "OBJECT": lambda: random_objects(inputs, seed=1, count=1)[0],
-        "KERNEL": lambda: build_kernel(inputs),
-    }
-    words = [makers[word]() if word in makers else word for word in command.split()]
-    result = cli(*words, output, status=None, preexec_fn=allow_only_small_files)
-    assert result.returncode in (1, 2)
-    assert result.stderr.endswith(f"postlink: error: {output}: cannot write: file too large\n")
-    assert (list(output.parent.iterdir()), output.read_text()) == ([output], "old")
+    message = write_to(output, preexec_fn=allow_only_small_files)
+    assert message == f"postlink: error: {output}: cannot write: file too large"
+    assert (list(tmp_path.iterdir()), output.read_text()) == ([output], "old")
+
+
+def test_a_read_only_directory(write_to):
+    """One that holds for root too."""
+    assert write_to("/proc/out").startswith("postlink: error: /proc/out: cannot write: ")
 
 
 @pytest.mark.parametrize("command", ["inspect", "dump blocks"])
@@ -152,7 +175,7 @@ def test_a_full_standard_output_is_an_error(command):
     )
 
 
-@pytest.mark.parametrize("output", ["/proc/version/out", "/proc/out", "/"])
+@pytest.mark.parametrize("output", ["/proc/version/out", "/"])
 def test_a_place_that_cannot_be_written(output):
     assert f"{output}: cannot write" in cli_error("dump", "blocks", PROGRAM, "-o", output)
 
