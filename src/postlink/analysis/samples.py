@@ -179,9 +179,10 @@ def _why_empty(file: ObjectFile, counts: Counts, pid: int | None) -> str:
         return "nothing could be read"
     if total == 0:
         return "no samples were recorded; record a longer run, or at a higher frequency"
-    none = f"none of the {total:,} samples is in {file.name}"
+    none_is = "the one sample is not" if total == 1 else f"none of the {total:,} samples is"
+    none = f"{none_is} in {file.name}"
     if counts.samples[Region.ANOTHER_PROCESS] == total:
-        return f"none of the {total:,} samples is of process {pid}"
+        return f"{none_is} of process {pid}"
     if counts.totals[Total.WITHOUT_MAPPINGS] or counts.totals[Total.WITH_CALL_STACKS]:
         lack = "has call stacks" if counts.totals[Total.WITH_CALL_STACKS] else "shows no mappings"
         return f"{none}: the text {lack}; print it with: {SCRIPT_COMMAND}"
