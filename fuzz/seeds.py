@@ -107,6 +107,15 @@ def split_dwarf(folder):
         yield (folder / "package").read_bytes()
 
 
+def debug_files(folder):
+    """Without a build id, which would turn most inputs away at once."""
+    program = link(folder / "whole", "-n", compile_object(folder / "a.o", "-g1", *ALL_TABLES))
+    run("llvm-strip-22", program, "-o", folder / "stripped")
+    for objcopy in ("objcopy", "llvm-objcopy-22"):
+        run(objcopy, "--only-keep-debug", program, folder / "debug")
+        yield (folder / "debug").read_bytes()
+
+
 def machine_code(folder):
     for target in ("x86_64-linux", "aarch64-linux", "thumbv7m-none-eabi"):
         for flags in (ALL_TABLES, ["-fasynchronous-unwind-tables", "-g1", "-O0"]):

@@ -90,6 +90,14 @@ def read_package(path):
             Symbolizer.find(file, package=str(path)).locate(file.functions.address + 9)
 
 
+def read_debug_file(path):
+    binary = postlink.open("seeds/stripped", debug_binary=path)
+    for name in postlink.inspect(binary).tables:
+        write_csv(binary.table(name), io.BytesIO())
+    list(binary.lookup(binary.table("functions")["address"][:8]))
+    postlink.stack_depths(binary)
+
+
 @cache
 def beside_seeds(name):
     return postlink.open(Path("seeds", name))
@@ -114,7 +122,7 @@ def optimize_by_recording(path):
 
 def read_address_counts(path):
     image = image_of(demo())
-    job = Job(image, Program(image.file, None, None), None, None)
+    job = Job(image, Program(image.file), None, None)
     counts = address_counts.from_text(job.program, [str(path)], job.program.base_address(False))
     postlink.write_sample_profile(job.profile(counts, None, False, True, True), os.devnull)
 
@@ -167,6 +175,7 @@ TARGETS = {
     "cgdata_text": Target(seeds.codegen_text, read_codegen_data),
     "dwarf": Target(seeds.dwarf, look_up_lines),
     "split_dwarf": Target(seeds.split_dwarf, read_package),
+    "debug_file": Target(seeds.debug_files, read_debug_file),
     "code": Target(seeds.machine_code, lambda path: postlink.stack_depths(postlink.open(path))),
     "perf_data": Target(seeds.perf_data, read_recording),
     "perf_text": Target(seeds.perf_text, read_recording),

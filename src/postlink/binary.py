@@ -8,24 +8,30 @@ from typing import Self
 import numpy as np
 
 from postlink.core.arrays import Addresses
-from postlink.core.errors import AbsentError, FileError, UsageError
+from postlink.core.errors import AbsentError, UsageError
 from postlink.core.files import PathLike
 from postlink.core.table import Column, Table, concatenate
 from postlink.core.wording import did_you_mean
 from postlink.image import Image, absent
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.formats import iter_objects
+from postlink.objfile.debug_files import with_debug_file
+from postlink.objfile.formats import read_objects
 from postlink.objfile.system_map import use_system_map
 
 
 class Binary:
     """An executable, shared object, object file, archive, kernel or module. See `open`."""
 
-    def __init__(self, path: PathLike, *, system_map: PathLike | None = None) -> None:
+    def __init__(
+        self,
+        path: PathLike,
+        *,
+        system_map: PathLike | None = None,
+        debug_binary: PathLike | None = None,
+    ) -> None:
         self.path = os.fspath(path)
-        self._images: list[Image] | None = [Image(file) for file in iter_objects(self.path)]
-        if not self._images:
-            raise FileError("the archive holds no object file", self.path)
+        files = (with_debug_file(file, debug_binary) for file in read_objects(self.path))
+        self._images: list[Image] | None = [Image(file) for file in files]
         if system_map is not None:
             use_system_map(image_of(self).file, os.fspath(system_map))
 
@@ -55,7 +61,7 @@ class Binary:
             if (table := image.find_table(name)) is not None:
                 parts.append(_with_member(image.for_users(table), image.file.member))
         if not parts:
-            raise absent(name, self.path)
+            raise absent(name, images_of(self)[0].file, self.path)
         return parts[0] if len(parts) == 1 else concatenate(parts)
 
     def lookup(self, addresses: Iterable[int], *, section: str | None = None) -> Table:
@@ -72,9 +78,14 @@ class Binary:
         return table.with_columns({"address": Column(asked, table.column("address").kind)})
 
 
-def open(path: PathLike, *, system_map: PathLike | None = None) -> Binary:
-    """Open a file. `system_map` gives symbols to a kernel image that has none."""
-    return Binary(path, system_map=system_map)
+def open(
+    path: PathLike, *, system_map: PathLike | None = None, debug_binary: PathLike | None = None
+) -> Binary:
+    """Open a file. `system_map` gives symbols to a kernel image that has none.
+
+    `debug_binary` is the separate debug file of a stripped program, if GDB would not find it.
+    """
+    return Binary(path, system_map=system_map, debug_binary=debug_binary)
 
 
 def images_of(binary: Binary) -> list[Image]:
@@ -86,13 +97,15 @@ def images_of(binary: Binary) -> list[Image]:
     return binary._images
 
 
-def image_of(binary: Binary) -> Image:
+def image_of(binary: Binary, debug_binary: PathLike | None = None) -> Image:
     """The one object file of a binary, for work that needs a single address space."""
     images = images_of(binary)
     if len(images) > 1:
         cause = f"holds {len(images)} object files, each with its own addresses; extract one"
         raise UsageError(cause, binary.path)
-    return images[0]
+    if debug_binary is None:
+        return images[0]
+    return Image(with_debug_file(images[0].file, debug_binary))
 
 
 def _with_member(table: Table, member: str | None) -> Table:

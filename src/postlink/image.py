@@ -9,6 +9,7 @@ from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import UNSTRIP
 from postlink.tables import iter_readers, reader_of
 from postlink.tables.reader import R, Reader
 
@@ -38,7 +39,7 @@ class Image:
         """Like `reading`, but an absent table is an error that says how to get it."""
         reading = self.reading(reader)
         if reading is None:
-            raise absent(next(iter(reader.tables)), self.file.name)
+            raise absent(next(iter(reader.tables)), self.file)
         return reading
 
     def find_table(self, name: str) -> Table | None:
@@ -48,7 +49,7 @@ class Image:
     def table(self, name: str) -> Table:
         table = self.find_table(name)
         if table is None:
-            raise absent(name, self.file.name)
+            raise absent(name, self.file)
         return table
 
     def lookup(self, addresses: Addresses) -> Table:
@@ -119,8 +120,13 @@ class Image:
             return None
 
 
-def absent(table: str, file: str) -> AbsentError:
-    return AbsentError(f"no {table} table; {reader_of(table).tables[table]}", file)
+def absent(table: str, file: ObjectFile, name: str | None = None) -> AbsentError:
+    """`name` is for the archive, when no member of it has the table."""
+    reader = reader_of(table)
+    cause = f"no {table} table; {reader.tables[table]}"
+    if reader.wanted(file) and file.is_stripped and UNSTRIP not in cause:
+        cause += f"; or if stripping removed it, {UNSTRIP}"
+    return AbsentError(cause, name or file.name)
 
 
 def _section_column_name(address_column: str) -> str:

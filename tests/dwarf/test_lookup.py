@@ -5,7 +5,7 @@ import json
 import pytest
 
 import postlink
-from postlink.code.dwarf.files import open_elf
+from postlink.objfile.debug_files import open_elf
 from tests.support.tools import cli, run
 
 CLANG = ("clang++-22", "-fuse-ld=lld", "-gline-tables-only", "-fdebug-info-for-profiling")

@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 
 from postlink import AbsentError, LimitError, PostlinkError, UsageError
 from postlink.code.dwarf.columns import location_columns
-from postlink.code.dwarf.files import open_elf
 from postlink.code.dwarf.symbolizer import NO_FILE, Symbolizer
 from postlink.code.instructions import decode
+from postlink.objfile.debug_files import open_elf, with_debug_file
 from postlink.objfile.elf import ElfFile
 from tests.support.elf import Elf
 from tests.support.mutation import damaged
@@ -39,8 +39,8 @@ def inline_stack(locations, row):
         place = call
 
 
-def ours(path, addresses, **options):
-    symbolizer = Symbolizer.find(open_elf(path), **options)
+def ours(path, addresses, debug_file=None, **options):
+    symbolizer = Symbolizer.find(with_debug_file(open_elf(path), debug_file), **options)
     locations = symbolizer.locate(addresses)
     assert not symbolizer.missing
     names = {}
@@ -161,7 +161,7 @@ def test_separate_debug_file(build, tmp_path):
         stream.write(b"no longer the file that was linked to")
     assert Symbolizer.find(open_elf(path)) is None
     with pytest.raises(UsageError, match="debug file of another build"):
-        Symbolizer.find(open_elf(build(*CLANG, "-g", "-O1")), str(debug))
+        with_debug_file(open_elf(build(*CLANG, "-g", "-O1")), debug)
 
 
 @pytest.mark.parametrize("style", [[], ["--dwarf-5"]])

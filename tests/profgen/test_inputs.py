@@ -11,7 +11,7 @@ import postlink
 from postlink.analysis.sample_profile import address_counts
 from postlink.analysis.sample_profile.program import Program
 from postlink.analysis.sample_profile.source_counts import symbolize
-from postlink.code.dwarf.files import open_elf
+from postlink.objfile.debug_files import open_elf
 from tests.support.mutation import damaged
 from tests.support.perf import Recording
 from tests.support.profiles import (

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import postlink
-from postlink.code.dwarf.files import open_elf
+from postlink.objfile.debug_files import open_elf
 from tests.support.profiles import CLANG, build, llvm_profile, normal_form, our_profile, recorded
 from tests.support.tools import cli, run
 

@@ -7,7 +7,7 @@ from collections import Counter
 
 import pytest
 
-from postlink.code.dwarf.files import open_elf
+from postlink.objfile.debug_files import open_elf
 from tests.support.perf import Recording
 from tests.support.profiles import (
     BASE,

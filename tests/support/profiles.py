@@ -4,8 +4,8 @@ import random
 
 import numpy as np
 
-from postlink.code.dwarf.files import open_elf
 from postlink.code.instructions import Flow, decode
+from postlink.objfile.debug_files import open_elf
 from tests.support.perf import PID, Recording
 from tests.support.tools import cli, run
 

@@ -43,7 +43,7 @@ class Catalog:
         return graphs_of(image_of(self.binary), self.counts)
 
     def virtual_calls(self) -> Table:
-        return site_table(Program(image_of(self.binary).file, None, None), self.counts)
+        return site_table(Program(image_of(self.binary).file), self.counts)
 
     def present(self) -> list[str]:
         names = [name for name in table_names() if self.binary.has_table(name)]

@@ -16,6 +16,7 @@ from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
 from postlink.image import Image
 from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import UNSTRIP
 from postlink.tables import block_map
 from postlink.tables.block_map import Blocks
 from postlink.tables.reader import stale_warnings
@@ -78,10 +79,10 @@ def heat_of(image: Image, counts: SampleCounts) -> Heat:
     block, function = _locate(file, blocks, address)
     known = function != 0
     if not known.any():
-        cause = "no sample is in a known function; use a copy of the file that is not stripped"
-        warn(f"{file.name}: {cause}")
+        warn(f"{file.name}: no sample is in a known function; {UNSTRIP}")
     elif file.is_stripped:
-        warn(f"{file.name}: the file is stripped, so only exported functions have names")
+        cause = "the file is stripped, so only exported functions have names"
+        warn(f"{file.name}: {cause}; {UNSTRIP}")
 
     remainders = dict(counts.remainders)
     crossing = int(ranges.counts[~is_good].sum())

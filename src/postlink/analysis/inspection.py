@@ -7,6 +7,7 @@ from typing import Any
 from postlink.binary import Binary, images_of
 from postlink.core.errors import AbsentError, PostlinkError
 from postlink.image import Image
+from postlink.objfile.debug_files import Rejoined
 from postlink.tables import iter_readers, table_names
 from postlink.tables.reader import Reader, Reading
 
@@ -40,6 +41,8 @@ class Inspection:
     #: The first error of each table that could not be read.
     errors: dict[str, PostlinkError] = field(default_factory=dict)
     members: list["Inspection"] = field(default_factory=list)
+    #: The separate file that gave symbols, and any tables that stripping removed.
+    debug_binary: str | None = None
 
     def coverage(self, table: str) -> float | None:
         """The share of the code that a table describes, from 0 to 1."""
@@ -60,6 +63,7 @@ def _inspect_image(image: Image) -> Inspection:
     file = image.file
     result = Inspection(file.name, file.format, file.kind, file.machine_name)
     result.code_bytes = file.code_size
+    result.debug_binary = file.debug_file.name if isinstance(file, Rejoined) else None
     try:
         result.build_id = file.build_id.hex() if file.build_id else None
         result.producers = file.producers

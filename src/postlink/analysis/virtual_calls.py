@@ -17,7 +17,7 @@ from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
-from postlink.objfile.symbols import SymbolIndex
+from postlink.objfile.symbols import UNSTRIP
 
 #: A site is as good as monomorphic if one type has this share of at least so many samples.
 MONOMORPHIC_SHARE, MONOMORPHIC_SAMPLES = 0.95, 20
@@ -33,8 +33,8 @@ def virtual_calls(
     workers: Workers | None = None,
 ) -> Table:
     """A row for each type at each site: the busiest site first, and in it the commonest type."""
-    image = image_of(binary)
-    program = Program(image.file, debug_binary, dwp)
+    image = image_of(binary, debug_binary)
+    program = Program(image.file, dwp)
     return site_table(program, read_counts(image, recordings, workers=workers, pid=pid))
 
 
@@ -58,7 +58,7 @@ def site_table(program: Program, samples: SampleCounts) -> Table:
     total = np.array([-row[0] for row in rows], np.uint64)
     vtables = Column.of_strings((row[3] or None for row in rows), Kind.SYMBOL)
     dominant = (seen / total >= MONOMORPHIC_SHARE) & vtables.has_value()
-    functions = SymbolIndex(program.symbols, program.symbols.is_function)
+    functions = program.file.functions
     source = location_columns(program.symbolizer, locations)
     return Table(
         {
@@ -81,11 +81,11 @@ def _at_virtual_calls(program: Program, reads: VtableReads) -> VtableReads:
     sites = {ip for ip, vtable, _ in reads if vtable}
     if not sites:
         cause = "no sampled instruction read a vtable; record a run that makes virtual calls"
-        if program.symbols is program.file.symbols and program.file.is_stripped:
-            cause = "it is stripped, so its vtables have no names; give --debug-binary"
+        if program.file.is_stripped:
+            cause = f"it is stripped, so its vtables have no names; {UNSTRIP}"
         raise AbsentError(cause, program.file.name)
     # A function's first instruction has no vtable pointer yet. Such a sample was taken late.
-    late = sites.intersection(program.symbols.address[program.symbols.is_function].tolist())
+    late = sites.intersection(program.file.functions.address.tolist())
     if late:
         count = sum(count for key, count in reads.items() if key[0] in late)
         cause = f"{count:,} samples name the function that was called, and not the call"

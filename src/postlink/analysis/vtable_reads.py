@@ -7,9 +7,9 @@ import numpy as np
 
 from postlink.analysis.sample_profile.program import Program
 from postlink.analysis.samples import MappedFile, SampleCounts
-from postlink.code.dwarf.files import find_debug_file, is_file, open_elf
 from postlink.core.arrays import Addresses, Array
 from postlink.core.errors import AbsentError, FileError, PostlinkError, UsageError, warn
+from postlink.objfile.debug_files import is_file, open_elf, with_debug_file
 from postlink.objfile.symbols import SymbolIndex, Symbols, SymbolType
 
 VTABLE_PREFIX = "_ZTV"
@@ -27,7 +27,7 @@ def read_vtables(program: Program, samples: SampleCounts) -> VtableReads:
         raise AbsentError(cause, program.file.name)
     reads: VtableReads = Counter()
     ips, addresses, counts = samples.accesses
-    _count(reads, ips, _vtables_at(program.symbols, addresses), None, counts)
+    _count(reads, ips, _vtables_at(program.file.symbols, addresses), None, counts)
     for mapped in sorted(samples.foreign_accesses, key=lambda file: file.path):
         ips, addresses, counts = samples.foreign_accesses[mapped]
         try:
@@ -52,8 +52,7 @@ def _vtables_in_library(mapped: MappedFile, addresses: Addresses) -> list[str | 
     file = open_elf(mapped.path)
     if not mapped.has_build_id_of(file):
         raise UsageError("it is not the build that was recorded", mapped.path)
-    symbols = max(file.symbols, (find_debug_file(file) or file).symbols, key=len)
-    return _vtables_at(symbols, mapped.link_addresses(file, addresses))
+    return _vtables_at(with_debug_file(file).symbols, mapped.link_addresses(file, addresses))
 
 
 def _vtables_at(symbols: Symbols, addresses: Addresses) -> list[str | None]:

@@ -78,7 +78,9 @@ pid = click.option(
     "--pid", type=click.IntRange(0, 2**31), metavar="PID", help="Use only this process's samples."
 )
 debug_binary = click.option(
-    "--debug-binary", type=PATH, help="The debug file of a stripped program."
+    "--debug-binary",
+    type=PATH,
+    help="The debug file of a stripped program, if GDB would not find it.",
 )
 dwp = click.option("--dwp", type=PATH, help="Split debug information, if not beside the program.")
 type_ids = click.option(

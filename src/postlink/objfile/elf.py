@@ -14,13 +14,13 @@ from postlink.core.errors import CorruptError, UnsupportedError
 from postlink.core.names import StringTable, decode
 from postlink.objfile import _relocations
 from postlink.objfile import elf_layout as elf
-from postlink.objfile.base import Machine, ObjectFile, Section, SectionFlag
+from postlink.objfile.base import NOBITS, Machine, ObjectFile, Section, SectionFlag
 from postlink.objfile.elf_layout import SectionType, Segment
 from postlink.objfile.relocations import RULES, Relocations
 from postlink.objfile.symbols import NO_SECTION, PART_NAME, UNDEFINED, Symbols, SymbolType
 
 _CODECS: dict[int, Codec] = {1: "zlib", 2: "zstd"}
-_RELOCATION_TYPES = frozenset({SectionType.REL, SectionType.RELA, SectionType.CREL})
+RELOCATION_TYPES = frozenset({SectionType.REL, SectionType.RELA, SectionType.CREL})
 _GNU_BUILD_ID = 3
 
 # Where a relocatable object is placed. All of it stays below 2 GiB, within reach of 32-bit fields,
@@ -83,7 +83,7 @@ class ElfFile(ObjectFile):
 
     def code_addresses(self, pointers: Addresses) -> Addresses:
         descriptors = self.section_named(".opd") if self.machine == Machine.POWERPC64 else None
-        if descriptors is None:
+        if descriptors is None or descriptors.type == NOBITS:
             return super().code_addresses(pointers)
         # In PowerPC64's first ABI a function pointer names a descriptor that points to the code.
         code, found = self.read_integers(pointers, 8)
@@ -277,7 +277,7 @@ class ElfFile(ObjectFile):
     def _relocation_sections(self) -> dict[int, list[Section]]:
         by_target = defaultdict(list)
         for section in self.sections:
-            if section.type in _RELOCATION_TYPES:
+            if section.type in RELOCATION_TYPES:
                 by_target[section.info].append(section)
         return dict(by_target)
 

@@ -14,6 +14,13 @@ from postlink.objfile.wrappers import unwrap
 _BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 
 
+def read_objects(path: str) -> list[ObjectFile]:
+    """Like `iter_objects`, for work that needs at least one."""
+    if not (files := list(iter_objects(path))):
+        raise FileError("the archive holds no object file", path)
+    return files
+
+
 def iter_objects(path: str, *, every_member: bool = False) -> Iterator[ObjectFile]:
     """The object file at `path`, or each one in the archive or universal file there.
 

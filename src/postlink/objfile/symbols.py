@@ -29,7 +29,8 @@ class SymbolType(IntEnum):
 
 #: The name of code that was moved out of its function, and runs in that function's frame.
 PART_NAME = re.compile(r"(.+)\.(cold|eh|__part\.\d+)")
-
+#: How every message about missing symbols ends.
+UNSTRIP = "use the unstripped file, or give its debug file as --debug-binary"
 
 LOCAL, GLOBAL, WEAK = 0, 1, 2  # Bindings.
 UNDEFINED, NO_SECTION = 0, -1  # In place of a section index.

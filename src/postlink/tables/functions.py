@@ -4,7 +4,7 @@ import numpy as np
 
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.symbols import LOCAL
+from postlink.objfile.symbols import LOCAL, UNSTRIP
 from postlink.tables.reader import Reader, Reading, function_bytes
 
 
@@ -26,7 +26,7 @@ def read(file: ObjectFile) -> Reading | None:
         }
     )
     only_exports = file.is_stripped and file.section_named(".dynsym")
-    warning = "the file is stripped, so only exported functions have names"
+    warning = f"the file is stripped, so only exported functions have names; {UNSTRIP}"
     return Reading(
         tables={"functions": table},
         size=file.symbol_table_size,
@@ -37,7 +37,7 @@ def read(file: ObjectFile) -> Reading | None:
 
 
 READER = Reader(
-    tables={"functions": "use a copy of the file that is not stripped"},
+    tables={"functions": UNSTRIP},
     read=read,
     wanted=lambda file: file.format == "ELF" and file.code_size > 0,
 )

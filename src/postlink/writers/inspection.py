@@ -30,6 +30,7 @@ def _as_json(result: Inspection) -> dict[str, Any]:
         "kind": result.kind,
         "machine": result.machine,
         "build_id": result.build_id,
+        "debug_binary": result.debug_binary,
         "producers": result.producers,
         "code_bytes": result.code_bytes,
         "tables": tables,
@@ -83,6 +84,8 @@ def _print_heading(console: Any, result: Inspection) -> None:
     console.print(heading, soft_wrap=True)
     if result.build_id:
         console.print(f"build id {result.build_id}", style="dim", soft_wrap=True)
+    if result.debug_binary:
+        console.print(f"debug file {printable(result.debug_binary)}", style="dim", soft_wrap=True)
     # Start-up files from GCC are in nearly every program, so clang is the more telling name.
     for producer in [text for text in result.producers if "clang" in text] or result.producers[:1]:
         console.print(f"built by {printable(producer)}", style="dim", soft_wrap=True)

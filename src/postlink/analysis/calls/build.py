@@ -27,6 +27,7 @@ from postlink.core.table import Table
 from postlink.image import Image
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
+from postlink.objfile.symbols import UNSTRIP
 from postlink.tables import reader_of
 from postlink.tables.call_graph_layout import TargetKind
 
@@ -105,7 +106,7 @@ def _from_code(file: ObjectFile, fixed: Addresses, recorded: Addresses) -> Graph
     survey = Survey(file, frames, fixed, np.append(starts[starts != 0], recorded))
     functions = survey.functions
     if len(functions) == 0:
-        raise AbsentError("no function was found; use a copy that is not stripped", file.name)
+        raise AbsentError(f"no function was found; {UNSTRIP}", file.name)
     is_hidden = ~survey.is_walked & functions.is_fragment | survey.linkage.in_stubs(
         functions.address
     )

@@ -31,7 +31,7 @@ from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
 from postlink.image import Image
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.symbols import LOCAL, UNDEFINED, SymbolType
+from postlink.objfile.symbols import LOCAL, UNDEFINED, UNSTRIP, SymbolType
 
 _JUMPS = (Flow.JUMP, Flow.CONDITIONAL_JUMP, Flow.INDIRECT_JUMP)
 _CALLS = (Flow.CALL, Flow.INDIRECT_CALL)
@@ -64,7 +64,7 @@ def profile_of(image: Image, counts: SampleCounts) -> Table:
     entries = [file.functions.containing(addresses) for addresses in ends]
     known = np.max(entries, axis=0) >= 0
     if not known.any():
-        cause = "no sample is in a named function; use a copy of the file that is not stripped"
+        cause = f"no sample is in a named function; {UNSTRIP}"
         raise AbsentError(cause, file.name)
     used = np.unique(np.concatenate(entries))
     used = used[used >= 0]

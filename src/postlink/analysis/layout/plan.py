@@ -20,6 +20,7 @@ from postlink.core.names import display
 from postlink.core.parallel import Workers
 from postlink.core.typed import Paths
 from postlink.image import Image
+from postlink.objfile.symbols import UNSTRIP
 from postlink.tables import block_map
 from postlink.tables.block_map_layout import Metadata
 
@@ -81,7 +82,7 @@ def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool
     old_syntax = _needs_old_syntax(image)
     naming = name_functions(image.file, nodes.address[nodes.entries], not old_syntax)
     if not any(naming.names):
-        cause = "its functions have no names; use a copy of the file that is not stripped"
+        cause = f"its functions have no names; {UNSTRIP}"
         raise AbsentError(cause, image.file.name)
     # clang starts every function with block 0.
     movable = (nodes.id[nodes.entries] == 0) & [bool(found) for found in naming.selectors]

@@ -40,8 +40,8 @@ def sample_profile(
     Vtable counts are taken from `data_recordings`, or with `vtables` from `recordings`. The last
     three are `--fill-zero-for-all-funcs`, `--update-total-samples` and `--trim-cold-profile`.
     """
-    image = image_of(binary)
-    job = Job(image, Program(image.file, debug_binary, dwp), pid, workers)
+    image = image_of(binary, debug_binary)
+    job = Job(image, Program(image.file, dwp), pid, workers)
     job.program.require_known_machine()
     job.program.refuse_pseudo_probes()
     job.program.require_symbolizer()

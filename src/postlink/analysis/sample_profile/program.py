@@ -3,14 +3,14 @@
 import os
 from functools import cached_property
 
-from postlink.code.dwarf.files import find_debug_file
 from postlink.code.dwarf.symbolizer import Symbolizer
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError
 from postlink.core.files import PathLike
 from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.debug_files import Rejoined
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.elf_layout import PT_LOAD
-from postlink.objfile.symbols import Symbols
+from postlink.objfile.symbols import UNSTRIP
 
 BUILD_FLAGS = "-gline-tables-only -fdebug-info-for-profiling"
 _PAGE = 4096
@@ -19,41 +19,28 @@ _PAGE = 4096
 class Program:
     """A linked file together with its debug information, which may be in other files."""
 
-    def __init__(
-        self, file: ObjectFile, debug_binary: PathLike | None = None, dwp: PathLike | None = None
-    ) -> None:
+    def __init__(self, file: ObjectFile, dwp: PathLike | None = None) -> None:
         if not isinstance(file, ElfFile) or file.is_relocatable:
             raise UsageError("give the ELF executable or shared object that ran", file.name)
         if not file.holds_code:
             cause = "it holds no code; give the binary that ran, and a debug file as --debug-binary"
             raise UsageError(cause, file.name)
         self.file = file
-        self._debug_binary = None if debug_binary is None else os.fspath(debug_binary)
         self._dwp = None if dwp is None else os.fspath(dwp)
-        self.debug_file = find_debug_file(file, self._debug_binary)
-
-    @cached_property
-    def symbols(self) -> Symbols:
-        """A stripped program's symbols are in its debug file."""
-        if self.file.is_stripped and self.debug_file and not self.debug_file.is_stripped:
-            return self.debug_file.symbols
-        return self.file.symbols
 
     @cached_property
     def symbolizer(self) -> Symbolizer | None:
-        return Symbolizer(self.file, self.debug_file, self._dwp) if self.debug_file else None
+        return Symbolizer.find(self.file, self._dwp)
 
     def require_symbolizer(self) -> Symbolizer:
         if self.symbolizer:
             return self.symbolizer
-        if self.file.is_stripped and self._debug_binary is None:
-            cause = (
-                "it is stripped; give the unstripped binary, or its debug file as --debug-binary"
-            )
-        else:
-            cause = f"no debug information; build with {BUILD_FLAGS} and record again"
-            cause += "" if self._debug_binary else ", or give --debug-binary"
-        raise AbsentError(cause, self._debug_binary or self.file.name)
+        cause = f"no debug information; build with {BUILD_FLAGS} and record again"
+        if isinstance(self.file, Rejoined):
+            raise AbsentError(cause, self.file.debug_file.name)
+        if self.file.is_stripped:
+            raise AbsentError(f"it is stripped; {UNSTRIP}", self.file.name)
+        raise AbsentError(f"{cause}, or give --debug-binary", self.file.name)
 
     def require_known_machine(self) -> None:
         if self.file.machine not in (Machine.X86_64, Machine.AARCH64):
@@ -70,7 +57,7 @@ class Program:
 
     @property
     def is_flow_sensitive(self) -> bool:
-        return len(self.symbols.rows_named("__llvm_fs_discriminator__")) > 0
+        return len(self.file.symbols.rows_named("__llvm_fs_discriminator__")) > 0
 
     def base_address(self, first_loadable: bool) -> int:
         """What the offsets of an unsymbolized profile count from."""

@@ -30,14 +30,15 @@ def symbolize(
     ranges, branches = counts.ranges, counts.branches
     if ranges.counts.sum(dtype=float) >= 2**50:  # Leaves room for a size or a factor.
         raise LimitError("the counts are too large for a profile's 64 bits", program.file.name)
-    hot = program.symbols.address[program.symbols.is_function] if fill_all else ranges.first
-    functions = Functions(symbolizer, program.symbols, np.concatenate([hot, branches.second]))
+    symbols = program.file.symbols
+    hot = symbols.address[symbols.is_function] if fill_all else ranges.first
+    functions = Functions(symbolizer, symbols, np.concatenate([hot, branches.second]))
 
     # Code that never ran in a function that did gets a count of 0, which says that it is cold.
     zero_firsts, zero_lasts = functions.all_ranges_of(hot)
     firsts = np.concatenate([ranges.first, zero_firsts])
     lasts = np.concatenate([ranges.second, zero_lasts])
-    code = Code(program.file, program.symbols, firsts, lasts)
+    code = Code(program.file, symbols, firsts, lasts)
     listed = code.add_up(firsts, lasts, 1) > 0
     runs = code.add_up(*ranges)[listed]
 

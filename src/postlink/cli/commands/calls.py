@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 )
 @options.formats("style", ["tree", "json", "dot"], "DOT is for Graphviz.")
 @options.type_ids
+@options.debug_binary
 @options.output
 def command(
     file: str,
@@ -37,6 +38,7 @@ def command(
     depth: int | None,
     style: str,
     type_ids: Literal["check", "trust", "ignore"],
+    debug_binary: str | None,
     output: str | None,
 ) -> None:
     """Show callees, callers, paths, recursion and unreachable functions.
@@ -60,7 +62,7 @@ def command(
     from postlink.binary import Binary
     from postlink.core.files import output_file
 
-    with Binary(file) as binary:
+    with Binary(file, debug_binary=debug_binary) as binary:
         graph = call_graph(binary, type_ids=type_ids)
     with output_file(output) as stream:
         if path:

@@ -14,9 +14,15 @@ def _complete_table(ctx: click.Context, parameter: click.Parameter, start: str) 
 @click.argument("file", type=options.PATH)
 @options.table_format
 @options.output
+@options.debug_binary
 @options.system_map
 def command(
-    table: str, file: str, table_format: str, output: str | None, system_map: str | None
+    table: str,
+    file: str,
+    table_format: str,
+    output: str | None,
+    debug_binary: str | None,
+    system_map: str | None,
 ) -> None:
     """Print one table of a file.
 
@@ -29,5 +35,5 @@ def command(
     from postlink.binary import Binary
 
     options.check_order("table", table, file)
-    with Binary(file, system_map=system_map) as binary:
+    with Binary(file, debug_binary=debug_binary, system_map=system_map) as binary:
         options.write_table(binary.table(table), table_format, output)

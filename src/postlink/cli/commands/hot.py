@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 @options.top
 @options.table_format
 @options.output
+@options.debug_binary
 @options.system_map
 @options.many_inputs
 def command(
@@ -44,6 +45,7 @@ def command(
     top: int | None,
     table_format: str,
     output: str | None,
+    debug_binary: str | None,
     system_map: str | None,
     jobs: int,
     cluster: str | None,
@@ -67,7 +69,7 @@ def command(
 
     if graph is not None and (by or output or table_format != "table"):
         raise click.UsageError("--graph draws in place of a table: leave out --by, --format and -o")
-    with Binary(file, system_map=system_map) as binary:
+    with Binary(file, debug_binary=debug_binary, system_map=system_map) as binary:
         image = image_of(binary)
         if graph is not None or by not in (None, "function"):
             _require_blocks(image)  # Before the recordings are read, which can take long.

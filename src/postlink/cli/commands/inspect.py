@@ -9,9 +9,14 @@ from postlink.core.errors import PostlinkError, warn
 @click.argument("files", metavar="FILE...", type=options.PATH, nargs=-1, required=True)
 @options.as_json
 @options.output
+@options.debug_binary
 @options.system_map
 def command(
-    files: tuple[str, ...], as_json: bool, output: str | None, system_map: str | None
+    files: tuple[str, ...],
+    as_json: bool,
+    output: str | None,
+    debug_binary: str | None,
+    system_map: str | None,
 ) -> None:
     """Show which tables a file has, and how to get the others.
 
@@ -30,7 +35,7 @@ def command(
     results, errors = [], []
     for file in files:
         try:
-            with Binary(file, system_map=system_map) as binary:
+            with Binary(file, debug_binary=debug_binary, system_map=system_map) as binary:
                 results.append(inspect(binary))
         except PostlinkError as error:
             errors.append(error)

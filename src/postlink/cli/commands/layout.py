@@ -29,6 +29,7 @@ from postlink.core.errors import UsageError
 )
 @click.option("--no-split", is_flag=True, help="Keep blocks that never ran in their function.")
 @options.as_json
+@options.debug_binary
 @options.pid
 @options.many_inputs
 def command(
@@ -39,6 +40,7 @@ def command(
     bolt: str | None,
     no_split: bool,
     as_json: bool,
+    debug_binary: str | None,
     pid: int | None,
     jobs: int,
     cluster: str | None,
@@ -71,7 +73,7 @@ def command(
     if outputs.count("-") + as_json > 1:
         raise UsageError("it is already an input or another output", "standard output")
     wants_layout = outputs != [bolt] or as_json
-    with Binary(file) as binary:
+    with Binary(file, debug_binary=debug_binary) as binary:
         image = image_of(binary)
         # Before the recordings are read, which can take long.
         check_is_as_linked(image.file)

@@ -10,6 +10,7 @@ from postlink.core.errors import UsageError, warn
 @click.option("--section", metavar="NAME", help="Take the addresses as offsets in this section.")
 @options.table_format
 @options.output
+@options.debug_binary
 @options.system_map
 def command(
     file: str,
@@ -17,6 +18,7 @@ def command(
     section: str | None,
     table_format: str,
     output: str | None,
+    debug_binary: str | None,
     system_map: str | None,
 ) -> None:
     """Say which function, block, source line or data symbol is at each address.
@@ -32,8 +34,9 @@ def command(
     """
     from postlink.binary import Binary, image_of
     from postlink.code.dwarf.columns import calls_for_people
+    from postlink.objfile.symbols import UNSTRIP
 
-    with Binary(file, system_map=system_map) as binary:
+    with Binary(file, debug_binary=debug_binary, system_map=system_map) as binary:
         given = [address for word in addresses or ["-"] for address in _expand(word)]
         table = binary.lookup(given, section=section)
         is_stripped = image_of(binary).file.is_stripped
@@ -41,7 +44,7 @@ def command(
         table = table.with_columns({"inlined_at": calls_for_people(table.column("inlined_at"))})
     options.write_table(table, table_format, output)
     if is_stripped and not table.column("symbol").has_value().all():
-        warn(f"{file}: the file is stripped, so only exported symbols have names")
+        warn(f"{file}: the file is stripped, so only exported symbols have names; {UNSTRIP}")
     if outside := int((~table.column("section").has_value()).sum()):
         warn(
             f"{file}: {outside:,} of {len(table):,} addresses are in no section; "

@@ -109,8 +109,8 @@ def command(**given: Any) -> None:
     flags = SimpleNamespace(**given)
     flags.recordings += flags.perfdata + flags.perfscript
     _check_flags(flags)
-    image = image_of(Binary(flags.binary))
-    program = Program(image.file, flags.debug_binary, flags.dwp)
+    image = image_of(Binary(flags.binary, debug_binary=flags.debug_binary))
+    program = Program(image.file, flags.dwp)
     program.require_known_machine()
     if not flags.use_dwarf_correlation:
         program.refuse_pseudo_probes()

@@ -26,9 +26,10 @@ def command(files: tuple[str, ...], style: str, **flags: bool) -> None:
     Example:
       postlink readobj --bb-addr-map --elf-output-style=JSON app
     """
-    from postlink.binary import Binary, images_of
     from postlink.core.errors import warn
     from postlink.core.files import output_file
+    from postlink.image import Image
+    from postlink.objfile.formats import read_objects
     from postlink.writers import readobj
 
     request = readobj.Request(json=style == "JSON", **flags)
@@ -36,6 +37,7 @@ def command(files: tuple[str, ...], style: str, **flags: bool) -> None:
         warn("--pretty-pgo-analysis-map has no effect without --bb-addr-map")
     if not (request.block_map or request.call_graph or request.stack_sizes):
         warn("no table was asked for; add --bb-addr-map, --call-graph-info or --stack-sizes")
-    images = [image for file in files for image in images_of(Binary(file))]
+    # Not through Binary, which would add what is in a debug file. llvm-readobj does not.
+    images = [Image(each) for file in files for each in read_objects(file)]
     with output_file(None) as stream:
         readobj.write(images, request, stream)

@@ -9,6 +9,7 @@ from postlink.cli import options
 @click.option(
     "-o", "--output", type=options.OUTPUT, metavar="OUT", required=True, help="The page to write."
 )
+@options.debug_binary
 @options.system_map
 @options.pid
 @options.many_inputs
@@ -16,6 +17,7 @@ def command(
     file: str,
     recordings: tuple[str, ...],
     output: str,
+    debug_binary: str | None,
     system_map: str | None,
     pid: int | None,
     jobs: int,
@@ -35,7 +37,7 @@ def command(
     from postlink.writers.report import write_report
 
     with (
-        Binary(file, system_map=system_map) as binary,
+        Binary(file, debug_binary=debug_binary, system_map=system_map) as binary,
         options.workers(jobs, cluster, keep_going) as workers,
     ):
         write_report(binary, output, recordings, pid=pid, workers=workers)

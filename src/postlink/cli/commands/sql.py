@@ -9,6 +9,7 @@ from postlink.cli import options
 @options.recordings
 @options.table_format
 @options.output
+@options.debug_binary
 @options.system_map
 @options.pid
 @options.many_inputs
@@ -18,6 +19,7 @@ def command(
     recordings: tuple[str, ...],
     table_format: str,
     output: str | None,
+    debug_binary: str | None,
     system_map: str | None,
     pid: int | None,
     jobs: int,
@@ -41,7 +43,7 @@ def command(
     if query == "-" or query.startswith("@"):
         query = read_text(query.removeprefix("@"))
     with (
-        Binary(file, system_map=system_map) as binary,
+        Binary(file, debug_binary=debug_binary, system_map=system_map) as binary,
         options.workers(jobs, cluster, keep_going) as workers,
     ):
         table = sql(binary, query, recordings, pid=pid, workers=workers)

@@ -43,6 +43,7 @@ def _size(text: str) -> int:
 )
 @options.type_ids
 @options.as_json
+@options.debug_binary
 @options.output
 def command(
     file: str,
@@ -52,6 +53,7 @@ def command(
     stack_usage: tuple[str, ...],
     type_ids: Literal["check", "trust", "ignore"],
     as_json: bool,
+    debug_binary: str | None,
     output: str | None,
 ) -> None:
     """Bound the stack that a program can use, or say why there is no bound.
@@ -66,7 +68,7 @@ def command(
     from postlink.core.files import output_file
     from postlink.writers.stack import broken_budgets, write_stack_json, write_stack_text
 
-    with Binary(file) as binary:
+    with Binary(file, debug_binary=debug_binary) as binary:
         depths = stack_depths(
             binary,
             roots,

@@ -41,10 +41,11 @@ def command(
     from postlink.core.files import output_file
     from postlink.writers import virtual_calls as report
 
-    with Binary(file) as binary, options.workers(jobs, cluster, keep_going) as workers:
-        table = virtual_calls(
-            binary, recordings, debug_binary=debug_binary, dwp=dwp, pid=pid, workers=workers
-        )
+    with (
+        Binary(file, debug_binary=debug_binary) as binary,
+        options.workers(jobs, cluster, keep_going) as workers,
+    ):
+        table = virtual_calls(binary, recordings, dwp=dwp, pid=pid, workers=workers)
     if table_format == "table":
         with output_file(output) as stream:
             report.write(table, stream, top)

@@ -1,66 +1,33 @@
 """Finds debug information that is not in the program: separate files, split units, packages."""
 
-import os
-import zlib
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import chain
 from pathlib import Path
 
 from postlink.code.dwarf.layout import Attribute
 from postlink.code.dwarf.sections import Sections, has_dwarf
 from postlink.code.dwarf.units import Unit, Units
-from postlink.core.errors import AbsentError, FileError, UsageError
-from postlink.core.files import map_file
+from postlink.core.errors import AbsentError, FileError
 from postlink.core.names import decode
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.elf import ElfFile
-from postlink.objfile.elf_layout import MAGIC
-
-DEBUG_ROOT = Path("/usr/lib/debug")
+from postlink.objfile.debug_files import (
+    Rejoined,
+    folder_of,
+    is_file,
+    iter_debug_files,
+    open_elf,
+    path_by_build_id,
+)
 
 # The kinds of section in a package's index. Before DWARF 5, number 8 was for macros.
 _PACKAGED = {1: "info", 3: "abbrev", 6: "str_offsets", 8: "rnglists"}
 
 
-def open_elf(path: str | Path) -> ElfFile:
-    data = map_file(path)
-    if data[:4] != MAGIC:
-        raise FileError("not an ELF file", os.fspath(path))
-    return ElfFile(data, os.fspath(path))
-
-
-def find_debug_file(program: ObjectFile, given: str | None = None) -> ObjectFile | None:
-    """The file with the program's DWARF: the given one, itself, or one that it points to."""
-    if given is not None:
-        file = open_elf(given)
-        if not _describes(file, program):
-            raise UsageError(f"this is the debug file of another build than {program.name}", given)
-        return file if has_dwarf(file) else None
-    if has_dwarf(program):
-        return program
-    return next(filter(has_dwarf, _iter_separate_files(program)), None)
-
-
-def _describes(file: ObjectFile, program: ObjectFile) -> bool:
-    if file.build_id and program.build_id:
-        return file.build_id == program.build_id
-    ours, theirs = ([(s.address, s.size) for s in f.sections if s.is_code] for f in (file, program))
-    return ours == theirs
-
-
-def _iter_separate_files(program: ObjectFile) -> Iterator[ObjectFile]:
-    """Looks where GDB does: by build id, and then by the name in `.gnu_debuglink`."""
-    if program.build_id and is_file(path := _path_by_build_id(program.build_id)):
-        yield open_elf(path)
-    if section := program.section_named(".gnu_debuglink"):
-        cursor = program.cursor(section)
-        name = decode(cursor.string())
-        cursor.skip(-cursor.position % 4)
-        checksum = cursor.uint32()
-        folder = _folder_of(program)
-        for place in (folder, folder / ".debug", Path(f"{DEBUG_ROOT}{folder}")):
-            if is_file(place / name) and zlib.crc32(map_file(place / name)) == checksum:
-                yield open_elf(place / name)
+def find_dwarf(program: ObjectFile) -> ObjectFile | None:
+    """The file with the program's DWARF: its debug file, itself, or one that it points to."""
+    joined = [program.debug_file] if isinstance(program, Rejoined) else []
+    return next(filter(has_dwarf, chain(joined, [program], iter_debug_files(program))), None)
 
 
 def open_supplement(file: ObjectFile) -> Units:
@@ -71,7 +38,7 @@ def open_supplement(file: ObjectFile) -> Units:
         build_id = cursor.take(cursor.remaining())
     else:
         name, build_id = decode(Sections(file).cursor("sup", 3).string()), None
-    for path in (_folder_of(file) / name, _path_by_build_id(build_id or b"")):
+    for path in (folder_of(file) / name, path_by_build_id(build_id or b"")):
         if is_file(path) and (found := open_elf(path)) and build_id in (None, found.build_id):
             return Units(Sections(found), (0, 0))
     raise AbsentError(f"part of its debug information is in {name}, which is missing", file.name)
@@ -81,7 +48,7 @@ class SplitUnits:
     """Finds the other half of a skeleton unit (-gsplit-dwarf), in a package or its own file."""
 
     def __init__(self, program: ObjectFile, debug_file: ObjectFile, package: str | None) -> None:
-        self._folder = _folder_of(program)
+        self._folder = folder_of(program)
         beside = (f"{file.name}.dwp" for file in (program, debug_file))
         path = package or next(filter(is_file, beside), None)
         self._package = Sections(open_elf(path), ".dwo") if path else None
@@ -124,16 +91,3 @@ class SplitUnits:
             }
             for row, starts in enumerate(offsets, 1)
         }
-
-
-def _path_by_build_id(build_id: bytes) -> Path:
-    return DEBUG_ROOT / ".build-id" / build_id[:1].hex() / f"{build_id[1:].hex()}.debug"
-
-
-def _folder_of(file: ObjectFile) -> Path:
-    return Path(os.path.realpath(file.name)).parent
-
-
-def is_file(path: str | Path) -> bool:
-    """Unlike `Path.is_file`, false also for a name that is too long or out of reach."""
-    return os.path.isfile(path)  # noqa: PTH113

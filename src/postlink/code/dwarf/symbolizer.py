@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.code.dwarf.files import SplitUnits, find_debug_file, open_supplement
+from postlink.code.dwarf.files import SplitUnits, find_dwarf, open_supplement
 from postlink.code.dwarf.layout import Attribute
 from postlink.code.dwarf.lines import LineTable
 from postlink.code.dwarf.sections import Sections
@@ -77,11 +77,9 @@ class Symbolizer:
         self._line_tables: dict[int, LineTable] = {}
 
     @staticmethod
-    def find(
-        program: ObjectFile, debug_file: str | None = None, package: str | None = None
-    ) -> "Symbolizer | None":
+    def find(program: ObjectFile, package: str | None = None) -> "Symbolizer | None":
         """None if the program has no debug information, inside it or beside it."""
-        found = find_debug_file(program, debug_file)
+        found = find_dwarf(program)
         return Symbolizer(program, found, package) if found else None
 
     def locate(self, addresses: Addresses) -> Locations:

@@ -68,7 +68,7 @@ def _prepare(
 def _read(image: Image, reader: Reader[Any], wanted: bool) -> Any:
     reading = image.reading(reader) if wanted else None
     if wanted and reading is None and image.file.code_size:
-        warn(str(absent(next(iter(reader.tables)), image.file.name)))
+        warn(str(absent(next(iter(reader.tables)), image.file)))
     return reading
 
 

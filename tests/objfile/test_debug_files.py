@@ -1,0 +1,124 @@
+"""A stripped program with its separate debug file must read like the original."""
+
+import shutil
+import warnings
+
+import pytest
+
+import postlink
+from postlink.demo import PROGRAM, RECORDING
+from postlink.objfile import debug_files
+from tests.support.clang import ALL_TABLES, SAMPLE_FUNCTIONS, compile_object, link
+from tests.support.tools import cli, cli_error, cli_json, run
+
+GNU, LLVM = ("objcopy", "strip"), ("llvm-objcopy-22", "llvm-strip-22")
+COMMANDS = [
+    "dump functions app",
+    "dump blocks app",
+    "dump calls app",
+    "lookup app 2060 2230",
+    "sql SHOW/**/TABLES app",
+    "hot app R",
+    "vtables app R",
+    "layout app R --clusters - --bolt /dev/null",
+    "profgen --binary app R --format=text -o -",
+    "calls app",
+    "stack app",
+]
+
+
+def split(program, folder, tools=LLVM, *flags):
+    objcopy, strip = tools
+    run(objcopy, "--only-keep-debug", *flags, program, folder / "app.debug")
+    run(strip, program, "-o", folder / "app")
+    return folder / "app", folder / "app.debug"
+
+
+def link_to(debug, app):
+    run("objcopy", f"--add-gnu-debuglink={debug}", app)
+
+
+def tables_of(path, **options):
+    with postlink.open(path, **options) as binary:
+        return {name: list(binary.table(name)) for name in postlink.inspect(binary).tables}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_prints_the_same(tmp_path, command):
+    words = [RECORDING if word == "R" else word for word in command.split()]
+    shutil.copy(PROGRAM, tmp_path / "app")
+    expected = cli(*words, cwd=tmp_path)
+    split(PROGRAM, tmp_path)
+    result = cli(*words, "--debug-binary=app.debug", cwd=tmp_path)
+    assert expected.stdout
+    assert (result.stdout, result.stderr) == (expected.stdout, expected.stderr)
+
+
+@pytest.mark.parametrize("tools", [GNU, LLVM], ids=["GNU", "LLVM"])
+def test_a_debug_link_is_followed(tmp_path, tools):
+    app, debug = split(PROGRAM, tmp_path, tools, "--compress-debug-sections")
+    link_to(debug, app)
+    assert tables_of(app) == tables_of(PROGRAM)
+    assert cli_json("inspect", app, "--json")[0]["debug_binary"] == str(debug)
+    assert f"debug file {debug}\n" in cli("inspect", app).stdout
+
+
+def test_a_build_id_is_followed(tmp_path, monkeypatch):
+    app, debug = split(PROGRAM, tmp_path)
+    monkeypatch.setattr(debug_files, "DEBUG_ROOT", tmp_path)
+    build_id = postlink.inspect(postlink.open(app)).build_id
+    (folder := tmp_path / ".build-id" / build_id[:2]).mkdir(parents=True)
+    installed = debug.rename(folder / f"{build_id[2:]}.debug")
+    assert tables_of(app) == tables_of(PROGRAM)
+
+    installed.write_text("damaged")
+    with pytest.warns(postlink.PostlinkWarning, match="not an ELF file; going on without"):
+        assert not postlink.open(app).has_table("blocks")
+
+
+@pytest.mark.parametrize("target", ["thumbv7m-none-eabi", "powerpc64-linux", "s390x-linux"])
+def test_other_targets(tmp_path, target):
+    """Thumb has a bit to drop from each symbol, and PowerPC64 descriptors to follow."""
+    unit = compile_object(tmp_path / "a.o", f"--target={target}", *ALL_TABLES)
+    linker = "powerpc64-linux-gnu-ld" if target.startswith("powerpc") else "ld.lld-22"
+    program = link(tmp_path / "whole", unit, linker=linker)
+    app, debug = split(program, tmp_path)
+    tables = tables_of(app, debug_binary=debug)
+    assert {row.function for row in tables["blocks"]} == SAMPLE_FUNCTIONS
+    assert tables == tables_of(program)
+
+
+def test_a_stripped_file_says_how_to_get_its_tables_back(tmp_path):
+    app, _ = split(PROGRAM, tmp_path)
+    assert "if stripping removed it, use the unstripped file" in cli_error("dump", "blocks", app)
+
+
+def test_readobj_reads_only_the_file_that_it_is_given(tmp_path):
+    app, debug = split(PROGRAM, tmp_path, GNU)
+    link_to(debug, app)
+    theirs = run("llvm-readobj-22", "--stack-sizes", app).stdout
+    assert cli("readobj", "--stack-sizes", app).stdout == theirs
+
+
+def test_the_wrong_debug_file_is_refused(tmp_path):
+    app, debug = split(PROGRAM, tmp_path)
+    unit = compile_object(tmp_path / "a.o")
+    for other in (unit, link(tmp_path / "other", unit)):
+        assert "debug file of another build" in cli_error("stack", app, "--debug-binary", other)
+    assert "only a linked ELF file" in cli_error("inspect", unit, "--debug-binary", debug)
+
+
+def test_a_fault_is_placed_in_the_debug_file(tmp_path):
+    app, debug = split(PROGRAM, tmp_path)
+    data = bytearray(debug.read_bytes())
+    data[debug_files.open_elf(debug).section_named(".llvm_bb_addr_map").file_offset] = 99
+    debug.write_bytes(data)
+    message = cli_error("dump", "blocks", app, "--debug-binary", debug)
+    assert f"{debug}: .llvm_bb_addr_map+0x0: version 99" in message
+
+
+def test_the_profile_functions_take_a_debug_file_too(tmp_path):
+    app, debug = split(PROGRAM, tmp_path)
+    with warnings.catch_warnings(action="error"):
+        sites = postlink.virtual_calls(postlink.open(app), RECORDING, debug_binary=debug)
+    assert list(sites) == list(postlink.virtual_calls(postlink.open(PROGRAM), RECORDING))
