@@ -8,9 +8,10 @@ import pytest
 
 import postlink
 from postlink.demo import PROGRAM, RECORDING
+from tests.cgdata.inputs import random_objects
 from tests.kernel.fixtures import TEXT, build_kernel, strip
 from tests.support.perf import KERNEL_PID, Recording
-from tests.support.tools import cli, cli_error, cli_json
+from tests.support.tools import cli, cli_error, cli_json, run
 
 PRICE = "_ZNK4Road5priceERK6Parcel"
 
@@ -92,6 +93,32 @@ def test_no_output_replaces_an_input(tmp_path, command):
     message = cli_error(*command.split(), cwd=tmp_path, status=None)
     assert "it is already an input or another output" in message
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "hot app @list -o runs/1.data",
+        "hot app runs --jobs=2 -o runs/1.data",
+        "cgdata --merge objects -o objects/a.o",
+        "inspect thin.a -o objects/a.o",
+        "dump blocks app -o app.debug",
+    ],
+)
+def test_no_output_replaces_an_input_that_is_not_named(tmp_path, command):
+    for folder in ("runs", "objects"):
+        (tmp_path / folder).mkdir()
+    for name in ("1.data", "2.data"):
+        shutil.copy(RECORDING, tmp_path / "runs" / name)
+    (tmp_path / "list").write_text("runs/1.data\n")
+    random_objects(tmp_path, seed=1, count=1)[0].rename(tmp_path / "objects/a.o")
+    run("ar", "rcST", "thin.a", "objects/a.o", cwd=tmp_path)
+    run("objcopy", "--only-keep-debug", PROGRAM, "app.debug", cwd=tmp_path)
+    run("objcopy", "--strip-all", "--add-gnu-debuglink=app.debug", PROGRAM, "app", cwd=tmp_path)
+    target = tmp_path / command.split()[-1]
+    before = target.read_bytes()
+    assert "it is already an input" in cli_error(*command.split(), cwd=tmp_path, status=None)
+    assert target.read_bytes() == before
 
 
 def test_only_a_real_device_may_be_named_twice(tmp_path):

@@ -16,6 +16,7 @@ import click
 from postlink.cli import commands
 from postlink.cli.messages import print_error, print_warning
 from postlink.core.errors import PostlinkError, PostlinkWarning
+from postlink.core.files import protecting_inputs
 from postlink.core.wording import did_you_mean
 
 _DROP_INS = ("readobj", "cgdata", "profgen")
@@ -58,7 +59,7 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with warnings.catch_warnings():
+            with warnings.catch_warnings(), protecting_inputs():
                 warnings.simplefilter("always", PostlinkWarning)
                 print_once = functools.cache(print_warning)
                 warnings.showwarning = lambda message, *where, **more: print_once(str(message))

@@ -4,14 +4,32 @@ import contextlib
 import os
 import stat
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from postlink.core._mapped import Mapped
-from postlink.core.errors import FileError
+from postlink.core.errors import FileError, UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
+
+_inputs: ContextVar[set[PathLike] | None] = ContextVar("inputs", default=None)
+
+
+@contextlib.contextmanager
+def protecting_inputs() -> Iterator[None]:
+    """In this block no output may replace a file that was read, such as one that a list names."""
+    token = _inputs.set(set())
+    try:
+        yield
+    finally:
+        _inputs.reset(token)
+
+
+def note_inputs(paths: Iterable[PathLike]) -> None:
+    if (inputs := _inputs.get()) is not None:
+        inputs.update(paths)
 
 
 @contextlib.contextmanager
@@ -34,6 +52,7 @@ def map_file(path: PathLike) -> memoryview:
     with file_errors(path):
         if os.fspath(path) == "-":
             return memoryview(sys.stdin.buffer.read())
+        note_inputs([path])
         with Path(path).open("rb") as file:
             status = os.fstat(file.fileno())
             if stat.S_ISFIFO(status.st_mode):
@@ -81,6 +100,8 @@ def output_path(path: PathLike) -> Iterator[Path]:
             yield target  # A device or a pipe cannot be replaced.
             return
         target = target.resolve()
+        if target.exists() and str(target) in map(os.path.realpath, _inputs.get() or ()):
+            raise UsageError("it is already an input", os.fspath(path))
         temporary = target.with_name(f".postlink-{os.urandom(6).hex()}.tmp")
         try:
             yield temporary

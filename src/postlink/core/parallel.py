@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 
 from postlink.core.errors import PostlinkError, UsageError, warn
 from postlink.core.extras import require
-from postlink.core.files import file_errors
+from postlink.core.files import file_errors, note_inputs
 
 T = TypeVar("T")
 
@@ -49,6 +49,7 @@ def map_and_merge(
     to batches, so it must be associative. Both functions and their results must pickle.
     """
     workers = workers or Workers()
+    note_inputs(paths)  # Other processes may be the ones to open them.
     if workers.cluster and workers.jobs > 1:
         raise UsageError("give either local jobs or a cluster, not both")
     if workers.cluster or (workers.jobs > 1 and len(paths) > 1):
