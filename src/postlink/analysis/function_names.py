@@ -75,6 +75,8 @@ class Spellings:
 
 
 def _full_spellings(name: str) -> set[str]:
+    if "@" in name:  # A symbol version, as in fopen@@GLIBC_2.2.5.
+        return {name, *_full_spellings(name.partition("@")[0])}
     signature = readable(name)
     return {name, signature, bare_name(signature), demangle(name) if "." in name else name}
 
