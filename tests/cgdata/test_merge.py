@@ -33,12 +33,15 @@ def test_a_trimmed_file_among_others_is_warned_of(tmp_path, pair):
         merge_codegen_data([tmp_path / "trimmed", pair])
 
 
-def test_a_directory_is_merged_without_the_output_of_the_last_run(tmp_path):
-    expected = ours("-m", *random_objects(tmp_path, seed=4))
+@pytest.mark.parametrize(("name", "form"), [("app.cgdata", "binary"), ("app.cgtext", "text")])
+def test_a_directory_is_merged_without_the_output_of_the_last_run(tmp_path, name, form):
+    expected = ours("-m", "-f", form, *random_objects(tmp_path, seed=4))
     save(tmp_path / "00.d", b"00.o: 00.c")
     for _ in range(2):
-        ours("-m", tmp_path, "-o", tmp_path / "app.cgdata")
-        assert (tmp_path / "app.cgdata").read_bytes() == expected
+        ours("-m", "-f", form, tmp_path, "-o", tmp_path / name)
+        assert (tmp_path / name).read_bytes() == expected
+    refusal = cli("cgdata", "--report", tmp_path, "-o", tmp_path / name, status=1).stderr
+    assert "it is already an input" in refusal
 
 
 @pytest.mark.parametrize("action", [["-m", "--combined-hash"], ["--report", "--json"]])

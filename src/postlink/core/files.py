@@ -101,7 +101,7 @@ def output_path(path: PathLike) -> Iterator[Path]:
             return
         target = target.resolve()
         if target.exists() and str(target) in map(os.path.realpath, _inputs.get() or ()):
-            raise UsageError("it is already an input", os.fspath(path))
+            raise UsageError("it is already an input; write somewhere else", os.fspath(path))
         temporary = target.with_name(f".postlink-{os.urandom(6).hex()}.tmp")
         try:
             yield temporary

@@ -123,7 +123,7 @@ def _merge_arguments(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
     # A directory may hold the output of an earlier run, which would count everything twice.
     paths = expand_inputs(given["inputs"], SUFFIXES)
-    if (given["output"] or "").endswith(".cgdata"):
+    if given["merge"] and (given["output"] or "").endswith((".cgdata", ".cgtext")):
         output = Path(given["output"]).resolve()
         paths = [p for p in paths if Path(p).resolve() != output]
     with options.workers(given["jobs"], given["cluster"], given["keep_going"]) as workers:
