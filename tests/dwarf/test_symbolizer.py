@@ -157,9 +157,8 @@ def test_separate_debug_file(build, tmp_path):
     run("objcopy", f"--add-gnu-debuglink={debug}", path)
     assert list(ours(path, addresses)) == expected
 
-    with debug.open("ab") as stream:
-        stream.write(b"no longer the file that was linked to")
-    assert Symbolizer.find(open_elf(path)) is None
+    run("objcopy", "--compress-debug-sections", debug)  # Another checksum, but the same build id.
+    assert list(ours(path, addresses)) == expected
     with pytest.raises(UsageError, match="debug file of another build"):
         with_debug_file(open_elf(build(*CLANG, "-g", "-O1")), debug)
 

@@ -8,6 +8,7 @@ import pytest
 import postlink
 from postlink.demo import PROGRAM, RECORDING
 from postlink.objfile import debug_files
+from tests.stack.programs import hosted
 from tests.support.clang import ALL_TABLES, SAMPLE_FUNCTIONS, compile_object, link
 from tests.support.tools import cli, cli_error, cli_json, run
 
@@ -81,7 +82,7 @@ def test_other_targets(tmp_path, target):
     """Thumb has a bit to drop from each symbol, and PowerPC64 descriptors to follow."""
     unit = compile_object(tmp_path / "a.o", f"--target={target}", *ALL_TABLES)
     linker = "powerpc64-linux-gnu-ld" if target.startswith("powerpc") else "ld.lld-22"
-    program = link(tmp_path / "whole", unit, linker=linker)
+    program = link(tmp_path / "whole", unit, "--build-id", linker=linker)
     app, debug = split(program, tmp_path)
     tables = tables_of(app, debug_binary=debug)
     assert {row.function for row in tables["blocks"]} == SAMPLE_FUNCTIONS
@@ -122,3 +123,71 @@ def test_the_profile_functions_take_a_debug_file_too(tmp_path):
     with warnings.catch_warnings(action="error"):
         sites = postlink.virtual_calls(postlink.open(app), RECORDING, debug_binary=debug)
     assert list(sites) == list(postlink.virtual_calls(postlink.open(PROGRAM), RECORDING))
+
+
+def test_the_wrong_file_in_either_place_is_refused(tmp_path):
+    app, debug = split(PROGRAM, tmp_path)
+    assert "not a debug file" in cli_error("inspect", app, "--debug-binary", app)
+    assert "give the program first" in cli_error("inspect", debug, "--debug-binary", app)
+
+
+@pytest.fixture
+def twins(tmp_path):
+    """Two builds with no build id, whose sections have the same places and sizes."""
+    for size in (400, 800):
+        (folder := tmp_path / str(size)).mkdir()
+        (folder / "a.c").write_text(f"int main(int i) {{ volatile char a[{size}]; return a[i]; }}")
+        unit = compile_object(folder / "a.o", *ALL_TABLES, source=folder / "a.c")
+        split(link(folder / "whole", unit), folder)
+    return tmp_path / "400", tmp_path / "800"
+
+
+def test_without_a_build_id_the_code_or_the_checksum_tells(twins):
+    old, new = twins
+    command = ("dump", "stack_sizes", new / "app", "--debug-binary")
+    assert "cannot check that it belongs" in cli(*command, old / "app.debug").stderr
+    assert "another build" in cli_error(*command, old / "whole")
+    assert cli(*command, new / "whole").stderr == ""
+
+    link_to(new / "app.debug", new / "app")
+    assert "another build" in cli_error(*command, old / "app.debug")
+    assert cli(*command, new / "app.debug").stderr == ""
+
+
+def test_a_link_that_leads_nowhere_is_reported(twins):
+    old, new = twins
+    link_to(new / "app.debug", new / "app")
+    (old / "app.debug").replace(new / "app.debug")
+    assert "app.debug: left out, as it is" in cli("inspect", new / "app").stderr
+    (new / "app.debug").unlink()
+    assert "its debug file app.debug was not found" in cli("inspect", new / "app").stderr
+
+
+@pytest.mark.parametrize("strip", ["strip", "llvm-strip-22", "strip -g -x", "llvm-strip-22 -g -x"])
+def test_local_functions_and_imported_callees_keep_their_names(tmp_path, strip):
+    source = 'int puts(); static KEEP int f() { return puts("") + 1; } int main() { return f(); }'
+    program = hosted(tmp_path / "whole", source, "-Wl,--emit-relocs")
+    app, debug = split(program, tmp_path, GNU)
+    run(*strip.split(), program, "-o", app)
+    link_to(debug, app)
+    tables = tables_of(app)
+    assert ("f", "puts") in {(row.caller, row.callee) for row in tables["calls"]}
+    assert tables == tables_of(program)
+
+
+def test_a_function_is_named_without_its_symbol_version(tmp_path):
+    (tmp_path / "versions").write_text("V1 { global: open_it; local: *; };")
+    source = '__attribute__((symver("open_it@@V1"))) int new_open() { return sink; }'
+    flags = ("-shared", "-fPIC", f"-Wl,--version-script={tmp_path / 'versions'}")
+    binary = postlink.open(hosted(tmp_path / "a.so", source, *flags, compiler="gcc"))
+    assert "open_it" not in binary.table("functions")["name"]
+    (root,) = postlink.stack_depths(binary, ["open_it"]).roots
+    assert root.bytes == 8
+
+
+def test_a_program_without_section_headers_says_so(tmp_path):
+    run("llvm-strip-22", "--strip-sections", PROGRAM, "-o", app := tmp_path / "app")
+    result = cli("inspect", app)
+    assert "PIE executable" in result.stdout and "no section headers" in result.stderr
+    assert "no section headers" in cli_error("dump", "blocks", app)
+    assert "no section headers" in cli_error("inspect", app, "--debug-binary", PROGRAM)

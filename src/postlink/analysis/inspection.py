@@ -7,7 +7,8 @@ from typing import Any
 from postlink.binary import Binary, images_of
 from postlink.core.errors import AbsentError, PostlinkError
 from postlink.image import Image
-from postlink.objfile.debug_files import Rejoined
+from postlink.objfile.base import NO_SECTIONS
+from postlink.objfile.debug_files import Rejoined, debug_link
 from postlink.tables import iter_readers, table_names
 from postlink.tables.reader import Reader, Reading
 
@@ -64,9 +65,13 @@ def _inspect_image(image: Image) -> Inspection:
     result = Inspection(file.name, file.format, file.kind, file.machine_name)
     result.code_bytes = file.code_size
     result.debug_binary = file.debug_file.name if isinstance(file, Rejoined) else None
+    if file.format == "ELF" and not file.sections:
+        result.warnings.append(NO_SECTIONS)
     try:
         result.build_id = file.build_id.hex() if file.build_id else None
         result.producers = file.producers
+        if not result.debug_binary and (link := debug_link(file)):
+            result.warnings.append(f"its debug file {link.name} was not found")
     except PostlinkError as error:
         result.errors["notes"] = error
     for reader in iter_readers():

@@ -16,6 +16,7 @@ from postlink.objfile.symbols import UNDEFINED, SymbolIndex, Symbols, SymbolType
 
 PROGBITS = 1
 NOBITS = 8  # The type of a section that takes no room in the file.
+NO_SECTIONS = "it has no section headers, so nothing in it can be found; use the unstripped file"
 
 
 class Machine(IntEnum):

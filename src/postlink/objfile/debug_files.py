@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from postlink.core.cursor import Cursor
 from postlink.core.errors import FileError, PostlinkError, UsageError, warn
 from postlink.core.files import PathLike, map_file
 from postlink.core.names import decode
-from postlink.objfile.base import NOBITS, ObjectFile, Section
+from postlink.objfile.base import NO_SECTIONS, NOBITS, ObjectFile, Section
 from postlink.objfile.elf import RELOCATION_TYPES, ElfFile
 from postlink.objfile.elf_layout import MAGIC, SectionType
+from postlink.objfile.relocations import Relocations
 from postlink.objfile.symbols import NO_SECTION, Symbols
 
 DEBUG_ROOT = Path("/usr/lib/debug")
@@ -60,6 +62,13 @@ class Rejoined(ElfFile):
         original = self._originals.get(section.number)
         return self.debug_file.cursor(original) if original else super().cursor(section)
 
+    def relocations_of(self, section: Section) -> list[Relocations]:
+        """They number symbols, so they must come from the same file as those."""
+        if self.debug_file.is_stripped:
+            return super().relocations_of(section)
+        theirs = self.debug_file.section_named(section.name)
+        return self.debug_file.relocations_of(theirs) if theirs else []
+
     @cached_property
     def symbols(self) -> Symbols:
         if self.debug_file.is_stripped:
@@ -84,14 +93,30 @@ def _can_be_lent(section: Section) -> bool:
     return not (section.is_loaded or is_dwarf or section.type in _NOT_LENT)
 
 
+class DebugLink(NamedTuple):
+    name: str
+    checksum: int
+
+
+def debug_link(program: ObjectFile) -> DebugLink | None:
+    section = program.section_named(".gnu_debuglink")
+    if section is None:
+        return None
+    cursor = program.cursor(section)
+    name = decode(cursor.string())
+    cursor.skip(-cursor.position % 4)
+    return DebugLink(name, cursor.uint32())
+
+
 def with_debug_file(program: ObjectFile, given: PathLike | None = None) -> ObjectFile:
-    """`program` joined to the given debug file or, if it is stripped, to one that it points to."""
+    """`program` joined to the given debug file, or else to one that it points to."""
     is_linked = isinstance(program, ElfFile) and not program.is_relocatable
     if given is not None:
         if not is_linked:
             raise UsageError("only a linked ELF file has a separate debug file", program.name)
-        return Rejoined(program, _open_debug_file(program, os.fspath(given)))
-    if is_linked and program.is_stripped:
+        return Rejoined(program, _open_given(program, os.fspath(given)))
+    # A file with a link may have lost only some symbols, such as the local ones.
+    if is_linked and (program.is_stripped or program.section_named(".gnu_debuglink")):
         try:
             if found := next(iter_debug_files(program), None):
                 return Rejoined(program, found)
@@ -100,34 +125,57 @@ def with_debug_file(program: ObjectFile, given: PathLike | None = None) -> Objec
     return program
 
 
-def _open_debug_file(program: ObjectFile, path: str) -> ElfFile:
+def _open_given(program: ObjectFile, path: str) -> ElfFile:
     file = open_elf(path)
-    if file.build_id and program.build_id:
-        is_same_build = file.build_id == program.build_id
-    else:
-        is_same_build = _code_ranges(file) == _code_ranges(program)
-    if file.is_relocatable or not is_same_build:
+    if not program.sections:
+        raise UsageError(NO_SECTIONS, program.name)
+    if file.holds_code and not program.holds_code:
+        raise UsageError(
+            "it holds no code; give the program first, and this as its debug file", program.name
+        )
+    if file.is_stripped and not file.section_named(".debug_info"):
+        raise UsageError("not a debug file: it has neither symbols nor debug information", path)
+    is_same = _is_same_build(program, file)
+    if is_same is None:
+        cause = f"cannot check that it belongs to {program.name}"
+        warn(f"{path}: {cause}; link with --build-id, or use objcopy --add-gnu-debuglink")
+    elif not is_same:
         raise UsageError(f"this is the debug file of another build than {program.name}", path)
     return file
 
 
-def _code_ranges(file: ObjectFile) -> list[tuple[int, int]]:
-    return [(section.address, section.size) for section in file.sections if section.is_code]
+def _is_same_build(program: ObjectFile, file: ElfFile) -> bool | None:
+    """None if nothing can tell. Two builds often have code sections of the same size."""
+    ours, theirs = ([s for s in each.sections if s.is_code] for each in (program, file))
+    if file.build_id and program.build_id:
+        return file.build_id == program.build_id
+    if file.is_relocatable or _places(ours) != _places(theirs):
+        return False
+    if file.holds_code:
+        pairs = zip(ours, theirs, strict=True)
+        return all(program.content(our) == file.content(their) for our, their in pairs)
+    link = debug_link(program)
+    return link and link.checksum == zlib.crc32(file.data)
+
+
+def _places(sections: list[Section]) -> list[tuple[int, int]]:
+    return [(section.address, section.size) for section in sections]
 
 
 def iter_debug_files(program: ObjectFile) -> Iterator[ElfFile]:
     """Looks where GDB does: by build id, and then by the name in `.gnu_debuglink`."""
-    if program.build_id and is_file(path := path_by_build_id(program.build_id)):
-        yield open_elf(path)
-    if section := program.section_named(".gnu_debuglink"):
-        cursor = program.cursor(section)
-        name = decode(cursor.string())
-        cursor.skip(-cursor.position % 4)
-        checksum = cursor.uint32()
+    paths = [path_by_build_id(program.build_id)] if program.build_id else []
+    if link := debug_link(program):
         folder = folder_of(program)
-        for place in (folder, folder / ".debug", Path(f"{DEBUG_ROOT}{folder}")):
-            if is_file(place / name) and zlib.crc32(map_file(place / name)) == checksum:
-                yield open_elf(place / name)
+        places = (folder, folder / ".debug", Path(f"{DEBUG_ROOT}{folder}"))
+        paths += [place / link.name for place in places]
+    for path in filter(is_file, paths):
+        if os.path.realpath(path) == os.path.realpath(program.name):
+            continue  # The debug file may have the program's name, in another folder.
+        if _is_same_build(program, file := open_elf(path)):
+            yield file
+        else:
+            warn(f"{path}: left out, as it is the debug file of another build than {program.name}")
 
 
 def open_elf(path: str | Path) -> ElfFile:

@@ -220,7 +220,7 @@ class ElfFile(ObjectFile):
     def _is_pie(self) -> bool:
         """A static PIE names no interpreter and libc does, so the linker's own flag decides."""
         if not self.sections_of_type(SectionType.DYNAMIC):
-            return self.section_named(".interp") is not None
+            return any(segment.type == elf.PT_INTERP for segment in self.segments)
         return any(flags & elf.DF_1_PIE for flags in self.dynamic_values(elf.DT_FLAGS_1))
 
     def _strings(self, number: int, offsets: Array, user: str) -> StringTable:

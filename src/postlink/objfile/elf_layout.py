@@ -10,6 +10,7 @@ MAGIC = b"\x7fELF"
 IDENT_SIZE = 16
 RELOCATABLE, EXECUTABLE, SHARED, CORE = 1, 2, 3, 4  # File types.
 PT_LOAD = 1
+PT_INTERP = 3
 DT_NEEDED, DT_SONAME, DT_FLAGS_1, DF_1_PIE = 1, 14, 0x6FFFFFFB, 0x08000000
 #: Section indices from here up have special meanings.
 FIRST_RESERVED_INDEX = 0xFF00
