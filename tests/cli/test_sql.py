@@ -100,3 +100,8 @@ def test_a_missing_extra_gives_its_install_line(monkeypatch):
     monkeypatch.setitem(sys.modules, "duckdb", None)
     with pytest.raises(postlink.UsageError, match=r"pip install '\.\[sql\]'"):
         ask("SELECT 1")
+
+
+@pytest.mark.parametrize("query", ["PRAGMA show_tables", "SELECT name FROM sqlite_master"])
+def test_other_ways_to_list_the_tables(query):
+    assert "stack_sizes" in postlink.sql(postlink.open(PROGRAM), query)["name"]

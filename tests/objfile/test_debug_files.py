@@ -1,5 +1,6 @@
 """A stripped program with its separate debug file must read like the original."""
 
+import shlex
 import shutil
 import warnings
 
@@ -18,7 +19,7 @@ COMMANDS = [
     "dump blocks app",
     "dump calls app",
     "lookup app 2060 2230",
-    "sql SHOW/**/TABLES app",
+    "sql 'FROM blocks' app",
     "hot app R",
     "vtables app R",
     "layout app R --clusters - --bolt /dev/null",
@@ -46,7 +47,7 @@ def tables_of(path, **options):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_every_command_prints_the_same(tmp_path, command):
-    words = [RECORDING if word == "R" else word for word in command.split()]
+    words = [RECORDING if word == "R" else word for word in shlex.split(command)]
     shutil.copy(PROGRAM, tmp_path / "app")
     expected = cli(*words, cwd=tmp_path)
     split(PROGRAM, tmp_path)

@@ -15,7 +15,7 @@ from postlink.core.typed import Paths
 
 _UNKNOWN_TABLE = re.compile(r"Table with name (.*?) does not exist")
 _LISTS_TABLES = re.compile(
-    r"show\s+(all\s+)?tables|information_schema|duckdb_(views|columns)", re.I
+    r"show[\W_]+(all\W+)?tables|information_schema|sqlite_master|duckdb_(views|columns)", re.I
 )
 _SETTINGS = {
     "autoinstall_known_extensions": False,  # No query reaches for the network unasked.
