@@ -84,7 +84,7 @@ def test_renamed_binary_is_found_by_its_build_id(app, script, tmp_path):
     [
         (["-g0"], "no debug information; build with -gline-tables-only -fdebug-info-for-profiling"),
         (["-fno-debug-info-for-profiling"], "compiled without -fdebug-info-for-profiling"),
-        (["-s"], "it is stripped; give the unstripped binary"),
+        (["-s"], "it is stripped; use the unstripped file"),
         (["-g", "-gsplit-dwarf"], "main.dwo and 1 more is missing or stale; restore it"),
     ],
 )

@@ -150,5 +150,5 @@ def test_empty_results_say_why(app, tmp_path):
     path = recording.sample(LIBC).write(tmp_path / "r")
     with pytest.raises(AbsentError, match=r"though it was loaded; 1 is in /lib/libc\.so\.6"):
         counted(app, path)
-    with pytest.raises(AbsentError, match="is of process 5"):
+    with pytest.raises(AbsentError, match="the one sample is not of process 5"):
         counted(app, path, pid=5)
