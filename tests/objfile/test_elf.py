@@ -6,6 +6,8 @@ from hypothesis import strategies as st
 
 import postlink
 from postlink.core.compression import zstd
+from postlink.demo import PROGRAM
+from postlink.objfile.debug_files import open_elf
 from tests.support import elf as fmt
 from tests.support.block_map import NEW_TYPE, Block, Record
 from tests.support.clang import ALL_TABLES, SAMPLE_FUNCTIONS, compile_object, link, symbols_by_nm
@@ -187,3 +189,20 @@ def test_damage_gives_a_result_or_our_error(tmp_path, data):
             assert len(list(binary.table(name))) == summary.rows
     except postlink.PostlinkError as error:
         assert error.file == str(tmp_path / "a.o")
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning", "ignore::postlink.PostlinkWarning")
+@pytest.mark.parametrize("name", [".text", ".rodata", ".data", ".eh_frame", ".plt", ".got"])
+def test_a_section_at_the_end_of_the_address_space(tmp_path, name):
+    def moved(excess):
+        file = open_elf(PROGRAM)
+        section, data = file.section_named(name), bytearray(file.data)
+        place = int(file.header["sections_at"]) + 64 * section.number + 16
+        data[place : place + 8] = (2**64 - section.size + excess).to_bytes(8, "little")
+        (tmp_path / str(excess)).write_bytes(data)
+        return postlink.open(tmp_path / str(excess))
+
+    with pytest.raises(postlink.CorruptError, match=f"{name}: .* do not fit the address space"):
+        moved(1)
+    assert len(postlink.call_graph(moved(0)).functions("*"))
+    postlink.write_report(moved(0), tmp_path / "report")

@@ -196,7 +196,13 @@ class ElfFile(ObjectFile):
             self.sections = sections
             names = self._strings(names_section, headers["name"], "section headers")
             sections = [Section(s[0], n, *s[2:]) for s, n in zip(sections, names, strict=True)]
-        return self._placed(sections) if self.is_relocatable else sections
+        if self.is_relocatable:
+            return self._placed(sections)
+        for section in sections:
+            if section.is_loaded and section.address + section.size > 2**64:
+                cause = f"{section.size} bytes at {section.address:#x} do not fit the address space"
+                raise CorruptError(cause, self.name, section.name)
+        return sections
 
     def _placed(self, sections: list[Section]) -> list[Section]:
         """Give loaded sections distinct addresses, with a gap so that no end is another's start."""

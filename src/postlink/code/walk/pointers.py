@@ -110,4 +110,4 @@ def _iter_words(
     for first in range(0, count, _WORDS_A_BATCH):
         offset = skipped + first * stride
         words = np.ndarray((min(count - first, _WORDS_A_BATCH),), dtype, content, offset, (stride,))
-        yield section.address + offset, words.astype(np.uint64)
+        yield (section.address + offset) % 2**64, words.astype(np.uint64)
