@@ -192,3 +192,23 @@ def test_a_program_without_section_headers_says_so(tmp_path):
     assert "PIE executable" in result.stdout and "no section headers" in result.stderr
     assert "no section headers" in cli_error("dump", "blocks", app)
     assert "no section headers" in cli_error("inspect", app, "--debug-binary", PROGRAM)
+
+
+def test_a_build_id_is_followed_from_a_partly_stripped_file(tmp_path, monkeypatch):
+    app, debug = split(PROGRAM, tmp_path)
+    run("strip", "-g", "-x", PROGRAM, "-o", app)
+    monkeypatch.setattr(debug_files, "DEBUG_ROOT", tmp_path)
+    installed = debug_files.path_by_build_id(debug_files.open_elf(app).build_id)
+    installed.parent.mkdir(parents=True)
+    debug.rename(installed)
+    assert tables_of(app) == tables_of(PROGRAM)
+    assert list(postlink.open(app).lookup([0x2060])) == list(
+        postlink.open(PROGRAM).lookup([0x2060])
+    )
+
+
+def test_a_damaged_debug_file_is_reported_once(tmp_path):
+    app, debug = split(PROGRAM, tmp_path)
+    link_to(debug, app)
+    debug.write_text("damaged")
+    assert cli("lookup", app, "2060").stderr.count("not an ELF file") == 1

@@ -2,7 +2,6 @@
 
 import os
 import zlib
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -115,14 +114,19 @@ def with_debug_file(program: ObjectFile, given: PathLike | None = None) -> Objec
         if not is_linked:
             raise UsageError("only a linked ELF file has a separate debug file", program.name)
         return Rejoined(program, _open_given(program, os.fspath(given)))
-    # A file with a link may have lost only some symbols, such as the local ones.
-    if is_linked and (program.is_stripped or program.section_named(".gnu_debuglink")):
+    if is_linked and _may_have_been_split(program):
         try:
-            if found := next(iter_debug_files(program), None):
+            if found := _find_debug_file(program):
                 return Rejoined(program, found)
         except PostlinkError as error:
             warn(f"{error}; going on without a debug file")
     return program
+
+
+def _may_have_been_split(program: ObjectFile) -> bool:
+    """Stripping may take only the DWARF, or with it only some symbols, such as the local ones."""
+    has_link = program.section_named(".gnu_debuglink") is not None
+    return program.is_stripped or has_link or not program.section_named(".debug_info")
 
 
 def _open_given(program: ObjectFile, path: str) -> ElfFile:
@@ -162,7 +166,7 @@ def _places(sections: list[Section]) -> list[tuple[int, int]]:
     return [(section.address, section.size) for section in sections]
 
 
-def iter_debug_files(program: ObjectFile) -> Iterator[ElfFile]:
+def _find_debug_file(program: ObjectFile) -> ElfFile | None:
     """Looks where GDB does: by build id, and then by the name in `.gnu_debuglink`."""
     paths = [path_by_build_id(program.build_id)] if program.build_id else []
     if link := debug_link(program):
@@ -173,9 +177,9 @@ def iter_debug_files(program: ObjectFile) -> Iterator[ElfFile]:
         if os.path.realpath(path) == os.path.realpath(program.name):
             continue  # The debug file may have the program's name, in another folder.
         if _is_same_build(program, file := open_elf(path)):
-            yield file
-        else:
-            warn(f"{path}: left out, as it is the debug file of another build than {program.name}")
+            return file
+        warn(f"{path}: left out, as it is the debug file of another build than {program.name}")
+    return None
 
 
 def open_elf(path: str | Path) -> ElfFile:

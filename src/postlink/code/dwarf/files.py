@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from itertools import chain
 from pathlib import Path
 
 from postlink.code.dwarf.layout import Attribute
@@ -11,23 +10,16 @@ from postlink.code.dwarf.units import Unit, Units
 from postlink.core.errors import AbsentError, FileError
 from postlink.core.names import decode
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.debug_files import (
-    Rejoined,
-    folder_of,
-    is_file,
-    iter_debug_files,
-    open_elf,
-    path_by_build_id,
-)
+from postlink.objfile.debug_files import Rejoined, folder_of, is_file, open_elf, path_by_build_id
 
 # The kinds of section in a package's index. Before DWARF 5, number 8 was for macros.
 _PACKAGED = {1: "info", 3: "abbrev", 6: "str_offsets", 8: "rnglists"}
 
 
 def find_dwarf(program: ObjectFile) -> ObjectFile | None:
-    """The file with the program's DWARF: its debug file, itself, or one that it points to."""
+    """The file with the program's DWARF: its debug file, or else itself."""
     joined = [program.debug_file] if isinstance(program, Rejoined) else []
-    return next(filter(has_dwarf, chain(joined, [program], iter_debug_files(program))), None)
+    return next(filter(has_dwarf, [*joined, program]), None)
 
 
 def open_supplement(file: ObjectFile) -> Units:
