@@ -106,7 +106,7 @@ def _read_pairs(
 def _code_of(program: Program, ranges: Pairs, branches: Pairs) -> Code:
     firsts = np.concatenate([ranges.first, branches.first, branches.second])
     lasts = np.concatenate([ranges.second, branches.first, branches.second])
-    return Code(program.file, program.file.symbols, firsts, lasts)
+    return Code(program.file, firsts, lasts)
 
 
 def _check_fit(program: Program, code: Code, branches: Pairs) -> None:

@@ -5,7 +5,6 @@ import numpy as np
 from postlink.code.instructions import Flow, decode
 from postlink.core.arrays import Addresses, Array, Indices, Mask, cover, find_sorted, group_starts
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.symbols import Symbols
 
 BRANCHES = (
     *(Flow.CALL, Flow.INDIRECT_CALL, Flow.RETURN),
@@ -19,9 +18,8 @@ class Code:
     The PLT counts as outside the program, as it does for llvm-profgen.
     """
 
-    def __init__(
-        self, file: ObjectFile, symbols: Symbols, firsts: Addresses, lasts: Addresses
-    ) -> None:
+    def __init__(self, file: ObjectFile, firsts: Addresses, lasts: Addresses) -> None:
+        symbols = file.symbols
         sections = [s for s in file.sections if s.is_code and s.name != ".plt"]
         numbers = [section.number for section in sections]
         edges = [min(edge, 2**64 - 1) for s in sections for edge in (s.address, s.address + s.size)]

@@ -38,7 +38,7 @@ def symbolize(
     zero_firsts, zero_lasts = functions.all_ranges_of(hot)
     firsts = np.concatenate([ranges.first, zero_firsts])
     lasts = np.concatenate([ranges.second, zero_lasts])
-    code = Code(program.file, symbols, firsts, lasts)
+    code = Code(program.file, firsts, lasts)
     listed = code.add_up(firsts, lasts, 1) > 0
     runs = code.add_up(*ranges)[listed]
 

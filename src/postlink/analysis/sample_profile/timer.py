@@ -26,7 +26,7 @@ _MISFITS_TO_FAIL = 0.25
 
 
 def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) -> AddressCounts:
-    code = Code(program.file, program.file.symbols, ips, ips)
+    code = Code(program.file, ips, ips)
     instructions = code.instructions
     rows = code.rows_at(ips)
     _check_fit(program, code, ips, hits)
