@@ -29,7 +29,7 @@ class SymbolType(IntEnum):
 
 #: The name of code that was moved out of its function, and runs in that function's frame.
 PART_NAME = re.compile(r"(.+)\.(cold|eh|__part\.\d+)")
-#: How every message about missing symbols ends.
+#: The cure for missing symbols, in a command that has that flag.
 UNSTRIP = "use the unstripped file, or give its debug file as --debug-binary"
 
 LOCAL, GLOBAL, WEAK = 0, 1, 2  # Bindings.

@@ -26,7 +26,8 @@ def read(file: ObjectFile) -> Reading | None:
         }
     )
     only_exports = file.is_stripped and file.section_named(".dynsym")
-    warning = f"the file is stripped, so only exported functions have names; {UNSTRIP}"
+    # Without UNSTRIP, since `diff` shows this too and has no --debug-binary.
+    warning = "the file is stripped, so only exported functions have names"
     return Reading(
         tables={"functions": table},
         size=file.symbol_table_size,
