@@ -105,3 +105,12 @@ def test_a_missing_extra_gives_its_install_line(monkeypatch):
 @pytest.mark.parametrize("query", ["PRAGMA show_tables", "SELECT name FROM sqlite_master"])
 def test_other_ways_to_list_the_tables(query):
     assert "stack_sizes" in postlink.sql(postlink.open(PROGRAM), query)["name"]
+
+
+def test_tables_are_listed_though_no_sampled_load_read_a_vtable(tmp_path):
+    program = tmp_path / "parcels"
+    run("llvm-objcopy-22", "--wildcard", "--strip-symbol=_ZTV*", PROGRAM, program)
+    names = {row.name for row in ask("SHOW TABLES", RECORDING, file=program)}
+    assert names == {row.name for row in ask("SHOW TABLES", RECORDING)} - {"virtual_calls"}
+    with pytest.raises(postlink.PostlinkError, match="no sampled instruction read a vtable"):
+        ask("FROM virtual_calls", RECORDING, file=program)

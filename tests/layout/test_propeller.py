@@ -67,7 +67,7 @@ def test_landing_pads_stay_together_when_one_of_them_ran(recorded, tmp_path):
         pads = [b for b in binary.table("blocks") if b.function == "catcher" and b.is_landing_pad]
     assert len(pads) == 2
     recording = Recording().load(program)
-    recording.sample(branches=[(pads[0].address + 1, 1 << 46), (1 << 46, pads[0].address)])
+    recording.sample(branches=[(pads[0].address, 1 << 46), (1 << 46, pads[0].address)])
     layout = plan(program, recording.write(tmp_path / "pad.data"))
     assert {pad.id for pad in pads} < set(layout.clusters[0].blocks)
     assert_built_as_planned(programs.rebuild(program, tmp_path / "pad.data")[0], layout)
@@ -165,3 +165,16 @@ def test_each_refusal_says_why_and_leaves_no_file(recorded, tmp_path):
     assert "another output" in cli_error("layout", *recorded, *files, "--symbol-order", files[1])
     assert "an input" in cli_error("layout", *recorded, "--clusters", program)
     assert list(out.iterdir()) == []
+
+
+def test_a_symbol_order_alone_needs_no_block_map(recorded, tmp_path):
+    program, recording = recorded
+    bare, order = tmp_path / "app", tmp_path / "order"
+    run("llvm-objcopy-22", "--remove-section=.llvm_bb_addr_map", "--strip-debug", program, bare)
+    assert cli("layout", bare, recording, "--symbol-order", order).stderr == ""
+    layout = plan(bare, recording, move_blocks=False)
+    assert order.read_text().split() == layout.symbols
+    assert set(layout.symbols) == set(plan(program, recording, move_blocks=False).symbols)
+    objects = sorted(program.parent.glob("app[0-9].o"))
+    run("clang++-22", "-fuse-ld=lld", f"-Wl,--symbol-ordering-file={order}", *objects, "-o", bare)
+    assert_built_as_planned(bare, layout)

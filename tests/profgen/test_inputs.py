@@ -175,3 +175,25 @@ def test_damaged_unsymbolized_profile_gives_a_profile_or_an_error(app, script, t
             symbolize(program, address_counts.from_text(program, [str(path)], 0), None)
 
     attempt()
+
+
+@pytest.mark.parametrize("flag", ["--binary", "-binary", "--debug-binary", "--dwp", "--pid"])
+def test_an_input_that_takes_one_value_cannot_be_repeated(app, script, flag):
+    message = refusal(app, script, flag, "1", f"{flag}=2")
+    assert re.search(rf"--{flag.lstrip('-')} is given \d times, but takes one value", message)
+
+
+@pytest.mark.parametrize("command", [["hot"], ["layout"], ["vtables"], ["sql", "SELECT 1"]])
+def test_nor_can_it_in_other_commands(app, script, command):
+    inputs = [app] if command[0] == "sql" else [app, script]
+    assert "--pid is given 2 times" in cli_error(*command, *inputs, "--pid=1", "--pid=2")
+
+
+def test_too_few_samples_get_a_warning(app, tmp_path):
+    # A walk that ends in the C library is a sample of that.
+    few, enough = (recorded(app, count).write(tmp_path / str(count)) for count in (3, 3000))
+    command = ["profgen", "--binary", app, "-o", tmp_path / "profile"]
+    assert re.search(r"it has 2 samples, and needs at least 298 more", cli(*command, few).stderr)
+    assert "too few" not in cli(*command, enough).stderr
+    with postlink.open(app) as binary, pytest.warns(match="too few samples"):
+        postlink.sample_profile(binary, few)

@@ -6,9 +6,11 @@ import pytest
 
 import postlink
 from postlink.analysis.heat import hot
+from postlink.code.flow import Flow
 from tests.support import elf
 from tests.support.clang import ALL_TABLES, compile_object, link, symbols_by_nm
 from tests.support.perf import Recording
+from tests.support.profiles import instructions_of
 from tests.support.recorded import BASE, KERNEL, LIBC, busy, stack
 from tests.support.tools import cli, cli_error
 
@@ -112,8 +114,10 @@ def test_edges_calls_and_graphs(tmp_path):
     app = link(tmp_path / "app", compile_object(tmp_path / "a.o", *ALL_TABLES))
     with postlink.open(app) as binary:
         first, second, *_ = (row for row in binary.table("blocks") if row.function == "branchy")
-    main = symbols_by_nm(app)["main"][0]
-    ran = stack((main + 1, first.address), (second.address + second.size - 1, LIBC), base=0)
+    code = instructions_of(app)
+    calls = code.address[code.having(Flow.CALL) & (code.target == first.address)]
+    call = int(calls[calls >= symbols_by_nm(app)["main"][0]][0])
+    ran = stack((call, first.address), (second.address, LIBC), base=0)
     path = Recording().load(app).sample(first.address, ran, times=9).write(tmp_path / "r")
 
     def rows(*flags):

@@ -8,7 +8,8 @@ import numpy as np
 from postlink.analysis.flow.graphs import FlowGraphs, graphs_of
 from postlink.analysis.heat import Heat, heat_of
 from postlink.analysis.sample_profile.program import Program
-from postlink.analysis.samples import SampleCounts, read_counts
+from postlink.analysis.sampled_code import read_checked_counts
+from postlink.analysis.samples import SampleCounts
 from postlink.analysis.virtual_calls import site_table
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Array, find_rows, pick
@@ -32,7 +33,7 @@ class Catalog:
 
     @cached_property
     def counts(self) -> SampleCounts:
-        return read_counts(image_of(self.binary), self.recordings, self._workers, self._pid)
+        return read_checked_counts(image_of(self.binary), self.recordings, self._workers, self._pid)
 
     @cached_property
     def heat(self) -> Heat:

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from postlink.analysis.function_names import as_address, find_symbols
-from postlink.analysis.samples import BAD_RANGE, Remainder, SampleCounts, read_counts
+from postlink.analysis.sampled_code import read_checked_counts
+from postlink.analysis.samples import BAD_RANGE, Remainder, SampleCounts
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Addresses, Array, Indices, cover, pick, sum_by_key
 from postlink.core.errors import AbsentError, UsageError, warn
@@ -61,7 +62,7 @@ def hot(
 ) -> Heat:
     """Sum recordings, directories of them and `@lists`, by function and by block."""
     image = image_of(binary)
-    return heat_of(image, read_counts(image, recordings, workers, pid))
+    return heat_of(image, read_checked_counts(image, recordings, workers, pid))
 
 
 def heat_of(image: Image, counts: SampleCounts) -> Heat:

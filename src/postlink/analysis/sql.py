@@ -7,7 +7,7 @@ from postlink.analysis.catalog import Catalog
 from postlink.binary import Binary
 from postlink.core.arrow import from_arrow
 from postlink.core.demangling import demangle
-from postlink.core.errors import UsageError
+from postlink.core.errors import AbsentError, CorruptError, UnsupportedError, UsageError, warn
 from postlink.core.extras import require
 from postlink.core.parallel import Workers
 from postlink.core.table import Kind, Table
@@ -70,8 +70,7 @@ class _Session:
         if not query.encode().strip(b"; \t\r\n"):
             raise UsageError("the query is empty")
         if _LISTS_TABLES.search(query):
-            for name in self.catalog.present():
-                self._register(name)
+            self._register_all()
         relation = None
         for statement in self.connection.extract_statements(query):
             relation = self._bind(statement)
@@ -89,6 +88,16 @@ class _Session:
                 if missed is None or missed[1].lower() in self.registered:
                     raise
                 self._register(missed[1].lower())
+
+    def _register_all(self) -> None:
+        """One table that cannot be made must not hide the others."""
+        for name in self.catalog.present():
+            try:
+                self._register(name)
+            except AbsentError:  # Such as `virtual_calls`, where no sampled load read a vtable.
+                continue
+            except (CorruptError, UnsupportedError) as error:
+                warn(f"the {name} table is not listed: {error}")
 
     def _register(self, name: str) -> None:
         table = self.catalog.table(name)

@@ -4,10 +4,11 @@ import shlex
 
 import click
 
+from postlink.cli.repeats import RefusesRepeats
 from postlink.core.errors import UsageError
 
 
-class DropIn(click.Command):
+class DropIn(RefusesRepeats):
     """Expands `@FILE`, and takes a long option with one dash as well as with two."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

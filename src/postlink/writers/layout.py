@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import BinaryIO
 
 from postlink.analysis.layout.plan import Layout
+from postlink.core.wording import counted
 from postlink.writers.json import write_json
 
 
@@ -24,9 +25,12 @@ def write_for_people(layout: Layout, samples: int, stream: BinaryIO) -> None:
 
 
 def format_summary(layout: Layout, samples: int) -> str:
+    ran = f"{counted(layout.functions, 'function')} ran"
+    if layout.hot_blocks:
+        blocks = f"{layout.hot_blocks:,} blocks ran and {layout.cold_blocks:,} did not"
+        ran = f"in {layout.functions:,} functions, {blocks}"
     lines = [
-        f"{samples:,} samples; in {layout.functions:,} functions, {layout.hot_blocks:,} blocks "
-        f"ran and {layout.cold_blocks:,} did not",
+        f"{samples:,} samples; {ran}",
         f"{'':16}{'before':>14}{'after':>14}{'change':>10}",
     ]
     labels = {
@@ -35,6 +39,8 @@ def format_summary(layout: Layout, samples: int) -> str:
         "hot_bytes": "hot code, bytes",
         "hot_pages": "hot 4 KiB pages",
     }
+    if not layout.hot_blocks:  # Without a block map, nothing is known of jumps.
+        del labels["score"], labels["taken_branches"]
     for field, label in labels.items():
         before, after = getattr(layout.before, field), getattr(layout.after, field)
         change = f"{after / before - 1:+.1%}" if before else "-"

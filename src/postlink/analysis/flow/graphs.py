@@ -8,15 +8,20 @@ from postlink.analysis.flow.links import Calls, Edges, merge_edges
 from postlink.analysis.flow.nodes import Nodes, check_is_as_linked, touched_nodes
 from postlink.analysis.flow.observed import Observed, count_branches, count_timer_samples
 from postlink.analysis.flow.possible import possible_flow
+from postlink.analysis.flow.reconcile import reconcile
 from postlink.analysis.flow.repair import Repaired, repair
-from postlink.analysis.samples import OUTSIDE, SampleCounts, read_counts
+from postlink.analysis.sampled_code import SampledCode, read_checked_counts
+from postlink.analysis.samples import OUTSIDE, SampleCounts
 from postlink.binary import Binary, image_of
-from postlink.core.arrays import Array, Indices, Mask
+from postlink.code.instructions import MACHINES, Flow
+from postlink.core.arrays import Array, Indices, Mask, pick
 from postlink.core.errors import warn
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
 from postlink.image import Image
+from postlink.tables import block_map
+from postlink.tables.block_map_layout import Metadata
 
 
 @dataclass(frozen=True)
@@ -53,11 +58,12 @@ def flow_graphs(
     """How often each block, edge and call ran. Needs a block address map."""
     image = image_of(binary)
     check_is_as_linked(image.file)
-    return graphs_of(image, read_counts(image, recordings, workers, pid))
+    return graphs_of(image, read_checked_counts(image, recordings, workers, pid))
 
 
 def graphs_of(image: Image, counts: SampleCounts) -> FlowGraphs:
     """Like `flow_graphs`, for recordings that have been read."""
+    image.required(block_map.READER)
     flow = find_flow(image, counts)
     return FlowGraphs(_block_table(image, flow), _edge_table(image, flow), _call_table(image, flow))
 
@@ -66,9 +72,15 @@ def find_flow(image: Image, counts: SampleCounts) -> FlowCounts:
     branches, has_branches = counts.branches, len(counts.branches.counts) > 0
     places = np.concatenate(branches[:2]) if has_branches else counts.ips.address
     nodes = touched_nodes(image, places[places != OUTSIDE])
+    returns = pick(nodes.having(Metadata.HAS_RETURN), nodes.containing(branches.source))
+    if has_branches and image.file.machine in MACHINES:
+        code = SampledCode.around(image.file, places, nodes.address)
+        nodes = reconcile(nodes, code, counts)
+        is_decoded = code.rows_at(branches.source) >= 0
+        returns = np.where(is_decoded, code.has_at(branches.source, Flow.RETURN), returns)
     possible = possible_flow(image.file, nodes)
     if has_branches:
-        seen = count_branches(nodes, branches, counts.ranges)
+        seen = count_branches(nodes, branches, returns, counts.ranges)
     else:
         warn(
             f"{image.file.name}: the recording has no branch samples, so edge and call counts are "

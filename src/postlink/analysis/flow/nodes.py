@@ -105,9 +105,12 @@ def check_is_as_linked(file: ObjectFile) -> None:
 
 
 def touched_nodes(image: Image, addresses: Addresses) -> Nodes:
-    """All blocks of each function that holds one of the addresses."""
+    """All blocks of each function that holds one of the addresses; with no map, it is one node."""
     check_is_as_linked(image.file)
-    blocks, functions = image.required(block_map.READER).blocks, image.file.functions
+    reading = image.reading(block_map.READER)
+    if reading is None:
+        return _whole_functions(image.file, addresses, addresses[:0])
+    blocks = reading.blocks
     fields, found = blocks.fields, blocks.index.find(addresses)
     records = np.unique(np.searchsorted(blocks.first_block, found[found >= 0], "right") - 1)
     counts = blocks.first_block[records + 1] - blocks.first_block[records]
@@ -116,17 +119,31 @@ def touched_nodes(image: Image, addresses: Addresses) -> Nodes:
     falls = (fields.metadata[rows] & Metadata.CAN_FALL_THROUGH.value != 0) & ~ends_range
 
     # What is in no block is padding, or code that was compiled without a map.
-    others = np.unique(functions.containing(addresses[found < 0]))
-    others = others[others >= 0]
-    others = others[~np.isin(functions.address[others], fields.base[fields.block_count > 0])]
-    none = np.zeros(len(others), np.int64)
-    sizes = np.minimum(functions.size[others], len(image.file.data)).astype(np.int64)
+    others = _whole_functions(image.file, addresses[found < 0], fields.base[fields.block_count > 0])
     return Nodes(
-        first=group_starts(np.concatenate([counts, none + 1])),
-        id=np.concatenate([fields.id[rows], none - 1]),
-        address=np.concatenate([fields.address[rows], functions.address[others]]),
-        size=np.concatenate([fields.size[rows].astype(np.int64), sizes]),
-        metadata=np.concatenate([fields.metadata[rows], none]),
-        falls=np.concatenate([falls, none > 0]),
-        ends_part=np.concatenate([ends_range, none == 0]),
+        first=group_starts(np.concatenate([counts, np.diff(others.first)])),
+        id=np.concatenate([fields.id[rows], others.id]),
+        address=np.concatenate([fields.address[rows], others.address]),
+        size=np.concatenate([fields.size[rows].astype(np.int64), others.size]),
+        metadata=np.concatenate([fields.metadata[rows], others.metadata]),
+        falls=np.concatenate([falls, others.falls]),
+        ends_part=np.concatenate([ends_range, others.ends_part]),
+    )
+
+
+def _whole_functions(file: ObjectFile, addresses: Addresses, mapped: Addresses) -> Nodes:
+    """A node for each function that holds one of the addresses, unless it starts in `mapped`."""
+    functions = file.functions
+    rows = np.unique(functions.containing(addresses))
+    rows = rows[rows >= 0]
+    rows = rows[~np.isin(functions.address[rows], mapped)]
+    none = np.zeros(len(rows), np.int64)
+    return Nodes(
+        first=np.arange(len(rows) + 1),
+        id=none - 1,
+        address=functions.address[rows],
+        size=np.minimum(functions.size[rows], len(file.data)).astype(np.int64),
+        metadata=none,
+        falls=none > 0,
+        ends_part=none == 0,
     )

@@ -7,8 +7,7 @@ import numpy as np
 from postlink.analysis.flow.links import Calls, Edges, merge_edges, signed
 from postlink.analysis.flow.nodes import Nodes
 from postlink.analysis.samples import Branches, Ips, Ranges
-from postlink.core.arrays import Addresses, Array, Indices, group_starts, pick, totals
-from postlink.tables.block_map_layout import Metadata
+from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, pick, totals
 
 #: A block of this size counts as run once for each timer sample in it.
 _BYTES_A_SAMPLE = 256
@@ -20,11 +19,11 @@ class Observed(NamedTuple):
     calls: Calls
 
 
-def count_branches(nodes: Nodes, branches: Branches, runs: Ranges) -> Observed:
+def count_branches(nodes: Nodes, branches: Branches, returns: Mask, runs: Ranges) -> Observed:
+    """`returns` says which of the branches are returns."""
     source, count = nodes.containing(branches.source), signed(branches.counts)
     successor, callee = nodes.jumped_to_at(branches.target), nodes.called_at(branches.target)
     # The return from a recursive call also stays inside its function.
-    returns = pick(nodes.having(Metadata.HAS_RETURN), source)
     jumps = nodes.share_function(source, successor) & ~returns
     called = ~jumps & (callee >= 0)
     calls = called & (source >= 0)

@@ -51,11 +51,15 @@ def repair(nodes: Nodes, blocks: Array, edges: Edges, has_branches: bool) -> Rep
     else:
         # A timer would not often miss a long block. The compiler's guess decides the rest.
         block_price, edge_price = np.minimum(nodes.size, 64), edges.target != edges.source + 1
-    price = np.concatenate([block_price, *_door_prices(nodes, blocks, edges), edge_price]).astype(
-        np.int32
+    # Entries and exits are not counted, so their 0 is no evidence, and the usual ones are free.
+    # At any price, it could be cheaper to deny that a short function ran.
+    doors = _door_prices(nodes, blocks, edges)
+    raising, lowering = (
+        np.concatenate([block_price + step, *doors, edge_price + step]).astype(np.int32)
+        for step in (_RAISE, _LOWER)
     )
     ends = np.column_stack([tails, heads])
-    counts = balance(first_point.astype(np.int64), ends, observed, price + _RAISE, price + _LOWER)
+    counts = balance(first_point.astype(np.int64), ends, observed, raising, lowering)
     return Repaired(*np.split(counts, len(nodes) * np.arange(1, 4)))
 
 

@@ -11,7 +11,9 @@ import numpy as np
 
 from postlink.analysis.flow.links import signed
 from postlink.analysis.flow.nodes import check_is_as_linked
-from postlink.analysis.samples import Branches, SampleCounts, read_counts
+from postlink.analysis.sample_size import warn_if_too_few
+from postlink.analysis.sampled_code import read_checked_counts
+from postlink.analysis.samples import Branches, SampleCounts
 from postlink.binary import Binary, image_of
 from postlink.code import instructions
 from postlink.code.instructions import Flow, Instructions
@@ -47,7 +49,10 @@ def bolt_profile(
     """
     image = image_of(binary)
     check_is_as_linked(image.file)
-    return profile_of(image, read_counts(image, recordings, workers, pid))
+    counts = read_checked_counts(image, recordings, workers, pid, refuse=True)
+    profile = profile_of(image, counts)
+    warn_if_too_few(image.file.name, counts)
+    return profile
 
 
 def profile_of(image: Image, counts: SampleCounts) -> Table:

@@ -12,7 +12,9 @@ from postlink.analysis.flow.nodes import check_is_as_linked
 from postlink.analysis.layout.figures import LayoutFigures, measure_planned, measure_present
 from postlink.analysis.layout.naming import FunctionNames, name_functions
 from postlink.analysis.layout.orders import order_blocks, order_functions
-from postlink.analysis.samples import SampleCounts, read_counts
+from postlink.analysis.sample_size import warn_if_too_few
+from postlink.analysis.sampled_code import read_checked_counts
+from postlink.analysis.samples import SampleCounts
 from postlink.binary import Binary, image_of
 from postlink.core.arrays import Indices, Mask, group_starts
 from postlink.core.errors import AbsentError, warn
@@ -64,11 +66,17 @@ def plan_layout(
 ) -> Layout:
     """Order blocks and functions. Unless `split`, blocks that never ran stay in their function.
 
-    Unless `move_blocks`, only whole functions are ordered, which takes no more than a new link.
+    Unless `move_blocks`, only whole functions are ordered, which takes no block map, and no
+    more than a new link.
     """
     image = image_of(binary)
     check_is_as_linked(image.file)
-    return layout_of(image, read_counts(image, recordings, workers, pid), split, move_blocks)
+    if move_blocks:
+        image.required(block_map.READER)
+    counts = read_checked_counts(image, recordings, workers, pid, refuse=True)
+    layout = layout_of(image, counts, split, move_blocks)
+    warn_if_too_few(image.file.name, counts)
+    return layout
 
 
 def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool) -> Layout:
@@ -76,7 +84,9 @@ def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool
     flow = find_flow(image, counts)
     nodes, hot = flow.nodes, flow.repaired.blocks > 0
     is_mapped = nodes.id[nodes.entries] >= 0
-    if not (hot & (nodes.id >= 0)).any():
+    if not len(nodes):
+        raise AbsentError(f"no sample is in a known function; {UNSTRIP}", image.file.name)
+    if move_blocks and not (hot & (nodes.id >= 0)).any():
         cause = "no sample is in a function that has a block map; compile the hot code with it"
         raise AbsentError(cause, image.file.name)
     old_syntax = _needs_old_syntax(image)
@@ -145,8 +155,9 @@ def _cold_symbols(names: Iterable[list[str]]) -> list[str]:
 
 
 def _needs_old_syntax(image: Image) -> bool:
-    versions = image.required(block_map.READER).blocks.fields.version
-    return bool((versions < 2).any()) or any(release < 18 for release in image.file.clang_releases)
+    reading = image.reading(block_map.READER)
+    is_old = reading is not None and bool((reading.blocks.fields.version < 2).any())
+    return is_old or any(release < 18 for release in image.file.clang_releases)
 
 
 def _report_left_out(

@@ -7,18 +7,19 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.analysis.sample_profile.code import BRANCHES, Code
 from postlink.analysis.sample_profile.program import Program
+from postlink.analysis.sampled_code import SampledCode, share
 from postlink.analysis.samples import SampleCounts
-from postlink.core.arrays import Addresses, Array, pick
-from postlink.core.errors import CorruptError, UnsupportedError, UsageError, warn
+from postlink.code.flow import Flow
+from postlink.core.arrays import Addresses, Array
+from postlink.core.errors import CorruptError, UnsupportedError
 from postlink.core.typed import iter_typed_lines
 
 #: The source of a branch that comes from outside the program. The value is llvm-profgen's.
 EXTERNAL = 1
 
-# Hardware records a few impossible branches, but in another binary nearly all are.
-_MISFITS_TO_WARN, _MISFITS_TO_FAIL = 0.05, 0.5
+#: llvm-profgen lets a range pass a jump through a pointer, and the text must be the same as its.
+_ENDS_A_RANGE = (Flow.CALL, Flow.INDIRECT_CALL, Flow.JUMP, Flow.RETURN)
 _ADDRESS = "(?:0[xX])?([0-9a-fA-F]{1,16})"
 
 
@@ -51,14 +52,12 @@ def from_branch_records(program: Program, samples: SampleCounts) -> AddressCount
     """Keep the ranges and branches that the program's instructions allow."""
     ranges, branches = Pairs(*samples.ranges), Pairs(*samples.branches)
     code = _code_of(program, ranges, branches)
-    _check_fit(program, code, branches)
+    code.check_branches_fit(*branches)
 
-    possible = code.falls_through(code.rows_at(ranges.first), code.rows_at(ranges.second))
+    possible = code.falls_through(*ranges[:2], code.instructions.having(*_ENDS_A_RANGE))
     # A call through the PLT leaves a range inside it, which is not the recording's fault.
     ours = code.rows_at(ranges.second) >= 0
-    dropped = _share(ranges.counts[ours], ~possible[ours])
-    if dropped > _MISFITS_TO_WARN:
-        warn(f"{program.file.name}: {dropped:.0%} of the ranges cannot have run and are left out")
+    code.report_dropped_ranges(share(ranges.counts[ours], ~possible[ours]))
 
     sources = np.where(code.rows_at(branches.first) >= 0, branches.first, EXTERNAL)
     inward = code.rows_at(branches.second) >= 0
@@ -77,7 +76,8 @@ def from_text(program: Program, paths: Iterable[str], base: int) -> AddressCount
         for number, _ in lines:
             raise CorruptError("more lines than the profile announces", path, f"line {number}")
     counts = AddressCounts(Pairs.of(ranges), Pairs.of(branches))
-    _check_fit(program, _code_of(program, counts.ranges, counts.branches), counts.branches)
+    code = _code_of(program, counts.ranges, counts.branches)
+    code.check_branches_fit(*counts.branches)
     return counts
 
 
@@ -103,25 +103,7 @@ def _read_pairs(
     return pairs
 
 
-def _code_of(program: Program, ranges: Pairs, branches: Pairs) -> Code:
+def _code_of(program: Program, ranges: Pairs, branches: Pairs) -> SampledCode:
     firsts = np.concatenate([ranges.first, branches.first, branches.second])
     lasts = np.concatenate([ranges.second, branches.first, branches.second])
-    return Code(program.file, firsts, lasts)
-
-
-def _check_fit(program: Program, code: Code, branches: Pairs) -> None:
-    """Text has no build id, so only the code can show that it was recorded from another build."""
-    file = program.file
-    sections = [s.number for s in file.sections if s.is_code and s.name != ".plt"]
-    inside = np.isin(file.section_at(branches.first), sections)
-    is_branch = pick(code.instructions.having(*BRANCHES), code.rows_at(branches.first[inside]))
-    misfits = _share(branches.counts[inside], ~is_branch)
-    finding = f"{misfits:.0%} of the recorded branches start where it has no branch instruction"
-    if misfits > _MISFITS_TO_FAIL:
-        raise UsageError(f"{finding}; give the very binary that was recorded", file.name)
-    if misfits > _MISFITS_TO_WARN:
-        warn(f"{file.name}: {finding}; some recordings may be of another build")
-
-
-def _share(counts: Array, chosen: Array) -> float:
-    return float(counts[chosen].sum(dtype=float) / max(counts.sum(dtype=float), 1))
+    return SampledCode(program.file, firsts, lasts)

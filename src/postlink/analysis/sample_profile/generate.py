@@ -7,6 +7,7 @@ from postlink.analysis.sample_profile.address_counts import AddressCounts
 from postlink.analysis.sample_profile.model import SampleProfile, percentiles
 from postlink.analysis.sample_profile.program import Program
 from postlink.analysis.sample_profile.source_counts import symbolize
+from postlink.analysis.sample_size import warn_if_too_few
 from postlink.analysis.samples import SampleCounts, read_counts
 from postlink.analysis.vtable_reads import VtableReads, read_vtables
 from postlink.binary import Binary, image_of
@@ -48,7 +49,9 @@ def sample_profile(
     samples = job.read(recordings)
     counts = job.address_counts(samples)
     reads = job.vtable_reads(samples if vtables else None, data_recordings)
-    return job.profile(counts, reads, all_functions, totals_from_lines, trim_cold)
+    profile = job.profile(counts, reads, all_functions, totals_from_lines, trim_cold)
+    warn_if_too_few(image.file.name, samples)
+    return profile
 
 
 @dataclass(frozen=True)

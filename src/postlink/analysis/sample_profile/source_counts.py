@@ -8,10 +8,10 @@ import numpy as np
 
 from postlink.analysis.sample_profile import discriminators
 from postlink.analysis.sample_profile.address_counts import AddressCounts, Pairs
-from postlink.analysis.sample_profile.code import Code
 from postlink.analysis.sample_profile.functions import Functions, canonical
 from postlink.analysis.sample_profile.model import FunctionProfile, Location, SampleProfile
 from postlink.analysis.sample_profile.program import BUILD_FLAGS, Program
+from postlink.analysis.sampled_code import SampledCode
 from postlink.analysis.vtable_reads import VtableReads
 from postlink.code.dwarf.symbolizer import NO_FILE, Locations, Scope
 from postlink.core.arrays import Addresses, Array, Indices, Mask, pick, run_heads
@@ -38,7 +38,7 @@ def symbolize(
     zero_firsts, zero_lasts = functions.all_ranges_of(hot)
     firsts = np.concatenate([ranges.first, zero_firsts])
     lasts = np.concatenate([ranges.second, zero_lasts])
-    code = Code(program.file, firsts, lasts)
+    code = SampledCode(program.file, firsts, lasts)
     listed = code.add_up(firsts, lasts, 1) > 0
     runs = code.add_up(*ranges)[listed]
 

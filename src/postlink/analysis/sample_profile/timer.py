@@ -9,11 +9,10 @@ often draw no sample at all, and slow ones too many, so neighbours then correct 
 import numpy as np
 
 from postlink.analysis.sample_profile.address_counts import EXTERNAL, AddressCounts, Pairs
-from postlink.analysis.sample_profile.code import Code
 from postlink.analysis.sample_profile.program import Program
+from postlink.analysis.sampled_code import SampledCode
 from postlink.code.flow import Flow
-from postlink.core.arrays import Addresses, Array, Indices, Mask, pick
-from postlink.core.errors import UsageError
+from postlink.core.arrays import Addresses, Array, Indices, Mask
 from postlink.tables.block_map import Blocks
 
 # One sample stands for this many instructions, about as many as one branch stack covers.
@@ -22,14 +21,13 @@ _INSTRUCTIONS_A_SAMPLE = 256
 _NEIGHBOUR_WEIGHT = 32
 _ROUNDS = 100
 _CONTINUING = (Flow.PLAIN, Flow.CALL, Flow.INDIRECT_CALL)
-_MISFITS_TO_FAIL = 0.25
 
 
 def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) -> AddressCounts:
-    code = Code(program.file, ips, ips)
+    code = SampledCode.around(program.file, ips)
     instructions = code.instructions
     rows = code.rows_at(ips)
-    _check_fit(program, code, ips, hits)
+    code.check_samples_fit(ips, hits)
 
     starts_block = _block_starts(code, blocks)
     block = np.cumsum(starts_block) - 1
@@ -81,7 +79,7 @@ def _balance(executed: Array, length: Array, source: Indices, target: Indices) -
     return result
 
 
-def _edges(code: Code, block: Indices, last_row: Indices) -> tuple[Indices, Indices]:
+def _edges(code: SampledCode, block: Indices, last_row: Indices) -> tuple[Indices, Indices]:
     """The falls and direct jumps from block to block within one function."""
     instructions = code.instructions
     falls = instructions.having(*_CONTINUING, Flow.CONDITIONAL_JUMP)[last_row]
@@ -95,7 +93,7 @@ def _edges(code: Code, block: Indices, last_row: Indices) -> tuple[Indices, Indi
     return block[source[within]], block[target[within]]
 
 
-def _block_starts(code: Code, blocks: Blocks | None) -> Mask:
+def _block_starts(code: SampledCode, blocks: Blocks | None) -> Mask:
     """The map knows the targets of jump tables and exceptions; the rest shows in the code."""
     instructions = code.instructions
     continues = instructions.having(*_CONTINUING)
@@ -108,13 +106,3 @@ def _block_starts(code: Code, blocks: Blocks | None) -> Mask:
         mapped = blocks.index.find(code.address)
         starts[1:-1] |= mapped[1:] != mapped[:-1]
     return starts[:-1]
-
-
-def _check_fit(program: Program, code: Code, ips: Addresses, hits: Array) -> None:
-    before = code.address.searchsorted(ips, "right") - 1
-    into = ips - pick(code.address, before)
-    within = (into > 0) & (into < pick(code.instructions.size, before))
-    misfits = hits[within].sum(dtype=float) / max(hits.sum(dtype=float), 1)
-    if misfits > _MISFITS_TO_FAIL:
-        cause = f"{misfits:.0%} of the samples fall in the middle of an instruction"
-        raise UsageError(f"{cause}; give the very binary that was recorded", program.file.name)

@@ -6,6 +6,7 @@ import click
 
 from postlink.cli import options
 from postlink.cli.messages import print_note
+from postlink.cli.repeats import RefusesRepeats
 
 if TYPE_CHECKING:
     from postlink.analysis.heat import Heat
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from postlink.image import Image
 
 
-@click.command("hot", epilog=options.NAMING)
+@click.command("hot", cls=RefusesRepeats, epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
 @click.option(
@@ -64,7 +65,7 @@ def command(
       postlink hot app recordings/ --jobs 8 --by block --format csv
     """
     from postlink.analysis.heat import find_function, heat_of
-    from postlink.analysis.samples import read_counts
+    from postlink.analysis.sampled_code import read_checked_counts
     from postlink.binary import Binary, image_of
 
     if graph is not None and (by or output or table_format != "table"):
@@ -74,7 +75,7 @@ def command(
         if graph is not None or by not in (None, "function"):
             _require_blocks(image)  # Before the recordings are read, which can take long.
         with options.workers(jobs, cluster, keep_going) as workers:
-            counts = read_counts(image, recordings, workers, pid)
+            counts = read_checked_counts(image, recordings, workers, pid)
         heat = heat_of(image, counts)
         address = None if function is None else find_function(heat, image.file, function)
         heat = heat.of_function(address) if address else heat

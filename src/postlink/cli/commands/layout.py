@@ -3,10 +3,11 @@ import contextlib
 import click
 
 from postlink.cli import options
+from postlink.cli.repeats import RefusesRepeats
 from postlink.core.errors import UsageError
 
 
-@click.command("layout")
+@click.command("layout", cls=RefusesRepeats)
 @click.argument("file", type=options.PATH)
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
 @click.option(
@@ -19,13 +20,13 @@ from postlink.core.errors import UsageError
     "--symbol-order",
     type=options.OUTPUT,
     metavar="F",
-    help="Write the function order, for ld.lld --symbol-ordering-file=F.",
+    help="Write the function order, for ld.lld --symbol-ordering-file=F. Needs no block map.",
 )
 @click.option(
     "--bolt",
     type=options.OUTPUT,
     metavar="F",
-    help="Write a profile for llvm-bolt -data=F. This alone needs no block map.",
+    help="Write a profile for llvm-bolt -data=F. Needs no block map.",
 )
 @click.option("--no-split", is_flag=True, help="Keep blocks that never ran in their function.")
 @options.as_json
@@ -48,8 +49,8 @@ def command(
 ) -> None:
     """Turn recordings into a faster code layout, or a BOLT profile.
 
-    FILE must be built with -fbasic-block-address-map. A RECORDING is a file, a directory of them,
-    or @LIST. With no file to write, only the figures are printed.
+    To order blocks, FILE must be built with -fbasic-block-address-map. A RECORDING is a file, a
+    directory of them, or @LIST. With no file to write, only the figures are printed.
 
     \b
     Example:
@@ -61,7 +62,8 @@ def command(
     from postlink.analysis.flow.nodes import check_is_as_linked
     from postlink.analysis.layout.bolt import profile_of
     from postlink.analysis.layout.plan import layout_of
-    from postlink.analysis.samples import read_counts
+    from postlink.analysis.sample_size import warn_if_too_few
+    from postlink.analysis.sampled_code import read_checked_counts
     from postlink.binary import Binary, image_of
     from postlink.core.files import output_file
     from postlink.tables import block_map
@@ -73,23 +75,24 @@ def command(
     if outputs.count("-") + as_json > 1:
         raise UsageError("it is already an input or another output", "standard output")
     wants_layout = outputs != [bolt] or as_json
+    move_blocks = clusters is not None or symbol_order is None
     with Binary(file, debug_binary=debug_binary) as binary:
         image = image_of(binary)
         # Before the recordings are read, which can take long.
         check_is_as_linked(image.file)
-        if wants_layout:
+        if wants_layout and move_blocks:
             image.required(block_map.READER)
         with options.workers(jobs, cluster, keep_going) as workers:
-            counts = read_counts(image, recordings, workers, pid)
+            counts = read_checked_counts(image, recordings, workers, pid, refuse=True)
         layout, contents = None, {}
         if wants_layout:
-            move_blocks = clusters is not None or symbol_order is None
             layout = layout_of(image, counts, not no_split, move_blocks)
             wanted = ((clusters, format_clusters), (symbol_order, format_symbol_order))
             contents = {path: as_bytes(layout) for path, as_bytes in wanted if path is not None}
         if bolt is not None:
             contents[bolt] = format_bolt_profile(profile_of(image, counts))
     _write_all(contents)
+    warn_if_too_few(image.file.name, counts)
     if layout and "-" in outputs:
         click.echo(format_summary(layout, counts.samples), err=True, nl=False)
     elif layout:

@@ -89,8 +89,8 @@ def _switch(*names: str, help: str) -> Callable[[options.F], options.F]:
 def command(**given: Any) -> None:
     """Make a profile for clang -fprofile-sample-use, as llvm-profgen does.
 
-    Any input may be repeated, or be a directory or an @LIST; all are summed. Recordings without
-    branch records give a profile of inferred counts.
+    A profile is of one --binary. Recordings may be repeated, or be a directory or an @LIST; all
+    are summed. Those without branch records give a profile of inferred counts.
 
     \b
     Example:
@@ -129,12 +129,15 @@ def _check_flags(flags: Any) -> None:
         raise UsageError("an unsymbolized profile cannot hold vtable counts")
     if flags.vtables and not (flags.recordings or flags.data_access_perftrace):
         raise UsageError("--vtables needs a recording; give one as --data-access-perftrace")
+    if flags.pid is not None and not (flags.recordings or flags.data_access_perftrace):
+        warn("--pid has no effect on an unsymbolized profile, which names no process")
     if flags.use_md5 and (flags.format == "text" or flags.skip_symbolization):
         warn("--use-md5 has no effect on text")
 
 
 def _generate(job: Any, flags: Any) -> None:
     from postlink.analysis.sample_profile import address_counts
+    from postlink.analysis.sample_size import warn_if_too_few
     from postlink.core.files import output_file
     from postlink.core.typed import expand_inputs
     from postlink.writers import sample_profile as writer
@@ -162,3 +165,5 @@ def _generate(job: Any, flags: Any) -> None:
     writer.write_sample_profile(
         profile, flags.output, format=flags.format, hash_names=flags.use_md5
     )
+    if samples is not None:
+        warn_if_too_few(job.program.file.name, samples)

@@ -1,9 +1,10 @@
 import click
 
 from postlink.cli import options
+from postlink.cli.repeats import RefusesRepeats
 
 
-@click.command("sql")
+@click.command("sql", cls=RefusesRepeats)
 @click.argument("query")
 @click.argument("file", type=options.PATH)
 @options.recordings

@@ -1,9 +1,10 @@
 import click
 
 from postlink.cli import options
+from postlink.cli.repeats import RefusesRepeats
 
 
-@click.command("vtables")
+@click.command("vtables", cls=RefusesRepeats)
 @click.argument("file", type=options.PATH)
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
 @options.top
