@@ -105,6 +105,10 @@ def test_libgcc_decodes_as_llvm_objdump_has_it(compiler, triple, tmp_path):
     for address, _, flow, target in rows(code):
         if flow != Flow.DATA and (text := expected.get(address)):
             wanted = next((f for f, spelling in SPELLINGS if re.match(spelling, text)), Flow.PLAIN)
+            if wanted == Flow.INDIRECT_JUMP and re.match(
+                r"mov\s+lr, pc", expected.get(address - 4, "")
+            ):
+                wanted = Flow.INDIRECT_CALL
             assert flow == wanted, text
             assert not target or f"{target:#x} " in text
     found = sum(address in expected for address in code.address[code.flow != Flow.DATA].tolist())

@@ -180,3 +180,10 @@ def conditions(words: Array, encoding: Array) -> Array:
         blocks = blocks[(words[blocks] & 15 >> position > 0) & (blocks + position + 1 < len(words))]
         codes[blocks + position + 1] = words[blocks] >> 4 & 14 | words[blocks] >> 4 - position & 1
     return np.where(codes < _ALWAYS, codes + 1, 0).astype(np.uint8)
+
+
+def links_by_hand(word: Array, encoding: Array) -> Mask:
+    """Which instructions follow `mov lr, pc`. Before Armv5, that is how a pointer is called."""
+    follows = np.zeros(len(word), bool)
+    follows[1:] = ((word & 0x0FFFFFFF == 0x01A0E00F) & (encoding == Encoding.ARM))[:-1]
+    return follows

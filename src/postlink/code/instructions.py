@@ -130,6 +130,7 @@ def _sweep_arm(file: ObjectFile, starts: Addresses, sizes: Addresses) -> Instruc
         kept, word, size = _join_halfwords(word, encoding, first)
         address, encoding, first = address[kept], encoding[kept], group_starts(kept)[first]
     flow, target = arm.classify(address, word, encoding)
+    flow[arm.links_by_hand(word, encoding) & (flow == Flow.INDIRECT_JUMP)] = Flow.INDIRECT_CALL
     condition = arm.conditions(word, encoding)
     flow[(condition > 0) & (flow == Flow.JUMP)] = Flow.CONDITIONAL_JUMP
     return Instructions(address, size, flow, target, first, condition, word, encoding)

@@ -2,6 +2,7 @@
 
 from functools import cache
 
+from postlink.code import apx
 from postlink.code.flow import Flow
 
 
@@ -12,7 +13,11 @@ def decode_one(code: bytes, address: int) -> tuple[int, int, int]:
     import iced_x86
 
     instruction = iced_x86.Decoder(64, code, ip=address).decode()
-    if instruction.is_invalid:
+    size = instruction.len
+    if instruction.is_invalid and (older := apx.stand_in(code)):
+        instruction = iced_x86.Decoder(64, older[0], ip=(address + older[1]) % 2**64).decode()
+        size = instruction.len + older[1]
+    if instruction.is_invalid or size > len(code):
         return 1, Flow.INVALID, 0
     flow, target = (
         _flows().get(instruction.flow_control, Flow.PLAIN),
@@ -24,7 +29,7 @@ def decode_one(code: bytes, address: int) -> tuple[int, int, int]:
         flow = Flow.CONDITIONAL_JUMP
     elif instruction.mnemonic == iced_x86.Mnemonic.INT3:
         flow = Flow.TRAP
-    return instruction.len, flow, target
+    return size, flow, target
 
 
 @cache

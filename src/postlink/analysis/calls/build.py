@@ -13,6 +13,7 @@ from postlink.analysis.calls.graph import (
     pair_keys,
 )
 from postlink.analysis.calls.indirect import TypeIds, Types, indirect_edges
+from postlink.analysis.calls.patched import read_patches
 from postlink.analysis.calls.sites import Sites, functions_referenced, nodes_at, sort_sites
 from postlink.analysis.calls.taken import address_taken
 from postlink.code.cortex_m import find_vectors, is_cortex_m
@@ -22,7 +23,7 @@ from postlink.code.walk.extents import name_functions
 from postlink.code.walk.survey import EXIT, Survey
 from postlink.code.walk.terms import Value
 from postlink.core.arrays import Addresses, Array, find_sorted
-from postlink.core.errors import AbsentError, UnsupportedError, UsageError
+from postlink.core.errors import AbsentError, UnsupportedError, UsageError, warn
 from postlink.core.table import Table
 from postlink.image import Image
 from postlink.objfile.base import Machine, ObjectFile
@@ -30,6 +31,9 @@ from postlink.objfile.elf import ElfFile
 from postlink.objfile.symbols import UNSTRIP
 from postlink.tables import reader_of
 from postlink.tables.call_graph_layout import TargetKind
+
+# SHT_ANDROID_REL and SHT_ANDROID_RELA.
+_ANDROID_RELOCATIONS = (0x60000001, 0x60000002)
 
 
 def build_graph(
@@ -50,7 +54,7 @@ def build_graph(
             )
         graph = _from_tables_alone(image, reason, _addresses(records))
     else:
-        graph = _from_code(file, fixed, _addresses(records))
+        graph = _from_code(image, fixed, _addresses(records))
 
     kinds, types = _read_types(image, graph, records)
     if survey := graph.survey:
@@ -85,6 +89,8 @@ def _why_unchecked(file: ObjectFile) -> str:
         return f"its code cannot be followed: it is {machine}, not x86-64, AArch64 or Arm"
     if file.is_relocatable:
         return "its code cannot be followed until it is linked"
+    if isinstance(file, ElfFile) and file.sections_of_type(*_ANDROID_RELOCATIONS):
+        return "its code cannot be followed: its relocations are packed in Android's format"
     if not file.holds_code:
         return "it has no section of code"
     if file.machine == Machine.ARM and file.is_stripped and not is_cortex_m(file):
@@ -99,11 +105,18 @@ def _from_tables_alone(image: Image, reason: str, recorded: Addresses) -> Graph:
     return Graph(image.file, read_frame_info(image.file), address, names, roles, unchecked=reason)
 
 
-def _from_code(file: ObjectFile, fixed: Addresses, recorded: Addresses) -> Graph:
+def _from_code(image: Image, fixed: Addresses, recorded: Addresses) -> Graph:
+    file = image.file
     assert isinstance(file, ElfFile)
     frames, vectors = read_frame_info(file), find_vectors(file)
     starts = np.append(file.code_addresses(np.array([file.entry], np.uint64)), vectors.handlers)
-    survey = Survey(file, frames, fixed, np.append(starts[starts != 0], recorded))
+    starts = np.append(starts[starts != 0], recorded)
+    survey = Survey(file, frames, fixed, starts, *read_patches(image))
+    if survey.apx_address is not None:
+        warn(
+            f"{file.name}: APX instructions, as at {survey.apx_address:#x}, are not supported; "
+            "frames and calls through pointers are incomplete. Build without APX"
+        )
     functions = survey.functions
     if len(functions) == 0:
         raise AbsentError(f"no function was found; {UNSTRIP}", file.name)
@@ -135,6 +148,7 @@ def _table_edges(image: Image, graph: Graph) -> Array:
         callees[addresses == 0] = -1
         known = (callees < 0) & (addresses != 0)
         callees[known] = nodes_at(graph, addresses[known])
+        callees[np.isin(addresses, graph.survey.thunks.used)] = -1
     else:
         callees = graph.starting_at(addresses)
         names = calls.column("callee").take(callees < 0).to_numpy()

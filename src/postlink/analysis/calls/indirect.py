@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
+from postlink.analysis.calls.casts import cast_calls
 from postlink.analysis.calls.graph import (
     ANY_TARGET,
     UNKNOWN_TARGET,
@@ -71,7 +72,23 @@ def indirect_edges(
     members = _members(graph, own_type, called, sets)
     if policy == "check" and len(sets):
         members += _strays(graph, own_type, called, sets, np.concatenate([direct, calls]))
+        members += _through_casts(graph, types, own_type, sites, direct)
     return np.concatenate([calls, *members])
+
+
+def _through_casts(
+    graph: Graph, types: Types, own_type: Addresses, sites: Sites, direct: Array
+) -> list[Array]:
+    if not graph.survey:
+        return []
+    called_types = defaultdict(set)
+    for caller, called in zip(types.caller.tolist(), types.called.tolist(), strict=True):
+        called_types[caller].add(called)
+    # A function of a type that nothing calls is a stray, which every call may reach already.
+    own_type = own_type * np.isin(own_type, types.called)
+    pairs = cast_calls(graph, graph.survey, own_type, called_types, sites.indirect, direct)
+    calls = edges_between(*pairs, Source.ADDRESS_TAKEN)
+    return [_at_site_depths(calls, sites.indirect, len(graph.address))]
 
 
 def _pointer_counts(sites: Array, count: int) -> Array:

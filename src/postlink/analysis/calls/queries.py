@@ -14,6 +14,7 @@ from postlink.binary import Binary, image_of
 from postlink.code.walk.pointers import START_UP_TYPES
 from postlink.core.arrays import Array, Indices, pick
 from postlink.core.errors import AbsentError, warn
+from postlink.core.names import readable
 from postlink.core.table import Column, Kind, Table
 
 _KINDS = ["call", "tail", "indirect"]
@@ -56,7 +57,13 @@ class CallGraph:
 
     def callers(self, *names: str, depth: int | None = 1) -> Table:
         """The calls to these functions, and so on for `depth` levels; None is all."""
-        return self._spread(self._find(names), depth, True)
+        nodes = self._find(names)
+        for node in np.intersect1d(nodes, self._thunks()).tolist():
+            warn(
+                f"{readable(self._graph.names[node])} is a thunk; a branch to it is shown as the "
+                "indirect call or the return that it stands for"
+            )
+        return self._spread(nodes, depth, True)
 
     def path(self, start: str, end: str) -> Table:
         """The calls of a shortest path, in order. There are none if `end` cannot be reached."""
@@ -90,6 +97,7 @@ class CallGraph:
             self._find(roots) if roots else [*self._finder.default_roots(), *self._run_by_others()]
         )
         reached = self._forward.reach(starts or self._default_roots())
+        reached[self._thunks()] = True
         return self._functions(
             np.flatnonzero(self._graph.having(Role.FUNCTION) & ~reached).tolist()
         )
@@ -103,6 +111,11 @@ class CallGraph:
                 "it has no entry point and no main; name a function", self._graph.file.name
             )
         return roots
+
+    def _thunks(self) -> Indices:
+        graph = self._graph
+        nodes = graph.starting_at(graph.survey.thunks.used if graph.survey else graph.address[:0])
+        return nodes[nodes >= 0]
 
     def _run_by_others(self) -> list[int]:
         if not (survey := self._graph.survey):

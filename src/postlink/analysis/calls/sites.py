@@ -13,15 +13,19 @@ from postlink.analysis.calls.graph import (
     Source,
     edges_between,
 )
+from postlink.analysis.calls.patched import through_keys
 from postlink.code.walk.extents import name_functions
 from postlink.code.walk.linkage import Holds
-from postlink.code.walk.survey import Survey
+from postlink.code.walk.survey import EXIT, Survey
 from postlink.code.walk.terms import Finding, Value
 from postlink.core.arrays import Addresses, Array, Indices, Mask, owners, spread
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import NO_SECTION, UNDEFINED, WEAK, SymbolIndex
 
 _LOADER = "(dynamic linker)"
+_FOREIGN = "(a pointer read from outside the file)"
+_COMPUTED = "(an address computed at run time)"
+_MARKERS = 16
 
 
 class Sites(NamedTuple):
@@ -38,7 +42,8 @@ def sort_sites(graph: Graph, survey: Survey, has_fixed_frame: Mask) -> Sites:
     switches = survey.findings & Finding.DISPATCHES > 0
     switches[exits["function"][exits["is_jump"] & (exits["value"] != Value.CONSTANT)]] = False
     switches[exits["function"][is_switch]] = True
-    exits = _lift_from_outlined(survey, exits[~is_switch])
+    exits = through_keys(survey.file, np.append(exits[~is_switch], _redirections(survey)))
+    exits = _lift_from_outlined(survey, exits)
     is_doubtful = exits["in_register"] & switches[exits["function"]]
 
     is_direct, is_slot = exits["value"] == Value.CONSTANT, exits["value"] == Value.SLOT
@@ -49,6 +54,7 @@ def sort_sites(graph: Graph, survey: Survey, has_fixed_frame: Mask) -> Sites:
     edges = [
         _edges(direct, nodes_at(graph, direct["number"])),
         *_through_slots(graph, survey, exits[is_slot]),
+        *_to_the_unseen(graph, survey, exits),
     ]
     # Nothing else calls through the vector table, so its handlers are not among the targets.
     dispatched = exits[(exits["value"] == Value.ELEMENT) & graph.vectors.holds(exits["number"])]
@@ -59,6 +65,32 @@ def sort_sites(graph: Graph, survey: Survey, has_fixed_frame: Mask) -> Sites:
     return Sites(
         found[found["callee"] >= 0], exits[is_indirect], (~is_settled | is_doubtful)[is_indirect]
     )
+
+
+def _redirections(survey: Survey) -> Array:
+    """A function that overwrites a return address goes wherever that then leads."""
+    functions = np.flatnonzero(survey.findings & Finding.REDIRECTS)
+    exits = np.zeros(len(functions), EXIT)
+    exits["function"], exits["is_jump"] = functions, True
+    exits["depth"] = np.maximum(survey.depth[functions] - survey.file.address_size, 0)
+    return exits
+
+
+def _to_the_unseen(graph: Graph, survey: Survey, exits: Array) -> list[Array]:
+    """Calls whose targets need not be among the functions whose address is taken."""
+    value, number = exits["value"], exits["number"]
+    is_foreign = np.isin(value, (Value.SLOT, Value.ELEMENT)) & survey.linkage.is_outside(number)
+    # A place in the code plus something unknown. With data for a base, it is a table of distances.
+    is_computed = (value == Value.INDEXED) & survey.linkage.is_outside(number)
+    is_computed |= (value == Value.INDEXED) & (
+        graph.starting_at(graph.file.code_addresses(number)) >= 0
+    )
+    edges = []
+    for name, chosen in ((_FOREIGN, is_foreign), (_COMPUTED, is_computed)):
+        if chosen.any():
+            edges.append(_edges(exits[chosen], graph.node(name, Role.LIBRARY)))
+            edges[-1]["source"] = Source.ADDRESS_TAKEN
+    return edges
 
 
 def _lift_from_outlined(survey: Survey, exits: Array) -> Array:
@@ -76,6 +108,10 @@ def _lift_from_outlined(survey: Survey, exits: Array) -> Array:
         lifted["depth"] += inner["depth"]
         lifted["is_jump"] &= inner["is_jump"]
         lifted["value"], lifted["number"] = Value.UNKNOWN, np.arange(len(lifted))
+        is_read = np.isin(inner["value"], (Value.SLOT, Value.ELEMENT))
+        is_foreign = is_read & survey.linkage.is_outside(inner["number"])
+        lifted["value"][is_foreign] = Value.ELEMENT
+        lifted["number"][is_foreign] = inner["number"][is_foreign]
         exits = np.append(exits[~is_inner], lifted)
     return exits
 
@@ -120,7 +156,11 @@ def _through_slots(graph: Graph, survey: Survey, exits: Array) -> list[Array]:
     addresses = graph.file.code_addresses(values)
     here, imported = holds == Holds.ADDRESS, holds == Holds.IMPORT
     is_constant = survey.linkage.is_constant(exits["number"])
-    here &= is_constant | (graph.starting_at(addresses) >= 0)
+    # A variable may start out as the address of a routine in a ROM. Small numbers are markers.
+    is_routine = survey.linkage.is_outside(addresses) & (
+        values + np.uint64(_MARKERS) > 2 * _MARKERS
+    )
+    here &= is_constant | is_routine | (graph.starting_at(addresses) >= 0)
     edges = [
         _edges(exits[here], nodes_at(graph, addresses[here])),
         _edges(exits[imported], imported_nodes(graph, survey, values[imported])),
@@ -176,7 +216,7 @@ def _is_switch(survey: Survey, has_fixed_frame: Mask) -> Mask:
             )
         )
         | (is_element & _is_inside(survey, function, first_pointer))
-        | (has_fixed_frame[function] & is_exact & (jumps["depth"] > 0))
+        | (has_fixed_frame[function] & is_exact & (jumps["depth"] > 0) & ~jumps["may_call"])
     )
     return result
 

@@ -10,7 +10,14 @@ from postlink.analysis.calls.graph import Graph, Role
 from postlink.analysis.calls.sites import imported_nodes
 from postlink.code import arm
 from postlink.code.walk.linkage import Holds
-from postlink.code.walk.pointers import START_UP_TYPES, formed_from_halves, relatively_referenced
+from postlink.code.walk.pointers import (
+    START_UP_TYPES,
+    formed_from_halves,
+    in_kallsyms,
+    narrow_pointers,
+    self_relative_pointers,
+    table_relative_pointers,
+)
 from postlink.code.walk.survey import Survey
 from postlink.code.walk.terms import Value
 from postlink.core.arrays import Addresses, Indices, Mask, pick
@@ -38,12 +45,33 @@ def address_taken(graph: Graph, survey: Survey, is_ruled_out: Mask) -> Indices:
     called = survey.exits[survey.exits["in_register"] & (survey.exits["value"] == Value.CONSTANT)]
     taken = by_code & ~(is_ruled_out & _functions(graph, called["number"], are_pointers=False))
     taken |= _functions(graph, values[kept & ~in_code])
-    taken |= _functions(
-        graph, linkage.symbols.address[linkage.symbols.is_function], are_pointers=False
-    )
-    order = np.argsort(graph.address)
-    taken[order] |= relatively_referenced(file, linkage, graph.address[order])
+    exported = linkage.symbols.address[linkage.symbols.is_function | (linkage.symbols.section > 0)]
+    taken |= _functions(graph, exported, are_pointers=False)
+    taken |= _functions(graph, _encoded_pointers(graph, survey))
     return np.concatenate([np.flatnonzero(taken & survey.is_walked), _imports(graph, survey)])
+
+
+def _encoded_pointers(graph: Graph, survey: Survey) -> Addresses:
+    """The functions that data names by a distance, or by fewer bits than a pointer has."""
+    file, linkage, starts = survey.file, survey.linkage, np.sort(graph.address)
+    if file.machine == Machine.ARM:
+        is_thumb = arm.encodings(file, starts) != arm.Encoding.ARM
+        starts = np.sort(starts | is_thumb)
+    references = survey.references
+    formed = references["number"][np.isin(references["value"], (Value.CONSTANT, Value.INDEXED))]
+    found = [
+        *narrow_pointers(file, linkage, starts),
+        *self_relative_pointers(file, starts),
+        *table_relative_pointers(file, linkage, starts, formed),
+    ]
+    places, values = (np.concatenate(column) for column in zip(*found, strict=True))
+    if file.machine == Machine.ARM:
+        is_data = ~_in_instructions(survey, places)
+    else:  # The walk has read the functions' own bytes, and every call there is a distance.
+        functions = survey.functions
+        is_function = functions.is_sized | (file.functions.starting_at(functions.address) >= 0)
+        is_data = ~pick(is_function, functions.containing(places))
+    return np.array(values[is_data & (values != places) & ~in_kallsyms(file, places)])
 
 
 def _functions(graph: Graph, values: Addresses, are_pointers: bool = True) -> Mask:
@@ -96,5 +124,7 @@ def _imports(graph: Graph, survey: Survey) -> Indices:
     kept = [not linkage.symbols.names[row].startswith(_RUNTIME_IMPORTS) for row in rows.tolist()]
     nodes = imported_nodes(graph, survey, rows[np.array(kept, bool)])
     if linkage.receives_pointers:
-        return np.append(nodes, graph.node("(a pointer from another library)", Role.LIBRARY))
+        nodes = np.append(nodes, graph.node("(a pointer from another library)", Role.LIBRARY))
+    if survey.apx_address is not None:
+        nodes = np.append(nodes, graph.node("(a pointer that APX code forms)", Role.LIBRARY))
     return nodes

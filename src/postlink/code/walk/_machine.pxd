@@ -15,6 +15,7 @@ cdef class Machine:
     cdef u64 frame_registers, kept_by_calls, lowest_address
     cdef i64 word, pushed_by_call, red_zone
     cdef bint absolute
+    cdef U64s bounds
     cdef readonly Vector references
 
     # Of the current function.
@@ -22,6 +23,8 @@ cdef class Machine:
     cdef i64 deepest, around_stack
     # Where it keeps its return address, and its caller's stack pointer.
     cdef i64 link_slot, base_slot
+    # Where the last call to a subroutine of its own put the return address.
+    cdef i64 subroutine_slot
     cdef bint below_stack
 
     # Of the current place in it.
@@ -32,13 +35,16 @@ cdef class Machine:
     cdef void forget(self, int row, bint keeps_convention) noexcept
     cdef bint merge(self, i64* known, i64* values, i64 place) noexcept
     cdef bint is_padding(self, int row) except -1
+    cdef bint loads_stack_pointer(self, int row) except -1
     cdef int run(self, int row) except -1
     cdef int run_step(self, int row, const i64* step) except -1
     cdef int assign(self, int row, const i64* step, i64 value) except -1
     cdef int set_stack_pointer(self, i64 value, int source) except -1
-    cdef void observe(self, int row, const i64* step) noexcept
+    cdef int observe(self, int row, const i64* step) except -1
+    cdef int refer_to(self, i64 value) except -1
     cdef void touch(self, i64 depth) noexcept
     cdef void reach(self, i64 value) noexcept
+    cdef bint is_foreign(self, i64 value) noexcept
     cdef i64 constant(self, u64 number) noexcept
     cdef i64 moved(self, i64 value, i64 distance) noexcept
     cdef i64 load(self, i64 address, bint is_return) noexcept

@@ -13,16 +13,24 @@ from cython.cimports.postlink.core.vector import Vector
 
 from postlink.code.walk.effects.catalog import Code
 from postlink.code.walk.effects.steps import Registers
+from postlink.core.arrays import Addresses
 
 
 class Machine:
     """`references` gathers each address that is formed or loaded from, after its function.
 
     Numbers below `lowest_address` are no addresses, nor are immediates unless `absolute`.
+    `bounds` has the start and the end of each run of the file's own addresses, ascending.
     """
 
     def __init__(
-        self, code: Code, registers: Registers, word: int, lowest_address: int, absolute: bool
+        self,
+        code: Code,
+        registers: Registers,
+        word: int,
+        lowest_address: int,
+        absolute: bool,
+        bounds: Addresses,
     ) -> None:
         self.flow, self.operand, self.shape = code.instructions.flow, code.operand, code.shape
         self.first_step, self.steps = code.first_step, code.steps.ravel()
@@ -31,7 +39,7 @@ class Machine:
         self.pushed_by_call = word if registers.link is None else 0
         self.red_zone = registers.red_zone
         self.frame_registers, self.kept_by_calls = registers.frame, registers.kept_by_calls
-        self.lowest_address, self.absolute = lowest_address, absolute
+        self.lowest_address, self.absolute, self.bounds = lowest_address, absolute, bounds
         self.references = Vector(np.int64)
         self.now: list[int]
 
@@ -39,7 +47,7 @@ class Machine:
         self.function, self.traits, self.findings = function, traits, 0
         self.deepest, self.around_stack, self.below_stack = self.pushed_by_call, -1, False
         self.link_slot = self.pushed_by_call if self.link < 0 else c.NO_SLOT
-        self.base_slot = c.NO_SLOT
+        self.base_slot = self.subroutine_slot = c.NO_SLOT
         number: cython.int
         for number in range(self.count):
             self.now[number] = c.RETURN_ADDRESS if number == self.link else fresh(-1, number)
@@ -75,7 +83,9 @@ class Machine:
                 new = max(old, new)
             elif old & 7 in (c.STACK, c.MOVING) or new & 7 in (c.STACK, c.MOVING):
                 new = c.MOVING
-            else:
+            elif self.is_foreign(old):
+                new = old
+            elif not self.is_foreign(new):
                 new = fresh(place, number)
             changed |= new != old
             known[number] = new
@@ -84,6 +94,23 @@ class Machine:
     def is_padding(self, row: cython.int) -> cython.bint:
         step: i64 = self.first_step[self.shape[row]]
         return step < self.first_step[self.shape[row] + 1] and self.steps[5 * step] == c.PADDING
+
+    def loads_stack_pointer(self, row: cython.int) -> cython.bint:
+        """Whether the row sets it from another register, rather than moving it by a constant."""
+        shape: i64 = self.shape[row]
+        immediate: i64 = -1  # The register that has the instruction's own constant.
+        i: i64
+        for i in range(self.first_step[shape], self.first_step[shape + 1]):
+            step: cython.pointer[cython.const[i64]] = cython.address(self.steps[5 * i])
+            if step[c.OP] <= c.LOSE and step[c.RESULT] == self.sp:
+                is_sum: cython.bint = step[c.OP] in (c.SUM, c.DIFFERENCE)
+                is_move: cython.bint = step[c.OP] == c.ADD or (
+                    is_sum and step[c.RIGHT] == immediate
+                )
+                if not is_move or step[c.LEFT] != self.sp:
+                    return True
+            immediate = step[c.RESULT] if step[c.OP] == c.SET else -1
+        return False
 
     def run(self, row: cython.int) -> cython.int:
         if self.flow[row] != c.PLAIN:
@@ -129,11 +156,14 @@ class Machine:
         self.now[step[c.RESULT]] = value
         if value == self.now[self.sp] and not self.frame_registers >> step[c.RESULT] & 1:
             self.reach(value)
-        if value & 7 not in (c.CONSTANT, c.SLOT) or self.flow[row] != c.PLAIN:
+        if value & 7 not in (c.CONSTANT, c.SLOT, c.INDEXED) or self.flow[row] != c.PLAIN:
             return 0
         is_copy: cython.bint = step[c.OP] == c.ADD and step[c.NUMBER] == 0
         is_number: cython.bint = step[c.OP] == c.SET and not self.absolute
-        if not (is_copy or is_number) and cython.cast(u64, value >> 3) >= self.lowest_address:
+        return 0 if is_copy or is_number else self.refer_to(value)
+
+    def refer_to(self, value: i64) -> cython.int:
+        if cython.cast(u64, value >> 3) >= self.lowest_address:
             self.references.push(self.function)
             self.references.push(value)
         return 0
@@ -151,7 +181,7 @@ class Machine:
             self.findings |= c.ALLOCA if value & 7 == c.MOVING else c.SWITCHES_STACK
         return 0
 
-    def observe(self, row: cython.int, step: cython.pointer[cython.const[i64]]) -> None:
+    def observe(self, row: cython.int, step: cython.pointer[cython.const[i64]]) -> cython.int:
         """The steps that have no result."""
         op: i64 = step[c.OP]
         left: i64 = self.now[step[c.LEFT]]
@@ -171,7 +201,13 @@ class Machine:
                 # To realign a frame, GCC's prologue saves the caller's stack pointer.
                 if self.now[step[c.RIGHT]] == pack(c.STACK, 0) and self.base_slot == c.NO_SLOT:
                     self.base_slot = slot
+                is_return: cython.bint = slot in (self.pushed_by_call, self.subroutine_slot)
+                if self.link < 0 and is_return and step[c.NUMBER] >= 0:
+                    self.findings |= c.REDIRECTS
                 self.stored_slot, self.stored_value = slot, self.now[step[c.RIGHT]]
+        elif op in (c.STORE, c.TOUCH) and left & 7 == c.CONSTANT and step[c.NUMBER]:
+            self.refer_to(self.moved(left, step[c.NUMBER]))
+        return 0
 
     def touch(self, depth: i64) -> None:
         if depth < c.LARGEST_FRAME:
@@ -180,6 +216,16 @@ class Machine:
     def reach(self, value: i64) -> None:
         self.around_stack = max(self.around_stack, self.now[self.sp] >> 3)
         self.below_stack |= self.now[self.sp] < value <= self.now[self.sp] + 8 * self.red_zone
+
+    def is_foreign(self, value: i64) -> cython.bint:
+        """Whether it was read from outside the file. What is read through it stays so marked."""
+        if value & 7 not in (c.SLOT, c.ELEMENT):
+            return False
+        address: u64 = value >> 3
+        passed: cython.int = 0
+        while passed < len(self.bounds) and self.bounds[passed] <= address:
+            passed += 1
+        return passed % 2 == 0
 
     def constant(self, number: u64) -> i64:
         return pack(c.CONSTANT, number & 0xFFFFFFFF if self.word == 4 else number)
@@ -198,7 +244,7 @@ class Machine:
         # An offset this large is the address of a table, and the register is an index into it.
         if self.absolute and distance > 0xFFFF:
             return pack(c.INDEXED, distance)
-        return fresh(value, distance)
+        return value if self.is_foreign(value) else fresh(value, distance)
 
     def load(self, address: i64, is_return: cython.bint) -> i64:
         kind: cython.int = address & 7
@@ -212,7 +258,7 @@ class Machine:
                 return c.RETURN_ADDRESS
             if address >> 3 == self.base_slot:
                 return pack(c.STACK, 0)
-        return fresh(address, -1)
+        return address if self.is_foreign(address) else fresh(address, -1)
 
     def combine(self, left: i64, right: i64, sign: i64, unknown: i64) -> i64:
         """A sum, or with a negative sign a difference."""
@@ -225,7 +271,9 @@ class Machine:
         if right & 7 == c.CONSTANT:
             is_small: cython.bint = cython.cast(u64, right >> 3) < self.lowest_address
             return self.moved(left, right >> 3) if is_small else pack(c.INDEXED, right >> 3)
-        return left if left & 7 == c.INDEXED and sign > 0 else unknown
+        if left & 7 == c.INDEXED and sign > 0:
+            return left
+        return left if self.is_foreign(left) else right if self.is_foreign(right) else unknown
 
     def change_bits(self, step: cython.pointer[cython.const[i64]], unknown: i64) -> i64:
         op: i64 = step[c.OP]

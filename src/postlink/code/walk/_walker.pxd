@@ -16,6 +16,12 @@ cdef class Walker:
     cdef U8sOut is_seed, exit_kind
     cdef I64sOut exit_depth, exit_value
 
+    # Each row's patches. For each of those: where it jumps to, that row or -1, and the depth.
+    cdef I64s first_patch
+    cdef U64s patch_target
+    cdef I32sOut patch_row
+    cdef I64sOut patch_depth
+
     # For each block of the current function. Two more gather the states at indirect jumps and
     # at calls.
     cdef I64sOut states

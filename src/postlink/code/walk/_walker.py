@@ -20,9 +20,19 @@ class Walker:
 
     For each row with a direct target: `never_returns` if that is known of the callee, and
     `outlined_at` is the callee's first row if it is an outlined function, or else -1.
+    A row's patches are those from `first_patch[row]` to the next row's. Each may be a jump to
+    its `patch_target`.
     """
 
-    def __init__(self, cpu: Machine, code: Code, never_returns: Array, outlined_at: Array) -> None:
+    def __init__(
+        self,
+        cpu: Machine,
+        code: Code,
+        never_returns: Array,
+        outlined_at: Array,
+        first_patch: Array,
+        patch_target: Array,
+    ) -> None:
         rows = code.instructions
         self.cpu, self.operand = cpu, code.operand
         self.address, self.size, self.flow = rows.address, rows.size, rows.flow
@@ -31,6 +41,9 @@ class Walker:
         self.jumps_to, self.block_at = np.full((2, len(rows) + 1), -1, np.int32)
         self.is_seed, self.exit_kind = np.zeros((2, len(rows) + 1), np.uint8)
         self.exit_depth, self.exit_value = np.zeros((2, len(rows) + 1), np.int64)
+        self.first_patch, self.patch_target = first_patch, patch_target
+        self.patch_row = np.full(len(patch_target), -1, np.int32)
+        self.patch_depth = np.full(len(patch_target), -1, np.int64)
         self.reserve(256)
 
     def walk(self, first_range: I64s, own: I64s, traits: U8s) -> tuple[Array, Array]:
@@ -52,6 +65,10 @@ class Walker:
     def exits(self) -> tuple[Array, Array, Array]:
         """For each row: how it leaves the function, at what depth, and the value of its target."""
         return np.asarray(self.exit_kind), np.asarray(self.exit_depth), np.asarray(self.exit_value)
+
+    def patches(self) -> tuple[Array, Array]:
+        """For each: the depth there, or -1 if no path leads there; and whether it was followed."""
+        return np.asarray(self.patch_depth), np.asarray(self.patch_row) >= 0
 
     def reserve(self, blocks: cython.int) -> cython.int:
         self.states = np.empty(cython.cast(i64, blocks) * self.cpu.count, np.int64)
@@ -97,6 +114,12 @@ class Walker:
                 is_inner: cython.bint = low < target < self.first_row[self.low_range + 1]
                 if target >= 0 and (flow != c.CALL or is_inner):
                     self.jumps_to[row], self.block_at[target] = target, 0
+            patch: i64
+            for patch in range(self.first_patch[row], self.first_patch[row + 1]):
+                if self.patch_target[patch]:
+                    self.patch_row[patch] = self.row_at(self.patch_target[patch])
+                if self.patch_row[patch] >= 0:
+                    self.block_at[self.patch_row[patch]] = 0
             stops: cython.bint = flow in (c.JUMP, c.INDIRECT_JUMP, c.RETURN, c.TRAP, c.DATA)
             if stops or self.never_returns[row] or self.cpu.is_padding(row):
                 self.block_at[row + 1] = 0
@@ -295,6 +318,11 @@ class Walker:
     def run_instruction(self, row: cython.int) -> cython.bint:
         """Returns whether control goes on to the next instruction."""
         cpu: Machine = self.cpu
+        patch: i64
+        for patch in range(self.first_patch[row], self.first_patch[row + 1]):
+            self.patch_depth[patch] = max(self.patch_depth[patch], cpu.now[cpu.sp] >> 3, 0)
+            if self.patch_row[patch] >= 0:
+                self.arrive(self.block_at[self.patch_row[patch]], cpu.now)
         cpu.run(row)
         flow: cython.int = self.flow[row]
         if flow == c.PLAIN:
@@ -323,17 +351,20 @@ class Walker:
         is_call: cython.bint = self.flow[row] == c.CALL
         pushed: i64 = 8 * cpu.pushed_by_call * is_call
         cpu.set_stack_pointer(cpu.now[cpu.sp] + pushed, cpu.sp)
-        stack: i64 = 0
+        # Its own walk counts what it pushes. Only what that cannot see is added to the call.
+        stack: i64 = cpu.now[cpu.sp] - pushed
         inner: cython.int
         for inner in range(
             self.outlined_at[row], min(self.outlined_at[row] + 4096, len(self.flow))
         ):
+            before: i64 = cpu.now[cpu.sp]
             cpu.run(inner)
             flow: cython.int = self.flow[inner]
-            if flow != c.PLAIN:
-                stack = max(stack, cpu.now[cpu.sp] - pushed)
+            if cpu.loads_stack_pointer(inner):
+                stack += max(cpu.now[cpu.sp] - before, 0)
             if self.outlined_at[inner] >= 0 and level < 2:
                 self.run_outlined(inner, level + 1)
+                stack += max(cpu.now[cpu.sp] - before, 0)
             elif flow not in (c.PLAIN, c.RETURN):
                 cpu.findings |= c.UNDECODED * (self.outlined_at[inner] >= 0 or flow > c.RETURN)
                 cpu.forget(inner, True)
@@ -354,6 +385,7 @@ class Walker:
             cpu.set_stack_pointer(cpu.now[cpu.sp] + 8 * cpu.pushed_by_call, cpu.sp)
             if cpu.link >= 0:
                 cpu.now[cpu.link] = c.RETURN_ADDRESS
+            cpu.subroutine_slot = cpu.now[cpu.sp] >> 3
             self.arrive(self.block_at[self.jumps_to[row]], cpu.now)
             cpu.now[cpu.sp] -= 8 * cpu.pushed_by_call
         elif self.flow[row] == c.CALL:

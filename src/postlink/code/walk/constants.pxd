@@ -18,6 +18,7 @@ cdef enum:  # Trait
 cdef enum:  # Finding
     RETURNS = 1, INEXACT = 2, ALLOCA = 4, SWITCHES_STACK = 8, UNBALANCED = 16, UNDECODED = 32
     DISPATCHES = 64
+    REDIRECTS = 128
 
 cdef enum:  # The walk's own.
     DESTINATION = 34

@@ -71,10 +71,18 @@ class Extents:
             encoding = arm.encodings(file, places)
             low_bits = np.where(encoding == arm.Encoding.THUMB, pointers & 1 ^ 1, pointers & 3)
             places = places[(low_bits == 0) & (encoding != arm.Encoding.DATA)]
+        elif not file.is_stripped:
+            places = places[~self._is_variable(places)]
         is_unknown = self._sized.find(places) < 0
         if not file.is_stripped:  # Then it is more likely a constant that lies among the code.
             is_unknown &= (self.containing(places) >= 0) | self._linkage.in_stubs(places)
         return places[is_unknown | (self._labels.starting_at(places) >= 0)]
+
+    def _is_variable(self, places: Addresses) -> Mask:
+        """Linux 7's `.data` is executable, for the sake of a few routines that have sizes."""
+        data = [section.number for section in self._file.sections_named(".data")]
+        has_size = pick(self._labels.size, self._labels.starting_at(places)) > 0
+        return np.isin(self._file.section_at(places), data) & ~has_size
 
     def calls_from_unknown_code(self) -> Addresses:
         """In a stripped file, what is called from code that no function is known to cover."""

@@ -24,8 +24,15 @@ _STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 _RUNTIME = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|unwind|stdc\+\+|c\+\+(abi)?)\.so|ld-)")
 # Imports that hand the program pointers to a library's functions, or objects with its vtables.
 _GIVES_POINTERS = re.compile(
-    r"dlv?sym$|_Z(?!n[wa]|d[la]|TVN10__cxxabiv1|St9terminate|St\d+__throw)"
+    r"(dlv?sym|dlm?open|getauxval)$|_Z(?!n[wa]|d[la]|TVN10__cxxabiv1|St9terminate|St\d+__throw)"
 )
+
+
+# What a static C library has if it loads libraries or calls into the vDSO.
+_LINKED_LOADERS = ("dlsym", "__vdsosym", "_dl_lookup_symbol_x")
+# Linker symbols for empty tables, and the bases of biased ones, lie a little outside a section.
+_MARGIN = 32
+_NULL_PAGE = 4096
 
 
 class Holds(IntEnum):
@@ -82,12 +89,33 @@ class Linkage:
         ]
         return self._within(constant, slots)
 
+    def is_outside(self, addresses: Addresses) -> Mask:
+        """Whether the memory there is another's: a ROM's, a boot loader's or a device's."""
+        return np.array(np.searchsorted(self.bounds, addresses, "right") % 2 == 0)
+
+    @cached_property
+    def bounds(self) -> Addresses:
+        """The start and the end of each run of the file's own addresses, ascending."""
+        spans = [(s.address, s.address + s.size) for s in self._file.sections if s.is_loaded]
+        if self._file.machine != Machine.ARM:  # Where a weak variable that is not defined lies.
+            spans.append((0, _NULL_PAGE))
+        bounds: list[int] = []
+        for start, end in sorted(spans):
+            start, end = max(start - _MARGIN, 0), min(end + _MARGIN, 2**64 - 1)
+            if bounds and start <= bounds[-1]:
+                bounds[-1] = max(bounds[-1], end)
+            else:
+                bounds += [start, end]
+        return np.array(bounds, np.uint64)
+
     @cached_property
     def receives_pointers(self) -> bool:
         """Whether a pointer to a function of another library may turn up unannounced."""
         imports = np.flatnonzero(self.symbols.section == UNDEFINED).tolist()
         return (
             self._file.kind == "shared object"
+            or self._file.section_named("__ksymtab") is not None  # A kernel that loads modules.
+            or any(self._file.symbols.defined(name) is not None for name in _LINKED_LOADERS)
             or any(_GIVES_POINTERS.match(self.symbols.names[row]) for row in imports)
             or not all(_RUNTIME.match(name) for name in self._needed())
         )

@@ -5,7 +5,9 @@ So the functions concerned are walked again, until nothing changes.
 """
 
 from collections import defaultdict
+from dataclasses import replace
 from itertools import pairwise
+from typing import Literal
 
 import numpy as np
 
@@ -16,8 +18,10 @@ from postlink.code.walk._walker import Walker
 from postlink.code.walk.effects.catalog import Catalog, Code
 from postlink.code.walk.extents import Extents
 from postlink.code.walk.linkage import Holds, Linkage
+from postlink.code.walk.patches import patches_from
 from postlink.code.walk.pointers import Halves, stored_pointers
 from postlink.code.walk.terms import FALL, Finding, Trait, Value
+from postlink.code.walk.thunks import Thunks
 from postlink.core.arrays import (
     Addresses,
     Array,
@@ -27,17 +31,21 @@ from postlink.core.arrays import (
     owners,
     pick,
     run_heads,
+    spread,
 )
+from postlink.objfile.base import Machine as Architecture
 from postlink.objfile.elf import ElfFile
 
 #: A call, or a jump out of a function. `depth` is how much of the caller's frame stays in use.
 #: `value` and `number` are what is known of the target; a register may have held it.
+#: `may_call` marks a jump that a return address may have been put in place for.
 EXIT = np.dtype(
     [
         ("function", np.int32),
         ("is_jump", bool),
         ("falls", bool),
         ("in_register", bool),
+        ("may_call", bool),
         ("value", np.uint8),
         ("depth", np.int64),
         ("number", np.uint64),
@@ -50,6 +58,7 @@ REFERENCE = np.dtype(
 )
 _LOW_HALF, _HIGH_HALF = 8, 9
 
+_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 _BYTES_A_BATCH = 1 << 20
 _MOST_ROUNDS = 100
 _MOST_BORROWED = 64
@@ -61,14 +70,30 @@ _NEVER_RETURN = (
 
 
 class Survey:
-    """`compiled`: where a compiler says that a function with a fixed frame starts."""
+    """`compiled`: where a compiler says that a function with a fixed frame starts.
+
+    `patches` and `replacements` say how the program changes its own code; see `patches.py`.
+    """
 
     def __init__(
-        self, file: ElfFile, frames: FrameInfo, compiled: Addresses, starts: Addresses
+        self,
+        file: ElfFile,
+        frames: FrameInfo,
+        compiled: Addresses,
+        starts: Addresses,
+        patches: Array,
+        replacements: Array,
     ) -> None:
         self.file, self._frames, self._compiled = file, frames, compiled
         self.linkage = Linkage(file)
         self.catalog = Catalog(file)
+        self._pushed_by_call = file.address_size * (self.catalog.registers.link is None)
+        self.thunks = Thunks(file, self.catalog)
+        #: Where the code has an instruction of Intel's APX, if it has any.
+        self.apx_address: int | None = None
+        code = self._decode(replacements["address"], replacements["size"])
+        patches = np.append(patches, patches_from(replacements, code, self.catalog.registers.stack))
+        self._patches = patches[np.argsort(patches["site"], kind="stable")]
         self.pointers = stored_pointers(file, self.linkage)
         self.functions = Extents(file, self.linkage, frames)
         self.exits, self.references = np.zeros(0, EXIT), np.zeros(0, REFERENCE)
@@ -102,12 +127,14 @@ class Survey:
     def _find_first_functions(self, starts: Addresses) -> None:
         functions, linkage = self.functions, self.linkage
         if self.file.is_stripped:
-            entry_depth = self.file.address_size * (self.catalog.registers.link is None)
-            self._maybe_fragments = functions.attach_nameless_fragments(self._frames, entry_depth)
+            self._maybe_fragments = functions.attach_nameless_fragments(
+                self._frames, self._pushed_by_call
+            )
             functions.add(functions.calls_from_unknown_code())
         resolvers = self.file.code_addresses(linkage.value[linkage.holds == Holds.CHOICE])
         functions.add(np.concatenate([starts, resolvers, self._compiled]))
-        functions.add(functions.likely_starts(self.pointers.value))
+        exported = linkage.symbols.address[linkage.symbols.section > 0]
+        functions.add(functions.likely_starts(np.append(self.pointers.value, exported)))
         self._grow()
 
     def _grow(self) -> None:
@@ -153,7 +180,7 @@ class Survey:
         own = counts - [len(self._borrowed.get(function, ())) for function in batch.tolist()]
         outlined = self._outlined_for(ranges)
         everything = np.append(ranges, outlined)
-        code = self.catalog.decode(functions.address[everything], functions.size[everything])
+        code = self._decode(functions.address[everything], functions.size[everything])
         rows = code.instructions
         absolute = self.linkage.is_position_dependent and self.catalog.registers.link is None
 
@@ -165,15 +192,72 @@ class Survey:
             rows.first[len(ranges) : -1], find_sorted(outlined, callees), -1
         )
         cpu = Machine(
-            code, self.catalog.registers, self.file.address_size, self._lowest_address(), absolute
+            code,
+            self.catalog.registers,
+            self.file.address_size,
+            self._lowest_address(),
+            absolute,
+            self.linkage.bounds,
         )
-        walker = Walker(cpu, code, never_returns, outlined_at)
+        patches, patched = self._patches_of(rows.address)
+        jumps = patches["target"] * (patches["flow"] == Flow.JUMP)
+        first_patch = group_starts(np.bincount(patched, minlength=len(rows)))
+        walker = Walker(cpu, code, never_returns, outlined_at, first_patch, jumps)
         self.depth[batch], self.findings[batch] = walker.walk(group_starts(counts), own, traits)
 
         owner = np.append(batch[owners(counts)], outlined)
         formers, values = cpu.references.finish().reshape(-1, 2).T
         whole = _references(batch[formers], values & 7, values >> 3)
-        return self._exits(code, owner, *walker.exits()), [whole, *self._halves(code, owner)]
+        exits = self._exits(code, owner, *walker.exits())
+        if len(patches):
+            more = self._patched_exits(patches, owner[rows.owner[patched]], *walker.patches())
+            exits = np.append(exits, more)
+        return exits, [whole, *self._halves(code, owner)]
+
+    def _decode(self, starts: Addresses, sizes: Array) -> Code:
+        code = self.catalog.decode(starts, sizes)
+        if self.file.machine != Architecture.X86_64:
+            return code
+        return self.thunks.see_through(self._stop_at_apx(code))
+
+    def _stop_at_apx(self, code: Code) -> Code:
+        """What such an instruction does is not known, so the walk takes it for none."""
+        if not self.catalog.shapes["is_apx"].any():
+            return code
+        rows, is_apx = code.instructions, self.catalog.shapes["is_apx"][code.shape] > 0
+        # Constants among the code look like APX here and there, but also like no instruction.
+        is_real = is_apx & ~np.isin(rows.owner, rows.owner[rows.flow == Flow.INVALID])
+        if self.apx_address is None and is_real.any():
+            self.apx_address = int(rows.address[is_real][0])
+        flow = np.where(is_apx, np.uint8(Flow.INVALID), rows.flow)
+        return code._replace(instructions=replace(rows, flow=flow))
+
+    def _patches_of(self, addresses: Addresses) -> tuple[Array, Indices]:
+        """The patches at these instructions, in their order, and the row of each."""
+        sites = self._patches["site"]
+        rows = np.flatnonzero(find_sorted(sites, addresses) >= 0)
+        begin, end = (np.searchsorted(sites, addresses[rows], side) for side in _SIDES)
+        return self._patches[spread(begin, end - begin)], rows[owners(end - begin)]
+
+    def _patched_exits(
+        self, patches: Array, owner: Indices, depth: Array, followed: Array
+    ) -> Array:
+        """Add what patches do to their functions' frames, and return their ways out."""
+        flow, is_reached = patches["flow"], depth >= 0
+        depth = depth + patches["growth"]
+        np.maximum.at(self.depth, owner[is_reached], depth[is_reached])
+        self.findings[owner[is_reached & (flow == Flow.INVALID)]] |= np.uint8(Finding.ALLOCA)
+        returns = np.isin(flow, (Flow.RETURN, Flow.INDIRECT_JUMP))
+        self.findings[owner[is_reached & returns]] |= np.uint8(Finding.RETURNS)
+        is_direct = np.isin(flow, (Flow.CALL, Flow.JUMP))
+        exits = np.zeros(len(patches), EXIT)
+        exits["function"], exits["may_call"] = owner, True
+        exits["is_jump"] = np.isin(flow, (Flow.JUMP, Flow.INDIRECT_JUMP))
+        exits["depth"] = np.maximum(depth - self._pushed_by_call * exits["is_jump"], 0)
+        exits["value"] = np.where(is_direct, Value.CONSTANT, Value.UNKNOWN)
+        exits["number"] = np.where(is_direct, patches["target"], patches["site"])
+        leaves = is_direct | np.isin(flow, (Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP))
+        return np.array(exits[leaves & is_reached & ~followed])
 
     def _outlined_for(self, ranges: Indices) -> Indices:
         """The outlined functions that these use, and that those use, in order."""
@@ -200,6 +284,10 @@ class Survey:
         left["value"], left["number"] = value[leaving] & 7, value[leaving] >> 3
         is_direct = np.isin(rows.flow[leaving], (Flow.CALL, Flow.JUMP, Flow.CONDITIONAL_JUMP))
         left["in_register"] = ~is_direct & (code.operand[leaving] == 0)
+        inner_calls = np.flatnonzero((rows.flow == Flow.CALL) & (kind[:-1] == 0))
+        with_subroutines = owner[np.searchsorted(rows.first, inner_calls, "right") - 1]
+        left["may_call"] = np.isin(left["function"], with_subroutines)
+        left["may_call"] |= rows.flow[leaving] == Flow.RETURN
         fell["value"], fell["is_jump"], fell["falls"] = Value.CONSTANT, True, True
         fell["number"] = rows.address[falling] + rows.size[falling]
         is_constant = exits["value"] == Value.CONSTANT

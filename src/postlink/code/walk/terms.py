@@ -41,6 +41,8 @@ class Finding(IntFlag):
     UNDECODED = 32
     #: It has an indirect jump that may stay within it.
     DISPATCHES = 64
+    #: It overwrites a return address, as a thunk does.
+    REDIRECTS = 128
 
 
 #: An exit is `Flow.CALL` or `Flow.JUMP`. This bit is set where control runs off the end.

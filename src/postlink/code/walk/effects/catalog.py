@@ -13,7 +13,7 @@ from postlink.core.arrays import Addresses, Array, group_starts
 from postlink.objfile.base import Machine, ObjectFile
 
 _SHAPE = np.dtype(
-    [(name, np.int64) for name in ("steps", *Nearby._fields, "low_half", "high_half")]
+    [(name, np.int64) for name in ("steps", *Nearby._fields, "low_half", "high_half", "is_apx")]
 )
 _NOT_NEARBY = Nearby(0, 0, 0)
 
@@ -60,7 +60,20 @@ class Catalog:
         else:
             shape = self._number_arm_shapes(instructions)
             operand = self._nearby_values(instructions, shape)
+        return self.with_effects(instructions, shape, operand)
+
+    def with_effects(self, instructions: Instructions, shape: Array, operand: Addresses) -> Code:
         return Code(instructions, shape, group_starts(self.shapes["steps"]), self._steps, operand)
+
+    def thunk_shape(self, register: int | None, is_call: bool) -> int:
+        """The shape of an x86 branch to a thunk. See `x86.effect_of_thunk`."""
+        from postlink.code.walk.effects import x86
+
+        key = f"a thunk for {register}, {is_call}".encode()  # Longer than any instruction.
+        if key not in self._x86_shapes:
+            self._x86_shapes[key] = len(self.shapes)
+            self._extend([x86.effect_of_thunk(register, is_call)])
+        return self._x86_shapes[key]
 
     def _number_arm_shapes(self, instructions: Instructions) -> Array:
         words = np.where(instructions.encoding == Encoding.DATA, 0, instructions.word)
@@ -83,7 +96,8 @@ class Catalog:
 
     def _extend(self, effects: list[Effect]) -> None:
         rows = [
-            (len(e.steps), *(e.nearby or _NOT_NEARBY), e.low_half, e.high_half) for e in effects
+            (len(e.steps), *(e.nearby or _NOT_NEARBY), e.low_half, e.high_half, e.is_apx)
+            for e in effects
         ]
         self.shapes = np.concatenate([self.shapes, np.array(rows, _SHAPE)])
         fields = (field for effect in effects for step in effect.steps for field in step)

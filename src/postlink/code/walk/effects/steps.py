@@ -64,6 +64,8 @@ class Effect:
     low_half: int = -1
     high_half: int = -1
     uses_floating_point: bool = False
+    #: Only its size and flow are known.
+    is_apx: bool = False
 
     def add(
         self,

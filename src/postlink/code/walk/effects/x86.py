@@ -13,6 +13,7 @@ from iced_x86 import (
     RegisterExt,
 )
 
+from postlink.code import apx
 from postlink.code.walk.effects.steps import DESTINATION, SPARE, TEMPORARY, Effect, Op, Registers
 
 _RSP, _RBP = 4, 5
@@ -34,7 +35,9 @@ _FACTORY = InstructionInfoFactory()
 
 def effect_of(code: bytes) -> Effect:
     instruction, effect = Decoder(64, code).decode(), Effect()
-    if instruction.mnemonic in (Mnemonic.NOP, Mnemonic.INT3, Mnemonic.HLT):
+    if instruction.is_invalid:
+        effect.is_apx = apx.stand_in(code) is not None
+    elif instruction.mnemonic in (Mnemonic.NOP, Mnemonic.INT3, Mnemonic.HLT):
         effect.add(Op.PADDING)
     elif instruction.mnemonic in (Mnemonic.SYSCALL, Mnemonic.INT):
         effect.lose(0, 1, 11)
@@ -42,6 +45,17 @@ def effect_of(code: bytes) -> Effect:
         effect.add(Op.AND, _RSP, _RSP, number=-_ALIGNS_STACK[code])
     elif not (_branch(instruction, effect) or _stack(instruction, effect)):
         _compute(instruction, effect)
+    return effect
+
+
+def effect_of_thunk(register: int | None, is_call: bool) -> Effect:
+    """That of a branch through a register, or with none of a return, by way of a thunk."""
+    effect = Effect()
+    if register is None:
+        effect.add(Op.LOAD, DESTINATION, _RSP)
+    else:
+        effect.move(DESTINATION, register)
+    effect.add(Op.TOUCH, left=_RSP, number=-16 if is_call else -8)  # The thunk's own call.
     return effect
 
 
