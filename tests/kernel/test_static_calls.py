@@ -3,7 +3,7 @@ import struct
 import pytest
 
 import postlink
-from tests.support.elf import ALLOC, NOTYPE, OBJECT, WRITE, Elf
+from tests.support.elf import ALLOC, EXECUTE, NOTYPE, OBJECT, WRITE, Elf
 from tests.support.tools import cli, cli_error, cli_json
 
 TEXT, RODATA, DATA = 0xFFFFFFFF81000000, 0xFFFFFFFF82000000, 0xFFFFFFFF82C00000
@@ -13,14 +13,14 @@ TABLE = RODATA + 16
 SITES = [(TEXT + 4, DATA), (TEXT + 0x1B, DATA + 16 + 1), (TEXT + 0x24, DATA + 2)]
 
 
-def kernel(path, bounds=None):
+def kernel(path, bounds=None, data_flags=ALLOC | WRITE):
     elf = Elf()
     elf.code(bytes(0x40), TEXT)
     fields = [address for pair in SITES for address in pair]
     table = b"".join(struct.pack("<i", to - (TABLE + 4 * n)) for n, to in enumerate(fields))
     rodata = elf.section(".rodata", bytes(16) + table + bytes(16), flags=ALLOC, address=RODATA)
     keys = struct.pack("<4Q", TEXT + 0x30, 1, 0, 1)
-    data = elf.section(".data", keys, flags=ALLOC | WRITE, address=DATA)
+    data = elf.section(".data", keys, flags=data_flags, address=DATA)
     percpu = elf.section(".data..percpu", bytes(8), flags=ALLOC | WRITE, address=0)
     elf.symbol("fixed_percpu_data", 0, 8, percpu, OBJECT)
     elf.symbol("schedule", TEXT, 0x20)
@@ -34,8 +34,10 @@ def kernel(path, bounds=None):
     return elf.write(path / "vmlinux")
 
 
-def test_sites_are_decoded(tmp_path):
-    with postlink.open(kernel(tmp_path)) as binary:
+# Linux 7 links kexec's code into .data, which makes that executable.
+@pytest.mark.parametrize("data_flags", [ALLOC | WRITE, ALLOC | WRITE | EXECUTE])
+def test_sites_are_decoded(tmp_path, data_flags):
+    with postlink.open(kernel(tmp_path, data_flags=data_flags)) as binary:
         table = binary.table("static_calls")
     rows = [(r.site, r.function, r.offset, r.key, r.tail, r.init, r.initial_target) for r in table]
     assert rows == [

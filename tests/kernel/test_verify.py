@@ -4,7 +4,7 @@ import postlink
 from tests.kernel.editing import Editor
 from tests.kernel.fixtures import BOUNDS, TEXT, build_kernel
 from tests.support.elf import Elf
-from tests.support.tools import cli, cli_error, cli_json
+from tests.support.tools import cli, cli_error, cli_json, run
 
 FAR = 1 << 20
 
@@ -119,3 +119,10 @@ def test_a_module_of_only_data_passes_but_a_program_is_refused(tmp_path):
     assert "no kernel tables" in cli_error("kernel", "verify", elf.write(tmp_path / "plain.o"))
     elf.section(".modinfo")
     assert violations(elf.write(tmp_path / "data.ko")) == []
+
+
+def test_a_module_table_that_lost_its_relocations(module, tmp_path):
+    run("llvm-objcopy-22", "-R", ".rela__jump_table", module, tmp_path / "lost.ko")
+    (violation,) = postlink.verify_kernel(postlink.open(tmp_path / "lost.ko")).violations
+    assert violation.table == "jump_labels"
+    assert "its relocation section is missing" in violation.message

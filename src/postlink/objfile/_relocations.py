@@ -7,7 +7,10 @@ from cython.cimports.postlink.core.native import I64s, U8sOut, U32s, U64s, i32, 
 from cython.cimports.postlink.core.vector import Vector
 
 from postlink.core.errors import CorruptError, UnsupportedError
-from postlink.objfile.relocations import Relocations, Rule
+from postlink.objfile.relocations import ULEB128, Operation, Relocations, Rule
+
+ADD = cython.declare(cython.int, Operation.ADD)
+SUBTRACT = cython.declare(cython.int, Operation.SUBTRACT)
 
 
 def decode_fixed(cursor: Cursor, has_addends: bool, mips64: bool) -> Relocations:
@@ -91,17 +94,58 @@ def apply(
         if rule is None and strict and types[i] != 0:
             cause = f"relocation type {types[i]} is not supported for this machine"
             raise UnsupportedError(cause, cursor.file, cursor.section, offset)
-        if rule is None or rule.width == 0:
+        if rule is None or rule.bits == 0:
             continue
-        width: cython.int = rule.width
         if symbols[i] >= len(symbol_values) or offset >= cython.cast(u64, cursor.size):
             cause = f"a relocation against symbol {symbols[i]} is out of range"
             raise CorruptError(cause, cursor.file, cursor.section, offset)
         cursor.seek(offset)
-        stored: u64 = cursor.unsigned(width)
-        value: u64 = symbol_values[symbols[i]] + (stored if addends is None else addends[i])
+        bits: cython.int = rule.bits
+        is_leb: cython.bint = bits == ULEB128
+        if is_leb:
+            cursor.uleb()
+        else:
+            cursor.skip((bits + 7) // 8)
+        size: cython.int = cursor.position - offset
+        unit: cython.int = 7 if is_leb else min(bits, 8)
+        reverse: cython.bint = cursor.big_endian and not is_leb
+        # From `result`, since the second relocation of a pair builds on the first.
+        stored: u64 = _load(result, offset, size, unit, reverse)
+        value: u64 = symbol_values[symbols[i]]
+        if addends is not None:
+            value += addends[i]
         if rule.relative:
             value -= section_address + offset
-        byte: cython.int
-        for byte in range(width):
-            result[offset + (width - 1 - byte if cursor.big_endian else byte)] = value >> 8 * byte
+        operation: cython.int = rule.operation
+        if operation == SUBTRACT:
+            value = stored - value
+        elif operation == ADD or addends is None:
+            value += stored
+        _store(result, offset, size, unit, reverse, value)
+
+
+@cython.cfunc
+def _load(
+    data: U8sOut, offset: u64, size: cython.int, unit: cython.int, reverse: cython.bint
+) -> u64:
+    """A number that has its digits in the low `unit` bits of `size` bytes."""
+    value: u64 = 0
+    byte: cython.int
+    for byte in range(size):
+        digit: u64 = data[offset + (byte if reverse else size - 1 - byte)]
+        value = value << unit | digit & ((1 << unit) - 1)
+    return value
+
+
+@cython.cfunc
+def _store(
+    data: U8sOut, offset: u64, size: cython.int, unit: cython.int, reverse: cython.bint, value: u64
+) -> cython.int:
+    """The reverse of `_load`. The other bits of each byte stay."""
+    mask: u64 = (1 << unit) - 1
+    byte: cython.int
+    for byte in range(size):
+        place: u64 = offset + (size - 1 - byte if reverse else byte)
+        data[place] = data[place] & ~mask | value & mask
+        value >>= unit
+    return 0

@@ -77,6 +77,10 @@ class Section(NamedTuple):
     def is_code(self) -> bool:
         return self.is_loaded and bool(self.flags & SectionFlag.EXECUTE.value)
 
+    @property
+    def is_writable_code(self) -> bool:
+        return self.is_code and bool(self.flags & SectionFlag.WRITE.value)
+
 
 class ObjectFile:
     """One executable, shared object or relocatable object.
@@ -161,6 +165,9 @@ class ObjectFile:
         content = self.content(section)
         return Cursor(content, self.name, section.name, self.big_endian, self.address_size)
 
+    def require_relocations(self, section: Section) -> None:
+        """Refuse a section of addresses that has lost the relocations that give them."""
+
     def section_at(self, addresses: Addresses) -> Indices:
         """The number of the loaded section that holds each address, or -1."""
         return self._section_ranges.find(addresses)
@@ -169,8 +176,15 @@ class ObjectFile:
         return Column(numbers, Kind.TEXT, self._section_names)
 
     def is_code(self, addresses: Addresses) -> Mask:
-        code = np.array([section.is_code for section in self.sections], bool)
-        return pick(code, self.section_at(addresses))
+        """Whether each address is in an executable section, and not in a variable there.
+
+        A little code makes a whole section of data executable, as kexec's does in Linux 7.
+        """
+        executable = np.array([section.is_code for section in self.sections], bool)
+        code: Mask = pick(executable, self.section_at(addresses))
+        if self._variables_among_code is not None:
+            code &= self._variables_among_code.find(addresses) < 0
+        return code
 
     def read_integers(self, addresses: Addresses, width: int) -> tuple[Addresses, Mask]:
         """The unsigned integer of `width` bytes at each address, and whether it is in the file."""
@@ -230,6 +244,15 @@ class ObjectFile:
     def function_names(self, starts: Addresses) -> Column:
         """The name of the function that starts at each address."""
         return self.functions.name_column(self.functions.starting_at(starts))
+
+    @cached_property
+    def _variables_among_code(self) -> RangeIndex | None:
+        mixed = [section.number for section in self.sections if section.is_writable_code]
+        if not mixed:
+            return None
+        symbols = self.symbols
+        chosen = (symbols.type == SymbolType.DATA) & np.isin(symbols.section, mixed)
+        return RangeIndex(symbols.address[chosen], symbols.size[chosen])
 
     @cached_property
     def _section_names(self) -> list[str]:

@@ -73,6 +73,11 @@ class ElfFile(ObjectFile):
         """The relocations that apply, or were applied, to a section."""
         return [self.read_relocations(s) for s in self._relocation_sections.get(section.number, [])]
 
+    def require_relocations(self, section: Section) -> None:
+        if self.is_relocatable and section.size and section.number not in self._relocation_sections:
+            cause = "its relocation section is missing, so the addresses in it are unknown"
+            raise CorruptError(cause, self.name, section.name)
+
     def read_relocations(self, source: Section) -> Relocations:
         """The entries of a REL, RELA or CREL section."""
         cursor = self._cursor_over(self.inflated(source), source)

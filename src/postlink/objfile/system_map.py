@@ -24,6 +24,7 @@ _SECTION_STARTS = {
     ".altinstructions": "__alt_instructions",
     ".return_sites": "__return_sites",
 }
+_KEXEC_BOUNDS = ("__relocate_kernel_start", "__relocate_kernel_end")
 
 
 def use_system_map(file: ObjectFile, path: str) -> None:
@@ -33,7 +34,7 @@ def use_system_map(file: ObjectFile, path: str) -> None:
     addresses, letters, names = _parse(path)
     numbers = file.section_offsets(addresses)[0]
     numbers[np.isin(letters, ["a", "A"])] = NO_SECTION
-    is_code = file.is_code(addresses) & (numbers >= 0)
+    is_code = _are_functions(file, addresses, names) & (numbers >= 0)
     types = np.where(is_code, SymbolType.FUNCTION, SymbolType.DATA).astype(np.uint8)
     sizes = _sizes(file, addresses, numbers)
     markers = _markers(addresses, names)
@@ -46,6 +47,16 @@ def use_system_map(file: ObjectFile, path: str) -> None:
     symbols = Symbols(table, addresses, sizes, types, bindings, numbers)
     _check_belongs(file, symbols, path)
     file.symbols, file.is_stripped = symbols, False
+
+
+def _are_functions(file: ObjectFile, addresses: Addresses, names: list[str]) -> Mask:
+    """Where kexec's code makes `.data` executable, the map gives every variable there a T."""
+    code = [s.number for s in file.sections if s.is_code and s.name != ".data"]
+    result: Mask = np.isin(file.section_at(addresses), code)
+    if all(name in names for name in _KEXEC_BOUNDS):
+        start, end = (addresses[names.index(name)] for name in _KEXEC_BOUNDS)
+        result |= (start <= addresses) & (addresses < end)
+    return result
 
 
 def _parse(path: str) -> tuple[Addresses, Array, list[str]]:

@@ -123,7 +123,7 @@ class Code:
         file = self.file
         sections = [section for section in file.sections if section.is_code]
         edges = [(s.address + offset) % 2**64 for s in sections for offset in (0, s.size)]
-        symbols = file.symbols.address[file.is_code(file.symbols.address)]
+        symbols = file.symbols.address[file.section_at(file.symbols.address) >= 0]
         bounds = np.unique(np.concatenate([symbols, np.array(edges, np.uint64)]))
         inside = file.is_code(bounds[:-1])
         return bounds[:-1][inside], np.diff(bounds)[inside]

@@ -10,6 +10,8 @@ from postlink.core.cursor import Cursor
 from postlink.objfile.base import NOBITS, ObjectFile, Section
 
 _IN_GROUP = 0x200  # The flag of a section that holds only one type's description.
+#: In an object that has code, these are never without relocations.
+_RELOCATED = ("info", "line", "addr", "str_offsets")
 _LONG_FORMAT = 0xFFFFFFFF
 
 
@@ -61,6 +63,8 @@ class Sections:
         if kind not in self._contents:
             names = _names(kind, self.suffix)
             found = [s for s in self.file.sections_named(*names) if not s.flags & _IN_GROUP]
+            if found and kind in _RELOCATED and self.file.code_size and not self.suffix:
+                self.file.require_relocations(found[-1])
             # A split unit's types may have sections of the same name, which come first.
             content = self._inflated(found[-1]) if found else b""
             self._contents[kind] = (found[-1].name if found else names[0], memoryview(content))

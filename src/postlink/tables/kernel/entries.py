@@ -110,6 +110,9 @@ def read_entries(file: ObjectFile, location: Location, *layouts: Layout) -> Entr
     spans = locate(file, location)
     if spans is None:
         return None
+    if layouts[0].code:
+        for span in spans:
+            file.require_relocations(span.section)
     size = sum(span.size for span in spans)
     readings = [
         _entries(file, layout, spans)
