@@ -1,4 +1,5 @@
 import random
+import struct
 
 import pytest
 from hypothesis import given, settings
@@ -117,16 +118,42 @@ def test_call_graph_of_a_program(tmp_path):
     assert "    IndirectTypeIDs: [0xB23CFE0C3EB850A1]\n" in text
 
 
-@pytest.mark.parametrize(
-    ("target", "relocation"), [("x86_64-linux", "R_X86_64_64"), ("i386-linux", "R_386_32")]
-)
-def test_call_graph_of_an_object(tmp_path, target, relocation):
+@pytest.mark.parametrize("target", ["x86_64-linux", "i386-linux", "thumbv7m-none-eabi"])
+def test_call_graph_of_an_object(tmp_path, target):
     path = compile_object(tmp_path / "a.o", f"--target={target}", *ALL_TABLES)
     (report,) = cli_json("readobj", "--call-graph-info", "--elf-output-style=JSON", path)
-    twice, _, local_sum, _ = (item["Function"]["Relocation"] for item in report["CallGraph"])
-    assert (twice["Type"], twice["SymbolName"]) == ({"Name": relocation, "Value": 1}, "twice")
-    assert "SymbolName" not in local_sum
-    assert local_sum["Addend"] > 0
+    twice, _, local_sum, _ = (item["Function"] for item in report["CallGraph"])
+    assert twice["Name"] == "twice"
+    assert local_sum["Name"] == ("local_sum" if "thumb" in target else ".text")
+    if "thumb" not in target:  # There, clang 22 leaves these calls out.
+        assert local_sum["DirectCallees"] == [{"Name": "twice"}]
+
+
+def test_gnu_style(tmp_path):
+    unlinked = compile_object(tmp_path / "a.o", *ALL_TABLES)
+    program = link(tmp_path / "app", unlinked)
+    run("llvm-ar-22", "rc", tmp_path / "lib.a", unlinked)
+    for files in ([program], [tmp_path / "lib.a"], [compile_object(tmp_path / "b.o"), unlinked]):
+        assert_same_as_llvm("--elf-output-style=GNU", *BOTH, *files)
+    for path in (unlinked, program):
+        text = cli("readobj", "--elf-output-style=GNU", "--call-graph-info", path).stdout
+        assert (
+            "  Function: local_sum\n    Kind: not a target\n"
+            "    Type id: 0x0000000000000000\n    Calls: twice\n"
+        ) in text
+        assert "    Calls indirectly: type id 0xb23cfe0c3eb850a1\n" in text
+
+
+def test_gnu_style_has_the_call_sites_of_a_draft(tmp_path):
+    elf = Elf()
+    elf.code(bytes(16))
+    elf.symbol("f", 0x1000, 16)
+    elf.section(".callgraph", struct.pack("<8Q", 0, 0x1000, 2, 0xAB, 1, 0xCD, 0x1008, 0))
+    path = elf.write(tmp_path / "app")
+    assert cli("readobj", "--elf-output-style=GNU", "--call-graph-info", path).stdout == (
+        "\nCall Graph:\n  Function: f\n    Kind: known type\n    Type id: 0x00000000000000ab\n"
+        "    Calls indirectly: type id 0x00000000000000cd at 0x1008\n"
+    )
 
 
 def test_an_absent_table_is_explained(tmp_path):
@@ -134,10 +161,48 @@ def test_an_absent_table_is_explained(tmp_path):
     assert "-fbasic-block-address-map" in result.stderr
 
 
-def test_failures_exit_with_1_and_print_nothing(tmp_path):
+@pytest.mark.parametrize("style", ["LLVM", "GNU", "JSON"])
+def test_what_follows_a_bad_entry_is_printed(tmp_path, style):
     elf = Elf()
+    elf.code(bytes(8))
+    elf.symbol("f", 0x1000, 4)
     elf.section(".llvm_bb_addr_map", b"\x09", type=fmt.NEW_TYPE)
+    add_map(elf, [Record([(0x1000, [Block(0, 0, 4)])])])
+    entry = struct.pack("<QB", 0x1000, 24)
+    elf.section(".stack_sizes", entry + entry[:-1])
+    elf.section(".stack_sizes", entry)
     bad = elf.write(tmp_path / "bad")
-    assert "version 9" in cli_error("readobj", "--bb-addr-map", bad, status=1)
-    assert "--relocs" in cli_error("readobj", "--relocs", bad, status=1)
-    assert "GNU" in cli_error("readobj", "--elf-output-style=GNU", bad, status=1)
+    arguments = [
+        *BOTH,
+        f"--elf-output-style={style}",
+        bad,
+        compile_object(tmp_path / "a.o", *ALL_TABLES),
+    ]
+    result = cli("readobj", *arguments, status=1)
+    assert result.stdout == run("llvm-readobj-22", *arguments).stdout
+    assert f"error: {bad}: .stack_sizes+0x11: " in result.stderr
+    assert ("version 9" in result.stderr) == (style != "GNU")
+
+
+@pytest.mark.parametrize("target", ["x86_64-linux", "i386-linux"])
+def test_tables_that_lost_their_relocations(tmp_path, target):
+    path = compile_object(tmp_path / "a.o", f"--target={target}", "-g", *ALL_TABLES)
+    run("llvm-objcopy-22", "-R", ".rel*", path)
+    result = cli("readobj", *BOTH, "--call-graph-info", path, status=1)
+    assert result.stdout.endswith("BBAddrMap [\n]\nStackSizes [\n]\n")
+    assert "missing relocation for symbol at offset 2\n" in result.stderr
+    assert result.stderr.count("its relocation section is missing") == 2
+    for table in ("blocks", "calls", "stack_sizes"):
+        assert "its relocation section is missing" in cli_error("dump", table, path)
+
+
+def test_debug_information_that_lost_its_relocations(tmp_path):
+    path = compile_object(tmp_path / "a.o", "-g")
+    run("llvm-objcopy-22", "-R", ".rela.debug*", path)
+    assert "its relocation section is missing" in cli("lookup", path, "0", status=None).stderr
+
+
+def test_what_is_refused_exits_with_1_and_prints_nothing(tmp_path):
+    path = compile_object(tmp_path / "a.o", *ALL_TABLES)
+    assert "--relocs" in cli_error("readobj", "--relocs", path, status=1)
+    assert "missing.o" in cli_error("readobj", *BOTH, path, tmp_path / "missing.o", status=1)

@@ -29,6 +29,8 @@ CERTAIN = 1 << 31
 def _decode(
     file: ObjectFile, sections: Sequence[Section], details: bool
 ) -> tuple[BlockMap, list[int]]:
+    for section in sections:
+        file.require_relocations(section)
     cursors = [file.cursor(section) for section in sections]
     decoder = Decoder(sum(cursor.size for cursor in cursors), details)
     counts = [
@@ -106,9 +108,17 @@ class BlockMapReading(Reading):
 
 def read(file: ObjectFile, details: bool = True) -> BlockMapReading | None:
     """Without `details`, the result is fit only for `explain`, and takes a third less time."""
-    sections = file.sections_of_type(SECTION_TYPE, OLD_SECTION_TYPE)
-    if not sections:
-        return None
+    sections = sections_of(file)
+    return read_sections(file, sections, details) if sections else None
+
+
+def sections_of(file: ObjectFile) -> list[Section]:
+    return file.sections_of_type(SECTION_TYPE, OLD_SECTION_TYPE)
+
+
+def read_sections(
+    file: ObjectFile, sections: Sequence[Section], details: bool = True
+) -> BlockMapReading:
     fields, records_per_section = _decode(file, sections, details)
     blocks = Blocks(_at_code(file, fields), file.function_names)
     tables = {"blocks": _block_table(blocks), "block_functions": _function_table(blocks)}

@@ -49,10 +49,18 @@ class CallGraphReading(Reading):
 
 
 def read(file: ObjectFile) -> CallGraphReading | None:
+    sections = sections_of(file)
+    for section in sections:
+        file.require_relocations(section)
+    return read_sections(file, sections) if sections else None
+
+
+def sections_of(file: ObjectFile) -> list[Section]:
     names = (SECTION_NAME, DRAFT_SECTION_NAME)
-    sections = [s for s in file.sections if s.type == SECTION_TYPE or s.name in names]
-    if not sections:
-        return None
+    return [s for s in file.sections if s.type == SECTION_TYPE or s.name in names]
+
+
+def read_sections(file: ObjectFile, sections: Sequence[Section]) -> CallGraphReading:
     records, counts, layouts = _decode(file, sections)
     callee_names = _name_callees(file, sections, records)
 

@@ -1,7 +1,11 @@
 """The size of each function's stack frame (`.stack_sizes`)."""
 
+from collections.abc import Sequence
+
+from postlink.core.arrays import Addresses
+from postlink.core.errors import PostlinkError
 from postlink.core.table import Column, Kind, Table
-from postlink.objfile.base import ObjectFile
+from postlink.objfile.base import ObjectFile, Section
 from postlink.tables._stack_sizes import decode
 from postlink.tables.reader import (
     Reader,
@@ -14,12 +18,28 @@ from postlink.tables.reader import (
 SECTION_NAME = ".stack_sizes"
 
 
+def read_entries(
+    file: ObjectFile, sections: Sequence[Section]
+) -> tuple[Addresses, Addresses, list[PostlinkError]]:
+    """The address and size of each entry that can be read, and why the others cannot."""
+    cursors, faults = [], []
+    for section in sections:
+        try:
+            file.require_relocations(section)
+            cursors.append(file.cursor(section))
+        except PostlinkError as error:
+            faults.append(error)
+    pointers, sizes, truncations = decode(cursors)
+    return file.code_addresses(pointers), sizes, faults + truncations
+
+
 def read(file: ObjectFile) -> Reading | None:
     sections = file.sections_named(SECTION_NAME)
     if not sections:
         return None
-    pointers, sizes = decode(file.cursor(section) for section in sections)
-    addresses = file.code_addresses(pointers)
+    addresses, sizes, faults = read_entries(file, sections)
+    if faults:
+        raise faults[0]
     table = Table(
         {
             "function": file.function_names(addresses),

@@ -16,7 +16,9 @@ from postlink.cli.drop_in import DropIn
 @click.option("--call-graph-info", "call_graph", is_flag=True, help="Show the call graph section.")
 @click.option("--stack-sizes", is_flag=True, help="Show the stack size of each function.")
 @click.option("-C", "--demangle/--no-demangle", help="Demangle symbol names.")
-@click.option("--elf-output-style", "style", type=click.Choice(["LLVM", "JSON"]), default="LLVM")
+@click.option(
+    "--elf-output-style", "style", type=click.Choice(["LLVM", "GNU", "JSON"]), default="LLVM"
+)
 @click.option("--pretty-print", "indent_json", is_flag=True, help="Indent the JSON style.")
 @click.version_option(package_name="postlink", message="postlink %(version)s")
 def command(files: tuple[str, ...], style: str, **flags: bool) -> None:
@@ -32,12 +34,18 @@ def command(files: tuple[str, ...], style: str, **flags: bool) -> None:
     from postlink.objfile.formats import read_objects
     from postlink.writers import readobj
 
-    request = readobj.Request(json=style == "JSON", **flags)
+    request = readobj.Request(json=style == "JSON", gnu=style == "GNU", **flags)
     if request.ratios and not request.block_map:
         warn("--pretty-pgo-analysis-map has no effect without --bb-addr-map")
+    if request.gnu and request.block_map:
+        warn("the GNU style has no form for the block map; use --elf-output-style=LLVM or JSON")
     if not (request.block_map or request.call_graph or request.stack_sizes):
         warn("no table was asked for; add --bb-addr-map, --call-graph-info or --stack-sizes")
     # Not through Binary, which would add what is in a debug file. llvm-readobj does not.
     images = [Image(each) for file in files for each in read_objects(file)]
     with output_file(None) as stream:
-        readobj.write(images, request, stream)
+        faults = readobj.write(images, request, stream)
+    if faults:
+        for fault in faults[:-1]:
+            warn(str(fault))
+        raise faults[-1]

@@ -1,30 +1,19 @@
 """`--call-graph-info`: each record as it is stored."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from postlink.core.arrays import Addresses, group_starts
-from postlink.objfile.base import Machine, Section
+from postlink.core.errors import CorruptError, PostlinkError, warn
+from postlink.objfile.base import Section
 from postlink.objfile.elf import ElfFile
 from postlink.tables.call_graph import CallGraphReading
 from postlink.tables.call_graph_layout import TargetKind
 from postlink.writers.readobj._printer import Printer
 from postlink.writers.readobj.naming import FunctionNames
 
-# The relocation that fills an address field, for 4 and for 8 bytes.
-_RELOCATION_NAMES: dict[int, tuple[str, str]] = {
-    Machine.X86_64: ("R_X86_64_32", "R_X86_64_64"),
-    Machine.I386: ("R_386_32", ""),
-    Machine.ARM: ("R_ARM_ABS32", ""),
-    Machine.AARCH64: ("R_AARCH64_P32_ABS32", "R_AARCH64_ABS64"),
-    Machine.POWERPC: ("R_PPC_ADDR32", ""),
-    Machine.POWERPC64: ("", "R_PPC64_ADDR64"),
-    Machine.S390: ("R_390_32", "R_390_64"),
-    Machine.MIPS: ("R_MIPS_32", "R_MIPS_64"),
-    Machine.RISCV: ("R_RISCV_32", "R_RISCV_64"),
-    Machine.LOONGARCH: ("R_LARCH_32", "R_LARCH_64"),
-}
+_SMALL_SET_SIZE = 4
 
 #: Prints the function whose address is given, and lies at the given offset of its section.
 PrintFunction = Callable[[int, int], None]
@@ -42,8 +31,8 @@ def print_call_graph(
     for record, print_function in enumerate(_function_printers(printer, file, reading, names)):
         direct = callees[first_callee[record] : first_callee[record + 1]]
         if not file.is_relocatable:
-            direct = list(dict(direct).items())
-        types = list(dict.fromkeys(called_types[first_type[record] : first_type[record + 1]]))
+            direct = [(address, 0) for address in _as_small_set(address for address, _ in direct)]
+        types = _as_small_set(called_types[first_type[record] : first_type[record + 1]])
         is_target = records.kind[record] in (TargetKind.UNKNOWN_TYPE, TargetKind.KNOWN_TYPE)
         printer.begin_object(b"Function")
         print_function(records.address.item(record), records.address_field.item(record))
@@ -61,6 +50,12 @@ def print_call_graph(
         printer.hex_numbers(b"IndirectTypeIDs", types)
         printer.end()
     printer.end()
+
+
+def _as_small_set(values: Iterable[int]) -> list[int]:
+    """The distinct values in the order of LLVM's `SmallSet`, which sorts once it has grown."""
+    distinct = list(dict.fromkeys(values))
+    return distinct if len(distinct) <= _SMALL_SET_SIZE else sorted(distinct)
 
 
 def _function_printers(
@@ -89,28 +84,42 @@ def _by_address(printer: Printer, addresses: Addresses, names: FunctionNames) ->
 def _by_relocation(
     printer: Printer, file: ElfFile, section: Section, names: FunctionNames
 ) -> PrintFunction:
-    relocation_at: dict[int, tuple[int, int, int | None]] = {}
-    for table in file.relocations_of(section):
-        addends = [None] * len(table.offset) if table.addend is None else table.addend.tolist()
-        rows = zip(table.type.tolist(), table.symbol.tolist(), addends, strict=True)
-        relocation_at |= dict(zip(table.offset.tolist(), rows, strict=True))
-    type_name = _RELOCATION_NAMES.get(file.machine, ("", ""))[file.address_size == 8] or "Unknown"
+    symbol_at = _relocation_symbols(file, section)
 
     def print_function(address: int, field: int) -> None:
-        if field not in relocation_at:
-            printer.hex(b"Address", address)
-            return
-        kind, symbol, addend = relocation_at[field]
-        if addend is None:
-            stored = file.inflated(section)[field : field + file.address_size]
-            addend = int.from_bytes(stored, "big" if file.big_endian else "little", signed=True)
-        printer.begin_object(b"Relocation")
-        printer.named_number(b"Type", names.encode(type_name), kind)
-        printer.number(b"SymbolIndex", symbol)
-        if symbol < len(file.symbols) and file.symbols.names[symbol]:
-            printer.verbatim(b"SymbolName", names.of_symbol(symbol))
-        if addend:
-            printer.verbatim(b"Addend", b"%d" % addend)
-        printer.end()
+        if field in symbol_at:
+            printer.verbatim(b"Name", names.of_symbol(symbol_at[field]))
 
     return print_function
+
+
+def _relocation_symbols(file: ElfFile, section: Section) -> dict[int, int]:
+    """The symbol of the relocation at each offset."""
+    return {
+        offset: symbol
+        for table in file.relocations_of(section)
+        for offset, symbol in zip(table.offset.tolist(), table.symbol.tolist(), strict=True)
+        if symbol < len(file.symbols)
+    }
+
+
+def check_call_graph(file: ElfFile, reading: CallGraphReading) -> list[PostlinkError]:
+    """Give llvm-readobj's warning of unknown types, and return each field that has no function."""
+    records, faults = reading.records, list[PostlinkError]()
+    first_callee = group_starts(records.callee_count)
+    start = 0
+    for section, count in reading.sections:
+        end = start + count
+        if unknown := int((records.kind[start:end] == TargetKind.UNKNOWN_TYPE).sum()):
+            warn(
+                f"{file.name}: SHT_LLVM_CALL_GRAPH type section has unknown type ID for "
+                f"{unknown} indirect targets"
+            )
+        if file.is_relocatable:
+            callees = records.callee_field[first_callee[start] : first_callee[end]]
+            fields = {*records.address_field[start:end].tolist(), *callees.tolist()}
+            for field in sorted(fields - _relocation_symbols(file, section).keys()):
+                cause = f"missing relocation for symbol at offset {field}"
+                faults.append(CorruptError(cause, file.name, section.name))
+        start = end
+    return faults

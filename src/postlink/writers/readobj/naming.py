@@ -8,6 +8,7 @@ from postlink.core import names
 from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.demangling import demangle
 from postlink.core.errors import warn
+from postlink.core.table import Column
 from postlink.objfile.base import Machine
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.symbols import SymbolType
@@ -73,7 +74,24 @@ class FunctionNames:
         self._addresses = symbols.address[self._rows]
 
     def of_symbol(self, row: int) -> bytes:
-        return self._shown(self.symbols.names[row])
+        """A section's symbol has the section's name."""
+        name, section = self.symbols.names[row], self.symbols.section.item(row)
+        return self._shown(name or (self.file.sections[section].name if section > 0 else ""))
+
+    def describe(self, addresses: Addresses, names: Column) -> list[bytes]:
+        """Each name, or where there is none the address."""
+        pairs = zip(names.values.tolist(), self.describe_addresses(addresses), strict=True)
+        return [self._shown(names.names[row]) if row >= 0 else place for row, place in pairs]
+
+    def describe_addresses(self, addresses: Addresses) -> list[bytes]:
+        """In an object file, each as a section and an offset."""
+        if not self.file.is_relocatable:
+            return [b"0x%x" % address for address in addresses.tolist()]
+        numbers, offsets = self.file.section_offsets(addresses)
+        return [
+            self.encode(f"{self.file.sections[number].name}+{offset:#x}" if number >= 0 else "?")
+            for number, offset in zip(numbers.tolist(), offsets.tolist(), strict=True)
+        ]
 
     def all_at(self, addresses: Addresses, warn_if_none: bool = False) -> list[list[bytes]]:
         starts, ends = self._find(addresses, warn_if_none)
