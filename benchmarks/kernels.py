@@ -1,4 +1,4 @@
-"""Debian 12's cloud kernels, downloaded with apt and unpacked, and what BOLT makes of them."""
+"""Debian's cloud kernels, downloaded with apt and unpacked, and what BOLT makes of them."""
 
 import re
 import shutil
@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from benchmarks.apt import Apt
 from benchmarks.corpus import call, kept
 
 #: The architecture of each kernel, and the package that depends on its newest debug build.
@@ -15,6 +16,8 @@ _PACKAGES = {
     "6.12": ("amd64", "linux-image-6.12-cloud-amd64-dbg"),
     "6.12-arm64": ("arm64", "linux-image-6.12-cloud-arm64-dbg"),
 }
+#: The name of Debian unstable's kernel, whatever its release.
+UNSTABLE = "unstable"
 BOLT = "llvm-bolt-22"
 DUMP_OPTIONS = [
     *("--dump-static-calls", "--dump-orc", "--dump-static-keys", "--dump-linux-exceptions"),
@@ -39,7 +42,7 @@ class Kernel(NamedTuple):
 
     @property
     def vmlinuz(self):
-        return next(self.image.glob("boot/vmlinuz-*"))
+        return next(self.image.rglob("vmlinuz*"))
 
     @property
     def modules(self):
@@ -52,36 +55,45 @@ def debian(name):
         kernel = Kernel(vmlinux, vmlinux.with_name(f"image-{name}"))
         if not vmlinux.exists():
             with tempfile.TemporaryDirectory(dir=vmlinux.parent) as scratch:
-                _unpack(kernel, *_download(*_PACKAGES[name], Path(scratch)))
+                if name == UNSTABLE:
+                    _unpack_unstable(kernel, Path(scratch))
+                else:
+                    _unpack_stable(kernel, *_PACKAGES[name], Path(scratch))
     return kernel
 
 
-def _download(architecture, package, folder):
-    """The image and debug packages. Private package lists leave the system's apt as it is."""
-    (folder / "lists/partial").mkdir(parents=True)
-    settings = {
-        "APT::Architecture": architecture,
-        "APT::Architectures": architecture,
-        "Dir::State::Lists": folder / "lists",
-        "Dir::State::status": "/dev/null",
-        "Dir::Cache": folder,
-    }
-    options = [f"-o{key}={value}" for key, value in settings.items()]
-    call("apt-get", *options, "-qq", "update")
-    depends = call("apt-cache", *options, "depends", package, capture_output=True, text=True)
-    debug = re.search(r"Depends: (linux-image-\S+)-dbg", depends.stdout)[1]
-    names = (f"{debug}-unsigned", f"{debug}-dbg")
-    call("apt-get", *options, "-qq", "download", *names, cwd=folder)
-    return [next(folder.glob(f"{name}_*.deb")) for name in names]
-
-
-def _unpack(kernel, image, debug):
+def _unpack_stable(kernel, architecture, package, folder):
+    apt = Apt(folder, architecture)
+    release = _release(apt, package)
+    image, debug = apt.download(f"linux-image-{release}-unsigned", f"linux-image-{release}-dbg")
     call("dpkg-deb", "-x", image, kernel.image)
-    with subprocess.Popen(["dpkg-deb", "--fsys-tarfile", debug], stdout=subprocess.PIPE) as tar:
-        wanted = ("--wildcards", "--strip-components=5", "./usr/lib/debug/boot/*")
-        call("tar", "-x", *wanted, stdin=tar.stdout, cwd=debug.parent)
-    shutil.move(next(debug.parent.glob("System.map-*")), kernel.system_map)
-    shutil.move(next(debug.parent.glob("vmlinux-*")), kernel.vmlinux)
+    _extract(debug, "./usr/lib/debug/boot/*")
+    shutil.move(folder / f"System.map-{release}", kernel.system_map)
+    shutil.move(folder / f"vmlinux-{release}", kernel.vmlinux)
+
+
+def _unpack_unstable(kernel, folder):
+    """From Linux 7, the image and its modules are packages of their own."""
+    apt = Apt(folder, unstable=True)
+    release = _release(apt, "linux-image-cloud-amd64-dbg")
+    parts = (f"linux-binary-unsigned-{release}", f"linux-modules-{release}")
+    debug, *images = apt.download(f"linux-image-{release}-dbg", *parts)
+    for image in images:
+        call("dpkg-deb", "-x", image, kernel.image)
+    _extract(debug, f"./usr/lib/debug/lib/modules/{release}/vmlinux", "*/System.map*")
+    shutil.move(next(folder.glob("System.map*")), kernel.system_map)
+    shutil.move(folder / "vmlinux", kernel.vmlinux)
+
+
+def _release(apt, package):
+    return re.search(r"Depends: linux-image-(\S+)-dbg", apt.ask("depends", package))[1]
+
+
+def _extract(package, *patterns):
+    """Put some of a package's files beside it, without their folders."""
+    with subprocess.Popen(["dpkg-deb", "--fsys-tarfile", package], stdout=subprocess.PIPE) as tar:
+        wanted = ("--wildcards", "--transform=s,.*/,,rSH", *patterns)
+        call("tar", "-x", *wanted, stdin=tar.stdout, cwd=package.parent)
 
 
 def dump_command(name):

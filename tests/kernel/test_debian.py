@@ -14,6 +14,7 @@ from tests.support.tools import cli, cli_error, cli_json, need, run
 
 pytestmark = pytest.mark.kernel
 X86 = ["6.1", "6.12"]
+EVERY_X86 = [*X86, kernels.UNSTABLE]
 TABLES = [name for reader in READERS for name in reader.tables]
 
 
@@ -94,7 +95,7 @@ def test_orc_equals_bolts(name, debian):
     assert np.array_equal(orc["type"] == "regs", theirs[:, 3] >> 8 & 3 == (1, 3)[name == "6.12"])
 
 
-@pytest.mark.parametrize("name", X86)
+@pytest.mark.parametrize("name", EVERY_X86)
 def test_orc_agrees_with_dwarf(name, debian):
     vmlinux = debian(name).vmlinux
     rows = re.findall(r"^(f{8}\w{8}) rsp\+(\d+)", run("readelf", "-wF", vmlinux).stdout, re.M)
@@ -114,7 +115,27 @@ def test_a_stock_kernel_has_no_violations(name, debian):
     assert all(result["checked"].values())
 
 
-@pytest.mark.parametrize("name", [*X86, "6.12-arm64"])
+def test_the_newest_kernel_has_no_violations(debian):
+    result = cli_json("kernel", "verify", debian(kernels.UNSTABLE).vmlinux, "--json")
+    assert result["violations"] == []
+    assert result["unchecked"] == {}
+    assert result["checked"].keys() >= {"static_calls", "jump_labels", "orc", "bugs", "mcount"}
+    assert all(result["checked"].values())
+
+
+@pytest.mark.parametrize("name", EVERY_X86)
+def test_static_calls_have_their_targets(name, debian):
+    binary = postlink.open(debian(name).vmlinux)
+    calls = list(binary.table("static_calls"))
+    assert all(row.initial_target_address is not None for row in calls)
+    assert all(row.initial_target for row in calls if row.initial_target_address)
+    call = next(row for row in calls if row.key == "tp_func_sched_switch")
+    assert call.initial_target == "__traceiter_sched_switch"
+    details = list(postlink.kernel_sites(binary, call.function)["detail"])
+    assert "call tp_func_sched_switch, initially __traceiter_sched_switch" in details
+
+
+@pytest.mark.parametrize("name", [*EVERY_X86, "6.12-arm64"])
 def test_no_shipped_module_has_violations(name, debian):
     entries = 0
     for path in debian(name).modules:
@@ -125,7 +146,7 @@ def test_no_shipped_module_has_violations(name, debian):
     assert entries > 50_000
 
 
-@pytest.mark.parametrize("name", X86)
+@pytest.mark.parametrize("name", EVERY_X86)
 def test_vmlinuz_with_its_map_reads_like_vmlinux(name, debian):
     kernel = debian(name)
     full = postlink.open(kernel.vmlinux)
@@ -140,7 +161,7 @@ def test_vmlinuz_with_its_map_reads_like_vmlinux(name, debian):
     assert "cannot locate" in cli_error("dump", "jump_labels", kernel.vmlinuz)
 
 
-@pytest.mark.parametrize("name", X86)
+@pytest.mark.parametrize("name", EVERY_X86)
 def test_a_sound_kernel_is_rewritten_to_the_same_bytes(name, debian, tmp_path):
     vmlinux, copy = debian(name).vmlinux, tmp_path / "copy"
     (tmp_path / "empty").touch()
