@@ -8,9 +8,10 @@ import postlink
 from benchmarks import corpus
 from postlink.demo import PROGRAM, RECORDING
 from tests.kernel.fixtures import build_kernel
+from tests.stack.test_firmware import CLANG, SOURCE, firmware
 from tests.support.clang import compile_object
 from tests.support.perf import Recording
-from tests.support.tools import cli, need, run
+from tests.support.tools import cli, cli_json, need, run
 
 FUNCTIONS = "#functions tbody td.name"
 
@@ -64,6 +65,19 @@ def test_a_program_with_a_recording(report):
     page.click("#functions th button:text('frame')")
     assert page.locator(FUNCTIONS).first.inner_text() == "repair_postcode(Parcel&, int)"
     assert "Rail" in page.inner_text("#virtual-calls")
+
+
+@pytest.mark.parametrize("recursion", ["", "* main()"])
+def test_the_deepest_stack_is_what_the_stack_command_says(report, tmp_path, recursion):
+    source = SOURCE.replace("work(1) + 1", f"sink ? work(1) {recursion} - one : 0")
+    program = firmware(tmp_path, CLANG, source=source)
+    nested = cli_json("stack", program, "--json")["with_interrupts"]
+    assert nested["bounded"] != bool(recursion)
+    page = report(program)
+    verdict = "no bound" if recursion else f"at most {nested['bytes']:,} bytes"
+    assert f"With interrupts: {verdict}" in page.locator("#stack").text_content()
+    card = page.get_by_text("deepest stack", exact=True).first.locator("..").text_content()
+    assert ("no bound" in card) == bool(recursion)
 
 
 def test_no_panel_is_empty(report, tmp_path):

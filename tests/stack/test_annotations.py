@@ -43,7 +43,8 @@ def program(folder):
         ("ping(one * 7)", "functions.pong.recursion = 6"),
         ("ping(one * 7)", "functions.ping.recursion = 7\nfunctions.pong.recursion = 6"),
         ("grows(one * 2000)", "functions.grows.frame = 2048"),
-        ("hooked()", "functions.hooked.calls = ['sma*']"),
+        ("hooked()", "[functions.hooked]\ncalls = ['sma*']\nnever_calls = ['report']"),
+        ("hooked()", "functions.hooked.calls = ['sma*']\nfunctions.report.dismiss = true"),
         ("hooked()", "functions.hooked.never_calls = ['report']"),
         ("careful()", "functions.check.never_calls = 'report'"),
         ("careful()", "functions.root.never_calls = [['careful', 'check', 'report']]"),
@@ -83,6 +84,24 @@ def test_a_frame_below_the_known_one_is_not_believed(program, tmp_path):
         assert depth_of(program, "leaf", annotations=notes).bytes > 900
 
 
+def test_a_frame_that_is_not_believed_closes_no_gap(program, tmp_path):
+    notes = annotations(tmp_path, "functions.grows.frame = 1")
+    with pytest.warns(postlink.PostlinkWarning, match="is ignored"):
+        assert causes(depth_of(program, "grows", annotations=notes)) == {("alloca", "grows")}
+
+
+def test_a_stated_frame_is_all_in_use_at_each_call(tmp_path):
+    source = """BIG(leaf, 900) struct wide { char bytes[512]; } wide;
+    KEEP int take(struct wide w) { return w.bytes[one]; }
+    int root(void) {
+      if (!one) return take(wide) + 1;
+      volatile char b[one * 2000]; b[0] = 1; return leaf(b[0]) + b[0]; }"""
+    program = freestanding(tmp_path, "two paths", source)
+    result = depth_of(program, annotations=annotations(tmp_path, "functions.root.frame = 2064"))
+    assert result.bounded
+    assert measured_depth(program, "x86-64") <= result.bytes
+
+
 def test_a_library_function_with_a_callback(tmp_path):
     source = """#include <stdlib.h>
     KEEP int order(const void *x, const void *y) { USE(700); return a[0]; }
@@ -94,6 +113,14 @@ def test_a_library_function_with_a_callback(tmp_path):
     assert result.bounded
     assert [frame.function for frame in result.path] == ["main", "qsort", "order"]
     assert (result.path[1].bytes, result.path[1].source) == (2000, "annotation")
+    notes = annotations(tmp_path, "[functions.qsort]\nframe = 2000\ncalls = []")
+    assert causes(depth_of(program, "main", annotations=notes)) == {("unlisted_target", "order")}
+
+
+def test_a_constructor_is_part_of_the_whole_program(tmp_path):
+    source = "__attribute__((constructor)) void early(void) { USE(9000); } int main() { return 0; }"
+    result = cli_json("stack", hosted(tmp_path / "a", source), "--budget=4K", "--json", status=1)
+    assert "early" in {gap["function"] for gap in result["gaps"]}
 
 
 def test_budgets_decide_the_exit_status(program, tmp_path):
@@ -129,6 +156,8 @@ def test_a_name_that_matches_nothing_is_an_error(program, tmp_path):
         ("functions.walk.recursion = 0", "recursion: expected a whole number from 1"),
         ("functions.walk.frame = '4k'", "frame: expected a whole number"),
         ("functions.walk.frame = true", "frame: expected a whole number"),
+        ("functions.walk.dismiss = 1", "dismiss: expected true or false"),
+        ("functions.walk.sites = 1", "sites goes with a list of calls"),
         ("functions.walk.calls = [1]", "expected a function's name"),
         ("functions.walk.calls = ['smal']", "did you mean small?"),
         ("functions.walk.never_calls = [[]]", "a chain of calls is empty"),

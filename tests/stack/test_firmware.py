@@ -27,8 +27,10 @@ GCC = "arm-none-eabi-gcc"
 CLANG = "clang-22 --target=thumb-none-eabi -fstack-size-section -fexperimental-call-graph-section"
 
 
-def firmware(folder, compiler=GCC, flags="-mcpu=cortex-m3", script=(".isr_vector :", "")):
-    (folder / "app.c").write_text(PRELUDE + SOURCE)
+def firmware(
+    folder, compiler=GCC, flags="-mcpu=cortex-m3", script=(".isr_vector :", ""), source=SOURCE
+):
+    (folder / "app.c").write_text(PRELUDE + source)
     (folder / "link.ld").write_text(SCRIPT % script)
     run(*compiler.split(), *flags.split(), "-Os", "-fstack-usage", "-c", "app.c", cwd=folder)
     libgcc = run(GCC, *flags.split(), "-print-libgcc-file-name").stdout.strip()
@@ -58,13 +60,14 @@ def test_handlers_are_roots_with_an_exception_frame(tmp_path, compiler, flags, s
         "main",
         *handlers,
     ]
-    assert [root.exception_frame for root in roots.values()] == [0, 0, pushed, pushed, pushed]
+    assert [root.exception_frame for root in roots.values()] == [pushed] * 5
     assert all(root.bounded for root in roots.values())
     assert [frame.function for frame in roots["UART_Handler"].path] == ["UART_Handler", "on_byte"]
     assert 96 + pushed <= roots["SysTick_Handler"].bytes <= 112 + pushed
     nested = result.with_interrupts
     assert len(nested.roots) == 5  # Reset, and each of four vectors.
-    assert nested.bytes == sum(roots[name].bytes for name in nested.roots)
+    # The frame that interrupts Reset is the first handler's.
+    assert nested.bytes == sum(roots[name].bytes for name in nested.roots) - pushed
 
 
 @pytest.mark.parametrize(

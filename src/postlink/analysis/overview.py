@@ -13,7 +13,7 @@ from postlink.analysis.flow.graphs import FlowGraphs
 from postlink.analysis.heat import Heat
 from postlink.analysis.inspection import Inspection, inspect
 from postlink.analysis.stack.depths import stack_depths
-from postlink.analysis.stack.results import RootDepth
+from postlink.analysis.stack.results import RootDepth, StackDepths
 from postlink.binary import image_of, images_of
 from postlink.core.arrays import Addresses, Array, find_rows
 from postlink.core.errors import AbsentError, PostlinkError, PostlinkWarning, warn
@@ -54,6 +54,8 @@ class Overview:
     flow: FlowGraphs | None = None
     virtual_calls: Table | None = None
     stacks: list[RootDepth] = field(default_factory=list)
+    #: The same roots, with the stack that interrupts add up to and what no root accounts for.
+    depths: StackDepths | None = None
     #: For each kernel table, its sites by key or function, the most first.
     kernel_sites: dict[str, list[tuple[str, int]]] = field(default_factory=dict)
     #: Warnings, and why a part was left out.
@@ -87,8 +89,9 @@ def _add_parts(result: Overview, catalog: Catalog) -> None:
         result.functions = concatenate([part for part in parts if part is not None])
     is_linked = not any(image.file.is_relocatable for image in images_of(binary))
     if "stack_sizes" in tables and is_linked:
-        roots = _if_possible("stack depths", lambda: stack_depths(binary).roots)
-        result.stacks = sorted(roots or [], key=lambda root: -root.bytes)
+        result.depths = _if_possible("stack depths", lambda: stack_depths(binary))
+        roots = result.depths.roots if result.depths else []
+        result.stacks = sorted(roots, key=lambda root: (root.bounded, -root.bytes))
     for name in (name for reader in kernel.READERS for name in reader.tables if name in tables):
         if tables[name].rows:
             result.kernel_sites[name] = sites_by_key(binary, name).most_common()

@@ -5,11 +5,18 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any, BinaryIO
 
-from postlink.analysis.stack.results import Gap, NestedDepth, RootDepth, StackDepths, keeps_budget
+from postlink.analysis.stack.results import (
+    POINTER,
+    Gap,
+    NestedDepth,
+    RootDepth,
+    StackDepths,
+    keeps_budget,
+)
 from postlink.core.names import display, printable
 from postlink.writers.json import write_json
 
-_MOST_GAPS_A_CAUSE = 5
+_MOST_GAPS_A_CAUSE = 10
 _MOST_FRAMES = 60
 _REMEDIES = {
     "recursion": "recursion = DEPTH",
@@ -17,6 +24,9 @@ _REMEDIES = {
     "unknown_frame": "frame = BYTES",
     "library_call": "frame = BYTES",
     "unknown_target": "calls = [NAMES]",
+    "unlisted_target": "its name in the caller's calls or never_calls, or dismiss = true",
+    "new_call_site": "calls = [NAMES] and sites = COUNT",
+    "unreached": "budget = BYTES for a task, interrupts.levels for a handler, or dismiss = true",
 }
 
 
@@ -26,7 +36,8 @@ def write_stack_json(depths: StackDepths, stream: BinaryIO) -> None:
         for root in depths.roots
     ]
     nested = depths.with_interrupts and _fields(depths.with_interrupts)
-    write_json({"roots": roots, "with_interrupts": nested}, stream)
+    whole = {"gaps": [*map(_fields, depths.gaps)], "budget": depths.budget}
+    write_json({"roots": roots, "with_interrupts": nested} | whole, stream)
 
 
 def _fields(result: Any) -> dict[str, Any]:
@@ -42,6 +53,8 @@ def write_stack_text(depths: StackDepths, stream: BinaryIO) -> None:
         counts = Counter(nested.roots).items()
         parts = (display(name) + (f" x {count}" if count > 1 else "") for name, count in counts)
         blocks.append([f"With interrupts: {_verdict(nested)}", "  " + " + ".join(parts)])
+    if depths.gaps:
+        blocks.append([f"Whole program: {_whole_verdict(depths)}", *_gaps(depths.gaps)])
     stream.write("\n".join("\n".join(lines) + "\n" for lines in blocks).encode())
 
 
@@ -50,18 +63,30 @@ def broken_budgets(depths: StackDepths) -> list[str]:
     named: list[tuple[str, RootDepth | NestedDepth]] = [(display(r.name), r) for r in depths.roots]
     if depths.with_interrupts:
         named.append(("with interrupts", depths.with_interrupts))
-    return [f"{name}: {_verdict(depth)}" for name, depth in named if not keeps_budget(depth)]
+    broken = [f"{name}: {_verdict(depth)}" for name, depth in named if not keeps_budget(depth)]
+    if depths.gaps and depths.budget is not None:
+        broken.append(f"whole program: {_whole_verdict(depths)}")
+    return broken
+
+
+def _whole_verdict(depths: StackDepths) -> str:
+    more = f" and {len(depths.gaps) - 1:,} more" if len(depths.gaps) > 1 else ""
+    text = f"no bound (no root accounts for {display(depths.gaps[0].function)}{more})"
+    if depths.budget is None:
+        return text
+    return f"{text}; the budget of {depths.budget:,} is not proved"
 
 
 def _verdict(depth: RootDepth | NestedDepth) -> str:
+    # Without a bound, the path found may be one that cannot be taken: it is no lower bound either.
     text = (
         f"at most {depth.bytes:,} bytes"
         if depth.bounded
-        else f"no bound, {depth.bytes:,} bytes or more"
+        else f"no bound (deepest path found: {depth.bytes:,} bytes)"
     )
     if depth.budget is None:
         return text
-    if depth.bytes > depth.budget:
+    if depth.bounded and depth.bytes > depth.budget:
         return f"{text}; {depth.bytes - depth.budget:,} over the budget of {depth.budget:,}"
     return f"{text}; the budget of {depth.budget:,} {'holds' if depth.bounded else 'is not proved'}"
 
@@ -83,13 +108,23 @@ def _path(root: RootDepth) -> Iterator[str]:
             yield f"  ... {len(hidden):,} more frames; --json has them all"
 
 
+def _heading(gap: Gap) -> str:
+    if gap.cause == "recursion" and POINTER in gap.detail:
+        return f"cycle through a pointer (annotate with {_REMEDIES['unknown_target']})"
+    remedy = f" (annotate with {_REMEDIES[gap.cause]})" if gap.cause in _REMEDIES else ""
+    return gap.cause.replace("_", " ") + remedy
+
+
 def _gaps(gaps: list[Gap]) -> Iterator[str]:
     by_cause = defaultdict(list)
+    # Every list may lack the same function, and one annotation answers for them all.
+    first = {gap.function: gap for gap in reversed(gaps) if gap.cause == "unlisted_target"}
     for gap in gaps:
-        by_cause[gap.cause].append(gap)
-    for cause, group in by_cause.items():
-        remedy = f" (annotate with {_REMEDIES[cause]})" if cause in _REMEDIES else ""
-        yield f"  Gap: {cause.replace('_', ' ')}{remedy}"
+        if gap.cause == "unlisted_target" and gap != first[gap.function]:
+            continue
+        by_cause[_heading(gap)].append(gap)
+    for heading, group in by_cause.items():
+        yield f"  Gap: {heading}"
         for gap in group[:_MOST_GAPS_A_CAUSE]:
             yield f"    {display(gap.function)}: {printable(gap.detail)}"
         if len(group) > _MOST_GAPS_A_CAUSE:

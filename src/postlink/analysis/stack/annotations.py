@@ -22,6 +22,10 @@ class Annotations:
     file: str = ""
     frames: dict[int, int] = field(default_factory=dict)
     calls: dict[int, set[int]] = field(default_factory=dict)
+    #: How many indirect calls and jumps a function had when its `calls` were listed.
+    sites: dict[int, int] = field(default_factory=dict)
+    #: Functions that no annotated call reaches, and that are no task or handler.
+    dismissed: set[int] = field(default_factory=set)
     recursion: dict[int, int] = field(default_factory=dict)
     budgets: dict[int, int] = field(default_factory=dict)
     #: Chains of calls that cannot happen: their place in the file, and the nodes of each step.
@@ -60,12 +64,14 @@ class AnnotationFile:
 
     def _read_function(self, name: str, entry: Any, result: Annotations) -> None:
         place = f"functions.{name}"
-        self._table(entry, place, ("frame", "calls", "never_calls", "recursion", "budget"))
+        keys = ("frame", "calls", "sites", "never_calls", "recursion", "budget", "dismiss")
+        self._table(entry, place, keys)
         nodes = list(self._finder.find(name, self._path, place))
         numbers = (
             ("frame", result.frames, max),
             ("recursion", result.recursion, max),
             ("budget", result.budgets, min),
+            ("sites", result.sites, min),
         )
         for key, known, safest in numbers:
             if key in entry:
@@ -75,6 +81,12 @@ class AnnotationFile:
             targets = self._functions(entry["calls"], f"{place}.calls")
             for node in nodes:
                 result.calls.setdefault(node, set()).update(targets)
+        elif "sites" in entry:
+            raise self._error("sites goes with a list of calls", place)
+        if type(is_dismissed := entry.get("dismiss", False)) is not bool:
+            raise self._error(f"expected true or false, not {is_dismissed!r}", f"{place}.dismiss")
+        if is_dismissed:
+            result.dismissed.update(nodes)
         place += ".never_calls"
         for chain in self._list(entry.get("never_calls", []), place):
             if not (steps := self._list(chain, place)):

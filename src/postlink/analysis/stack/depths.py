@@ -2,19 +2,22 @@
 
 from collections import Counter
 from collections.abc import Iterable
+from dataclasses import replace
 
 from postlink.analysis.calls.build import build_graph
 from postlink.analysis.calls.graph import Graph
 from postlink.analysis.calls.indirect import TypeIds
 from postlink.analysis.calls.names import Finder
+from postlink.analysis.calls.sites import nodes_at
 from postlink.analysis.stack.annotations import AnnotationFile, Annotations
+from postlink.analysis.stack.claims import Claims
 from postlink.analysis.stack.explain import Explainer
 from postlink.analysis.stack.frames import read_frames
 from postlink.analysis.stack.model import Model
 from postlink.analysis.stack.results import NestedDepth, RootDepth, StackDepths
 from postlink.analysis.stack.stack_usage import read_stack_usage
 from postlink.binary import Binary, image_of
-from postlink.code.cortex_m import exception_frame, is_cortex_m
+from postlink.code.cortex_m import PADDING, exception_frame, is_cortex_m, saved_context
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import readable
@@ -39,31 +42,44 @@ def stack_depths(
     annotation_file = None if annotations is None else AnnotationFile(annotations)
     usage = read_stack_usage(stack_usage, image.file)
     graph = build_graph(image, type_ids, usage[0])
+    in_rom = nodes_at(graph, graph.vectors.outside).tolist()
     finder = Finder(graph)
     notes = annotation_file.resolve(finder) if annotation_file else Annotations()
     names = [roots] if isinstance(roots, str) else list(roots)
     chosen = _choose_roots(graph, finder, notes, names)
-    if not names:
+    if names:
+        _warn_of_unchecked_budgets(graph, notes, chosen, budget)
+    else:
+        chosen |= {node: graph.names[node] for node in in_rom}
         _check_handlers_are_known(graph, notes, budget)
-    vectors = Counter(finder.handlers())
+    vectors = Counter(finder.handlers() + in_rom)
     for level in notes.levels:  # A pattern such as *_Handler is not meant for Reset_Handler.
         for reset in graph.starting_at(graph.vectors.handlers[1:2]).tolist():
             level.pop(reset, None)
     handlers = {*vectors, *(node for level in notes.levels for node in level)}
-    explainer = Explainer(Model(graph, read_frames(image, graph, usage), notes))
-    pushed = _exception_frame(graph) if notes.exception_frame is None else notes.exception_frame
+    model = Model(graph, read_frames(image, graph, usage), notes)
+    claims = Claims(graph, notes, {*chosen, *handlers, *notes.budgets, *finder.default_roots()})
+    explainer = Explainer(model, claims.stale_calls())
+    on_entry, on_interrupted = _exception_frames(graph, notes)
     depths = {}
     for node, name in chosen.items():
         size, path, gaps = explainer.explain(node)
-        extra, limit = pushed * (node in handlers), _least(notes.budgets.get(node), budget)
+        extra = on_entry if node in handlers else on_interrupted
+        limit = _least(notes.budgets.get(node), budget)
         depths[node] = RootDepth(name, size + extra, not gaps, path, gaps, extra, limit)
-    _warn_of_entry_points(graph, chosen)
-    has_all = handlers and handlers <= chosen.keys()
-    nested = _nest(depths, handlers, vectors, notes, budget) if has_all else None
-    if notes.nested_budget is not None and nested is None:
+    has_all = bool(handlers) and handlers <= chosen.keys()
+    if notes.nested_budget is not None and not has_all:
         cause = "this budget needs interrupt handlers, and all of them among the roots"
         raise UsageError(cause, notes.file, "interrupts.budget")
-    return StackDepths(list(depths.values()), nested)
+    unreached = []
+    if not names and (has_all or budget is not None):
+        unreached = claims.unreached(model, chosen)
+    else:
+        _warn_of_entry_points(graph, {*chosen, *notes.dismissed})
+    nested = _nest(depths, handlers, vectors, notes, budget) if has_all else None
+    if nested and unreached:
+        nested = replace(nested, bounded=False)
+    return StackDepths(list(depths.values()), nested, unreached, None if names else budget)
 
 
 def _choose_roots(
@@ -92,14 +108,40 @@ def _check_handlers_are_known(graph: Graph, notes: Annotations, budget: int | No
     warn(f"{graph.file.name}: {cause}")
 
 
+def _warn_of_unchecked_budgets(
+    graph: Graph, notes: Annotations, chosen: dict[int, str], budget: int | None
+) -> None:
+    if others := [graph.names[node] for node in notes.budgets if node not in chosen]:
+        more = f" (and {len(others) - 1:,} more)" if len(others) > 1 else ""
+        warn(f"{notes.file}: {readable(others[0])}{more} has a budget, but is not among the roots")
+    is_gated = budget is not None or not notes.budgets.keys().isdisjoint(chosen)
+    if is_gated and is_cortex_m(graph.file) and not _has_interrupts(graph, notes):
+        warn(
+            f"{graph.file.name}: no vector table was found, so no exception frame is counted; "
+            "give it as interrupts.frame in the annotations"
+        )
+
+
 def _least(*budgets: int | None) -> int | None:
     return min((budget for budget in budgets if budget is not None), default=None)
 
 
-def _exception_frame(graph: Graph) -> int:
-    if graph.survey and is_cortex_m(graph.file):
-        return exception_frame(graph.survey.catalog.uses_floating_point)
-    return 0
+def _has_interrupts(graph: Graph, notes: Annotations) -> bool:
+    return bool(len(graph.vectors.handlers) or notes.levels) or notes.exception_frame is not None
+
+
+def _exception_frames(graph: Graph, notes: Annotations) -> tuple[int, int]:
+    """What entering a handler pushes, and what the code that it interrupts must have room for."""
+    stated = notes.exception_frame
+    if not (graph.survey and is_cortex_m(graph.file) and _has_interrupts(graph, notes)):
+        return stated or 0, stated or 0
+    pushed = exception_frame(graph.survey)
+    if stated is not None and stated < pushed - PADDING:
+        known = f"this program's exception frame takes {pushed} bytes"
+        warn(f"{notes.file}: {known}, so interrupts.frame of {stated} is ignored")
+    elif stated is not None:
+        pushed = stated
+    return pushed, pushed + saved_context(graph.survey)
 
 
 def _nest(
@@ -117,10 +159,12 @@ def _nest(
     ranked = {node for level in notes.levels for node in level}
     tops = [max(level, key=lambda node: depths[node].bytes) for level in notes.levels if level]
     active = deepest([*tops, *(node for node in vectors.elements() if node not in ranked)])
-    stacked = deepest(node for node in depths if node not in handlers)[:1] + active[: notes.nesting]
+    base = deepest(node for node in depths if node not in handlers)[:1]
+    stacked = base + active[: notes.nesting]
+    size = sum(depth.bytes for depth in stacked) - sum(depth.exception_frame for depth in base)
     limit = _least(notes.nested_budget, budget)
     is_bounded = all(depth.bounded for depth in depths.values())
-    return NestedDepth([d.name for d in stacked], sum(d.bytes for d in stacked), is_bounded, limit)
+    return NestedDepth([d.name for d in stacked], size, is_bounded, limit)
 
 
 def _warn_of_entry_points(graph: Graph, roots: Iterable[int]) -> None:

@@ -44,7 +44,9 @@ class Model:
         self._set_targets(annotations.calls)
         self._set_depths()
         for place, chain in annotations.impossible:
-            if not self._rule_out(chain):
+            # It may also say why a function is not in a list of calls.
+            explains_list = len(chain) == 2 and not annotations.calls.keys().isdisjoint(chain[0])
+            if not self._rule_out(chain) and not explains_list:
                 raise UsageError(
                     "the call graph has no such chain of calls", annotations.file, place
                 )
@@ -65,19 +67,17 @@ class Model:
     def _set_frames(self, annotations: Annotations) -> None:
         frames = self.frames
         for node, size in annotations.frames.items():
-            frames.problems.pop(node, None)
             if size < frames.size[node]:
                 known = f"{self.graph.names[node]} takes {frames.size[node]} bytes"
                 warn(f"{annotations.file}: {known}, so its frame of {size} is ignored")
             else:
+                frames.problems.pop(node, None)
                 frames.size[node], frames.source[node] = size, SOURCES.index("annotation")
 
     def _set_targets(self, calls: dict[int, set[int]]) -> None:
         """A function's list replaces its indirect calls. If it has none, the list adds calls."""
         edges = self.edges
-        is_vague = self.graph.having(Role.SET, Role.UNKNOWN)[edges["callee"]]
-        is_vague |= edges["source"] & DIRECT == 0
-        is_replaced = is_vague & np.isin(edges["caller"], list(calls))
+        is_replaced = is_pointer_call(self.graph, edges) & np.isin(edges["caller"], list(calls))
         parts, replaced = [edges[~is_replaced]], edges[is_replaced]
         for node, targets in calls.items():
             sites = replaced[replaced["caller"] == node][["depth", "is_tail"]].tolist()
@@ -91,9 +91,10 @@ class Model:
         edges, frames = self.edges, self.frames
         size, unseen = frames.size[edges["caller"]], (frames.size - frames.seen)[edges["caller"]]
         is_gone = edges["is_tail"] & (edges["depth"] == 0)
-        edges["depth"] = np.where(
-            edges["depth"] == WHOLE_FRAME, size, edges["depth"] + unseen * ~is_gone
-        )
+        # An annotation gives the largest frame, and does not say on which path it is.
+        is_stated = frames.source[edges["caller"]] == SOURCES.index("annotation")
+        is_whole = (edges["depth"] == WHOLE_FRAME) | (is_stated & ~is_gone)
+        edges["depth"] = np.where(is_whole, size, edges["depth"] + unseen * ~is_gone)
         self.edges = merged(edges)
 
     def _add_nodes(self, origins: Array) -> Indices:
@@ -190,6 +191,12 @@ class Model:
         exits = edges_between(hub, copy_of[list(limits)], Source.ANNOTATION, depths)
         self.edges = np.concatenate([edges, copied, exits])
         self.rounds[hub] = {int(copy_of[node]): (rounds[node], limits[node]) for node in limits}
+
+
+def is_pointer_call(graph: Graph, edges: Array) -> Mask:
+    """Which of the graph's edges a list of calls would replace."""
+    is_vague = graph.having(Role.SET, Role.UNKNOWN)[edges["callee"]]
+    return np.array(is_vague | (edges["source"] & DIRECT == 0))
 
 
 def _search(edges: Array, frames: Array) -> Search:

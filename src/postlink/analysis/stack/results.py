@@ -1,6 +1,9 @@
 """What `stack_depths` returns. The fields are the keys of `postlink stack --json`."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+
+#: In the chain of calls that a gap shows, what stands for a call whose targets are not listed.
+POINTER = "(pointer)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,7 +26,8 @@ class Frame:
 class Gap:
     """A reason why a depth is no bound."""
 
-    #: "recursion", "alloca", "unknown_frame", "library_call", "unknown_target" or "unchecked".
+    #: "recursion", "alloca", "unknown_frame", "library_call", "unknown_target", "unchecked",
+    #: "unlisted_target", "new_call_site" or "unreached".
     cause: str
     function: str
     detail: str
@@ -32,19 +36,23 @@ class Gap:
 @dataclass(frozen=True)
 class RootDepth:
     name: str
-    #: The exception frame and all of the path. Unless `bounded`, the worst case may be more.
+    #: The exception frame and all of the path. Unless `bounded`, the truth may be more or less.
     bytes: int
     bounded: bool
     path: list[Frame]
     gaps: list[Gap]
-    #: What the processor pushes before an interrupt handler starts.
+    #: For a handler, what is pushed before it starts. For any other root, what an interrupt and a
+    #: context switch leave on its stack.
     exception_frame: int = 0
     budget: int | None = None
 
 
 @dataclass(frozen=True)
 class NestedDepth:
-    """The deepest root that is no handler, and on top of it the handlers that can nest."""
+    """The deepest root that is no handler, and on top of it the handlers that can nest.
+
+    The root's own exception frame is the first handler's, and counts once.
+    """
 
     #: Their names. A handler is there once for each vector that leads to it.
     roots: list[str]
@@ -58,10 +66,16 @@ class StackDepths:
     roots: list[RootDepth]
     #: None if no interrupt handler is among the roots.
     with_interrupts: NestedDepth | None = None
+    #: Code that may run, and that no root accounts for. Named roots have none.
+    gaps: list[Gap] = field(default_factory=list)
+    #: The budget of the whole program, which those gaps break. None with named roots.
+    budget: int | None = None
 
     @property
     def within_budget(self) -> bool:
         """Whether every budget is proved to hold."""
+        if self.gaps and self.budget is not None:
+            return False
         nested = self.with_interrupts
         return all(map(keeps_budget, self.roots)) and (nested is None or keeps_budget(nested))
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from postlink.analysis.catalog import Catalog
 from postlink.analysis.overview import HeatMap, Overview, overview
-from postlink.analysis.stack.results import RootDepth
+from postlink.analysis.stack.results import RootDepth, StackDepths
 from postlink.binary import Binary
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import display, printable
@@ -71,6 +71,7 @@ def _render(found: Overview) -> str:
         graphs=_graphs(found),
         virtual=None if found.virtual_calls is None else _virtual_sites(found.virtual_calls),
         stacks=[_stack(root) for root in found.stacks[:_MOST_ROOTS]],
+        stack_bound=found.depths and _stack_bound(found.depths),
         most_keys=_MOST_KEYS,
         style=files.joinpath("page.css").read_text("utf-8"),
         script=files.joinpath("page.js").read_text("utf-8"),
@@ -147,6 +148,14 @@ def _virtual_sites(table: Table) -> dict[str, Any]:
     sites = [list(rows) for _, rows in groupby(table, lambda row: row.site)]
     shown = [(rows[:_MOST_TYPES], rows[_MOST_TYPES:]) for rows in sites[:_MOST_SITES]]
     return {"sites": shown, "rest": [rows[0].site_samples for rows in sites[_MOST_SITES:]]}
+
+
+def _stack_bound(depths: StackDepths) -> int | None:
+    """The most that any stack needs, with interrupts; None if any has no bound."""
+    nested = depths.with_interrupts
+    if depths.gaps or not all(root.bounded for root in depths.roots):
+        return None
+    return max(nested.bytes if nested else 0, *(root.bytes for root in depths.roots))
 
 
 def _stack(root: RootDepth) -> dict[str, Any]:
