@@ -3,7 +3,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCES := $(shell find src -name '*.py' -o -name '*.pxd')
 
-.PHONY: demo test test-kernel lint bench fuzz clean
+.PHONY: demo test test-kernel test-lowest lint bench fuzz clean
 
 demo: .venv/built
 	@$(BIN)/postlink demo
@@ -13,6 +13,18 @@ test: .venv/built .venv/dev
 
 test-kernel: .venv/built .venv/dev
 	$(BIN)/pytest -m kernel
+
+# The lowest versions that pyproject.toml allows. The compiled modules use no library's C interface,
+# so those in src serve here too.
+LOWEST := .venv/lowest
+test-lowest: .venv/built
+	$(BIN)/pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(LOWEST)
+	$(BIN)/uv pip install --quiet --python $(LOWEST) --resolution lowest-direct \
+	  --requirements pyproject.toml --extra sql --extra cluster
+	$(BIN)/uv pip install --quiet --python $(LOWEST) pytest hypothesis
+	PYTHONPATH=$(CURDIR)/src POSTLINK_REQUIRE_TOOLS=1 $(LOWEST)/bin/python -m pytest \
+	  tests/test_main_commands.py tests/recordings/test_many_inputs.py
 
 lint: .venv/built .venv/dev
 	$(BIN)/ruff check

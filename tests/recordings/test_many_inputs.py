@@ -117,7 +117,7 @@ def test_a_cluster_survives_the_death_of_a_worker(app, fleet, cluster, tmp_path,
     content = held.read_bytes()
     held.unlink()
     os.mkfifo(held)
-    command = [*POSTLINK, "hot", app, fleet, *on_cluster]
+    command = [*POSTLINK, "hot", app, *sorted(fleet.glob("host*/*")), *on_cluster]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as driver:
         with held.open("wb"):  # Returns once a worker has opened the other end.
             victim = reader_of(held, cluster.workers)

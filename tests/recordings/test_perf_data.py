@@ -136,7 +136,8 @@ def test_corrupt_sizes_are_located(tmp_path, bad, message):
     [
         (b"", FileError, "empty"),
         (b"\x7fELF\2\1\1\0", FileError, "this is a binary"),
-        (b"\x1f\x8b\x08\0", FileError, "not a recording"),
+        (b"\x1f\x8b\x08\0", CorruptError, "bad gzip data"),
+        (b"PK\3\4\0", FileError, "not a recording"),
         (b"Dear reader,\nthis is prose.\n", FileError, "not a recording"),
         (b"2ELIFREP" + bytes(96), UnsupportedError, "big-endian"),
         (b"PERFILE2" + words(104), CorruptError, "needed for the header"),

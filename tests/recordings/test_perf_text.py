@@ -77,7 +77,7 @@ def test_a_count_repeats_the_next_sample(app, tmp_path):
 def test_a_call_stack_is_one_sample(tmp_path):
     frames = "\t          4005dc f (/app)\n\t          400634 main (/app)\n"
     text = f"{frames}{ENTRIES}\n\napp 77 1.5: 1 cycles: \n{frames}\n  321 \n{frames}{ENTRIES}\n"
-    expected = [(UNKNOWN_PID, 0, STACK), (77, 0x4005DC, []), (321, 0, STACK)]
+    expected = [(UNKNOWN_PID, 0x4005DC, STACK), (77, 0x4005DC, []), (321, 0x4005DC, STACK)]
     assert read(tmp_path, MAPPING + text) == expected
 
 

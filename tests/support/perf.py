@@ -91,11 +91,17 @@ class Recording:
         body = struct.pack("<ii", pid, pid) + padded(name)
         return self._add(3, 0x2000, body, pid, time, f"COMM exec: {name}:{pid}/{pid}")
 
-    def sample(self, ip=None, branches=(), pid=PID, time=None, address=0, loads=(), times=1):
-        """`branches` are (source, target), newest first, and `loads` are (ip, vtable slot)."""
+    def sample(
+        self, ip=None, branches=(), pid=PID, time=None, address=0, loads=(), times=1, not_taken=()
+    ):
+        """`branches` are (source, target), newest first, and `loads` are (ip, vtable slot).
+
+        `not_taken` has the places in `branches` of those that were not.
+        """
         ip = branches[0][1] if ip is None else ip
         time = self._time(time)
         raw = b"PLV1" + b"".join(words(*load) for load in loads)
+        entries = [(*branch, n in not_taken) for n, branch in enumerate(branches)]
         parts = {
             IDENTIFIER: words(1),
             IP: words(ip),
@@ -107,11 +113,12 @@ class Recording:
             PERIOD: words(1),
             CALLCHAIN: words(1, ip),
             RAW: struct.pack("<I", len(raw)) + raw,
-            BRANCH_STACK: words(len(branches)) + b"".join(words(*b, 2) for b in branches),
+            BRANCH_STACK: words(len(branches))
+            + b"".join(words(a, b, 2 | n << 33) for a, b, n in entries),
         }
         mode = 1 if ip >> 63 else 2
         body = b"".join(part for bit, part in parts.items() if self.fields & bit)
-        line = f" {ip:16x}" + "".join(f" {a:#x}/{b:#x}/P/-/-/0 " for a, b in branches)
+        line = f" {ip:16x}" + "".join(f" {a:#x}/{b:#x}/P{'N' * n}/-/-/0 " for a, b, n in entries)
         dumped = f"SAMPLE(IP, {mode:#x}): {pid}/{pid}: {ip:#x} period: 1 addr: {address:#x}"
         self.records += [record(9, body, mode)] * times
         self.lines += [(time, pid, line, f"PERF_RECORD_{dumped}")] * times

@@ -27,6 +27,10 @@ _REASONS = {
     Region.NO_MAPPING: "no mapping",
     Region.ANOTHER_PROCESS: "another process",
 }
+_UNPLACED_FRAMES = (
+    "some call stacks of the text start at no mapped address, as when perf prints offsets in files "
+    f"that it does not name; print it with: {SCRIPT_COMMAND}"
+)
 
 
 class Traces(NamedTuple):
@@ -178,15 +182,28 @@ def _why_empty(file: ObjectFile, counts: Counts, pid: int | None) -> str:
     if not counts.totals[Total.RECORDINGS]:
         return "nothing could be read"
     if total == 0:
-        return "no samples were recorded; record a longer run, or at a higher frequency"
+        return _lack(counts) or (
+            "no samples were recorded; record a longer run, or at a higher frequency"
+        )
     none_is = "the one sample is not" if total == 1 else f"none of the {total:,} samples is"
     none = f"{none_is} in {file.name}"
     if counts.samples[Region.ANOTHER_PROCESS] == total:
         return f"{none_is} of process {pid}"
-    if counts.totals[Total.WITHOUT_MAPPINGS] or counts.totals[Total.WITH_CALL_STACKS]:
-        lack = "has call stacks" if counts.totals[Total.WITH_CALL_STACKS] else "shows no mappings"
-        return f"{none}: the text {lack}; print it with: {SCRIPT_COMMAND}"
-    busiest = max(counts.samples, key=lambda place: (counts.samples[place], repr(place)))
+    if pid is not None:
+        none = f"no sample of process {pid} is in {file.name}"
+    if counts.totals[Total.HIDING_THE_KERNEL]:
+        return (
+            f"{none}: the recording does not say where the kernel's _text was, or the file lacks "
+            "that symbol; record as root with kernel.kptr_restrict below 2, and give the symbols"
+        )
+    if lack := _lack(counts):
+        return f"{none}: {lack}"
+    if counts.totals[Total.WITHOUT_MAPPINGS]:
+        return f"{none}: the text shows no mappings; print it with: {SCRIPT_COMMAND}"
+    places = counts.samples.keys() - {Region.ANOTHER_PROCESS}
+    busiest = max(places, key=lambda place: (counts.samples[place], repr(place)))
+    if busiest == Region.NO_MAPPING and counts.totals[Total.WITH_UNPLACED_FRAMES]:
+        return f"{none}: {_UNPLACED_FRAMES}"
     verb = "is" if counts.samples[busiest] == 1 else "are"
     most = f"{counts.samples[busiest]:,} {verb} in {_describe(busiest)}"
     if counts.totals[Total.MAPPING_THE_TARGET]:
@@ -200,6 +217,13 @@ def _why_empty(file: ObjectFile, counts: Counts, pid: int | None) -> str:
         f"{none}: no file {identity} was loaded; {most}; "
         "use the binary that was recorded, under the name that it had"
     )
+
+
+def _lack(counts: Counts) -> str | None:
+    if not counts.lack:
+        return None
+    lack, path = counts.lack
+    return lack if counts.totals[Total.RECORDINGS] == 1 else f"as for {path}, {lack}"
 
 
 def _describe(place: Place) -> str:
@@ -225,8 +249,10 @@ def _report_oddities(traces: Traces, counts: Counts) -> None:
     if filtered := counts.totals[Total.FILTERED_SAMPLES]:
         warn(
             f"the branch stacks of {filtered:,} samples hold only some kinds of branch, "
-            "and are not used; record with perf record -b"
+            "and are not used; record with perf record -b, without -j or --call-graph lbr"
         )
+    if counts.totals[Total.WITH_UNPLACED_FRAMES]:
+        warn(_UNPLACED_FRAMES)
     if counts.totals[Total.WITH_SEVERAL_EVENTS]:
         warn("the samples of several events are added together")
     if counts.totals[Total.WITHOUT_MAPPINGS]:

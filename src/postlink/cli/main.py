@@ -14,9 +14,9 @@ from typing import Any
 import click
 
 from postlink.cli import commands
-from postlink.cli.messages import print_error, print_warning
+from postlink.cli.messages import discard, print_error, print_warning, stand_in_for_closed_streams
 from postlink.core.errors import PostlinkError, PostlinkWarning
-from postlink.core.files import protecting_inputs
+from postlink.core.files import has_lost_mapped_pages, protecting_inputs, watching_mapped_files
 from postlink.core.wording import did_you_mean
 
 _DROP_INS = ("readobj", "cgdata", "profgen")
@@ -31,6 +31,15 @@ TASKS = {
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **options: Any) -> Any:
+        stand_in_for_closed_streams()
+        try:
+            return super().main(*args, **options)
+        except OSError as error:  # From --help or --version, which come before `invoke`.
+            print_error(f"standard output: cannot write: {str(error.strerror).lower()}")
+            _discard_output()
+            sys.exit(2)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
@@ -59,9 +68,9 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with warnings.catch_warnings(), protecting_inputs():
+            with warnings.catch_warnings(), protecting_inputs(), watching_mapped_files():
                 warnings.simplefilter("always", PostlinkWarning)
-                print_once = functools.cache(print_warning)
+                print_once = functools.cache(_print_sound_warning)
                 warnings.showwarning = lambda message, *where, **more: print_once(str(message))
                 return super().invoke(ctx)
         except BrokenPipeError:
@@ -84,12 +93,16 @@ class _Commands(click.Group):
         ctx.exit(1 if ctx.invoked_subcommand in _DROP_INS else 2)
 
 
+def _print_sound_warning(message: str) -> None:
+    if not has_lost_mapped_pages():  # It would be about zeros, and an error will follow.
+        print_warning(message)
+
+
 def _discard_output() -> None:
-    """If standard output is broken, keep Python from trying it again, aloud, as it exits."""
     try:
         sys.stdout.flush()
     except OSError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        discard(sys.stdout)
 
 
 @click.group(

@@ -1,8 +1,11 @@
 """Diagnostics and progress. They go to stderr, and are coloured only on a terminal."""
 
 import contextlib
+import os
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TextIO
 
 import click
 
@@ -11,7 +14,31 @@ def _print(label: str, colour: str, message: str) -> None:
     from postlink.core.names import printable
 
     styled = click.style(f"{label}:", fg=colour, bold=True)
-    click.echo(f"postlink: {styled} {printable(message)}", file=sys.stderr)
+    try:
+        click.echo(f"postlink: {styled} {printable(message)}", file=sys.stderr)
+    except OSError:  # Nobody can be told, but the job and its exit status still stand.
+        discard(sys.stderr)
+
+
+def discard(stream: TextIO) -> None:
+    """Keep Python from trying a broken stream again, aloud, as it exits."""
+    with Path(os.devnull).open("wb") as null:
+        os.dup2(null.fileno(), stream.fileno())
+
+
+def stand_in_for_closed_streams() -> None:
+    """Otherwise the next file to be opened would become a standard stream.
+
+    Reading input and writing results still fail, and diagnostics vanish. A program that postlink
+    runs does not inherit the stand-ins, so it finds the streams closed, as they were.
+    """
+    for name, mode, access in [
+        ("stdin", "r", os.O_WRONLY),
+        ("stdout", "w", os.O_RDONLY),
+        ("stderr", "w", os.O_WRONLY),
+    ]:
+        if getattr(sys, name) is None:
+            setattr(sys, name, os.fdopen(os.open(os.devnull, access), mode, closefd=False))
 
 
 def print_error(message: str) -> None:

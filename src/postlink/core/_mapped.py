@@ -1,7 +1,10 @@
-"""A mapped file that keeps no descriptor open.
+"""A mapped file that keeps no descriptor open, and that may be guarded against shrinking.
 
-Before 3.13, Python's `mmap` keeps one for each mapping. A thin archive names thousands of files,
-which is more than a process may have open.
+Before 3.13, Python's `mmap` keeps a descriptor for each mapping. A thin archive names thousands of
+files, which is more than a process may have open.
+
+To touch a page that a file no longer has raises SIGBUS. A guarded mapping then turns to zeros, and
+the fault is counted. Whoever asks for the guard must look at that count before trusting a result.
 """
 
 import os
@@ -9,7 +12,34 @@ import os
 import cython
 from cython.cimports.cpython.buffer import Py_buffer, PyBuffer_FillInfo
 from cython.cimports.libc.errno import errno
-from cython.cimports.posix.mman import MAP_FAILED, MAP_SHARED, PROT_READ, mmap, munmap
+from cython.cimports.libc.signal import SIGBUS, raise_
+from cython.cimports.posix.mman import (
+    MAP_ANONYMOUS,
+    MAP_FAILED,
+    MAP_FIXED,
+    MAP_PRIVATE,
+    MAP_SHARED,
+    PROT_READ,
+    mmap,
+    munmap,
+)
+from cython.cimports.posix.signal import SA_SIGINFO, sigaction, sigaction_t, siginfo_t
+
+# Guarded mappings form a ring of plain structures, which a signal handler may walk.
+Link = cython.struct(
+    start=cython.p_char, size=cython.Py_ssize_t, before=cython.p_void, after=cython.p_void
+)
+_ring = cython.declare(Link)
+_ring.before = _ring.after = cython.address(_ring)
+_faults = cython.declare(cython.long, 0)
+_is_handling = cython.declare(cython.bint, False)
+_former_action = cython.declare(sigaction_t)
+_our_action = cython.declare(sigaction_t)
+
+
+def fault_count() -> int:
+    """How many guarded mappings have turned to zeros."""
+    return int(_faults)
 
 
 @cython.final
@@ -17,19 +47,67 @@ from cython.cimports.posix.mman import MAP_FAILED, MAP_SHARED, PROT_READ, mmap, 
 class Mapped:
     """Give it to `memoryview`. The mapping lasts as long as any view of it."""
 
-    start: cython.p_void
-    size: cython.Py_ssize_t
+    link: Link  # type: ignore[valid-type]
 
-    def __init__(self, descriptor: cython.int, size: cython.Py_ssize_t) -> None:
+    def __init__(self, descriptor: cython.int, size: cython.Py_ssize_t, guard: bool) -> None:
         start: cython.p_void = mmap(cython.NULL, size, PROT_READ, MAP_SHARED, descriptor, 0)
         if start == MAP_FAILED:
             code: cython.int = errno
             raise OSError(code, os.strerror(code))
-        self.start, self.size = start, size
+        own = _link(cython.address(self.link))
+        own.start, own.size = cython.cast(cython.p_char, start), size
+        own.before = own.after = own
+        if guard:
+            _handle_bus_errors()
+            own.before, own.after = cython.address(_ring), _ring.after
+            _link(own.after).before = own
+            _ring.after = own
 
     def __getbuffer__(self, view: cython.pointer[Py_buffer], flags: cython.int) -> None:
-        PyBuffer_FillInfo(view, self, self.start, self.size, True, flags)
+        own = _link(cython.address(self.link))
+        PyBuffer_FillInfo(view, self, own.start, own.size, True, flags)
 
     def __dealloc__(self) -> None:
-        if self.size:
-            munmap(self.start, self.size)
+        own = _link(cython.address(self.link))
+        if own.size:
+            _link(own.before).after = own.after
+            _link(own.after).before = own.before
+            munmap(own.start, own.size)
+
+
+@cython.cfunc
+@cython.nogil  # type: ignore[untyped-decorator]
+@cython.exceptval(check=False)
+def _link(pointer: cython.p_void) -> cython.pointer[Link]:
+    return cython.cast(cython.pointer[Link], pointer)
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _handle_bus_errors() -> cython.void:
+    global _is_handling
+    if not _is_handling:
+        _is_handling = True
+        _our_action.sa_sigaction = _on_bus_error
+        _our_action.sa_flags = SA_SIGINFO
+        sigaction(SIGBUS, cython.address(_our_action), cython.address(_former_action))
+
+
+@cython.cfunc
+@cython.nogil  # type: ignore[untyped-decorator]
+@cython.exceptval(check=False)
+def _on_bus_error(
+    number: cython.int, info: cython.pointer[siginfo_t], context: cython.p_void
+) -> cython.void:
+    global _faults, _is_handling
+    address: cython.p_char = cython.cast(cython.p_char, info.si_addr)
+    flags: cython.int = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED
+    link = _link(_ring.after)
+    while link.size and not link.start <= address < link.start + link.size:
+        link = _link(link.after)
+    if link.size and mmap(link.start, link.size, PROT_READ, flags, -1, 0) != MAP_FAILED:
+        _faults += 1
+    else:  # The fault is someone else's.
+        _is_handling = False
+        sigaction(SIGBUS, cython.address(_former_action), cython.NULL)
+        raise_(number)

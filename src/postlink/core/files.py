@@ -7,14 +7,59 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import BinaryIO, NamedTuple, TypeAlias
 
-from postlink.core._mapped import Mapped
+from postlink.core._mapped import Mapped, fault_count
 from postlink.core.errors import FileError, UsageError
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
 _inputs: ContextVar[set[PathLike] | None] = ContextVar("inputs", default=None)
+
+CHANGED_WHILE_READ = "the file was cut or rewritten while it was read; run again once it is whole"
+
+
+class _Watch(NamedTuple):
+    faults_before: int
+    #: By absolute path, each mapped file's name, and its status when it was mapped.
+    files: dict[Path, tuple[str, os.stat_result]]
+
+
+_watch: ContextVar[_Watch | None] = ContextVar("watch", default=None)
+
+
+@contextlib.contextmanager
+def watching_mapped_files() -> Iterator[None]:
+    """If a file that this block maps changes, the block fails, and no output file appears.
+
+    It handles SIGBUS, so it is for postlink's own processes, and not for a caller's.
+    """
+    token = _watch.set(_Watch(fault_count(), {}))
+    try:
+        yield
+    finally:
+        try:
+            _check_mapped_files()  # Any other failure may only be a consequence.
+        finally:
+            _watch.reset(token)
+
+
+def has_lost_mapped_pages() -> bool:
+    """Whether zeros have been read in place of a watched file."""
+    watch = _watch.get()
+    return watch is not None and fault_count() > watch.faults_before
+
+
+def _check_mapped_files() -> None:
+    watch = _watch.get()
+    for path, (name, then) in watch.files.items() if watch else ():
+        with contextlib.suppress(OSError):  # A file that is deleted or replaced stays mapped.
+            now = path.stat()
+            is_same = (now.st_size, now.st_mtime_ns) == (then.st_size, then.st_mtime_ns)
+            if os.path.samestat(now, then) and not is_same:
+                raise FileError(CHANGED_WHILE_READ, name)
+    if has_lost_mapped_pages():
+        raise FileError("an input was cut, or its storage failed, while it was read")
 
 
 @contextlib.contextmanager
@@ -44,10 +89,10 @@ def file_errors(path: PathLike, action: str = "read") -> Iterator[None]:
         raise FileError(f"cannot {action}: {reason}", os.fspath(path)) from error
 
 
-def map_file(path: PathLike) -> memoryview:
+def map_file(path: PathLike, may_change: bool = False) -> memoryview:
     """A file's bytes, read only as they are touched. "-" is standard input.
 
-    The mapping lasts as long as any view of it.
+    The mapping lasts as long as any view of it. With `may_change`, a later change is no error.
     """
     with file_errors(path):
         if os.fspath(path) == "-":
@@ -59,13 +104,18 @@ def map_file(path: PathLike) -> memoryview:
                 return memoryview(file.read())
             if status.st_size == 0:
                 return memoryview(b"")
-            return memoryview(Mapped(file.fileno(), status.st_size))  # type: ignore[arg-type]
+            watch = _watch.get()
+            if watch and not may_change:
+                watch.files.setdefault(Path(path).absolute(), (os.fspath(path), status))
+            mapped = Mapped(file.fileno(), status.st_size, watch is not None)
+            return memoryview(mapped)  # type: ignore[arg-type]
 
 
 @contextlib.contextmanager
 def output_file(path: PathLike | None) -> Iterator[BinaryIO]:
     """A stream that becomes `path` only if the block ends well. None or "-" is standard output."""
     if path is None or os.fspath(path) == "-":
+        _check_mapped_files()
         with file_errors("standard output", "write"):
             sys.stdout.flush()
             # Opened anew: under `python -u` a write to sys.stdout.buffer may silently fall short.
@@ -105,6 +155,7 @@ def output_path(path: PathLike) -> Iterator[Path]:
         temporary = target.with_name(f".postlink-{os.urandom(6).hex()}.tmp")
         try:
             yield temporary
+            _check_mapped_files()
             if target.exists():
                 temporary.chmod(stat.S_IMODE(target.stat().st_mode))
             temporary.replace(target)

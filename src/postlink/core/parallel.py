@@ -12,13 +12,14 @@ from typing import Any, TypeVar
 
 from postlink.core.errors import PostlinkError, UsageError, warn
 from postlink.core.extras import require
-from postlink.core.files import file_errors, note_inputs
+from postlink.core.files import file_errors, note_inputs, watching_mapped_files
 
 T = TypeVar("T")
 
 _MOST_FILES_A_BATCH = 64
 _BATCHES_A_WORKER = 4  # At least this many, so that workers finish at about the same time.
 _BATCHES_AHEAD_A_WORKER = 2  # Results wait in the driver until their turn, so few may be pending.
+_POLL_SECONDS = 0.05
 # Warning filters and the working directory belong to a process, and a Dask worker has threads.
 _ONE_BATCH_AT_A_TIME = threading.Lock()
 
@@ -91,7 +92,7 @@ def _run_batch(
             # A worker on another machine may lack the directory, which absolute paths do not need.
             is_needed = Path(directory).is_dir() or not all(map(os.path.isabs, paths))
             entered = contextlib.chdir(directory) if is_needed else contextlib.nullcontext()
-            with file_errors(directory, "enter on a worker"), entered:
+            with file_errors(directory, "enter on a worker"), entered, watching_mapped_files():
                 result = merge(_read_each(paths, read, keep_going))
         except PostlinkError as error:
             result = error
@@ -136,20 +137,37 @@ def _local_processes(count: int) -> Iterator[tuple[Callable[..., Any], int]]:
     # A fork saves each worker its imports, but would copy the locks that other threads hold.
     is_alone = len(list(Path("/proc/self/task").glob("*"))) == 1
     context = multiprocessing.get_context("fork" if is_alone else "spawn")
-    pool = ProcessPoolExecutor(count, context, _ignore_interrupts)
+    stop_signal, stop = context.Pipe(duplex=False)
+    pool = ProcessPoolExecutor(count, context, _start_worker, (stop_signal,))
     try:
         yield pool.submit, count
     except BrokenProcessPool as error:
         raise PostlinkError("a worker process died; if memory ran out, use fewer jobs") from error
     finally:
-        pool.shutdown(cancel_futures=True)
+        with stop, stop_signal:
+            stop.send_bytes(b"stop")
+            pool.shutdown(cancel_futures=True)
 
 
-def _ignore_interrupts() -> None:
-    """Ctrl-C reaches every process of the terminal, and only the driver should answer it."""
+def _start_worker(stop_signal: Any) -> None:
     import signal
 
+    # Ctrl-C reaches every process of the terminal, and only the driver should answer it.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_driver, args=(stop_signal,), daemon=True).start()
+
+
+def _end_with_driver(stop_signal: Any) -> None:
+    """End this worker once the driver is dead, or has no more use for the batch in hand."""
+    from multiprocessing import connection, parent_process
+
+    driver = parent_process()
+    assert driver is not None
+    connection.wait([driver.sentinel, stop_signal])
+    # Between batches a result may be half sent, and a living driver would wait for the rest.
+    while driver.is_alive() and not _ONE_BATCH_AT_A_TIME.locked():
+        driver.join(_POLL_SECONDS)
+    os._exit(1)
 
 
 @contextlib.contextmanager

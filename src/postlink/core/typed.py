@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TypeAlias
 
-from postlink.core.errors import FileError
+from postlink.core.errors import FileError, warn
 from postlink.core.files import PathLike, file_errors, map_file
 
 #: One path or several.
@@ -39,6 +39,7 @@ def expand_inputs(inputs: Paths, suffixes: Sequence[str] = ()) -> list[str]:
     """Files as they are, `@LIST` as the paths on its lines, a directory as the files below it.
 
     In a directory, files come in name order; hidden ones and other `suffixes` are passed over.
+    Links are followed, but no directory is entered twice.
     """
     paths = []
     for item in (os.fspath(each) for each in as_list(inputs)):
@@ -56,10 +57,21 @@ def _files_below(directory: str, suffixes: Sequence[str]) -> list[str]:
             raise error
 
     found = []
-    for parent, folders, names in os.walk(directory, onerror=refuse):
-        folders[:] = [name for name in folders if not name.startswith(".")]
+    entered = set()
+    for parent, folders, names in os.walk(directory, onerror=refuse, followlinks=True):
+        status = Path(parent).stat()
+        if (status.st_dev, status.st_ino) in entered:
+            folders.clear()
+            continue
+        entered.add((status.st_dev, status.st_ino))
+        folders[:] = sorted(name for name in folders if not name.startswith("."))
         wanted = (n for n in names if not n.startswith(".") and n.endswith(tuple(suffixes) or ""))
-        found += [str(Path(parent, name)) for name in wanted]
+        for path in (Path(parent, name) for name in sorted(wanted)):
+            # A pipe would block. A broken link is kept, to be reported by whoever opens it.
+            if not os.path.isfile(path) and os.path.exists(path):  # noqa: PTH110, PTH113
+                warn(f"{path}: not a regular file; skipped, as it was not named itself")
+            else:
+                found.append(str(path))
     if not found:
         kind = f"file ending in {', '.join(suffixes)}" if suffixes else "file"
         raise FileError(f"the directory holds no {kind}", directory)

@@ -21,6 +21,8 @@ for _byte in range(256):
 _IP_COLUMNS = cython.declare(cython.Py_ssize_t, 16)
 _SHORTEST_ENTRY = cython.declare(cython.Py_ssize_t, len("0x1/0x2"))
 _EACH_BYTE = cython.declare(u64, 0x0101010101010101)
+#: A sample's ip is at most this far from its newest branch's target, unless an interrupt came late.
+_LONGEST_RANGE = cython.declare(u64, 1 << 20)
 _MOST_COUNT_DIGITS = cython.declare(cython.Py_ssize_t, 12)
 
 
@@ -43,6 +45,8 @@ class LineDecoder:
     ip: u64
     weight: u64
     in_call_stack: cython.bint
+    #: Whether `ip` is a frame as it was printed, which may be an offset in a file.
+    may_be_offset: cython.bint
     #: The number that `scan_hex` read last.
     value: u64
     #: The first 8 characters of a recent address, and the value of their 6 digits.
@@ -87,7 +91,7 @@ class LineDecoder:
                 self.reader.read_head(_text(line, end), False)
             return 0
         entries: cython.p_const_uchar = self.find_entries(first, end)
-        if line[0] == ord("\t") and entries == end and self.decode_frame(first):
+        if line[0] == ord("\t") and entries == end and self.decode_frame(first, end):
             return 0
         if self.in_call_stack and (entries != first or entries == end):
             self.end_sample()
@@ -95,19 +99,28 @@ class LineDecoder:
             return 0
         if entries != first and not self.decode_head(line, entries, end):
             return 0
-        if self.in_call_stack:
-            self.ip = 0  # In a call stack, perf may have printed an offset in the file.
+        newest: cython.Py_ssize_t = self.batch.branches
         self.decode_entries(entries, end)
+        if self.in_call_stack and self.may_be_offset and self.batch.branches > newest:
+            target: u64 = cython.cast(cython.pointer[u64], self.batch.target.items)[newest]
+            if self.ip - target + _LONGEST_RANGE > 2 * _LONGEST_RANGE:
+                self.ip = 0
         self.end_sample()
         return 0
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
-    def decode_frame(self, first: cython.p_const_uchar) -> cython.bint:
-        if not _is_blank(self.scan_hex(first, 0, 0)[0]) or first[0] == ord("\n"):
+    def decode_frame(self, first: cython.p_const_uchar, end: cython.p_const_uchar) -> cython.bint:
+        after: cython.p_const_uchar = self.scan_hex(first + 2 * _has_hex_prefix(first), 0, 0)
+        if not _is_blank(after[0]) or first == end:
             return False
         if not self.in_call_stack:
-            self.ip = self.value
+            self.ip, self.may_be_offset = self.value, self.value >> 63 == 0
+        # Inlined frames repeat the address, and only the last of them names the file.
+        if self.may_be_offset and self.value == self.ip and _skip_blanks(after) < end:
+            address = self.reader.frames.run_time_address(self.pid, self.ip, _text(after, end))
+            if address is not None:
+                self.ip, self.may_be_offset = address, False
         self.in_call_stack = self.has_call_stacks = True
         return True
 
@@ -157,7 +170,7 @@ class LineDecoder:
     ) -> cython.p_const_uchar:
         while word < end:
             if _has_hex_prefix(word):
-                after: cython.p_const_uchar = self.scan_hex(word + 2, 0, 0)
+                after: cython.p_const_uchar = _skip_file(self.scan_hex(word + 2, 0, 0))
                 if after[0] == ord("/") and _has_hex_prefix(after + 1):
                     break
             word = _skip_blanks(_skip_word(word))
@@ -171,16 +184,17 @@ class LineDecoder:
         while word < end:
             # Other words are fields that perf prints after the entries, or types within them.
             if _has_hex_prefix(word):
-                word = self.scan_address(word, end)
+                word = _skip_file(self.scan_address(word, end))
                 source: u64 = self.value
                 is_entry: cython.bint = word[0] == ord("/") and _has_hex_prefix(word + 1)
                 if is_entry:
-                    word = self.scan_address(word + 1, end)
+                    word = _skip_file(self.scan_address(word + 1, end))
                 if not (is_entry and (word[0] == ord("/") or _is_blank(word[0]))):
                     self.reader.note_unread_line()
                     break
                 batch.set_branch(batch.branches, source, self.value)
-                batch.branches += 1
+                if not _is_not_taken(word):
+                    batch.branches += 1
             if end - word >= 8 and not _has_blank(load64(word)):
                 word += 8
             word = _skip_blanks(_skip_word(word))
@@ -250,6 +264,31 @@ def _has_blank(eight_bytes: u64) -> cython.bint:
 @cython.exceptval(check=False)
 def _has_hex_prefix(text: cython.p_const_uchar) -> cython.bint:
     return text[0] == ord("0") and text[1] == ord("x") and DIGITS[text[2]] != NOT_HEX
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_not_taken(flags: cython.p_const_uchar) -> cython.bint:
+    """Whether an entry goes on with `/PN` or `/MN`."""
+    return flags[0] == ord("/") and not _is_blank(flags[1]) and flags[2] == ord("N")
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _skip_file(text: cython.p_const_uchar) -> cython.p_const_uchar:
+    """With the `dso` column, each address of an entry is followed by its file, in parentheses."""
+    after: cython.p_const_uchar = text + (text[0] == ord(" "))
+    if after[0] != ord("("):
+        return text
+    while after[0] != ord("\n"):
+        if after[0] == ord(")") and after[1] == ord("/"):
+            return after + 1
+        if after[0] == ord(" ") and _has_hex_prefix(after + 1):
+            break
+        after += 1
+    return text
 
 
 @cython.cfunc

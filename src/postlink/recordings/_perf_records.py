@@ -7,6 +7,7 @@ from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import U64sOut, u8, u16, u32, u64
 from cython.cimports.postlink.recordings._batch import BatchBuilder, load64
 
+from postlink.core.errors import CorruptError
 from postlink.recordings import events
 from postlink.recordings import perf_layout as perf
 from postlink.recordings.perf_layout import Attr, BranchSampling, ReadFormat, SampleField
@@ -17,6 +18,7 @@ USER_MODE = cython.declare(u16, perf.MISC_USER)
 UNKNOWN_PID = cython.declare(u32, events.UNKNOWN_PID)
 IN_KERNEL = cython.declare(u8, events.IN_KERNEL)
 VTABLE_LOADS = cython.declare(u32, int.from_bytes(perf.VTABLE_LOADS_MAGIC, "little"))
+NOT_TAKEN = cython.declare(u64, perf.BRANCH_NOT_TAKEN)
 
 IDENTIFIER = cython.declare(u64, SampleField.IDENTIFIER)
 IP = cython.declare(u64, SampleField.IP)
@@ -51,7 +53,7 @@ class SampleLayout:
     read_member: u64
     may_hold_vtable_loads: cython.bint
     branch_header: u64
-    branch_counters: u64
+    may_have_counters: cython.bint
     flags: u8
     user_registers: u64
     after_stack: u64
@@ -59,7 +61,7 @@ class SampleLayout:
     after_registers: u64
     has_samples: cython.bint
 
-    def __init__(self, attr: Attr) -> None:
+    def __init__(self, attr: Attr, may_have_counters: bool) -> None:
         fields, read, branches, f = (
             attr.sample_type,
             attr.read_format,
@@ -74,7 +76,7 @@ class SampleLayout:
         self.read_member = 8 + _bytes_of(read, ReadFormat.ID | ReadFormat.LOST)
         self.may_hold_vtable_loads = attr.type != perf.TYPE_TRACEPOINT
         self.branch_header = _bytes_of(branches, BranchSampling.HW_INDEX)
-        self.branch_counters = _bytes_of(branches, BranchSampling.COUNTERS)
+        self.may_have_counters = may_have_counters
         self.flags = events.FILTERED_BRANCHES if attr.filters_branches else 0
         self.user_registers = 8 * attr.user_registers.bit_count()
         self.after_stack = 8 * bool(fields & (f.WEIGHT | f.WEIGHT_STRUCT))
@@ -95,9 +97,11 @@ class SampleDecoder:
     id_offset: cython.Py_ssize_t
     is_timed: cython.bint
     batch: BatchBuilder
+    has_call_stacks = cython.declare(cython.bint, visibility="readonly")
 
     def __init__(self, attrs: Sequence[Attr], attr_of_id: dict[int, int], is_timed: bool) -> None:
-        self.layouts = [SampleLayout(attr) for attr in attrs]
+        has_counters = any(attr.branch_sample_type & BranchSampling.COUNTERS for attr in attrs)
+        self.layouts = [SampleLayout(attr, has_counters) for attr in attrs]
         self.layout_of_id = {key: self.layouts[number] for key, number in attr_of_id.items()}
         self.is_timed = is_timed
         self.batch = BatchBuilder(0)
@@ -154,7 +158,9 @@ class SampleDecoder:
             members: u64 = _count(cursor, end, layout.read_member) if layout.is_group else 1
             cursor.skip(layout.read_times + members * layout.read_member)
         if fields & CALLCHAIN:
-            cursor.skip(8 * _count(cursor, end, 8))
+            frames: u64 = _count(cursor, end, 8)
+            self.has_call_stacks |= frames > 0
+            cursor.skip(8 * frames)
         if fields & RAW:
             self.decode_raw(cursor, layout)
         if fields & BRANCH_STACK:
@@ -196,12 +202,17 @@ class SampleDecoder:
         entries: cython.p_const_uchar = cursor.claim(24 * count)
         batch: BatchBuilder = self.batch
         batch.reserve_branches(count)
-        first: cython.Py_ssize_t = batch.branches
+        row: cython.Py_ssize_t = batch.branches
         i: u64
         for i in range(count):
-            batch.set_branch(first + i, load64(entries + 24 * i), load64(entries + 24 * i + 8))
-        batch.branches += count
-        cursor.skip(layout.branch_counters * count)
+            batch.set_branch(row, load64(entries + 24 * i), load64(entries + 24 * i + 8))
+            if not load64(entries + 24 * i + 16) & NOT_TAKEN:
+                row += 1
+        batch.branches = row
+        # A word of counters for each entry follows if any event of the sample's group asked for
+        # them. Groups are described at the end of a file, which may be lost, so the size decides.
+        if layout.may_have_counters and not _holds_only_last_fields(cursor, end, layout):
+            cursor.skip(8 * count)
         return 0
 
 
@@ -254,6 +265,20 @@ def _skip_last_fields(cursor: Cursor, end: cython.Py_ssize_t, layout: SampleLayo
     if layout.fields & AUX:
         cursor.skip(_count(cursor, end, 1))
     return 0
+
+
+@cython.cfunc
+def _holds_only_last_fields(
+    cursor: Cursor, end: cython.Py_ssize_t, layout: SampleLayout
+) -> cython.bint:
+    start: cython.Py_ssize_t = cursor.position
+    try:
+        _skip_last_fields(cursor, end, layout)
+        return cursor.position == end or layout.has_unknown_fields
+    except CorruptError:
+        return False
+    finally:
+        cursor.seek(start)
 
 
 @cython.cfunc

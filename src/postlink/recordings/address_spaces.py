@@ -52,6 +52,8 @@ class AddressSpaces:
         self.files: dict[MappedFile, int] = {}
         self.has_mappings = False
         self.maps_target = False
+        #: Whether the target is the kernel, but the recording does not say where that was loaded.
+        self.hides_kernel = False
         #: The ids of files that have the target's name, but are not it.
         self.other_builds: set[bytes] = set()
         #: Whether a sample of an unknown process may have been taken for the target's by mistake.
@@ -147,6 +149,8 @@ class AddressSpaces:
         if is_target and (bias := self.target.load_bias(mapping)) is not None:
             self.maps_target = self.has_mappings = True
             self._put_segments(self._kernel, mapping.time, bias, with_code=True)
+        elif is_target:
+            self.hides_kernel = True
 
     def _map_in(self, process: _Process, mapping: Mapping, is_target: bool) -> None:
         place = (process, mapping.time, mapping.start, mapping.size)

@@ -29,7 +29,10 @@ class Total(Enum):
     KERNEL_ENTRIES = auto()
     # Numbers of recordings.
     WITH_CALL_STACKS = auto()
+    #: Texts with call stacks, of which some start at no mapped address.
+    WITH_UNPLACED_FRAMES = auto()
     WITH_SEVERAL_EVENTS = auto()
+    HIDING_THE_KERNEL = auto()
     WITHOUT_MAPPINGS = auto()
     MAPPING_THE_TARGET = auto()
 
@@ -51,10 +54,12 @@ class Counts:
     totals: collections.Counter[Total] = field(default_factory=collections.Counter)
     #: For each other build of the binary, how many recordings were left out, and the first one.
     left_out: dict[bytes, tuple[int, str]] = field(default_factory=dict)
+    #: The first `Recording.lack`, and the path of the recording that has it.
+    lack: tuple[str, str] | None = None
 
 
 def count_recording(target: Target, pid: int | None, path: str) -> Counts:
-    with open_recording(path) as recording:
+    with open_recording(path, target) as recording:
         spaces = AddressSpaces(target, pid, recording.is_text)
         counter = Counter(spaces)
         is_first = True
@@ -75,6 +80,13 @@ def count_recording(target: Target, pid: int | None, path: str) -> Counts:
         )
     counts = _gather(counter, [*Region, *spaces.files])
     counts.totals[Total.WITH_CALL_STACKS] = int(recording.has_call_stacks)
+    has_frames = recording.is_text and recording.has_call_stacks and spaces.has_mappings
+    # A sample with a branch stack can do without its frames.
+    needs_frames = has_frames and counter.branch_samples < counts.samples.total()
+    is_unplaced = needs_frames and counts.samples[Region.NO_MAPPING] > 0
+    counts.totals[Total.WITH_UNPLACED_FRAMES] = int(is_unplaced)
+    counts.totals[Total.HIDING_THE_KERNEL] = int(spaces.hides_kernel)
+    counts.lack = (recording.lack, path) if recording.lack else None
     counts.totals[Total.WITH_SEVERAL_EVENTS] = int(recording.has_several_events)
     counts.totals[Total.WITHOUT_MAPPINGS] = int(recording.is_text and not spaces.has_mappings)
     counts.totals[Total.MAPPING_THE_TARGET] = int(spaces.maps_target)
@@ -116,6 +128,7 @@ def add_up(parts: Iterable[Counts]) -> Counts:
         result.samples.update(part.samples)
         result.ranges.update(part.ranges)
         result.totals.update(part.totals)
+        result.lack = result.lack or part.lack
         for build_id, (count, path) in part.left_out.items():
             earlier, first_path = result.left_out.get(build_id, (0, path))
             result.left_out[build_id] = (earlier + count, first_path)

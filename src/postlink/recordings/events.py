@@ -75,6 +75,11 @@ class Recording(Protocol):
     has_several_events: bool
 
     @property
+    def lack(self) -> str | None:
+        """What would explain a result with no samples, and its cure. Known at the end."""
+        ...
+
+    @property
     def has_call_stacks(self) -> bool:
         """Known once all batches have been read."""
         ...

@@ -2,10 +2,7 @@
 
 import contextlib
 import shutil
-import sys
 from collections.abc import Iterator
-from pathlib import Path
-from typing import BinaryIO
 
 from postlink.core.errors import FileError, UnsupportedError
 from postlink.core.files import file_errors
@@ -14,31 +11,30 @@ from postlink.recordings import perf_layout
 from postlink.recordings.events import Recording
 from postlink.recordings.perf_data import PerfData
 from postlink.recordings.perf_text import PerfText
-
-_START_SIZE = 64
+from postlink.recordings.streams import open_stream
+from postlink.recordings.target import Target
 
 
 @contextlib.contextmanager
-def open_recording(path: str) -> Iterator[Recording]:
-    """The recording at `path`, where "-" is standard input."""
+def open_recording(path: str, target: Target | None = None) -> Iterator[Recording]:
+    """The recording at `path`, where "-" is standard input.
+
+    Addresses that come with a build id are kept only if they are in `target`.
+    """
     name = "standard input" if path == "-" else path
-    with file_errors(name), contextlib.ExitStack() as stack:
-        file: BinaryIO = (
-            sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
-        )
-        start = file.read(_START_SIZE)
+    with file_errors(name), open_stream(path, name) as (start, file):
         if not start.startswith(perf_layout.MAGIC):
             _check_is_text(start, name)
-            yield PerfText(file, name, start)
+            yield PerfText(file, name, start, target)
         elif file.seekable():
             yield PerfData(file, name)
         else:
             import tempfile
 
-            copy = stack.enter_context(tempfile.TemporaryFile())
-            copy.write(start)
-            shutil.copyfileobj(file, copy)
-            yield PerfData(copy, name)
+            with file_errors(name, "copy it to a temporary file"), tempfile.TemporaryFile() as copy:
+                copy.write(start)
+                shutil.copyfileobj(file, copy)
+                yield PerfData(copy, name)
 
 
 def _check_is_text(start: bytes, name: str) -> None:

@@ -18,11 +18,12 @@ from postlink.core.names import decode
 from postlink.recordings import perf_layout as perf
 from postlink.recordings._perf_records import SampleDecoder
 from postlink.recordings.events import Change, Exec, Fork, Mapping, Samples
+from postlink.recordings.losses import Losses
 from postlink.recordings.perf_layout import Attr, AttrFlag, Feature, Record, SampleField
 from postlink.recordings.perf_stream import RawRecord, RecordStream
 
 _CHANGES = frozenset({Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK})
-_FIRST_PASS = _CHANGES | {Record.ATTR, Record.BUILD_ID, Record.LOST}
+_FIRST_PASS = _CHANGES | {Record.ATTR, Record.BUILD_ID, Record.LOST, Record.LOST_SAMPLES}
 _SHORTEST_ATTR = 64
 _MOST_REMEMBERED = 4096
 _MANY_CHANGES = 100_000
@@ -40,6 +41,7 @@ class PerfData:
     is_text = False
     has_call_stacks = False
     has_several_events = False
+    lack: str | None = None
 
     def __init__(self, file: BinaryIO, name: str) -> None:
         """`file` must be able to seek."""
@@ -65,6 +67,7 @@ class PerfData:
             yield changes, decoder.take_batch()
             changes = []
         self.has_several_events = decoder.events_with_samples() > 1
+        self.has_call_stacks = decoder.has_call_stacks
 
     def _read(self, offset: int, size: int, what: str) -> Cursor:
         if offset + size > self.file_size:
@@ -144,7 +147,7 @@ class PerfData:
         stream = RecordStream(self.file, self.name, self.extent, _FIRST_PASS)
         changes: list[Change] = []
         in_force: dict[int, list[Mapping]] = {}
-        lost, repeats, many = 0, 0, min(_MANY_CHANGES, limits.MAPPINGS.value + 1)
+        losses, repeats, many = Losses(), 0, min(_MANY_CHANGES, limits.MAPPINGS.value + 1)
         for seen, record in enumerate(filter(None, stream), 1):
             body = record.cursor
             if record.type == Record.ATTR:
@@ -156,7 +159,10 @@ class PerfData:
                 self._add_build_id(record.misc, body)
             elif record.type == Record.LOST:
                 body.skip(8)
-                lost += body.uint64()
+                losses.records += body.uint64()
+            elif record.type == Record.LOST_SAMPLES:
+                if not record.misc & perf.MISC_LOST_SAMPLES_BPF:
+                    losses.samples += body.uint64()
             elif change := self._change(record):
                 # postlink record repeats mappings all along, which must not fill the memory. It
                 # never compresses, so repeats that were compressed do count against the limit.
@@ -168,16 +174,34 @@ class PerfData:
             if seen - repeats == many:
                 self._check_change_count()
         self._check_end(stream)
-        if lost:
-            warn(
-                f"{self.name}: perf lost {lost:,} records; record with a lower rate or a larger -m"
-            )
+        losses.report(self.name, int(stream.counts[Record.SAMPLE]))
+        self.lack = self._find_lack(stream, losses)
         if stream.saw_trace:
             warn(
                 f"{self.name}: its hardware trace is not read; "
                 "turn that into samples with perf inject --itrace=i100usle --strip"
             )
         return sorted(map(self._with_build_id, changes), key=lambda change: change.time)
+
+    def _find_lack(self, stream: RecordStream, losses: Losses) -> str | None:
+        if not stream.counts[Record.SAMPLE]:
+            if stream.saw_trace:
+                return "it holds a hardware trace, and no samples; run perf inject on it"
+            if losses.count:
+                return "the kernel lost every sample; record with a lower rate or a larger -m"
+            if not (self.is_complete or self.is_pipe):
+                return "it is cut off before its first sample; let the recorder finish"
+            if self.attrs and not any(attr.period for attr in self.attrs):
+                return "its events were counted, and not sampled; use perf record"
+        elif not any(
+            a.sample_type & (SampleField.IP | SampleField.BRANCH_STACK) for a in self.attrs
+        ):
+            return "its samples hold no addresses; use perf record"
+        elif not stream.counts[[Record.MMAP, Record.MMAP2]].any():
+            return "it does not say where any file was loaded; record without --synth=no"
+        elif all(attr.flags & AttrFlag.EXCLUDE_USER for attr in self.attrs):
+            return "only the kernel was sampled; for a program, record without :k or --all-kernel"
+        return None
 
     def _check_change_count(self) -> None:
         """Counting takes another pass, but is far faster than decoding."""

@@ -66,6 +66,8 @@ MISC_COMM_EXEC = 0x2000
 MISC_FORK_EXEC = 0x2000
 MISC_MMAP_BUILD_ID = 0x4000
 MISC_BUILD_ID_SIZE = 0x8000
+#: On LOST_SAMPLES that the user's own filter dropped.
+MISC_LOST_SAMPLES_BPF = 0x8000
 
 # The fixed start of each record's body. A path or name follows, ended by NUL and padded to 8.
 #: pid, tid, start, length, file offset.
@@ -82,6 +84,8 @@ TASK_BODY = struct.Struct("<IIIIQ")
 BUILD_ID_BODY = struct.Struct("<i20sB3x")
 #: In a branch entry, which is three words: from, to, flags. A stack's newest entry comes first.
 BRANCH_PREDICTED = 0x2
+#: perf sets this in the entries that it makes from Arm SPE.
+BRANCH_NOT_TAKEN = 1 << 33
 
 PROT_READ, PROT_WRITE, PROT_EXEC = 1, 2, 4
 KERNEL_PID = 0xFFFFFFFF

@@ -11,11 +11,17 @@ from postlink.core.names import decode
 from postlink.recordings import perf_layout as perf
 from postlink.recordings._perf_lines import LineDecoder
 from postlink.recordings.events import IN_KERNEL, UNKNOWN_PID, Change, Exec, Fork, Mapping, Samples
+from postlink.recordings.losses import Losses
+from postlink.recordings.perf_build_ids import BuildIdPrefixes
+from postlink.recordings.perf_frames import Frames
+from postlink.recordings.target import Target
 
 #: Bytes read at a time, which is also the most that a line can have.
 PIECE = 1 << 20
 #: The best way to make the text.
-SCRIPT_COMMAND = "perf script -G --show-mmap-events --show-task-events -F pid,ip,brstack"
+SCRIPT_COMMAND = (
+    "perf script -G --show-mmap-events --show-task-events --show-lost-events -F pid,ip,brstack"
+)
 
 
 def _pattern(text: str) -> re.Pattern[bytes]:
@@ -32,6 +38,7 @@ _EXEC = _pattern(r"COMM exec: .*:(PID)/PID$")
 _DUMPED_SAMPLE = _pattern(
     r"SAMPLE\(IP, (HEX)\): (PID)/PID: (HEX) period: \d+ addr: (HEX)",
 )
+_LOST = _pattern(r"LOST(_SAMPLES)?\b.*\blost(?: samples)?[ :]+(\d{1,20})")
 _DUMP_OFFSETS = _pattern(r"\[HEX\]: (?:event: \d+$|PERF_RECORD_)")
 
 # The columns of a sample. Any may be missing: command, pid, [cpu], time:, period, event:, ip.
@@ -45,6 +52,9 @@ _UNLABELLED = _pattern(
 )
 _HEX_WORD = _pattern(r" +[0-9a-f]{1,16}(?!\S)")
 _ONLY_PID = _pattern(r"(?:^| )(PID)(/PID)?$")
+_ENTRY = _pattern(r"/(?:[0-9a-f]+:)?0x")
+#: The end of a branch entry, whatever stands for its addresses.
+_ENTRY_FLAGS = _pattern(r"/[PM-]N?/[X-]/[A-]/\d")
 #: No column that is read starts later, and symbols can be very long.
 _MOST_HEAD_BYTES = 256
 
@@ -53,13 +63,19 @@ class PerfText:
     is_text = True
     has_several_events = False
 
-    def __init__(self, file: BinaryIO, name: str, start: bytes) -> None:
+    def __init__(self, file: BinaryIO, name: str, start: bytes, target: Target | None) -> None:
         """`start` is what has been read from `file` already."""
         self.file, self.name = file, name
         self.start = start.removeprefix(codecs.BOM_UTF8)
         self.decoder = LineDecoder(self)
         self.changes: list[Change] = []
         self.known_pids: set[int] = set()
+        self.frames = Frames()
+        self.build_ids = BuildIdPrefixes(target)
+        self.losses = Losses()
+        self.sample_count = 0
+        self.has_heads_without_ip = False
+        self.has_symbolic_branches = False
         self.unread_lines = 0
         self.first_unread_line = 0
 
@@ -67,40 +83,60 @@ class PerfText:
     def has_call_stacks(self) -> bool:
         return bool(self.decoder.has_call_stacks)
 
+    @property
+    def lack(self) -> str | None:
+        if self.build_ids.other:
+            return (
+                f"its addresses are in other builds, the first being {self.build_ids.other.hex()}"
+            )
+        if self.sample_count:
+            return None
+        what = "the samples' addresses" if self.has_heads_without_ip else "any sample"
+        return f"the text does not show {what}; print it with: {SCRIPT_COMMAND}"
+
     def iter_batches(self) -> Iterator[tuple[list[Change], Samples]]:
-        buffer = memoryview(bytearray(PIECE))
+        text = bytearray(PIECE)
+        buffer = memoryview(text)
         kept = len(self.start)
         buffer[:kept] = self.start
-        sample_count = 0
         while size := self.file.readinto(buffer[kept:]):  # type: ignore[attr-defined]
-            cursor = Cursor(buffer[: kept + size])
-            changes, samples = self._decode(cursor)
-            sample_count += len(samples.ip)
-            yield changes, samples
-            kept = cursor.remaining()
+            filled = kept + size
+            whole = text.rfind(b"\n", 0, filled) + 1
+            yield self._decode(text, whole)
+            kept = filled - whole
             if kept == PIECE:
                 line = f"line {self.decoder.line_number + 1}"
                 raise CorruptError(f"no line of perf's has {PIECE:,} bytes", self.name, line)
-            buffer[:kept] = buffer[cursor.position : cursor.size]
+            buffer[:kept] = buffer[whole:filled]
         # The second line feed ends a call stack.
-        changes, samples = self._decode(Cursor(self._whole_entries(bytes(buffer[:kept])) + b"\n\n"))
-        yield changes, samples
-        self._report_unread_lines(sample_count + len(samples.ip))
+        text = bytearray(self._whole_entries(bytes(buffer[:kept])) + b"\n\n")
+        yield self._decode(text, len(text))
+        self._report_unread_lines()
+        self.losses.report(self.name, self.sample_count)
 
-    def _decode(self, cursor: Cursor) -> tuple[list[Change], Samples]:
+    def _decode(self, text: bytearray, end: int) -> tuple[list[Change], Samples]:
         self.changes = []
-        samples = self.decoder.decode(cursor)
+        plain = self.build_ids.rewrite(text, end)
+        samples = self.decoder.decode(Cursor(plain or memoryview(text)[:end]))
+        self.sample_count += len(samples.ip)
         return self.changes, samples
 
     def _whole_entries(self, last_line: bytes) -> bytes:
+        if last_line.endswith(b"\n"):  # A short text is all here.
+            return last_line
         whole, _, last_word = last_line.rpartition(b" ")
-        if last_word.startswith(b"0x") and last_word.count(b"/") < 2 and b"/0x" in last_line:
+        if b"0x" in last_word and last_word.count(b"/") < 2 and _ENTRY.search(last_line):
             warn(f"{self.name}: the recording is cut off in its last line; what is whole was read")
-            return whole if b"/0x" in whole else b""
+            return whole if _ENTRY.search(whole) else b""
         return last_line
 
-    def _report_unread_lines(self, sample_count: int) -> None:
-        if self.unread_lines and not (sample_count or self.known_pids):
+    def _report_unread_lines(self) -> None:
+        if self.has_symbolic_branches:
+            warn(
+                f"{self.name}: its branch stacks show symbols in place of addresses, and are not "
+                f"used; print with: {SCRIPT_COMMAND}"
+            )
+        if self.unread_lines and not (self.sample_count or self.known_pids):
             cause = "not a recording: neither perf.data, nor the text of perf script"
             raise FileError(cause, self.name)
         if self.unread_lines:
@@ -121,7 +157,9 @@ class PerfText:
         if record := head.partition(b"PERF_RECORD_")[2]:
             self._read_record(record)
         elif not self.decoder.is_dump:
+            self.has_symbolic_branches |= not has_branches and bool(_ENTRY_FLAGS.search(head))
             if columns := self._read_columns(head[:_MOST_HEAD_BYTES], has_branches):
+                self.has_heads_without_ip |= not columns[1]
                 # A data address or a weight is padded like the ip, and comes before it.
                 words = [word for word in _HEX_WORD.findall(padded) if len(word) > 16]
                 return (columns[0], int(words[-1], 16)) if words else columns
@@ -153,13 +191,22 @@ class PerfText:
             start, size, offset = (int(match[group], 16) for group in (2, 3, 4))
             build_id = bytes.fromhex(match[5].decode()) if match[5] else None
             is_code, path = b"x" in match[6], decode(match[7])
-            self.changes.append(Mapping(time, pid, start, size, offset, is_code, path, build_id))
+            mapping = Mapping(time, pid, start, size, offset, is_code, path, build_id)
+            self.changes.append(mapping)
+            self.frames.add_mapping(mapping)
             self.known_pids.add(pid)
         elif match := _FORK.match(record):
-            self.changes.append(Fork(time, _pid(match[1]), _pid(match[2]), _pid(match[3])))
+            fork = Fork(time, _pid(match[1]), _pid(match[2]), _pid(match[3]))
+            self.changes.append(fork)
+            self.frames.add_fork(fork)
             self.known_pids.add(_pid(match[1]))
         elif match := _EXEC.match(record):
             self.changes.append(Exec(time, _pid(match[1])))
+        elif match := _LOST.match(record):
+            if match[1]:
+                self.losses.samples += int(match[2])
+            else:
+                self.losses.records += int(match[2])
         elif record.startswith((b"MMAP", b"SAMPLE")):
             self.note_unread_line()
 

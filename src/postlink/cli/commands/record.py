@@ -49,9 +49,8 @@ def command(output: str, frequency: int | None, words: tuple[str, ...]) -> None:
     from postlink.recordings.sampler.record import record
 
     result = record(words, output, frequency=frequency, env=_original_environment())
-    with contextlib.suppress(OSError):  # The terminal may be gone.
-        samples = counted(result.samples, "sample")
-        print_note(f"{output}: {samples} from {counted(result.interrupts, 'interrupt')}")
+    samples = counted(result.samples, "sample")
+    print_note(f"{output}: {samples} from {counted(result.interrupts, 'interrupt')}")
     if result.returncode < 0:
         _end_by_signal(-result.returncode)
     sys.exit(result.returncode)

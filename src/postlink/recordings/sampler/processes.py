@@ -107,7 +107,7 @@ def _build_id(path: Path) -> bytes:
     found = path.stat()
     key = found.st_dev, found.st_ino, found.st_ctime_ns
     if key not in _build_ids:
-        data = map_file(path)
+        data = map_file(path, may_change=True)
         is_elf = data[:4] == elf_layout.MAGIC
         _build_ids[key] = (is_elf and ElfFile(data, str(path)).build_id) or b""
     return _build_ids[key]
