@@ -76,7 +76,7 @@ def test_the_deepest_stack_is_what_the_stack_command_says(report, tmp_path, recu
     page = report(program)
     verdict = "no bound" if recursion else f"at most {nested['bytes']:,} bytes"
     assert f"With interrupts: {verdict}" in page.locator("#stack").text_content()
-    card = page.get_by_text("deepest stack", exact=True).first.locator("..").text_content()
+    card = page.locator(".card", has_text="deepest stack").text_content()
     assert ("no bound" in card) == bool(recursion)
 
 
