@@ -118,3 +118,9 @@ def test_what_an_outlined_function_pushes_counts_once(tmp_path, name):
     source = f'asm(".syntax unified; .thumb; .globl root; {text}");'
     program = hosted(tmp_path / "app", source, *flags, compiler="arm-none-eabi-gcc")
     assert depth_of(program).bytes == 24
+
+
+def test_newlib_reads_no_pointer_from_outside(tmp_path):
+    flags = ["-mcpu=cortex-m4", "--specs=nosys.specs"]
+    program = hosted(tmp_path / "app", "int main() {}", *flags, compiler="arm-none-eabi-gcc")
+    assert ("library_call", FOREIGN) not in causes(depth_of(program, "__libc_fini_array"))

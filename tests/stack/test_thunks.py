@@ -174,4 +174,4 @@ def test_what_objtool_leaves_callable_is_taken():
     unsealed = np.flatnonzero(has_endbr & ~is_sealed & in_text & graph.survey.functions.is_sized)
     missed = [graph.names[node] for node in np.setdiff1d(unsealed, graph.taken)]
     assert len(unsealed) > 10_000
-    assert [name for name in missed if not re.search("^0x|_dtor$|exit", name)] == []
+    assert [name for name in missed if not re.search("^0x|_dtor$|exit|_fini$", name)] == []

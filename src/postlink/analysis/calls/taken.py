@@ -71,7 +71,8 @@ def _encoded_pointers(graph: Graph, survey: Survey) -> Addresses:
         functions = survey.functions
         is_function = functions.is_sized | (file.functions.starting_at(functions.address) >= 0)
         is_data = ~pick(is_function, functions.containing(places))
-    return np.array(values[is_data & (values != places) & ~in_kallsyms(file, places)])
+    is_data &= ~linkage.in_stubs(places) & ~in_kallsyms(file, places)
+    return np.array(values[is_data & (values != places)])
 
 
 def _functions(graph: Graph, values: Addresses, are_pointers: bool = True) -> Mask:

@@ -270,6 +270,8 @@ class Machine:
             return unknown if right & 7 in (c.STACK, c.MOVING) else c.MOVING
         if right & 7 == c.CONSTANT:
             is_small: cython.bint = cython.cast(u64, right >> 3) < self.lowest_address
+            offset: i64 = cython.cast(cython.int, right >> 3) if self.word == 4 else right >> 3
+            is_small |= -0xFFFF <= offset < 0
             return self.moved(left, right >> 3) if is_small else pack(c.INDEXED, right >> 3)
         if left & 7 == c.INDEXED and sign > 0:
             return left

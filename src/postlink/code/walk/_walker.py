@@ -88,12 +88,13 @@ class Walker:
         self.number_blocks(low, high)
         self.arrive(0, cpu.now)
         self.settle()
-        unbalanced: cython.int = cpu.findings & c.UNBALANCED
+        by_depth: cython.int = c.UNBALANCED | c.REDIRECTS
+        certain: cython.int = cpu.findings & by_depth
         if cpu.findings & c.DISPATCHES:
             self.visit_the_unreached(high)
         elif cpu.traits & c.SIZED:  # Dead code is given a depth that may be too great.
             self.visit_the_unreached(own_end)
-            cpu.findings = cpu.findings & ~c.UNBALANCED | unbalanced
+            cpu.findings = cpu.findings & ~by_depth | certain
         if self.has_subroutines or (cpu.findings & c.INEXACT and cpu.traits & c.FIXED):
             cpu.findings &= ~c.UNBALANCED
         # Only a function that makes no calls can keep an array in the red zone.

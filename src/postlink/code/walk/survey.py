@@ -26,6 +26,7 @@ from postlink.core.arrays import (
     Addresses,
     Array,
     Indices,
+    Mask,
     find_sorted,
     group_starts,
     owners,
@@ -91,7 +92,9 @@ class Survey:
         self.thunks = Thunks(file, self.catalog)
         #: Where the code has an instruction of Intel's APX, if it has any.
         self.apx_address: int | None = None
-        code = self._decode(replacements["address"], replacements["size"])
+        code = self._decode(
+            replacements["address"], replacements["size"], np.ones(len(replacements), bool)
+        )
         patches = np.append(patches, patches_from(replacements, code, self.catalog.registers.stack))
         self._patches = patches[np.argsort(patches["site"], kind="stable")]
         self.pointers = stored_pointers(file, self.linkage)
@@ -180,7 +183,11 @@ class Survey:
         own = counts - [len(self._borrowed.get(function, ())) for function in batch.tolist()]
         outlined = self._outlined_for(ranges)
         everything = np.append(ranges, outlined)
-        code = self._decode(functions.address[everything], functions.size[everything])
+        code = self._decode(
+            functions.address[everything],
+            functions.size[everything],
+            functions.is_sized[everything],
+        )
         rows = code.instructions
         absolute = self.linkage.is_position_dependent and self.catalog.registers.link is None
 
@@ -214,19 +221,20 @@ class Survey:
             exits = np.append(exits, more)
         return exits, [whole, *self._halves(code, owner)]
 
-    def _decode(self, starts: Addresses, sizes: Array) -> Code:
+    def _decode(self, starts: Addresses, sizes: Array, is_sized: Mask) -> Code:
         code = self.catalog.decode(starts, sizes)
         if self.file.machine != Architecture.X86_64:
             return code
-        return self.thunks.see_through(self._stop_at_apx(code))
+        return self.thunks.see_through(self._stop_at_apx(code, is_sized))
 
-    def _stop_at_apx(self, code: Code) -> Code:
+    def _stop_at_apx(self, code: Code, is_sized: Mask) -> Code:
         """What such an instruction does is not known, so the walk takes it for none."""
         if not self.catalog.shapes["is_apx"].any():
             return code
         rows, is_apx = code.instructions, self.catalog.shapes["is_apx"][code.shape] > 0
-        # Constants among the code look like APX here and there, but also like no instruction.
-        is_real = is_apx & ~np.isin(rows.owner, rows.owner[rows.flow == Flow.INVALID])
+        # Constants among the code look like APX here and there, so only sound functions count.
+        is_real = is_apx & is_sized[rows.owner]
+        is_real &= ~np.isin(rows.owner, rows.owner[rows.flow == Flow.INVALID])
         if self.apx_address is None and is_real.any():
             self.apx_address = int(rows.address[is_real][0])
         flow = np.where(is_apx, np.uint8(Flow.INVALID), rows.flow)
