@@ -83,7 +83,7 @@ def main():
 
         results = dict(zip(TARGETS, pool.map(trials_of, TARGETS), strict=True))
     everything = [trial for trials in results.values() for trial in trials]
-    header = ["Target", "Programs", "Bounded", "Too low", "Take the worst path"]
+    header = ["Target", "Builds", "Bounded", "Too low", "Take the worst path"]
     header += ["Within 10% or 160 bytes", "Excess bytes: least / median / most", "Most excess"]
     print_table(header, [_row(*item) for item in {**results, "All": everything}.items()])
     if faults := [f"{trial.fault}: {trial}" for trial in everything if trial.fault]:

@@ -9,7 +9,7 @@ from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import NO_SECTIONS, ObjectFile
-from postlink.objfile.symbols import UNSTRIP
+from postlink.objfile.symbols import how_to_unstrip
 from postlink.tables import iter_readers, reader_of
 from postlink.tables.reader import R, Reader
 
@@ -123,10 +123,10 @@ class Image:
 def absent(table: str, file: ObjectFile, name: str | None = None) -> AbsentError:
     """`name` is for the archive, when no member of it has the table."""
     reader = reader_of(table)
-    cause = f"no {table} table; {reader.tables[table]}"
+    cause = f"no {table} table; {reader.how_to_get(table, file)}"
     if file.format == "ELF" and not file.sections:
         cause = f"no {table} table; {NO_SECTIONS}"
-    elif reader.wanted(file) and file.is_stripped and UNSTRIP not in cause:
+    elif reader.wanted(file) and file.is_stripped and how_to_unstrip() not in cause:
         cause += "; or if stripping removed it, use the unstripped file or its debug file"
     return AbsentError(cause, name or file.name)
 

@@ -135,14 +135,15 @@ def test_what_is_lacking_is_refused_by_name(app, flags, cause):
     assert cause in refusal(app, *flags)
 
 
-def test_call_stacks_would_mean_a_context_sensitive_profile(app, script, tmp_path):
+def test_call_stacks_are_ignored_with_a_warning(app, script, tmp_path):
     mapping, *samples = script.read_text().splitlines()
     stacks = (
         f"\t{ip}\n\t{ip}\n {branches}\n" for ip, branches in (s.split(None, 1) for s in samples)
     )
     hybrid = tmp_path / "hybrid"
     hybrid.write_text(f"{mapping}\n\n" + "\n".join(stacks))
-    assert "context-sensitive profiles are not supported" in refusal(app, hybrid)
+    told = cli("profgen", "--binary", app, hybrid, "-o", tmp_path / "out").stderr
+    assert "the samples have call stacks, which are ignored" in told
     assert our_profile(app, hybrid, "--ignore-stack-samples") == our_profile(app, script)
 
 

@@ -17,7 +17,7 @@ from postlink.core.errors import AbsentError, UsageError
 from postlink.core.parallel import Workers
 from postlink.core.table import Table
 from postlink.core.typed import Paths, as_list
-from postlink.core.wording import did_you_mean
+from postlink.core.wording import did_you_mean, option
 from postlink.tables import block_map, table_names
 
 
@@ -59,7 +59,8 @@ class Catalog:
     def table(self, name: str) -> Table:
         if name in _FROM_RECORDINGS:
             if not self.recordings:
-                raise AbsentError(f"the {name} table comes from a recording; give --recording")
+                given = option("--recording", "recordings=")
+                raise AbsentError(f"the {name} table comes from a recording; give {given}")
             return _FROM_RECORDINGS[name](self)
         if name not in table_names():
             hint = did_you_mean(name, [*table_names(), *_FROM_RECORDINGS])

@@ -17,7 +17,7 @@ from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
 from postlink.image import Image
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.symbols import UNSTRIP
+from postlink.objfile.symbols import how_to_unstrip
 from postlink.tables import block_map
 from postlink.tables.block_map import Blocks
 from postlink.tables.reader import stale_warnings
@@ -80,10 +80,10 @@ def heat_of(image: Image, counts: SampleCounts) -> Heat:
     block, function = _locate(file, blocks, address)
     known = function != 0
     if not known.any():
-        warn(f"{file.name}: no sample is in a known function; {UNSTRIP}")
+        warn(f"{file.name}: no sample is in a known function; {how_to_unstrip()}")
     elif file.is_stripped:
         cause = "the file is stripped, so only exported functions have names"
-        warn(f"{file.name}: {cause}; {UNSTRIP}")
+        warn(f"{file.name}: {cause}; {how_to_unstrip()}")
 
     remainders = dict(counts.remainders)
     crossing = int(ranges.counts[~is_good].sum())

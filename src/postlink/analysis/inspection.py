@@ -92,7 +92,8 @@ def _add_reading(
     if reader.wanted(image.file):
         # Without the side table itself, advice on its optional parts would be noise.
         lacking = [name for name in reader.tables if name not in present]
-        result.absent |= {name: reader.tables[name] for name in lacking[: None if reading else 1]}
+        for name in lacking[: None if reading else 1]:
+            result.absent[name] = reader.how_to_get(name, image.file)
     if reading is None:
         return
     summaries = {name: TableSummary(len(reading.tables[name])) for name in present}

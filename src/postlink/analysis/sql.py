@@ -12,6 +12,7 @@ from postlink.core.extras import require
 from postlink.core.parallel import Workers
 from postlink.core.table import Kind, Table
 from postlink.core.typed import Paths
+from postlink.core.wording import option
 
 _UNKNOWN_TABLE = re.compile(r"Table with name (.*?) does not exist")
 _LISTS_TABLES = re.compile(
@@ -52,7 +53,7 @@ def sql(
 
 def _hint(cause: str, recordings: Paths) -> str:
     if re.search(r'column "(samples|executions)" not found', cause) and not recordings:
-        return " (samples come with --recording)"
+        return f" (samples come with {option('--recording', 'recordings=')})"
     if re.search(r'syntax error at or near "x[0-9a-f]+"', cause, re.I):
         return " (write a hex number in quotes, as in address = '0x2060')"
     return ""

@@ -17,7 +17,8 @@ from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
-from postlink.objfile.symbols import UNSTRIP
+from postlink.objfile.compilers import DEBUG_INFORMATION
+from postlink.objfile.symbols import how_to_unstrip
 
 #: A site is as good as monomorphic if one type has this share of at least so many samples.
 MONOMORPHIC_SHARE, MONOMORPHIC_SAMPLES = 0.95, 20
@@ -82,7 +83,7 @@ def _at_virtual_calls(program: Program, reads: VtableReads) -> VtableReads:
     if not sites:
         cause = "no sampled instruction read a vtable; record a run that makes virtual calls"
         if program.file.is_stripped:
-            cause = f"it is stripped, so its vtables have no names; {UNSTRIP}"
+            cause = f"it is stripped, so its vtables have no names; {how_to_unstrip()}"
         raise AbsentError(cause, program.file.name)
     # A function's first instruction has no vtable pointer yet. Such a sample was taken late.
     late = sites.intersection(program.file.functions.address.tolist())
@@ -99,7 +100,8 @@ def _at_virtual_calls(program: Program, reads: VtableReads) -> VtableReads:
 
 def _locate(program: Program, ips: Addresses) -> Locations:
     if program.symbolizer is None:
-        warn(f"{program.file.name}: no debug information, so no source lines; compile with -g1")
+        cure = DEBUG_INFORMATION(program.file)
+        warn(f"{program.file.name}: no debug information, so no source lines; {cure}")
         return Locations.unknown(len(ips))
     locations = program.symbolizer.locate(ips)
     if program.symbolizer.missing:

@@ -17,7 +17,7 @@ from postlink.cli import commands
 from postlink.cli.messages import discard, print_error, print_warning, stand_in_for_closed_streams
 from postlink.core.errors import PostlinkError, PostlinkWarning
 from postlink.core.files import has_lost_mapped_pages, protecting_inputs, watching_mapped_files
-from postlink.core.wording import did_you_mean
+from postlink.core.wording import advising_flags, did_you_mean
 
 _DROP_INS = ("readobj", "cgdata", "profgen")
 TASKS = {
@@ -68,7 +68,12 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            with warnings.catch_warnings(), protecting_inputs(), watching_mapped_files():
+            with (
+                warnings.catch_warnings(),
+                protecting_inputs(),
+                advising_flags(),
+                watching_mapped_files(),
+            ):
                 warnings.simplefilter("always", PostlinkWarning)
                 print_once = functools.cache(_print_sound_warning)
                 warnings.showwarning = lambda message, *where, **more: print_once(str(message))

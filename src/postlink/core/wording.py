@@ -1,6 +1,27 @@
 """Phrases that messages and reports share."""
 
-from collections.abc import Iterable
+import contextlib
+from collections.abc import Iterable, Iterator
+from contextvars import ContextVar
+
+_is_command = ContextVar("is_command", default=False)
+
+
+@contextlib.contextmanager
+def advising_flags() -> Iterator[None]:
+    """In this block the reader of a message has typed a command, and not called a function."""
+    token = _is_command.set(True)
+    try:
+        yield
+    finally:
+        _is_command.reset(token)
+
+
+def option(flag: str, keyword: str | None = None) -> str:
+    """What advice calls one of our options: `--system-map` in a command, `system_map=` if not."""
+    if _is_command.get():
+        return flag
+    return keyword or f"{flag.removeprefix('--').replace('-', '_')}="
 
 
 def counted(count: int, noun: str) -> str:

@@ -11,6 +11,7 @@ from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, p
 from postlink.core.names import StringTable, encode
 from postlink.core.ranges import RangeIndex
 from postlink.core.table import Column, Kind
+from postlink.core.wording import option
 
 
 class SymbolType(IntEnum):
@@ -29,11 +30,13 @@ class SymbolType(IntEnum):
 
 #: The name of code that was moved out of its function, and runs in that function's frame.
 PART_NAME = re.compile(r"(.+)\.(cold|eh|__part\.\d+)")
-#: The cure for missing symbols, in a command that has that flag.
-UNSTRIP = "use the unstripped file, or give its debug file as --debug-binary"
 
 LOCAL, GLOBAL, WEAK = 0, 1, 2  # Bindings.
 UNDEFINED, NO_SECTION = 0, -1  # In place of a section index.
+
+
+def how_to_unstrip() -> str:
+    return f"use the unstripped file, or give its debug file as {option('--debug-binary')}"
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, 
 from postlink.core.ranges import RangeIndex
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile, Section
+from postlink.objfile.compilers import Advice
 from postlink.objfile.symbols import SymbolIndex
 from postlink.tables._block_map import Decoder
 from postlink.tables.block_map_layout import (
@@ -20,7 +21,7 @@ from postlink.tables.block_map_layout import (
     Feature,
     Metadata,
 )
-from postlink.tables.reader import Reader, Reading, stale_warnings, takes_clang_flags
+from postlink.tables.reader import Reader, Reading, has_elf_code, stale_warnings
 
 #: A stored probability is a fraction of this.
 CERTAIN = 1 << 31
@@ -261,21 +262,30 @@ def explain(reading: BlockMapReading, addresses: Addresses) -> dict[str, ColumnS
     }
 
 
-_MAIN_FLAG = (
-    "compile with clang -fbasic-block-address-map (up to clang 18: -fbasic-block-sections=labels);"
-    " with LTO, also link with -Wl,--lto-basic-block-address-map"
+_ADVICE = Advice(
+    clang="compile with clang -fbasic-block-address-map (up to clang 18: "
+    "-fbasic-block-sections=labels); with LTO, also link with -Wl,--lto-basic-block-address-map",
+    rustc="compile with -Cllvm-args=-basic-block-address-map",
+)
+_FOR_EDGES = Advice(
+    clang="compile with -fbasic-block-address-map -mllvm -pgo-analysis-map=all "
+    "(clang 18 and 19: =bb-freq,br-prob)",
+    rustc="compile with -Cllvm-args=-basic-block-address-map -Cllvm-args=-pgo-analysis-map=all",
+)
+_FOR_CALLS = Advice(
+    clang="compile with -fbasic-block-address-map in clang 21 or later",
+    rustc="compile with -Cllvm-args=-basic-block-address-map, on LLVM 21 or later",
 )
 
 READER = Reader(
     tables={
-        "blocks": _MAIN_FLAG,
-        "block_functions": _MAIN_FLAG,
-        "block_edges": "compile with -fbasic-block-address-map -mllvm -pgo-analysis-map=all "
-        "(clang 18 and 19: =bb-freq,br-prob)",
-        "block_calls": "compile with -fbasic-block-address-map in clang 21 or later",
+        "blocks": _ADVICE,
+        "block_functions": _ADVICE,
+        "block_edges": _FOR_EDGES,
+        "block_calls": _FOR_CALLS,
     },
     read=read,
-    wanted=takes_clang_flags,
+    wanted=has_elf_code,
     explain=explain,
     read_to_explain=lambda file: read(file, details=False),
 )

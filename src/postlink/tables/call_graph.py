@@ -18,6 +18,7 @@ from postlink.core.cursor import Cursor
 from postlink.core.errors import PostlinkError
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile, Section
+from postlink.objfile.compilers import Advice
 from postlink.objfile.elf import ElfFile
 from postlink.tables._call_graph import Decoder
 from postlink.tables.call_graph_layout import (
@@ -33,8 +34,8 @@ from postlink.tables.reader import (
     Reading,
     described_functions,
     function_bytes,
+    has_elf_code,
     stale_warnings,
-    takes_clang_flags,
 )
 
 
@@ -224,13 +225,15 @@ def _first_of_each(function: Indices, number: Array) -> Indices:
     return rows[np.argsort(function[rows], kind="stable")]
 
 
-_FLAG = (
-    "compile with -fexperimental-call-graph-section in clang 22 or later; "
-    "with LTO, link with it too"
+_ADVICE = Advice(
+    clang="compile with -fexperimental-call-graph-section in clang 22 or later; "
+    "with LTO, link with it too",
+    gcc="GCC does not write it, but postlink calls finds the calls in the code",
+    rustc="rustc does not write it, but postlink calls finds the calls in the code",
 )
 
 READER = Reader(
-    tables={"call_graph": _FLAG, "calls": _FLAG, "indirect_calls": _FLAG},
+    tables={"call_graph": _ADVICE, "calls": _ADVICE, "indirect_calls": _ADVICE},
     read=read,
-    wanted=takes_clang_flags,
+    wanted=has_elf_code,
 )

@@ -4,7 +4,7 @@ import numpy as np
 
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.symbols import LOCAL, UNSTRIP
+from postlink.objfile.symbols import LOCAL, how_to_unstrip
 from postlink.tables.reader import Reader, Reading, function_bytes
 
 
@@ -26,7 +26,7 @@ def read(file: ObjectFile) -> Reading | None:
         }
     )
     only_exports = file.is_stripped and file.section_named(".dynsym")
-    # Without UNSTRIP, since `diff` shows this too and has no --debug-binary.
+    # Without the cure, since `diff` shows this too and has no --debug-binary.
     warning = "the file is stripped, so only exported functions have names"
     return Reading(
         tables={"functions": table},
@@ -38,7 +38,7 @@ def read(file: ObjectFile) -> Reading | None:
 
 
 READER = Reader(
-    tables={"functions": UNSTRIP},
+    tables={"functions": lambda file: how_to_unstrip()},
     read=read,
     wanted=lambda file: file.format == "ELF" and file.code_size > 0,
 )

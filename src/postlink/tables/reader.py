@@ -39,7 +39,7 @@ class Reader(Generic[R]):
     """Finds and decodes one side table, as one or more of postlink's tables."""
 
     #: Each table's name, the main one first, and how to get a file that has it.
-    tables: Mapping[str, str]
+    tables: Mapping[str, str | Callable[[ObjectFile], str]]
     #: Returns None if the file has no such table, and raises `AbsentError` if it cannot tell.
     read: Callable[[ObjectFile], R | None]
     #: Whether the user of this file would want the table, so that `inspect` says how to get it.
@@ -48,6 +48,10 @@ class Reader(Generic[R]):
     explain: Callable[[R, Addresses], Mapping[str, ColumnSource]] | None = None
     #: A cheaper `read`, whose result is given only to `explain`.
     read_to_explain: Callable[[ObjectFile], R | None] | None = None
+
+    def how_to_get(self, table: str, file: ObjectFile) -> str:
+        advice = self.tables[table]
+        return advice if isinstance(advice, str) else advice(file)
 
 
 def described_functions(file: ObjectFile, starts: Addresses) -> Mask:
@@ -70,8 +74,8 @@ def function_bytes(file: ObjectFile, starts: Addresses) -> int | None:
     return RangeIndex(functions.address[listed], functions.size[listed]).covered_bytes()
 
 
-def takes_clang_flags(file: ObjectFile) -> bool:
-    """Whether rebuilding this file with a flag of clang's could add an ELF side table."""
+def has_elf_code(file: ObjectFile) -> bool:
+    """Whether a compiler could have added an ELF side table to this file."""
     return file.format == "ELF" and file.code_size > 0
 
 

@@ -6,13 +6,14 @@ from postlink.core.arrays import Addresses
 from postlink.core.errors import PostlinkError
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile, Section
+from postlink.objfile.compilers import Advice
 from postlink.tables._stack_sizes import decode
 from postlink.tables.reader import (
     Reader,
     Reading,
     function_bytes,
+    has_elf_code,
     stale_warnings,
-    takes_clang_flags,
 )
 
 SECTION_NAME = ".stack_sizes"
@@ -55,8 +56,14 @@ def read(file: ObjectFile) -> Reading | None:
     )
 
 
+_ADVICE = Advice(
+    clang="compile with clang -fstack-size-section; with LTO, link with it too",
+    gcc="GCC does not write it, but postlink stack finds each frame in the code",
+    rustc="compile with -Zemit-stack-sizes, on nightly",
+)
+
 READER = Reader(
-    tables={"stack_sizes": "compile with clang -fstack-size-section; with LTO, link with it too"},
+    tables={"stack_sizes": _ADVICE},
     read=read,
-    wanted=takes_clang_flags,
+    wanted=has_elf_code,
 )

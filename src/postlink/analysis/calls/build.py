@@ -28,7 +28,7 @@ from postlink.core.table import Table
 from postlink.image import Image
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
-from postlink.objfile.symbols import UNSTRIP
+from postlink.objfile.symbols import how_to_unstrip
 from postlink.tables import reader_of
 from postlink.tables.call_graph_layout import TargetKind
 
@@ -119,7 +119,7 @@ def _from_code(image: Image, fixed: Addresses, recorded: Addresses) -> Graph:
         )
     functions = survey.functions
     if len(functions) == 0:
-        raise AbsentError(f"no function was found; {UNSTRIP}", file.name)
+        raise AbsentError(f"no function was found; {how_to_unstrip()}", file.name)
     is_hidden = ~survey.is_walked & functions.is_fragment | survey.linkage.in_stubs(
         functions.address
     )

@@ -9,6 +9,7 @@ import xxhash
 from postlink.analysis.cgdata.groups import MergeCosts, judge
 from postlink.core.errors import warn
 from postlink.core.parallel import Workers, map_and_merge
+from postlink.core.wording import option
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.data_file import CodegenDataFile
 from postlink.objfile.formats import iter_objects
@@ -58,8 +59,8 @@ def gather(paths: Sequence[str], architecture: str | None, workers: Workers | No
     if len(gathered.without_data) == gathered.objects:
         wanted = f" for {architecture}" if architecture else ""
         warn(
-            f"no codegen data{wanted} in the input; compile with -fcodegen-data-generate, and "
-            "merge the object files, since ELF and COFF linkers drop the data"
+            f"no codegen data{wanted} in the input; only clang writes it, with "
+            "-fcodegen-data-generate; merge the object files, since ELF and COFF linkers drop it"
         )
     return gathered
 
@@ -135,5 +136,6 @@ def _warn_of_mixtures(gathered: Gathered) -> None:
     if gathered.trimmed_files and gathered.objects > 1:
         warn(
             f"{gathered.trimmed_files[0]}: already trimmed, so its functions may no longer match "
-            "those of other inputs; write files that are to be merged again with --skip-trim"
+            "those of other inputs; write files that are to be merged again with "
+            + option("--skip-trim", "trim=False")
         )

@@ -13,7 +13,7 @@ from postlink.code.instructions import Flow
 from postlink.core.arrays import Addresses, Mask, run_heads
 from postlink.core.errors import AbsentError, UnsupportedError, warn
 from postlink.core.files import PathLike
-from postlink.core.wording import counted
+from postlink.core.wording import counted, option
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import KernelReading
 from postlink.tables.kernel.memory import describe_place, places_before, places_of
@@ -32,7 +32,8 @@ def repair_kernel(binary: Binary, output: PathLike) -> dict[str, int]:
     file, readings = image_of(binary).file, read_for_rewriting(binary, output)
     code = Code(file)
     if not code.has_symbols:
-        raise AbsentError("cannot locate the thunks without symbols; give --system-map", file.name)
+        cause = f"cannot locate the thunks without symbols; give {option('--system-map')}"
+        raise AbsentError(cause, file.name)
     for name in TABLES:
         if name in readings.errors:
             raise readings.errors[name]

@@ -13,6 +13,7 @@ from postlink.core.arrays import Addresses, Indices
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.ranges import RangeIndex
 from postlink.core.table import Column, Table
+from postlink.core.wording import option
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel import bugs
 from postlink.tables.kernel.entries import KernelReading, site_columns
@@ -51,7 +52,8 @@ def kernel_sites(binary: Binary, function: str) -> Table:
 def _extent(file: ObjectFile, function: str) -> tuple[Addresses, Addresses]:
     symbols = file.symbols
     if len(symbols) == 0:
-        raise AbsentError("cannot locate a function without symbols; give --system-map", file.name)
+        cause = f"cannot locate a function without symbols; give {option('--system-map')}"
+        raise AbsentError(cause, file.name)
     rows = find_symbols(file, function)
     wanted, functions = set(symbols.names.take(rows)), np.flatnonzero(symbols.section > 0)
     wholes = (name.partition(".cold")[0] for name in symbols.names.take(functions))

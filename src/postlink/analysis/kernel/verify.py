@@ -11,6 +11,7 @@ from postlink.binary import Binary, image_of
 from postlink.core.arrays import Addresses, owners
 from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.table import Column, Kind, Table
+from postlink.core.wording import option
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.memory import places_before
 
@@ -33,7 +34,8 @@ def verify_kernel(binary: Binary) -> KernelVerification:
     if not code.has_symbols and not image.file.is_relocatable:
         left_out = ", ".join(["branch targets", "completeness", *unchecked])
         warn(
-            f"{image.file.name}: without symbols, these go unchecked: {left_out}; give --system-map"
+            f"{image.file.name}: without symbols, these go unchecked: {left_out}; "
+            f"give {option('--system-map')}"
         )
     checked = {name: len(reading.table) for name, reading in readings.tables.items()}
     return KernelVerification(image.for_users(find_violations(code, readings)), checked, unchecked)

@@ -33,7 +33,7 @@ from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
 from postlink.image import Image
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.symbols import LOCAL, UNDEFINED, UNSTRIP, SymbolType
+from postlink.objfile.symbols import LOCAL, UNDEFINED, SymbolType, how_to_unstrip
 
 _JUMPS = (Flow.JUMP, Flow.CONDITIONAL_JUMP, Flow.INDIRECT_JUMP)
 _CALLS = (Flow.CALL, Flow.INDIRECT_CALL)
@@ -69,7 +69,7 @@ def profile_of(image: Image, counts: SampleCounts) -> Table:
     entries = [file.functions.containing(addresses) for addresses in ends]
     known = np.max(entries, axis=0) >= 0
     if not known.any():
-        cause = f"no sample is in a named function; {UNSTRIP}"
+        cause = f"no sample is in a named function; {how_to_unstrip()}"
         raise AbsentError(cause, file.name)
     used = np.unique(np.concatenate(entries))
     used = used[used >= 0]

@@ -22,9 +22,12 @@ from postlink.core.names import display
 from postlink.core.parallel import Workers
 from postlink.core.typed import Paths
 from postlink.image import Image
-from postlink.objfile.symbols import UNSTRIP
+from postlink.objfile.compilers import Advice
+from postlink.objfile.symbols import how_to_unstrip
 from postlink.tables import block_map
 from postlink.tables.block_map_layout import Metadata
+
+_FOR_UNIQUE_NAMES = Advice("compile with -funique-internal-linkage-names")
 
 
 class Cluster(NamedTuple):
@@ -85,14 +88,14 @@ def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool
     nodes, hot = flow.nodes, flow.repaired.blocks > 0
     is_mapped = nodes.id[nodes.entries] >= 0
     if not len(nodes):
-        raise AbsentError(f"no sample is in a known function; {UNSTRIP}", image.file.name)
+        raise AbsentError(f"no sample is in a known function; {how_to_unstrip()}", image.file.name)
     if move_blocks and not (hot & (nodes.id >= 0)).any():
         cause = "no sample is in a function that has a block map; compile the hot code with it"
         raise AbsentError(cause, image.file.name)
     old_syntax = _needs_old_syntax(image)
     naming = name_functions(image.file, nodes.address[nodes.entries], not old_syntax)
     if not any(naming.names):
-        cause = f"its functions have no names; {UNSTRIP}"
+        cause = f"its functions have no names; {how_to_unstrip()}"
         raise AbsentError(cause, image.file.name)
     # clang starts every function with block 0.
     movable = (nodes.id[nodes.entries] == 0) & [bool(found) for found in naming.selectors]
@@ -167,7 +170,7 @@ def _report_left_out(
     heat = np.bincount(nodes.function, flow.repaired.blocks)
     is_shared = [bool(own) and not found for own, found in zip(*naming, strict=True)]
     reasons = {
-        "share their name with another function; compile with -funique-internal-linkage-names": (
+        f"share their name with another function; {_FOR_UNIQUE_NAMES(image.file)}": (
             is_mapped & is_shared
         ),
         "cannot be described in a cluster file": is_mapped & ~movable & ~np.array(is_shared),

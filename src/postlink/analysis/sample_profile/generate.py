@@ -11,7 +11,7 @@ from postlink.analysis.sample_size import warn_if_too_few
 from postlink.analysis.samples import SampleCounts, read_counts
 from postlink.analysis.vtable_reads import VtableReads, read_vtables
 from postlink.binary import Binary, image_of
-from postlink.core.errors import AbsentError, UnsupportedError, warn
+from postlink.core.errors import AbsentError, warn
 from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.typed import Paths, as_list
@@ -76,9 +76,9 @@ class Job:
             )
             return counts
         if samples.has_call_stacks and not ignore_stacks:
-            raise UnsupportedError(
-                "the samples have call stacks, and context-sensitive profiles are not supported; "
-                "pass --ignore-stack-samples for a line-based one"
+            warn(
+                "the samples have call stacks, which are ignored: the profile is line-based, "
+                "as with --ignore-stack-samples"
             )
         plain = samples.samples - samples.branch_samples - samples.data_accesses
         if plain > samples.samples // 10:

@@ -6,13 +6,14 @@ from functools import cached_property
 from postlink.code.dwarf.symbolizer import Symbolizer
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError
 from postlink.core.files import PathLike
+from postlink.core.wording import option
 from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.compilers import DEBUG_INFORMATION
 from postlink.objfile.debug_files import Rejoined
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.elf_layout import PT_LOAD
-from postlink.objfile.symbols import UNSTRIP
+from postlink.objfile.symbols import how_to_unstrip
 
-BUILD_FLAGS = "-gline-tables-only -fdebug-info-for-profiling"
 _PAGE = 4096
 
 
@@ -23,8 +24,8 @@ class Program:
         if not isinstance(file, ElfFile) or file.is_relocatable:
             raise UsageError("give the ELF executable or shared object that ran", file.name)
         if not file.holds_code:
-            cause = "it holds no code; give the binary that ran, and a debug file as --debug-binary"
-            raise UsageError(cause, file.name)
+            cure = f"give the binary that ran, and a debug file as {option('--debug-binary')}"
+            raise UsageError(f"it holds no code; {cure}", file.name)
         self.file = file
         self._dwp = None if dwp is None else os.fspath(dwp)
 
@@ -35,12 +36,12 @@ class Program:
     def require_symbolizer(self) -> Symbolizer:
         if self.symbolizer:
             return self.symbolizer
-        cause = f"no debug information; build with {BUILD_FLAGS} and record again"
+        cause = f"no debug information; {DEBUG_INFORMATION(self.file)} and record again"
         if isinstance(self.file, Rejoined):
             raise AbsentError(cause, self.file.debug_file.name)
         if self.file.is_stripped:
-            raise AbsentError(f"it is stripped; {UNSTRIP}", self.file.name)
-        raise AbsentError(f"{cause}, or give --debug-binary", self.file.name)
+            raise AbsentError(f"it is stripped; {how_to_unstrip()}", self.file.name)
+        raise AbsentError(f"{cause}, or give {option('--debug-binary')}", self.file.name)
 
     def require_known_machine(self) -> None:
         if self.file.machine not in (Machine.X86_64, Machine.AARCH64):
@@ -49,9 +50,10 @@ class Program:
 
     def refuse_pseudo_probes(self) -> None:
         if self.file.section_named(".pseudo_probe"):
+            ignoring = option("--use-dwarf-correlation", "it to the profgen command")
             cause = (
                 "pseudo-probe profiles are not supported; build without "
-                "-fpseudo-probe-for-profiling, or pass --use-dwarf-correlation for a line-based one"
+                f"-fpseudo-probe-for-profiling, or pass {ignoring} for a line-based one"
             )
             raise UnsupportedError(cause, self.file.name)
 

@@ -10,16 +10,23 @@ from postlink.analysis.sample_profile import discriminators
 from postlink.analysis.sample_profile.address_counts import AddressCounts, Pairs
 from postlink.analysis.sample_profile.functions import Functions, canonical
 from postlink.analysis.sample_profile.model import FunctionProfile, Location, SampleProfile
-from postlink.analysis.sample_profile.program import BUILD_FLAGS, Program
+from postlink.analysis.sample_profile.program import Program
 from postlink.analysis.sampled_code import SampledCode
 from postlink.analysis.vtable_reads import VtableReads
 from postlink.code.dwarf.symbolizer import NO_FILE, Locations, Scope
 from postlink.core.arrays import Addresses, Array, Indices, Mask, pick, run_heads
 from postlink.core.errors import AbsentError, LimitError, warn
+from postlink.core.wording import option
+from postlink.objfile.compilers import DEBUG_INFORMATION, Advice
 
 _UNDESCRIBED_TO_WARN = 0.1
 # Any clang code of this many instructions has a line with two blocks.
 _SURELY_DISCRIMINATED = 1000
+_FOR_DISCRIMINATORS = Advice(
+    clang="compile with -fdebug-info-for-profiling",
+    gcc="compile with -g, and with binutils' assembler",
+    rustc="compile with -Zdebug-info-for-profiling, on nightly",
+)
 
 
 def symbolize(
@@ -152,13 +159,15 @@ def _check_described(program: Program, locations: Locations, runs: Array) -> Non
     declared = np.array([scope.declaration.line is not None for scope in locations.scopes], bool)
     described: Mask = pick(declared, locations.scope)
     has_lines = locations.file != NO_FILE
+    rebuild = f"{DEBUG_INFORMATION(program.file)} and record again"
     if symbolizer.missing:
-        cure = f"{symbolizer.describe_missing()}; restore it, or give its package as --dwp"
+        cure = (
+            f"{symbolizer.describe_missing()}; restore it, or give its package as {option('--dwp')}"
+        )
     elif runs[has_lines & ~described].sum() >= runs[~has_lines].sum():
-        cure = "it is assembly, or was compiled without -fdebug-info-for-profiling; "
-        cure += "add that flag and record again"
+        cure = f"it is assembly, or its functions have no declared line; {rebuild}"
     else:
-        cure = f"it has no debug information; compile it with {BUILD_FLAGS} and record again"
+        cure = f"it has no debug information; {rebuild}"
 
     if not runs[described].any():
         raise AbsentError(f"none of the code that ran can be profiled: {cure}", name)
@@ -168,5 +177,5 @@ def _check_described(program: Program, locations: Locations, runs: Array) -> Non
     elif described.sum() >= _SURELY_DISCRIMINATED and not locations.discriminator.any():
         warn(
             f"{name}: its lines have no discriminators, so the branches within a line cannot be "
-            "told apart; compile with -fdebug-info-for-profiling"
+            f"told apart; {_FOR_DISCRIMINATORS(program.file)}"
         )

@@ -6,12 +6,13 @@ import click
 
 from postlink.cli import options
 from postlink.cli.messages import print_note
+from postlink.cli.repeats import RefusesRepeats
 
 if TYPE_CHECKING:
     from postlink.analysis.calls.queries import CallGraph
 
 
-@click.command("calls", epilog=options.NAMING)
+@click.command("calls", cls=RefusesRepeats, epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
 @click.argument("functions", metavar="[FUNCTION]...", nargs=-1)
 @click.option("--callers", is_flag=True, help="Show what calls the functions, not what they call.")

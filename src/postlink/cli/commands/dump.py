@@ -1,6 +1,7 @@
 import click
 
 from postlink.cli import options
+from postlink.cli.repeats import RefusesRepeats
 
 
 def _complete_table(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
@@ -9,7 +10,7 @@ def _complete_table(ctx: click.Context, parameter: click.Parameter, start: str) 
     return [name for name in table_names() if name.startswith(start)]
 
 
-@click.command("dump")
+@click.command("dump", cls=RefusesRepeats)
 @click.argument("table", shell_complete=_complete_table)
 @click.argument("file", type=options.PATH)
 @options.table_format

@@ -84,7 +84,7 @@ def command(
         elif by in ("edge", "call"):
             _write_flow(image, counts, by, address, top, table_format, output)
         elif table_format == "table":
-            _write_report(heat, by, top, output)
+            _write_report(image, heat, by, top, output)
         else:
             _write_rows(heat, by or ("block" if address else "function"), table_format, output)
 
@@ -97,16 +97,19 @@ def _require_blocks(image: Image) -> None:
     image.required(block_map.READER)
 
 
-def _write_report(heat: Heat, by: str | None, top: int | None, output: str | None) -> None:
+def _write_report(
+    image: Image, heat: Heat, by: str | None, top: int | None, output: str | None
+) -> None:
     from postlink.core.files import output_file
+    from postlink.tables import block_map
     from postlink.writers.heat import write_heat
 
     functions = None if by == "block" else heat.functions
     blocks = None if by == "function" else heat.blocks
     with output_file(output) as stream:
         write_heat(heat, functions, blocks, top, stream)
-    if by is None and blocks is None:
-        print_note("to see blocks too, compile with clang -fbasic-block-address-map")
+    if by is None and not image.reading(block_map.READER):
+        print_note(f"blocks need a block map; {block_map.READER.how_to_get('blocks', image.file)}")
 
 
 def _write_rows(heat: Heat, by: str, table_format: str, output: str | None) -> None:

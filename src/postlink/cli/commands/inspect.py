@@ -2,10 +2,11 @@ import click
 
 from postlink.cli import options
 from postlink.cli.messages import print_error
+from postlink.cli.repeats import RefusesRepeats
 from postlink.core.errors import PostlinkError, warn
 
 
-@click.command("inspect")
+@click.command("inspect", cls=RefusesRepeats)
 @click.argument("files", metavar="FILE...", type=options.PATH, nargs=-1, required=True)
 @options.as_json
 @options.output

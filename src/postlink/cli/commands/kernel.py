@@ -2,6 +2,7 @@ import click
 
 from postlink.cli import options
 from postlink.cli.messages import print_note
+from postlink.cli.repeats import RefusesRepeats
 
 _file = click.argument("file", type=options.PATH)
 _new_kernel = click.option(
@@ -21,7 +22,7 @@ def command() -> None:
     """
 
 
-@command.command(epilog=options.NAMING)
+@command.command(cls=RefusesRepeats, epilog=options.NAMING)
 @_file
 @click.argument("function")
 @options.table_format
@@ -45,7 +46,7 @@ def sites(
         options.write_table(kernel_sites(binary, function), table_format, output)
 
 
-@command.command()
+@command.command(cls=RefusesRepeats)
 @_file
 @options.as_json
 @options.output
@@ -72,7 +73,7 @@ def verify(file: str, as_json: bool, output: str | None, system_map: str | None)
         click.get_current_context().exit(1)
 
 
-@command.command()
+@command.command(cls=RefusesRepeats)
 @_file
 @click.option(
     "--map",
@@ -101,7 +102,7 @@ def relocate(file: str, moves: str, output: str, system_map: str | None) -> None
         _report("entries moved", relocate_kernel(binary, moves, output))
 
 
-@command.command()
+@command.command(cls=RefusesRepeats)
 @_file
 @_new_kernel
 @options.system_map

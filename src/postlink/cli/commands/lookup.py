@@ -1,10 +1,11 @@
 import click
 
 from postlink.cli import options
+from postlink.cli.repeats import RefusesRepeats
 from postlink.core.errors import UsageError, warn
 
 
-@click.command("lookup")
+@click.command("lookup", cls=RefusesRepeats)
 @click.argument("file", type=options.PATH)
 @click.argument("addresses", metavar="[ADDRESS]...", nargs=-1)
 @click.option("--section", metavar="NAME", help="Take the addresses as offsets in this section.")
@@ -34,7 +35,7 @@ def command(
     """
     from postlink.binary import Binary, image_of
     from postlink.code.dwarf.columns import calls_for_people
-    from postlink.objfile.symbols import UNSTRIP
+    from postlink.objfile.symbols import how_to_unstrip
 
     with Binary(file, debug_binary=debug_binary, system_map=system_map) as binary:
         given = [address for word in addresses or ["-"] for address in _expand(word)]
@@ -44,7 +45,9 @@ def command(
         table = table.with_columns({"inlined_at": calls_for_people(table.column("inlined_at"))})
     options.write_table(table, table_format, output)
     if is_stripped and not table.column("symbol").has_value().all():
-        warn(f"{file}: the file is stripped, so only exported symbols have names; {UNSTRIP}")
+        warn(
+            f"{file}: the file is stripped, so only exported symbols have names; {how_to_unstrip()}"
+        )
     if outside := int((~table.column("section").has_value()).sum()):
         warn(
             f"{file}: {outside:,} of {len(table):,} addresses are in no section; "

@@ -1,9 +1,10 @@
 import click
 
 from postlink.cli import options
+from postlink.cli.repeats import RefusesRepeats
 
 
-@click.command("report")
+@click.command("report", cls=RefusesRepeats)
 @click.argument("file", type=options.PATH)
 @options.recordings
 @click.option(

@@ -5,6 +5,7 @@ import click
 
 from postlink.cli import options
 from postlink.cli.messages import print_error
+from postlink.cli.repeats import RefusesRepeats
 
 
 def _size(text: str) -> int:
@@ -15,7 +16,7 @@ def _size(text: str) -> int:
     return number << {"": 0, "k": 10, "m": 20}[match[3]]
 
 
-@click.command("stack", epilog=options.NAMING)
+@click.command("stack", cls=RefusesRepeats, epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
 @click.option(
     "--root",
@@ -28,7 +29,8 @@ def _size(text: str) -> int:
     "--budget",
     type=_size,
     metavar="BYTES",
-    help="Exit with 1 unless every root is proved to need no more. As 2048, 0x800 or 2K.",
+    help="Exit with 1 unless every root is proved to need no more and, without --root, no code is "
+    "left that no root accounts for. As 2048, 0x800 or 2K.",
 )
 @click.option(
     "--annotations",

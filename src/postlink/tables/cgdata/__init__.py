@@ -9,6 +9,7 @@ from postlink.core.arrays import Array, owners
 from postlink.core.names import decode
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile
+from postlink.objfile.compilers import Advice
 from postlink.tables.cgdata.model import FunctionMap, Tree, concatenate_maps
 from postlink.tables.cgdata.stored import data_sections, read_records
 from postlink.tables.reader import Reader, Reading
@@ -79,12 +80,13 @@ def _operand_table(functions: FunctionMap, entries: Table) -> Table:
 
 
 _GENERATE = "compile with clang -Oz -fcodegen-data-generate"
-_FOR_MAP = f"{_GENERATE} -mllvm -enable-global-merge-func, and look in the object files"
+_FOR_TREE = Advice(f"{_GENERATE} and the outliner on, and look in the object files")
+_FOR_MAP = Advice(f"{_GENERATE} -mllvm -enable-global-merge-func, and look in the object files")
 
 READERS: tuple[Reader[Any], ...] = (
     Reader(
         tables={
-            "outline_tree": f"{_GENERATE} and the outliner on, and look in the object files",
+            "outline_tree": _FOR_TREE,
             "stable_functions": _FOR_MAP,
             "stable_operands": _FOR_MAP,
         },

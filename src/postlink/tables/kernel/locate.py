@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.core.errors import AbsentError, CorruptError, UnsupportedError
+from postlink.core.wording import option
 from postlink.objfile.base import Machine, ObjectFile, Section
 from postlink.tables.kernel.landmarks import is_stripped_kernel, landmark
 
@@ -64,7 +65,7 @@ def locate(file: ObjectFile, location: Location) -> list[Span] | None:
 
 def _require_symbols(file: ObjectFile, location: Location) -> None:
     if is_stripped_kernel(file):
-        cause = f"cannot locate {location.section} without symbols; give --system-map"
+        cause = f"cannot locate {location.section} without symbols; give {option('--system-map')}"
         raise AbsentError(cause, file.name)
 
 
