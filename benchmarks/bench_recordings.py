@@ -13,8 +13,8 @@ import postlink
 from benchmarks import gnu_as
 from benchmarks.corpus import call, kept
 from benchmarks.measure import POSTLINK, measure, print_costs, side_by_side
-from postlink.analysis.samples import OUTSIDE, read_counts
-from postlink.binary import image_of
+from postlink.program.binary import image_of
+from postlink.recordings.samples import OUTSIDE, read_counts
 
 SAMPLE = 9
 SMALL_BYTES = 210_000_000

@@ -13,7 +13,7 @@ from benchmarks import corpus, painted_stack
 from benchmarks.measure import print_table
 from benchmarks.painted_stack import LEVELS, TARGETS, is_close
 from benchmarks.random_programs import random_program
-from postlink.analysis.stack.depths import stack_depths
+from postlink.jobs.stack.depths import stack_depths
 
 SEEDS = range(int(os.environ.get("POSTLINK_STACK_SEEDS", "40")))
 

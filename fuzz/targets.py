@@ -10,14 +10,14 @@ from typing import NamedTuple
 
 import postlink
 from fuzz import seeds
-from postlink.analysis.sample_profile import address_counts
-from postlink.analysis.sample_profile.generate import Job
-from postlink.analysis.sample_profile.program import Program
-from postlink.binary import image_of, images_of
-from postlink.code.dwarf.symbolizer import Symbolizer
+from postlink.core.formats.tables import write_csv
 from postlink.demo import PROGRAM
-from postlink.writers import readobj
-from postlink.writers.tables import write_csv
+from postlink.dwarf.symbolizer import Symbolizer
+from postlink.jobs import readobj
+from postlink.jobs.profgen.generate import Job
+from postlink.profiles.lines import address_counts
+from postlink.profiles.lines.program import Program
+from postlink.program.binary import image_of, images_of
 from tests.kernel.fixtures import TEXT
 from tests.support.block_map import NEW_TYPE, OLD_TYPE
 from tests.support.elf import Elf

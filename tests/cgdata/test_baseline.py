@@ -11,8 +11,8 @@ from benchmarks import corpus, two_round
 from benchmarks.bench_two_round import behaviour, builds, sizes
 from benchmarks.cgdata_records import Function, elf_object, map_record
 from postlink import codegen_report, merge_codegen_data
-from postlink.binary import image_of
-from postlink.code.frame_info import read_frame_info
+from postlink.dwarf.frame_info import read_frame_info
+from postlink.program.binary import image_of
 from tests.cgdata.inputs import PAIR, save
 from tests.support.elf import Elf
 from tests.support.mutation import damaged

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import postlink
 from benchmarks.cgdata_records import elf_object
-from postlink.binary import image_of
+from postlink.program.binary import image_of
 from tests.cgdata.inputs import compile_pair, ours, refusal, save, theirs
 from tests.support.mutation import damaged
 from tests.support.tools import cli, run

@@ -1,8 +1,8 @@
 import pytest
 
 import postlink
-from postlink.analysis.diff import diff
 from postlink.demo import FOLDER, PROGRAM
+from postlink.jobs.diff.compare import diff
 from tests.kernel.fixtures import build_kernel
 from tests.support.clang import ALL_TABLES
 from tests.support.elf import LOCAL, Elf, uleb

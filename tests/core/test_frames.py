@@ -3,8 +3,8 @@ import numpy as np
 import polars
 import pytest
 
+from postlink.core.formats.tables import write_parquet
 from postlink.core.table import Column, Kind, Table
-from postlink.writers.tables import write_parquet
 
 BIG = 2**64 - 1
 ROWS = [("f", BIG, None, None), (None, 2**53 + 1, BIG - 1, True), ("f", 3, None, None)]

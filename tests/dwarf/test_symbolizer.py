@@ -9,9 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from postlink import AbsentError, LimitError, PostlinkError, UsageError
-from postlink.code.dwarf.columns import location_columns
-from postlink.code.dwarf.symbolizer import NO_FILE, Symbolizer
-from postlink.code.instructions import decode
+from postlink.arch.instructions import decode
+from postlink.dwarf.columns import location_columns
+from postlink.dwarf.symbolizer import NO_FILE, Symbolizer
 from postlink.objfile.debug_files import open_elf, with_debug_file
 from postlink.objfile.elf import ElfFile
 from tests.support.elf import Elf

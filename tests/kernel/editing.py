@@ -5,7 +5,7 @@ import struct
 import iced_x86
 
 import postlink
-from postlink.binary import image_of
+from postlink.program.binary import image_of
 
 TRAP = b"\xcc"
 

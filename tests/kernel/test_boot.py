@@ -7,7 +7,7 @@ import pytest
 
 import postlink
 from benchmarks import kernels
-from postlink.binary import image_of
+from postlink.program.binary import image_of
 from tests.kernel.booting import boot, make_initramfs
 from tests.kernel.editing import Editor, write_map
 from tests.support.tools import cli, cli_json, need, run

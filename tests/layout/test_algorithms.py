@@ -5,8 +5,8 @@ import itertools
 import numpy as np
 import pytest
 
-from postlink.analysis.flow._circulation import balance
-from postlink.analysis.layout._chains import BlockChains, FunctionChains
+from postlink.jobs.layout._chains import BlockChains, FunctionChains
+from postlink.profiles.flow._circulation import balance
 
 
 def random_network(random, nodes, extra_arcs):

@@ -6,8 +6,8 @@ from collections import Counter
 import pytest
 
 import postlink
-from postlink.analysis.samples import OUTSIDE, read_counts
-from postlink.binary import image_of
+from postlink.program.binary import image_of
+from postlink.recordings.samples import OUTSIDE, read_counts
 from tests.layout import programs
 from tests.support.perf import Recording
 from tests.support.tools import cli, cli_error, run

@@ -4,8 +4,8 @@ from xml.etree import ElementTree
 import pytest
 
 import postlink
-from postlink.analysis.flow.graphs import flow_graphs
-from postlink.writers.flow_graph import draw_flow_graph
+from postlink.jobs.hot.drawing import draw_flow_graph
+from postlink.profiles.flow.graphs import flow_graphs
 from tests.layout import programs
 from tests.support.tools import run
 

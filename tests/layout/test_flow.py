@@ -8,10 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import postlink
-from postlink.analysis.flow.graphs import flow_graphs
-from postlink.binary import image_of
 from postlink.demo import PROGRAM, RECORDING
-from postlink.writers.propeller import format_clusters
+from postlink.profiles.flow.graphs import flow_graphs
+from postlink.profiles.formats.clusters import format_clusters
+from postlink.program.binary import image_of
 from tests.support.perf import Recording
 from tests.support.tools import cli, cli_error, run
 

@@ -7,8 +7,8 @@ import warnings
 import pytest
 
 import postlink
-from postlink.analysis.layout.plan import Cluster, plan_layout
-from postlink.writers.propeller import write_clusters
+from postlink.jobs.layout.plan import Cluster, plan_layout
+from postlink.profiles.formats.clusters import write_clusters
 from tests.layout import programs
 from tests.support.perf import Recording
 from tests.support.tools import cli, cli_error, run

@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import postlink
-from postlink.analysis.sample_profile import address_counts
-from postlink.analysis.sample_profile.program import Program
-from postlink.analysis.sample_profile.source_counts import symbolize
 from postlink.objfile.debug_files import open_elf
+from postlink.profiles.lines import address_counts
+from postlink.profiles.lines.program import Program
+from postlink.profiles.lines.source_counts import symbolize
 from tests.support.mutation import damaged
 from tests.support.perf import Recording
 from tests.support.profiles import (

@@ -5,8 +5,8 @@ from xml.etree import ElementTree
 import pytest
 
 import postlink
-from postlink.analysis.heat import hot
-from postlink.code.flow import Flow
+from postlink.arch.flow import Flow
+from postlink.jobs.hot.heat import hot
 from tests.support import elf
 from tests.support.clang import ALL_TABLES, compile_object, link, symbols_by_nm
 from tests.support.perf import Recording

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import postlink
-from postlink.analysis.heat import hot
-from postlink.binary import image_of
+from postlink.jobs.hot.heat import hot
+from postlink.program.binary import image_of
 from tests.support.clang import symbols_by_nm
 from tests.support.recorded import as_dict, counted
 from tests.support.tools import run

@@ -2,7 +2,7 @@
 
 import postlink
 from benchmarks import painted_stack
-from postlink.analysis.stack.depths import stack_depths
+from postlink.jobs.stack.depths import stack_depths
 from tests.support.tools import need, run
 
 # BIG(f, n) is a function that uses all of a frame of n bytes. USE(n) does so in any function.

@@ -6,8 +6,8 @@ import iced_x86
 import pytest
 
 import postlink
-from postlink.binary import image_of
-from postlink.code.instructions import Flow, decode
+from postlink.arch.instructions import Flow, decode
+from postlink.program.binary import image_of
 from tests.stack.programs import causes, depth_of, hosted
 from tests.support.tools import run
 

@@ -2,8 +2,8 @@ import pytest
 
 import postlink
 from benchmarks.bench_stack import chain
-from postlink.analysis.calls.queries import call_graph
-from postlink.analysis.function_names import bare_name
+from postlink.jobs.calls.queries import call_graph
+from postlink.program.lookup_names import bare_name
 from tests.stack.programs import causes, depth_of, freestanding, hosted
 from tests.support.tools import cli, cli_error, cli_json, need, run
 

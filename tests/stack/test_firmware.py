@@ -3,7 +3,7 @@
 import pytest
 
 import postlink
-from postlink.analysis.stack.depths import stack_depths
+from postlink.jobs.stack.depths import stack_depths
 from tests.stack.programs import PRELUDE, annotations, depth_of
 from tests.support.tools import cli, cli_error, run
 

@@ -7,8 +7,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postlink.code import x86
-from postlink.code.instructions import Flow, decode
+from postlink.arch.instructions import Flow, decode
+from postlink.arch.x86_64 import decoding as x86
 from postlink.core.errors import UnsupportedError
 from postlink.core.files import map_file
 from postlink.objfile.base import Machine

@@ -7,11 +7,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from postlink.analysis.calls.graph import Graph, Role, Source, edges_between, merged
-from postlink.analysis.stack.annotations import Annotations
-from postlink.analysis.stack.explain import Explainer
-from postlink.analysis.stack.frames import Frames
-from postlink.analysis.stack.model import Model
+from postlink.jobs.stack.annotations import Annotations
+from postlink.jobs.stack.explain import Explainer
+from postlink.jobs.stack.frames import Frames
+from postlink.jobs.stack.model import Model
+from postlink.program.calls.graph import Graph, Role, Source, edges_between, merged
 
 COUNT, LONGEST = 5, 40
 

@@ -8,9 +8,9 @@ import pytest
 
 import postlink
 from benchmarks import kernels
-from postlink.analysis.calls.build import build_graph
-from postlink.analysis.calls.queries import CallGraph
-from postlink.binary import image_of
+from postlink.jobs.calls.queries import CallGraph
+from postlink.program.binary import image_of
+from postlink.program.calls.build import build_graph
 from tests.stack.programs import causes, depth_of, hosted
 from tests.support.tools import run
 

@@ -11,15 +11,15 @@ from hypothesis import strategies as st
 
 import postlink
 from benchmarks.random_programs import random_program
-from postlink.analysis.calls.build import build_graph
-from postlink.analysis.calls.queries import call_graph
-from postlink.analysis.stack.depths import stack_depths
-from postlink.binary import image_of
-from postlink.code.flow import Flow
-from postlink.code.frame_info import read_frame_info
-from postlink.code.walk import terms
-from postlink.code.walk.effects import steps
+from postlink.arch import steps
+from postlink.arch.flow import Flow
+from postlink.dwarf.frame_info import read_frame_info
+from postlink.jobs.calls.queries import call_graph
+from postlink.jobs.stack.depths import stack_depths
 from postlink.objfile.base import Machine
+from postlink.program.binary import image_of
+from postlink.program.calls.build import build_graph
+from postlink.program.walk import terms
 from tests.stack.programs import freestanding, hosted
 from tests.support.elf import Elf
 from tests.support.mutation import damaged

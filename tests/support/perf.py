@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import postlink
-from postlink.binary import image_of
+from postlink.program.binary import image_of
 
 if sys.version_info >= (3, 14):
     from compression import zstd

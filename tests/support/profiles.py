@@ -4,7 +4,7 @@ import random
 
 import numpy as np
 
-from postlink.code.instructions import Flow, decode
+from postlink.arch.instructions import Flow, decode
 from postlink.objfile.debug_files import open_elf
 from tests.support.perf import PID, Recording
 from tests.support.tools import cli, run

@@ -9,9 +9,9 @@ then 32 bytes of code with no symbol
 import struct
 
 import postlink
-from postlink.analysis.samples import read_counts
-from postlink.binary import image_of
+from postlink.program.binary import image_of
 from postlink.recordings.formats import open_recording
+from postlink.recordings.samples import read_counts
 from tests.support import elf
 from tests.support.block_map import Block, Record, add_map
 from tests.support.perf import Recording

@@ -162,7 +162,7 @@ def write_table(
 ) -> None:
     """Carry out the `table_format` and `output` options."""
     from postlink.core.files import output_file
-    from postlink.writers.tables import FORMATS, write_aligned
+    from postlink.core.formats.tables import FORMATS, write_aligned
 
     with output_file(path) as stream:
         if table_format == "parquet" and stream.isatty():

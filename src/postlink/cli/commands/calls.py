@@ -9,7 +9,7 @@ from postlink.cli.messages import print_note
 from postlink.cli.repeats import RefusesRepeats
 
 if TYPE_CHECKING:
-    from postlink.analysis.calls.queries import CallGraph
+    from postlink.jobs.calls.queries import CallGraph
 
 
 @click.command("calls", cls=RefusesRepeats, epilog=options.NAMING)
@@ -59,9 +59,9 @@ def command(
         raise click.UsageError("--path takes two functions, --callers some, and --cycles none.")
     if depth is not None and (path or cycles or unreachable):
         raise click.UsageError("--depth is only for callers and callees.")
-    from postlink.analysis.calls.queries import call_graph
-    from postlink.binary import Binary
     from postlink.core.files import output_file
+    from postlink.jobs.calls.queries import call_graph
+    from postlink.program.binary import Binary
 
     with Binary(file, debug_binary=debug_binary) as binary:
         graph = call_graph(binary, type_ids=type_ids)
@@ -86,8 +86,8 @@ def _tree(
     style: str,
     stream: BinaryIO,
 ) -> None:
-    from postlink.writers import calls as writer
-    from postlink.writers.json import write_json
+    from postlink.core.formats.json import write_json
+    from postlink.jobs.calls import render as writer
 
     roots = graph.functions(*names)
     calls = (graph.callers if backward else graph.callees)(*names, depth=depth)
@@ -100,8 +100,8 @@ def _tree(
 
 
 def _path(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO) -> bool:
-    from postlink.writers import calls as writer
-    from postlink.writers.json import write_json
+    from postlink.core.formats.json import write_json
+    from postlink.jobs.calls import render as writer
 
     calls = graph.path(*names)
     if style == "json":
@@ -114,8 +114,8 @@ def _path(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO
 
 
 def _cycles(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO) -> None:
-    from postlink.writers import calls as writer
-    from postlink.writers.json import write_json
+    from postlink.core.formats.json import write_json
+    from postlink.jobs.calls import render as writer
 
     cycles = graph.cycles()
     if style == "json":
@@ -129,8 +129,8 @@ def _cycles(graph: CallGraph, names: tuple[str, ...], style: str, stream: Binary
 
 
 def _unreachable(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO) -> None:
-    from postlink.writers import calls as writer
-    from postlink.writers.json import write_json
+    from postlink.core.formats.json import write_json
+    from postlink.jobs.calls import render as writer
 
     functions = graph.unreachable(*names)
     if style == "json":

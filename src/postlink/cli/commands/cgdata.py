@@ -116,10 +116,10 @@ def _chosen_action(given: dict[str, Any]) -> str:
 
 @contextlib.contextmanager
 def _merge_arguments(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    from postlink.analysis.cgdata.groups import MergeCosts
-    from postlink.analysis.cgdata.merge import SUFFIXES
-    from postlink.binary import Binary
     from postlink.core.typed import expand_inputs
+    from postlink.jobs.cgdata.groups import MergeCosts
+    from postlink.jobs.cgdata.merge import SUFFIXES
+    from postlink.program.binary import Binary
 
     # A directory may hold the output of an earlier run, which would count everything twice.
     paths = expand_inputs(given["inputs"], SUFFIXES)
@@ -137,8 +137,8 @@ def _merge_arguments(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
 
 
 def _merge(given: dict[str, Any]) -> None:
-    from postlink.analysis.cgdata.merge import merge_codegen_data
-    from postlink.writers.cgdata import write_codegen_data
+    from postlink.jobs.cgdata.merge import merge_codegen_data
+    from postlink.tables.cgdata.writer import write_codegen_data
 
     with _merge_arguments(given) as arguments:
         data = merge_codegen_data(**arguments, trim=not given["skip_trim"])
@@ -150,9 +150,9 @@ def _merge(given: dict[str, Any]) -> None:
 
 
 def _report(given: dict[str, Any]) -> None:
-    from postlink.analysis.cgdata.report import codegen_report
     from postlink.core.files import output_file
-    from postlink.writers.cgdata_report import write_report, write_report_json
+    from postlink.jobs.cgdata.render import write_report, write_report_json
+    from postlink.jobs.cgdata.report import codegen_report
 
     with _merge_arguments(given) as arguments:
         report = codegen_report(**arguments)
@@ -164,8 +164,8 @@ def _report(given: dict[str, Any]) -> None:
 
 
 def _convert_or_show(given: dict[str, Any]) -> None:
-    from postlink.analysis.cgdata.merge import read_codegen_data
-    from postlink.writers.cgdata import write_codegen_data, write_summary
+    from postlink.jobs.cgdata.merge import read_codegen_data
+    from postlink.tables.cgdata.writer import write_codegen_data, write_summary
 
     if len(given["inputs"]) > 1:
         raise click.UsageError("only one input file is allowed")

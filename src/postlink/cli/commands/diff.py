@@ -19,10 +19,10 @@ def command(old: str, new: str, top: int | None, as_json: bool, output: str | No
     Example:
       postlink diff old/app new/app
     """
-    from postlink.analysis.diff import diff
-    from postlink.binary import Binary
     from postlink.core.files import output_file
-    from postlink.writers.diff import write_as_json, write_for_people
+    from postlink.jobs.diff.compare import diff
+    from postlink.jobs.diff.render import write_as_json, write_for_people
+    from postlink.program.binary import Binary
 
     with Binary(old) as before, Binary(new) as after:
         result = diff(before, after)

@@ -33,7 +33,7 @@ def command(
     Example:
       postlink dump blocks app --format csv -o blocks.csv
     """
-    from postlink.binary import Binary
+    from postlink.program.binary import Binary
 
     options.check_order("table", table, file)
     with Binary(file, debug_binary=debug_binary, system_map=system_map) as binary:

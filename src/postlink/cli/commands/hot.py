@@ -9,9 +9,9 @@ from postlink.cli.messages import print_note
 from postlink.cli.repeats import RefusesRepeats
 
 if TYPE_CHECKING:
-    from postlink.analysis.heat import Heat
-    from postlink.analysis.samples import SampleCounts
-    from postlink.image import Image
+    from postlink.jobs.hot.heat import Heat
+    from postlink.program.image import Image
+    from postlink.recordings.samples import SampleCounts
 
 
 @click.command("hot", cls=RefusesRepeats, epilog=options.NAMING)
@@ -64,9 +64,9 @@ def command(
       postlink hot app app.data --function main --graph main.svg
       postlink hot app recordings/ --jobs 8 --by block --format csv
     """
-    from postlink.analysis.heat import find_function, heat_of
-    from postlink.analysis.sampled_code import read_checked_counts
-    from postlink.binary import Binary, image_of
+    from postlink.jobs.hot.heat import find_function, heat_of
+    from postlink.profiles.sampled_code import read_checked_counts
+    from postlink.program.binary import Binary, image_of
 
     if graph is not None and (by or output or table_format != "table"):
         raise click.UsageError("--graph draws in place of a table: leave out --by, --format and -o")
@@ -90,7 +90,7 @@ def command(
 
 
 def _require_blocks(image: Image) -> None:
-    from postlink.analysis.flow.nodes import check_is_as_linked
+    from postlink.profiles.flow.nodes import check_is_as_linked
     from postlink.tables import block_map
 
     check_is_as_linked(image.file)
@@ -101,8 +101,8 @@ def _write_report(
     image: Image, heat: Heat, by: str | None, top: int | None, output: str | None
 ) -> None:
     from postlink.core.files import output_file
+    from postlink.jobs.hot.render import write_heat
     from postlink.tables import block_map
-    from postlink.writers.heat import write_heat
 
     functions = None if by == "block" else heat.functions
     blocks = None if by == "function" else heat.blocks
@@ -128,8 +128,8 @@ def _write_flow(
     table_format: str,
     output: str | None,
 ) -> None:
-    from postlink.analysis.flow.graphs import graphs_of
-    from postlink.analysis.heat import busiest_rows
+    from postlink.jobs.hot.heat import busiest_rows
+    from postlink.profiles.flow.graphs import graphs_of
 
     graphs = graphs_of(image, counts)
     table = busiest_rows(graphs.edges if by == "edge" else graphs.calls, address)
@@ -152,7 +152,7 @@ def _hottest_with_blocks(heat: Heat, file: str) -> int:
 
 
 def _draw(image: Image, counts: SampleCounts, address: int, path: str) -> None:
-    from postlink.analysis.flow.graphs import graphs_of
-    from postlink.writers.flow_graph import draw_flow_graph
+    from postlink.jobs.hot.drawing import draw_flow_graph
+    from postlink.profiles.flow.graphs import graphs_of
 
     draw_flow_graph(graphs_of(image, counts), address, path)

@@ -28,10 +28,10 @@ def command(
     Example:
       postlink inspect app libutil.a
     """
-    from postlink.analysis.inspection import inspect
-    from postlink.binary import Binary
     from postlink.core.files import output_file
-    from postlink.writers import inspection as writer
+    from postlink.jobs.inspect import render as writer
+    from postlink.jobs.inspect.inspection import inspect
+    from postlink.program.binary import Binary
 
     results, errors = [], []
     for file in files:

@@ -39,8 +39,8 @@ def sites(
     Example:
       postlink kernel sites vmlinux vfs_write
     """
-    from postlink.analysis.kernel.sites import kernel_sites
-    from postlink.binary import Binary
+    from postlink.jobs.kernel.sites import kernel_sites
+    from postlink.program.binary import Binary
 
     with Binary(file, system_map=system_map) as binary:
         options.write_table(kernel_sites(binary, function), table_format, output)
@@ -60,10 +60,10 @@ def verify(file: str, as_json: bool, output: str | None, system_map: str | None)
     Example:
       postlink kernel verify vmlinux.bolt --json
     """
-    from postlink.analysis.kernel.verify import verify_kernel
-    from postlink.binary import Binary
     from postlink.core.files import output_file
-    from postlink.writers.kernel import write_verification, write_verification_json
+    from postlink.jobs.kernel.render import write_verification, write_verification_json
+    from postlink.jobs.kernel.verify import verify_kernel
+    from postlink.program.binary import Binary
 
     with Binary(file, system_map=system_map) as binary:
         result = verify_kernel(binary)
@@ -95,8 +95,8 @@ def relocate(file: str, moves: str, output: str, system_map: str | None) -> None
       echo 0xffffffff814558d9 0xffffffff81455a4a 0xffffffff81d00009 > moves.txt
       postlink kernel relocate vmlinux --map moves.txt -o vmlinux.new
     """
-    from postlink.analysis.kernel.relocate import relocate_kernel
-    from postlink.binary import Binary
+    from postlink.jobs.kernel.relocate import relocate_kernel
+    from postlink.program.binary import Binary
 
     with Binary(file, system_map=system_map) as binary:
         _report("entries moved", relocate_kernel(binary, moves, output))
@@ -115,8 +115,8 @@ def repair(file: str, output: str, system_map: str | None) -> None:
     Example:
       postlink kernel repair vmlinux.bolt -o vmlinux
     """
-    from postlink.analysis.kernel.repair import repair_kernel
-    from postlink.binary import Binary
+    from postlink.jobs.kernel.repair import repair_kernel
+    from postlink.program.binary import Binary
 
     with Binary(file, system_map=system_map) as binary:
         _report("entries replaced", repair_kernel(binary, output))

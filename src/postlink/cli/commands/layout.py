@@ -59,17 +59,17 @@ def command(
       clang -O2 -ffunction-sections -fbasic-block-sections=list=clusters.txt \\
         -fuse-ld=lld -Wl,--symbol-ordering-file=order.txt app.c -o app
     """
-    from postlink.analysis.flow.nodes import check_is_as_linked
-    from postlink.analysis.layout.bolt import profile_of
-    from postlink.analysis.layout.plan import layout_of
-    from postlink.analysis.sample_size import warn_if_too_few
-    from postlink.analysis.sampled_code import read_checked_counts
-    from postlink.binary import Binary, image_of
     from postlink.core.files import output_file
+    from postlink.jobs.layout.bolt import profile_of
+    from postlink.jobs.layout.plan import layout_of
+    from postlink.jobs.layout.render import format_summary, write_as_json, write_for_people
+    from postlink.profiles.flow.nodes import check_is_as_linked
+    from postlink.profiles.formats.clusters import format_clusters, format_symbol_order
+    from postlink.profiles.formats.fdata import format_bolt_profile
+    from postlink.profiles.sample_size import warn_if_too_few
+    from postlink.profiles.sampled_code import read_checked_counts
+    from postlink.program.binary import Binary, image_of
     from postlink.tables import block_map
-    from postlink.writers.bolt import format_bolt_profile
-    from postlink.writers.layout import format_summary, write_as_json, write_for_people
-    from postlink.writers.propeller import format_clusters, format_symbol_order
 
     outputs = [path for path in (clusters, symbol_order, bolt) if path is not None]
     if outputs.count("-") + as_json > 1:

@@ -33,9 +33,9 @@ def command(
     Example:
       postlink lookup app 0x401136 0x401200
     """
-    from postlink.binary import Binary, image_of
-    from postlink.code.dwarf.columns import calls_for_people
+    from postlink.dwarf.columns import calls_for_people
     from postlink.objfile.symbols import how_to_unstrip
+    from postlink.program.binary import Binary, image_of
 
     with Binary(file, debug_binary=debug_binary, system_map=system_map) as binary:
         given = [address for word in addresses or ["-"] for address in _expand(word)]

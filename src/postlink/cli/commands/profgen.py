@@ -102,9 +102,9 @@ def command(**given: Any) -> None:
     """
     from types import SimpleNamespace
 
-    from postlink.analysis.sample_profile.generate import Job
-    from postlink.analysis.sample_profile.program import Program
-    from postlink.binary import Binary, image_of
+    from postlink.jobs.profgen.generate import Job
+    from postlink.profiles.lines.program import Program
+    from postlink.program.binary import Binary, image_of
 
     flags = SimpleNamespace(**given)
     flags.recordings += flags.perfdata + flags.perfscript
@@ -136,11 +136,11 @@ def _check_flags(flags: Any) -> None:
 
 
 def _generate(job: Any, flags: Any) -> None:
-    from postlink.analysis.sample_profile import address_counts
-    from postlink.analysis.sample_size import warn_if_too_few
     from postlink.core.files import output_file
     from postlink.core.typed import expand_inputs
-    from postlink.writers import sample_profile as writer
+    from postlink.profiles.formats import llvm as writer
+    from postlink.profiles.lines import address_counts
+    from postlink.profiles.sample_size import warn_if_too_few
 
     base = job.program.base_address(flags.use_first_loadable_segment_as_base) * flags.use_offset
     samples = job.read(flags.recordings) if flags.recordings else None

@@ -30,9 +30,9 @@ def command(files: tuple[str, ...], style: str, **flags: bool) -> None:
     """
     from postlink.core.errors import warn
     from postlink.core.files import output_file
-    from postlink.image import Image
+    from postlink.jobs import readobj
     from postlink.objfile.formats import read_objects
-    from postlink.writers import readobj
+    from postlink.program.image import Image
 
     request = readobj.Request(json=style == "JSON", gnu=style == "GNU", **flags)
     if request.ratios and not request.block_map:

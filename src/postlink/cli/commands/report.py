@@ -34,8 +34,8 @@ def command(
     Example:
       postlink report app --recording app.data -o app.html
     """
-    from postlink.binary import Binary
-    from postlink.writers.report import write_report
+    from postlink.jobs.report.page import write_report
+    from postlink.program.binary import Binary
 
     with (
         Binary(file, debug_binary=debug_binary, system_map=system_map) as binary,

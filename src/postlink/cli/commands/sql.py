@@ -36,9 +36,9 @@ def command(
     Example:
       postlink sql "SELECT function, size FROM stack_sizes ORDER BY size DESC LIMIT 5" app
     """
-    from postlink.analysis.sql import sql
-    from postlink.binary import Binary
     from postlink.core.typed import read_text
+    from postlink.jobs.sql.query import sql
+    from postlink.program.binary import Binary
 
     options.check_order("query", query, file)
     if query == "-" or query.startswith("@"):

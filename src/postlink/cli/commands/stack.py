@@ -65,10 +65,10 @@ def command(
       postlink stack firmware.elf
       postlink stack firmware.elf --annotations stack.toml --budget 4096
     """
-    from postlink.analysis.stack.depths import stack_depths
-    from postlink.binary import Binary
     from postlink.core.files import output_file
-    from postlink.writers.stack import broken_budgets, write_stack_json, write_stack_text
+    from postlink.jobs.stack.depths import stack_depths
+    from postlink.jobs.stack.render import broken_budgets, write_stack_json, write_stack_text
+    from postlink.program.binary import Binary
 
     with Binary(file, debug_binary=debug_binary) as binary:
         depths = stack_depths(

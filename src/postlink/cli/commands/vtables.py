@@ -37,10 +37,10 @@ def command(
       postlink record -o app.data -- ./app
       postlink vtables app app.data
     """
-    from postlink.analysis.virtual_calls import virtual_calls
-    from postlink.binary import Binary
     from postlink.core.files import output_file
-    from postlink.writers import virtual_calls as report
+    from postlink.jobs.vtables import render as report
+    from postlink.jobs.vtables.sites import virtual_calls
+    from postlink.program.binary import Binary
 
     with (
         Binary(file, debug_binary=debug_binary) as binary,

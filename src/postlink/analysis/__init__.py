@@ -1,1 +1,0 @@
-"""Joins of tables and recordings. Knows nothing of bytes or of printing."""

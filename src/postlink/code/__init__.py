@@ -1,1 +1,0 @@
-"""Machine instructions and DWARF."""

@@ -1,0 +1,1 @@
+"""The general formats that results are written in: tables, JSON and DOT."""

@@ -1,0 +1,264 @@
+"""The decoder of one unit's entries."""
+
+import cython
+import numpy as np
+from cython.cimports.postlink.core.cursor import Cursor
+from cython.cimports.postlink.core.native import I32sOut, i32, u8, u64
+from cython.cimports.postlink.core.vector import Vector
+from cython.cimports.postlink.dwarf._abbreviations import Abbreviations
+from cython.cimports.postlink.dwarf._range_tables import RangeTables
+
+from postlink.core import limits
+from postlink.core.arrays import Addresses
+from postlink.dwarf import layout
+from postlink.dwarf.layout import Attribute, Meaning, ScopeRows, Storage, Tag
+
+SUBPROGRAM = cython.declare(u64, Tag.SUBPROGRAM)
+INLINED_SUBROUTINE = cython.declare(u64, Tag.INLINED_SUBROUTINE)
+
+NAME = cython.declare(u8, Attribute.NAME)
+LINKAGE_NAME = cython.declare(u8, Attribute.LINKAGE_NAME)
+DECL_LINE = cython.declare(u8, Attribute.DECL_LINE)
+ABSTRACT_ORIGIN = cython.declare(u8, Attribute.ABSTRACT_ORIGIN)
+LOW_PC = cython.declare(u8, Attribute.LOW_PC)
+HIGH_PC = cython.declare(u8, Attribute.HIGH_PC)
+RANGES = cython.declare(u8, Attribute.RANGES)
+CALL_FILE = cython.declare(u8, Attribute.CALL_FILE)
+CALL_LINE = cython.declare(u8, Attribute.CALL_LINE)
+CALL_COLUMN = cython.declare(u8, Attribute.CALL_COLUMN)
+DISCRIMINATOR = cython.declare(u8, Attribute.GNU_DISCRIMINATOR)
+LAST_STANDARD_ATTRIBUTE = cython.declare(u64, Attribute.DWO_NAME)
+
+CONSTANT = cython.declare(u8, Meaning.CONSTANT)
+PLAIN_ADDRESS = cython.declare(u8, Meaning.ADDRESS)
+ADDRESS_INDEX = cython.declare(u8, Meaning.ADDRESS_INDEX)
+RANGE_LIST_INDEX = cython.declare(u8, Meaning.RANGE_LIST_INDEX)
+ENTRY_IN_UNIT = cython.declare(u8, Meaning.ENTRY_IN_UNIT)
+
+ULEB = cython.declare(u8, Storage.ULEB)
+SLEB = cython.declare(u8, Storage.SLEB)
+OFFSET = cython.declare(u8, Storage.OFFSET)
+ADDRESS = cython.declare(u8, Storage.ADDRESS)
+STRING = cython.declare(u8, Storage.STRING)
+SIXTEEN_BYTES = cython.declare(u8, Storage.SIXTEEN_BYTES)
+INDIRECT = cython.declare(u8, Storage.INDIRECT)
+BLOCK = cython.declare(u8, Storage.BLOCK)
+REF_ADDR = cython.declare(u64, layout.FORM_REF_ADDR)
+IMPLICIT_CONST = cython.declare(u64, layout.FORM_IMPLICIT_CONST)
+
+FORM_STORAGE = cython.declare(u8[64])
+FORM_MEANING = cython.declare(u8[64])
+for _form in range(64):
+    FORM_STORAGE[_form], FORM_MEANING[_form] = layout.FORMS.get(_form, (Storage.UNKNOWN, 0))
+
+
+@cython.final
+@cython.cclass
+class Entries:
+    """Reads the entries of one unit. It holds the attributes of the one that was read last."""
+
+    info: Cursor
+    abbreviations: Abbreviations
+    version: cython.int
+    offset_size: cython.int
+    #: What the value that was read last stands for.
+    meaning = cython.declare(u8, visibility="readonly")
+
+    has_children: cython.bint
+    # An attribute belongs to the current entry if its stamp is `serial`, so none is ever cleared.
+    serial: u64
+    stamps: u64[128]
+    values: u64[128]
+    meanings: u8[128]
+
+    #: None while the first entry is read, which says where the tables are.
+    tables = cython.declare(RangeTables, visibility="public")
+
+    def __init__(
+        self, info: Cursor, abbreviations: Abbreviations, version: int, offset_size: int
+    ) -> None:
+        self.info = info
+        self.abbreviations = abbreviations
+        self.version = version
+        self.offset_size = offset_size
+
+    def read_at(self, position: u64) -> u64:
+        """Read the entry at this offset in the unit, and return its tag."""
+        self.info.seek(position)
+        return self._read_entry()
+
+    def attribute(self, number: u8) -> tuple[int, int] | None:
+        """The meaning and value of one of the current entry's attributes."""
+        number &= 127
+        return (self.meanings[number], self.values[number]) if self._has(number) else None
+
+    def low_address(self) -> int:
+        return self._address_of(LOW_PC) if self._has(LOW_PC) else 0
+
+    def ranges(self) -> tuple[Addresses, Addresses]:
+        """The starts and ends of the current entry's code."""
+        starts: Vector = Vector(np.uint64)
+        ends: Vector = Vector(np.uint64)
+        self._read_ranges(starts, ends)
+        return starts.finish(), ends.finish()
+
+    def read_scopes(self, first_entry: u64) -> ScopeRows:
+        """Walk the whole unit for its functions and inlined calls."""
+        parents: Vector = Vector(np.int32)
+        entries: Vector = Vector(np.uint64)
+        files: Vector = Vector(np.uint32)
+        lines: Vector = Vector(np.uint32)
+        columns: Vector = Vector(np.uint32)
+        discriminators: Vector = Vector(np.uint32)
+        owners: Vector = Vector(np.int32)
+        starts: Vector = Vector(np.uint64)
+        ends: Vector = Vector(np.uint64)
+        # For each open entry, the scope that its children are in. Every level takes a byte.
+        deepest: cython.Py_ssize_t = min(limits.DWARF_DEPTH.value, self.info.size)
+        enclosing: I32sOut = np.empty(deepest + 1, np.int32)
+        enclosing[0] = -1
+        depth: cython.Py_ssize_t = 0
+        self.info.seek(first_entry)
+        while not self.info.at_end():
+            position: u64 = self.info.position
+            tag: u64 = self._read_entry()
+            scope: i32 = -1 if tag == SUBPROGRAM else enclosing[depth]
+            if tag == SUBPROGRAM or (tag == INLINED_SUBROUTINE and scope >= 0):
+                self._read_ranges(starts, ends)
+                # A call without code of its own may still have a child that has some.
+                if starts.length > owners.length or (scope >= 0 and self.has_children):
+                    parents.push(scope)
+                    scope = entries.length
+                    entries.push(self._naming_entry(position))
+                    files.push(self._constant(CALL_FILE))
+                    lines.push(self._constant(CALL_LINE))
+                    columns.push(self._constant(CALL_COLUMN))
+                    discriminators.push(self._constant(DISCRIMINATOR))
+                    while owners.length < starts.length:
+                        owners.push(scope)
+            if self.has_children:
+                depth += 1
+                if depth > deepest:
+                    place = (self.info.file, self.info.section, self.info.origin + position)
+                    limits.DWARF_DEPTH.check(depth, "the nesting of its entries", *place)
+                enclosing[depth] = scope
+            elif tag == 0:
+                depth -= 1
+            if depth <= 0:
+                break
+        vectors = (parents, entries, files, lines, columns, discriminators, owners, starts, ends)
+        return ScopeRows(*[vector.finish() for vector in vectors])
+
+    @cython.ccall
+    @cython.exceptval(0xBAD, check=True)
+    def read_value(self, cursor: Cursor, form: u64, offset_size: cython.int) -> u64:
+        """One value, or for a string its position. Sets `meaning`."""
+        while form < 64 and FORM_STORAGE[form] == INDIRECT:
+            form = cursor.uleb()
+        if form >= 64:
+            return self._read_vendor_value(cursor, form, offset_size)
+        self.meaning = FORM_MEANING[form]
+        storage: u8 = FORM_STORAGE[form]
+        if storage <= 8:
+            return cursor.unsigned(storage)
+        if storage == ADDRESS or (form == REF_ADDR and self.version == 2):
+            return cursor.address()
+        if storage == OFFSET:
+            return cursor.unsigned(offset_size)
+        if storage == ULEB:
+            return cursor.uleb()
+        if storage == SLEB:
+            return cursor.sleb()
+        if storage == STRING:
+            cursor.skip_string()
+            return cursor.last
+        if storage == SIXTEEN_BYTES:
+            return cursor.skip(16)
+        if storage > BLOCK:
+            storage -= BLOCK
+            return cursor.skip(cursor.uleb() if storage == ULEB else cursor.unsigned(storage))
+        raise cursor.unsupported(f"unknown DWARF form {form:#x}")
+
+    @cython.cfunc
+    def _read_vendor_value(self, cursor: Cursor, form: u64, offset_size: cython.int) -> u64:
+        if form in layout.VENDOR_FORMS:
+            return self.read_value(cursor, layout.VENDOR_FORMS[form], offset_size)
+        if form == layout.FORM_GNU_REF_ALT:
+            self.meaning = Meaning.ENTRY_IN_SUPPLEMENT
+            return cursor.unsigned(offset_size)
+        if form == layout.FORM_LLVM_ADDRX_OFFSET:
+            self.meaning = PLAIN_ADDRESS
+            index: u64 = cursor.uleb()
+            addend: u64 = cursor.uint32()
+            if self.tables is None:
+                raise self.info.unsupported("a unit's first entry has an address with an offset")
+            return self.tables.address_at(index) + addend
+        raise cursor.unsupported(f"unknown DWARF form {form:#x}")
+
+    @cython.cfunc
+    @cython.exceptval(0xBAD, check=True)
+    def _read_entry(self) -> u64:
+        """The tag of the next entry, or 0 at the end of a list of children."""
+        self.serial += 1
+        self.has_children = False
+        code: u64 = self.info.uleb()
+        if code == 0:
+            return 0
+        if not self.abbreviations.find(code):
+            raise self.info.corrupt(f"abbreviation {code} is not defined")
+        layouts: Cursor = self.abbreviations.cursor
+        tag: u64 = layouts.uleb()
+        self.has_children = layouts.uint8() != 0
+        while True:
+            attribute: u64 = layouts.uleb()
+            form: u64 = layouts.uleb()
+            value: u64
+            if form == IMPLICIT_CONST:
+                value, self.meaning = layouts.sleb(), CONSTANT
+            elif form == 0 and attribute == 0:
+                return tag
+            else:
+                value = self.read_value(self.info, form, self.offset_size)
+            if attribute > LAST_STANDARD_ATTRIBUTE:
+                attribute = layout.VENDOR_ATTRIBUTES.get(attribute, 0) if attribute >> 8 else 0
+            self.stamps[attribute & 127] = self.serial
+            self.values[attribute & 127] = value
+            self.meanings[attribute & 127] = self.meaning
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _has(self, attribute: u8) -> cython.bint:
+        return self.stamps[attribute] == self.serial
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _constant(self, attribute: u8) -> u64:
+        return self.values[attribute] if self._has(attribute) else 0
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _naming_entry(self, position: u64) -> u64:
+        """The origin if the entry only points there, so that many calls share one look-up."""
+        if self._has(NAME) or self._has(LINKAGE_NAME) or self._has(DECL_LINE):
+            return position
+        is_local = self._has(ABSTRACT_ORIGIN) and self.meanings[ABSTRACT_ORIGIN] == ENTRY_IN_UNIT
+        return self.values[ABSTRACT_ORIGIN] if is_local else position
+
+    @cython.cfunc
+    def _address_of(self, attribute: u8) -> u64:
+        value: u64 = self.values[attribute]
+        is_index: cython.bint = self.meanings[attribute] == ADDRESS_INDEX
+        return self.tables.address_at(value) if is_index else value
+
+    @cython.cfunc
+    def _read_ranges(self, starts: Vector, ends: Vector) -> cython.int:
+        if self._has(LOW_PC) and self._has(HIGH_PC):
+            start: u64 = self._address_of(LOW_PC)
+            end: u64 = self._address_of(HIGH_PC)
+            is_size: cython.bint = self.meanings[HIGH_PC] == CONSTANT
+            return self.tables.add(starts, ends, start, start + end if is_size else end)
+        if not self._has(RANGES):
+            return 0
+        is_index: cython.bint = self.meanings[RANGES] == RANGE_LIST_INDEX
+        size: u64 = self.tables.add_list(starts, ends, self.values[RANGES], is_index)
+        return self.abbreviations.budget.spend(size)

@@ -1,0 +1,81 @@
+"""Source lines and inline frames as columns of a table."""
+
+from dataclasses import replace
+from functools import cache, cached_property, partial
+
+import numpy as np
+
+from postlink.core.arrays import Addresses
+from postlink.core.demangling import demangle
+from postlink.core.errors import PostlinkError, warn
+from postlink.core.table import Column, ColumnSource, Kind
+from postlink.dwarf.symbolizer import NO_FILE, Locations, Symbolizer
+from postlink.objfile.base import ObjectFile
+
+NAMES = ("file", "line", "column", "discriminator", "inlined", "inlined_at")
+
+
+def source_columns(file: ObjectFile, addresses: Addresses) -> dict[str, ColumnSource]:
+    """Columns for a look-up. Nothing is read until one of them is; without DWARF all are empty."""
+    columns = _SourceColumns(file, addresses)
+    return {name: partial(columns.column, name) for name in NAMES}
+
+
+class _SourceColumns:
+    def __init__(self, file: ObjectFile, addresses: Addresses) -> None:
+        self._file, self._addresses = file, addresses
+
+    def column(self, name: str) -> Column:
+        return self._columns[name]
+
+    @cached_property
+    def _columns(self) -> dict[str, Column]:
+        try:
+            if symbolizer := Symbolizer.find(self._file):
+                columns = location_columns(symbolizer, symbolizer.locate(self._addresses))
+                if symbolizer.missing:
+                    warn(f"{self._file.name}: {symbolizer.describe_missing()}: no inline frames")
+                return columns
+        except PostlinkError as error:
+            warn(f"{error}; source lines are left out")  # The symbols and blocks still stand.
+        return location_columns(None, Locations.unknown(len(self._addresses)))
+
+
+def calls_for_people(column: Column) -> Column:
+    """An `inlined_at` column with its names demangled and its directories left out."""
+
+    def shortened(step: str) -> str:
+        place, _, function = step.rpartition(" in ")
+        return f"{place.rpartition('/')[2]} in {demangle(function)}" if place else step
+
+    chains = [" < ".join(map(shortened, chain.split(" < "))) for chain in column.names]
+    return replace(column, names=chains)
+
+
+def location_columns(symbolizer: Symbolizer | None, locations: Locations) -> dict[str, Column]:
+    """`inlined` is the innermost inlined function; `inlined_at`, the calls that led to it."""
+    scopes = locations.scopes
+    file_name = cache(symbolizer.file_name) if symbolizer else lambda file: None
+
+    def calls(number: int) -> str:
+        steps = []
+        while (scope := scopes[number]).parent >= 0:
+            place = f"{file_name(scope.call_file) or '?'}:{scope.call_line}:{scope.call_column}"
+            steps.append(f"{place} in {scopes[scope.parent].declaration.name}")
+            number = scope.parent
+        return " < ".join(steps)
+
+    files, file_rows = np.unique(locations.file, return_inverse=True)
+    used, scope_rows = np.unique(locations.scope, return_inverse=True)
+    inlined = [n if n >= 0 and scopes[n].parent >= 0 else None for n in used.tolist()]
+    names = (None if n is None else scopes[n].declaration.name for n in inlined)
+    chains = (None if n is None else calls(n) for n in inlined)
+    present = locations.file != NO_FILE
+    return {
+        "file": Column.of_strings(map(file_name, files.tolist())).take(file_rows),
+        "line": Column(locations.line, present=present),
+        "column": Column(locations.column, present=present),
+        "discriminator": Column(locations.discriminator, present=present),
+        "inlined": Column.of_strings(names, Kind.SYMBOL).take(scope_rows),
+        "inlined_at": Column.of_strings(chains).take(scope_rows),
+    }

@@ -1,0 +1,50 @@
+"""What call-frame information says about each function: its extent and its frame."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Mask
+from postlink.dwarf._frame_info import Decoder
+from postlink.objfile.base import Machine, ObjectFile
+
+# DWARF's number for the stack pointer.
+_STACK_REGISTER: dict[int, int] = {
+    Machine.X86_64: 7,
+    Machine.I386: 4,
+    Machine.AARCH64: 31,
+    Machine.ARM: 13,
+    Machine.RISCV: 2,
+    Machine.LOONGARCH: 3,
+    Machine.MIPS: 29,
+    Machine.POWERPC: 1,
+    Machine.POWERPC64: 1,
+}
+
+
+class FrameInfo(NamedTuple):
+    """One row an entry, in the file's order. Depths count from the caller's stack pointer."""
+
+    address: Addresses
+    size: Addresses
+    #: At the first instruction; -1 if the stack pointer is not the base there.
+    first_depth: Array
+    depth: Array
+    #: Whether the stack pointer is the base throughout, so that `depth` is the whole frame.
+    is_fixed: Mask
+    #: Whether there is a table of landing pads.
+    catches: Mask
+    #: Whether its common entry allows for one, which is what lld goes by.
+    may_catch: Mask
+
+
+def read_frame_info(file: ObjectFile) -> FrameInfo:
+    decoder = Decoder(_STACK_REGISTER.get(file.machine, -2))
+    for section in file.sections_named(".eh_frame", ".debug_frame"):
+        decoder.read_section(file.cursor(section), section.address, section.name != ".eh_frame")
+    address, size, first_depth, depth, *flags = decoder.finish().T
+    address = file.code_addresses(address.astype(np.uint64))
+    # Linkers leave the entries of discarded functions in `.debug_frame`, at address 0.
+    kept = file.is_code(address) & (size > 0) & (address != 0)
+    columns = (address, size.astype(np.uint64), first_depth, depth, *(flag > 0 for flag in flags))
+    return FrameInfo(*(column[kept] for column in columns))

@@ -1,0 +1,241 @@
+"""Compilation units: their headers, their functions and the names of those."""
+
+from __future__ import annotations
+
+from bisect import bisect_right
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Indices, pick
+from postlink.core.cursor import Cursor
+from postlink.core.names import decode
+from postlink.dwarf._abbreviations import Abbreviations, Budget
+from postlink.dwarf._addresses import flatten
+from postlink.dwarf._entries import Entries
+from postlink.dwarf._range_tables import RangeTables
+from postlink.dwarf.layout import Attribute, Meaning, ScopeRows, Tag, UnitType
+from postlink.dwarf.sections import Sections, read_length, read_version
+
+_MOST_LINKS = 16  # A call leads to its origin, that to a declaration; real chains end there.
+
+
+class Declaration(NamedTuple):
+    linkage_name: str | None
+    short_name: str | None
+    line: int | None
+
+    @property
+    def name(self) -> str:
+        return self.linkage_name or self.short_name or ""
+
+
+class Units:
+    """The units in one file's `.debug_info`."""
+
+    def __init__(
+        self,
+        sections: Sections,
+        code: tuple[int, int],
+        find_supplement: Callable[[], Units] | None = None,
+    ) -> None:
+        self.sections = sections
+        #: The bounds of the program's code. A linker moves what it discards outside them.
+        self.code = code
+        self.budget = Budget(sections.file.name, len(sections.file.data))
+        self._find_supplement = find_supplement
+        self._units: dict[int, Unit] = {}
+        self._abbreviations: dict[int, Abbreviations] = {}
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        cursor, offsets = self.sections.cursor("info"), []
+        while not cursor.at_end():
+            offset = cursor.position
+            if length := read_length(cursor)[0]:  # Zeros are padding.
+                offsets.append(offset)
+                cursor.skip(length)
+        return offsets
+
+    def at(self, offset: int) -> Unit:
+        if offset not in self._units:
+            self._units[offset] = Unit(self, offset)
+        return self._units[offset]
+
+    def entry_at(self, offset: int) -> tuple[Unit, int]:
+        """The unit that holds an offset in the section, and the offset in that unit."""
+        before = bisect_right(self.offsets, offset)
+        if not before:
+            raise self.sections.cursor("info").corrupt(f"no unit holds offset {offset:#x}")
+        return self.at(self.offsets[before - 1]), offset - self.offsets[before - 1]
+
+    def abbreviations(self, offset: int) -> Abbreviations:
+        if offset not in self._abbreviations:
+            cursor = self.sections.cursor("abbrev", offset)
+            self._abbreviations[offset] = Abbreviations(cursor, self.budget)
+        return self._abbreviations[offset]
+
+    @cached_property
+    def supplement(self) -> Units:
+        """The file into which dwz moved what several programs share."""
+        if self._find_supplement is None:
+            raise self.sections.cursor("info").corrupt("it refers to a supplementary file")
+        return self._find_supplement()
+
+
+class Unit:
+    """Opening a unit reads its header and its first entry, and no more."""
+
+    def __init__(self, units: Units, offset: int) -> None:
+        self.units = units
+        self._info, self.offset_size = units.sections.table_at("info", offset)
+        self.version = read_version(self._info)
+        abbreviations, self.split_id = self._read_header(self._info)
+        self._first_entry: int = self._info.position
+        self.entries = Entries(
+            self._info, units.abbreviations(abbreviations), self.version, self.offset_size
+        )
+        tag = self.entries.read_at(self._first_entry)
+        self.has_code = tag in (Tag.COMPILE_UNIT, Tag.SKELETON_UNIT)
+        self._root = {a: value for a in Attribute if (value := self.entries.attribute(a))}
+        if self.split_id is None:
+            self.split_id = self.number(Attribute.GNU_DWO_ID)
+        self._cursors: dict[str, Cursor] = {}
+        self._declarations: dict[int, Declaration] = {}
+
+        # A split unit has no bases: its tables start right after their headers.
+        length_size = 4 if self.offset_size == 4 else 12
+        is_split = bool(units.sections.suffix)
+        strings_base = length_size + 4 if is_split and self.version >= 5 else 0
+        self._strings_base = self.number(Attribute.STR_OFFSETS_BASE) or strings_base
+        self._lists_base = self.number(Attribute.RNGLISTS_BASE) or length_size + 8
+        self.base_address = 0
+        if not is_split:
+            self.link(self)
+
+    def link(self, skeleton: Unit) -> None:
+        """Take addresses from the tables of the unit in the program, which may be this one."""
+        linked = skeleton.units.sections
+        if self.version >= 5:
+            lists, base = partial(self.units.sections.cursor, "rnglists"), self._lists_base
+        else:
+            lists = partial(linked.cursor, "ranges")
+            base = 0 if skeleton is self else skeleton.number(Attribute.GNU_RANGES_BASE) or 0
+        addresses = partial(linked.cursor, "addr"), skeleton.number(Attribute.ADDR_BASE) or 0
+        shape = self.version, self._info.address_size, self.offset_size
+        self.entries.tables = RangeTables(addresses, (lists, base), self.units.code, *shape)
+        self.base_address = (
+            self.entries.low_address() if skeleton is self else skeleton.base_address
+        )
+        self.entries.tables.base_address = self.base_address
+
+    def number(self, attribute: Attribute) -> int | None:
+        """A number among the attributes of the unit itself."""
+        return self._root[attribute][1] if attribute in self._root else None
+
+    def text(self, attribute: Attribute) -> str | None:
+        """A string among the attributes of the unit itself."""
+        return self.string(self._root.get(attribute), self._info)
+
+    def ranges(self) -> tuple[Addresses, Addresses] | None:
+        """The starts and ends of the unit's code; None if it does not say."""
+        if Attribute.RANGES not in self._root and Attribute.HIGH_PC not in self._root:
+            return None
+        self.entries.read_at(self._first_entry)
+        return self.entries.ranges()
+
+    @cached_property
+    def scopes(self) -> ScopeRows:
+        return self.entries.read_scopes(self._first_entry)
+
+    def scopes_at(self, addresses: Addresses) -> Indices:
+        """The innermost scope at each address, or -1."""
+        starts, ends, scopes = self._pieces
+        pieces = np.searchsorted(starts, addresses, "right") - 1
+        return np.where(addresses < pick(ends, pieces), pick(scopes, pieces), -1)
+
+    def declaration(self, position: int, links_left: int = _MOST_LINKS) -> Declaration:
+        """What an entry says about its function, completed from those that it points to."""
+        if position in self._declarations:
+            return self._declarations[position]
+        self.entries.read_at(position)
+        attribute = self.entries.attribute
+        linkage_name = self.string(attribute(Attribute.LINKAGE_NAME), self._info)
+        short_name = self.string(attribute(Attribute.NAME), self._info)
+        line = attribute(Attribute.DECL_LINE)
+        result = Declaration(linkage_name, short_name, line and line[1] & 0xFFFFFFFF)
+        link = attribute(Attribute.SPECIFICATION) or attribute(Attribute.ABSTRACT_ORIGIN)
+        if link and (linkage_name is None or line is None):
+            if not links_left:
+                raise self._info.corrupt("entries point to each other in a circle")
+            unit, target = self._follow(*link)
+            pairs = zip(result, unit.declaration(target, links_left - 1), strict=True)
+            result = Declaration._make([other if own is None else own for own, other in pairs])
+        self._declarations[position] = result
+        return result
+
+    def string(self, attribute: tuple[int, int] | None, source: Cursor) -> str | None:
+        """The text of a value that was read from `source`."""
+        if attribute is None:
+            return None
+        meaning, value = attribute
+        if meaning == Meaning.STRING_INDEX:
+            offsets = self._cursor("str_offsets")
+            offsets.seek(min(self._strings_base + value * self.offset_size, offsets.size))
+            meaning, value = Meaning.STRING_OFFSET, offsets.unsigned(self.offset_size)
+        if meaning == Meaning.STRING_OFFSET:
+            source = self._cursor("str")
+        elif meaning == Meaning.LINE_STRING_OFFSET:
+            source = self._cursor("line_str")
+        elif meaning == Meaning.SUPPLEMENT_STRING_OFFSET:
+            source = self.units.supplement.sections.cursor("str")
+        elif meaning != Meaning.STRING_HERE:
+            raise source.corrupt("a name is not stored as a string")
+        resume = source.position
+        source.seek(value)
+        text = decode(source.string())
+        source.seek(resume)
+        self.units.budget.spend(len(text))
+        return text
+
+    def _read_header(self, info: Cursor) -> tuple[int, int | None]:
+        """The offset of the abbreviations, and the id that pairs a split unit with its skeleton."""
+        if self.version >= 5:
+            kind, address_size = info.uint8(), info.uint8()
+            abbreviations = info.unsigned(self.offset_size)
+        else:
+            abbreviations = info.unsigned(self.offset_size)
+            kind, address_size = UnitType.COMPILE, info.uint8()
+        if address_size not in (2, 4, 8):
+            raise info.corrupt(f"addresses of {address_size} bytes")
+        info.address_size = address_size
+        if kind in (UnitType.TYPE, UnitType.SPLIT_TYPE):
+            info.skip(8 + self.offset_size)
+        is_paired = kind in (UnitType.SKELETON, UnitType.SPLIT_COMPILE)
+        return abbreviations, info.uint64() if is_paired else None
+
+    def _cursor(self, kind: str) -> Cursor:
+        if kind not in self._cursors:
+            self._cursors[kind] = self.units.sections.cursor(kind)
+        return self._cursors[kind]
+
+    def _follow(self, meaning: int, value: int) -> tuple[Unit, int]:
+        if meaning == Meaning.ENTRY_IN_UNIT:
+            return self, value
+        if meaning == Meaning.ENTRY_IN_SECTION:
+            return self.units.entry_at(value)
+        if meaning == Meaning.ENTRY_IN_SUPPLEMENT:
+            return self.units.supplement.entry_at(value)
+        raise self._info.unsupported("a function is declared by something other than an entry")
+
+    @cached_property
+    def _pieces(self) -> tuple[Addresses, Addresses, Indices]:
+        rows = self.scopes
+        bounds = np.concatenate([rows.range_start, rows.range_end])
+        places, ranks = np.unique(bounds, return_inverse=True)
+        starts, ends = np.split(ranks.astype(np.int32), 2)
+        piece_ends, scopes = flatten(starts, ends, rows.range_scope, len(places))
+        used = np.flatnonzero(piece_ends)
+        return places[used], places[piece_ends[used]], scopes[used]

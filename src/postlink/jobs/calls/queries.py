@@ -1,0 +1,223 @@
+"""Questions to the call graph."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from postlink.core.arrays import Array, Indices, pick
+from postlink.core.errors import AbsentError, warn
+from postlink.core.names import readable
+from postlink.core.table import Column, Kind, Table
+from postlink.program.binary import Binary, image_of
+from postlink.program.calls.build import build_graph
+from postlink.program.calls.graph import DIRECT, Adjacency, Graph, Role, Source, cycles, merged
+from postlink.program.calls.indirect import TypeIds
+from postlink.program.calls.names import Finder
+from postlink.program.walk.pointers import START_UP_TYPES
+
+_KINDS = ["call", "tail", "indirect"]
+_SOURCES = ["+".join(str(flag.name).lower() for flag in Source if flag & n) for n in range(32)]
+_INDIRECT = int(Source.TYPE_ID | Source.ADDRESS_TAKEN)
+
+
+def call_graph(binary: Binary, *, type_ids: TypeIds = "check") -> "CallGraph":
+    """The whole-program call graph, from the compiler's table and from the machine code."""
+    graph = build_graph(image_of(binary), type_ids)
+    if graph.unchecked:
+        warn(
+            f"{graph.file.name}: the call graph section may leave out calls, and {graph.unchecked}"
+        )
+    return CallGraph(graph)
+
+
+class CallGraph:
+    """Functions are given by linkage name, demangled name, address or pattern.
+
+    A table of calls has the columns `caller`, `callee`, `kind`, `source`, `caller_address` and
+    `callee_address`. A function of another library has no address.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, self._finder = graph, Finder(graph)
+        self._is_set = graph.having(Role.SET)
+
+    def functions(self, *names: str) -> Table:
+        """The functions that match; with no name, the entry point, `main` and the handlers."""
+        return self._functions(self._find(names) if names else self._default_roots())
+
+    def calls(self) -> Table:
+        """Every call. An indirect one leads to a set of targets, which leads to its members."""
+        return self._calls(self._graph.edges)
+
+    def callees(self, *names: str, depth: int | None = 1) -> Table:
+        """The calls that these functions make, and so on for `depth` levels; None is all."""
+        return self._spread(self._find(names) if names else self._default_roots(), depth, False)
+
+    def callers(self, *names: str, depth: int | None = 1) -> Table:
+        """The calls to these functions, and so on for `depth` levels; None is all."""
+        nodes = self._find(names)
+        for node in np.intersect1d(nodes, self._thunks()).tolist():
+            warn(
+                f"{readable(self._graph.names[node])} is a thunk; a branch to it is shown as the "
+                "indirect call or the return that it stands for"
+            )
+        return self._spread(nodes, depth, True)
+
+    def path(self, start: str, end: str) -> Table:
+        """The calls of a shortest path, in order. There are none if `end` cannot be reached."""
+        route = self._forward.route(self._find([start]), set(self._find([end])), self._is_set)
+        return self._along(route)
+
+    def cycles(self) -> list[Table]:
+        """For each group of functions that can call each other, the calls among them.
+
+        As in `calls`, an indirect call goes by way of its set of targets.
+        """
+        edges = self._graph.edges
+        groups = cycles(edges, len(self._graph))
+        group_of = np.full(len(self._graph), -1)
+        for number, group in enumerate(groups):
+            group_of[group] = number
+        inner = edges[
+            (group_of[edges["caller"]] == group_of[edges["callee"]])
+            & (group_of[edges["caller"]] >= 0)
+        ]
+        by_group = Adjacency(group_of[inner["caller"]], inner["callee"], len(groups))
+        return [self._calls(inner[by_group.edges_of(number)]) for number in range(len(groups))]
+
+    def unreachable(self, *roots: str) -> Table:
+        """The functions that no chain of calls from the roots reaches.
+
+        The default roots also have constructors, destructors and exported functions. One whose
+        address is taken may still be called by another library.
+        """
+        starts = (
+            self._find(roots) if roots else [*self._finder.default_roots(), *self._run_by_others()]
+        )
+        reached = self._forward.reach(starts or self._default_roots())
+        reached[self._thunks()] = True
+        return self._functions(
+            np.flatnonzero(self._graph.having(Role.FUNCTION) & ~reached).tolist()
+        )
+
+    def _find(self, names: Iterable[str]) -> list[int]:
+        return list(dict.fromkeys(node for name in names for node in self._finder.find(name)))
+
+    def _default_roots(self) -> list[int]:
+        if not (roots := list(self._finder.default_roots())):
+            raise AbsentError(
+                "it has no entry point and no main; name a function", self._graph.file.name
+            )
+        return roots
+
+    def _thunks(self) -> Indices:
+        graph = self._graph
+        nodes = graph.starting_at(graph.survey.thunks.used if graph.survey else graph.address[:0])
+        return nodes[nodes >= 0]
+
+    def _run_by_others(self) -> list[int]:
+        if not (survey := self._graph.survey):
+            return []
+        lists = [section.number for section in survey.file.sections_of_type(*START_UP_TYPES)]
+        listed = survey.pointers.value[
+            np.isin(survey.file.section_at(survey.pointers.place), lists)
+        ]
+        exports = survey.linkage.symbols.address[survey.linkage.symbols.is_function]
+        hooks = [section.address for section in survey.file.sections_named(".init", ".fini")]
+        addresses = np.concatenate(
+            [survey.file.code_addresses(listed), exports, np.array(hooks, np.uint64)]
+        )
+        return [node for node in self._graph.starting_at(addresses).tolist() if node >= 0]
+
+    @cached_property
+    def _forward(self) -> Adjacency:
+        return Adjacency(self._graph.edges["caller"], self._graph.edges["callee"], len(self._graph))
+
+    @cached_property
+    def _backward(self) -> Adjacency:
+        return Adjacency(self._graph.edges["callee"], self._graph.edges["caller"], len(self._graph))
+
+    def _neighbours(self, node: int, backward: bool, opened: set[int]) -> Array:
+        """A function's calls, or the calls to it, with each set's members in place of the set.
+
+        Sets in `opened` are left out, and the others are added to it.
+        """
+        adjacency, far = (self._backward, "caller") if backward else (self._forward, "callee")
+        pending, found = [self._graph.edges[adjacency.edges_of(node)]], []
+        while pending:
+            edges = pending.pop()
+            found.append(edges[~self._is_set[edges[far]]])
+            for edge in edges[self._is_set[edges[far]]]:
+                if int(edge[far]) not in opened:
+                    opened.add(int(edge[far]))
+                    further = self._graph.edges[adjacency.edges_of(edge[far])]
+                    further["callee" if backward else "caller"] = node
+                    is_typed = further["source"] & edge["source"] & Source.TYPE_ID
+                    further["source"] = np.where(is_typed, Source.TYPE_ID, Source.ADDRESS_TAKEN)
+                    pending.append(further)
+        edges = np.concatenate(found)
+        edges["is_tail"] &= edges["source"] & _INDIRECT == 0
+        edges = merged(edges)
+        edges["source"][edges["source"] == _INDIRECT] = Source.TYPE_ID
+        # What is certain comes first, or thousands of possible calls would bury it.
+        return edges.take(np.argsort(edges["source"] & DIRECT == 0, kind="stable"))
+
+    def _spread(self, starts: list[int], depth: int | None, backward: bool) -> Table:
+        """Past the first level each set is opened once, or the calls would grow as a square."""
+        seen, level, found = set(starts), starts, [self._graph.edges[:0]]
+        opened: set[int] = set()
+        steps = 0
+        while level and (depth is None or steps < depth):
+            following = []
+            for node in level:
+                edges = self._neighbours(node, backward, opened if steps else set())
+                new = [
+                    n
+                    for n in dict.fromkeys(edges["caller" if backward else "callee"].tolist())
+                    if n not in seen
+                ]
+                seen.update(new)
+                following += new
+                found.append(edges)
+            level, steps = following, steps + 1
+        return self._calls(np.concatenate(found))
+
+    def _along(self, route: list[int]) -> Table:
+        found = [self._graph.edges[:0]]
+        for caller, callee in pairwise(node for node in route if not self._is_set[node]):
+            edges = self._neighbours(caller, False, set())
+            found.append(edges[edges["callee"] == callee][:1])
+        return self._calls(np.concatenate(found))
+
+    def _addresses(self, nodes: Indices) -> Column:
+        graph = self._graph
+        is_here = nodes < len(graph.address)
+        return Column(
+            pick(graph.address, np.where(is_here, nodes, -1)), Kind.ADDRESS, present=is_here
+        )
+
+    def _calls(self, edges: Array) -> Table:
+        names, callers, callees = self._graph.names, edges["caller"].copy(), edges["callee"].copy()
+        is_direct = edges["source"] & DIRECT > 0
+        return Table(
+            {
+                "caller": Column(callers, Kind.SYMBOL, names),
+                "callee": Column(callees, Kind.SYMBOL, names),
+                "kind": Column(np.where(is_direct, edges["is_tail"], 2), Kind.TEXT, _KINDS),
+                "source": Column(edges["source"].astype(np.int32), Kind.TEXT, _SOURCES),
+                "caller_address": self._addresses(callers),
+                "callee_address": self._addresses(callees),
+            }
+        )
+
+    def _functions(self, chosen: list[int]) -> Table:
+        nodes = np.array(chosen, np.int64)
+        return Table(
+            {
+                "function": Column(nodes, Kind.SYMBOL, self._graph.names),
+                "address": self._addresses(nodes),
+                "address_taken": np.isin(nodes, self._graph.taken),
+            }
+        )

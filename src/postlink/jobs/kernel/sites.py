@@ -1,0 +1,120 @@
+"""Everything that the kernel patches or looks up inside one function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Indices
+from postlink.core.errors import AbsentError, UsageError, warn
+from postlink.core.ranges import RangeIndex
+from postlink.core.table import Column, Table
+from postlink.core.wording import option
+from postlink.jobs.kernel.code import branches_at
+from postlink.jobs.kernel.readings import read_all
+from postlink.objfile.base import ObjectFile
+from postlink.program.binary import Binary, image_of
+from postlink.program.lookup_names import find_symbols
+from postlink.tables.kernel import bugs
+from postlink.tables.kernel.entries import KernelReading, site_columns
+from postlink.tables.kernel.memory import describe_place
+from postlink.tables.kernel.orc import OrcReading, describe_state
+
+
+def kernel_sites(binary: Binary, function: str) -> Table:
+    """The entries of all tables in a function, in address order.
+
+    A name or pattern stands for every function that matches, and each for its cold parts too. The
+    columns are `site`, `function`, `offset`, `table` and `detail`.
+    """
+    image = image_of(binary)
+    file, readings = image.file, read_all(image)
+    starts, sizes = _extent(file, function)
+    for name, error in readings.errors.items():
+        warn(f"{error}; {name} is left out")
+    inside = RangeIndex(starts, sizes)
+    found: list[tuple[int, str, str | None]] = []
+    for name, reading in readings.tables.items():
+        rows = np.flatnonzero(inside.find(reading.sites) >= 0)
+        if isinstance(reading, OrcReading):
+            found += _orc_states(reading, np.union1d(starts[sizes > 0], reading.sites[rows]))
+        else:
+            found += _entries(file, name, reading, rows)
+    found.sort(key=lambda entry: entry[0])
+    columns = {
+        **site_columns(file, np.array([site for site, _, _ in found], np.uint64)),
+        "table": Column.of_strings(name for _, name, _ in found),
+        "detail": Column.of_strings(detail for _, _, detail in found),
+    }
+    return image.for_users(Table(columns))
+
+
+def _extent(file: ObjectFile, function: str) -> tuple[Addresses, Addresses]:
+    symbols = file.symbols
+    if len(symbols) == 0:
+        cause = f"cannot locate a function without symbols; give {option('--system-map')}"
+        raise AbsentError(cause, file.name)
+    rows = find_symbols(file, function)
+    wanted, functions = set(symbols.names.take(rows)), np.flatnonzero(symbols.section > 0)
+    wholes = (name.partition(".cold")[0] for name in symbols.names.take(functions))
+    rows = np.union1d(rows, functions[[whole in wanted for whole in wholes]])
+    if not symbols.size[rows].any():
+        raise UsageError(f"{function} has no size, so its end is unknown", file.name)
+    return symbols.address[rows], symbols.size[rows]
+
+
+def _orc_states(reading: OrcReading, addresses: Addresses) -> list[tuple[int, str, str]]:
+    """By address, as the state at a function's entry may come from an entry before it."""
+    rows = reading.rows_in_force(addresses)
+    states = zip(addresses[rows >= 0].tolist(), reading.table.take(rows[rows >= 0]), strict=True)
+    return [(address, "orc", describe_state(state)) for address, state in states]
+
+
+def _entries(
+    file: ObjectFile, name: str, reading: KernelReading, rows: Indices
+) -> list[tuple[int, str, str | None]]:
+    detail = _DETAILS.get(name)
+    return [
+        (row.site, name, detail(file, row) if detail else None) for row in reading.table.take(rows)
+    ]
+
+
+def _static_call(file: ObjectFile, row: Any) -> str:
+    text = (
+        f"{'tail call' if row.tail else 'call'} {row.key or describe_place(file, row.key_address)}"
+    )
+    if row.initial_target_address is None:
+        return text
+    target = row.initial_target_address
+    return f"{text}, initially {describe_place(file, target) if target else 'null'}"
+
+
+def _jump_label(file: ObjectFile, row: Any) -> str:
+    key, target = describe_place(file, row.key_address), describe_place(file, row.target)
+    return f"to {target} when {key} is {'off' if row.likely else 'on'}"
+
+
+def _alternative(file: ObjectFile, row: Any) -> str:
+    condition = "without" if getattr(row, "when_missing", False) else "with"
+    change = getattr(row, "callback", None) or row.replacement_length
+    return f"{row.length} bytes replaced by {change} {condition} feature {row.feature}"
+
+
+def _branch(file: ObjectFile, row: Any) -> str:
+    target = branches_at(file, np.array([row.site], np.uint64)).target.item()
+    return f"to {describe_place(file, target)}" if target else "stale: no branch here"
+
+
+_DETAILS: dict[str, Callable[[ObjectFile, Any], str | None]] = {
+    "static_calls": _static_call,
+    "trampoline_keys": lambda file, row: f"key {row.key}",
+    "jump_labels": _jump_label,
+    "exceptions": lambda file, row: f"a fault resumes at {describe_place(file, row.fixup)}",
+    "bugs": lambda file, row: bugs.describe_bug(row),
+    "alternatives": _alternative,
+    "paravirt": lambda file, row: f"operation {row.type}",
+    "pci_fixups": lambda file, row: f"{row.stage} fixup of {row.vendor:04x}:{row.device:04x}",
+    "retpoline_sites": _branch,
+    "return_sites": _branch,
+    "call_sites": _branch,
+}

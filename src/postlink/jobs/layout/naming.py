@@ -1,0 +1,83 @@
+"""How clang and the linker are to find each function again: by name, and by source file.
+
+One function can have several names, through aliases or identical code folding. Only one of them
+is the name of its definition, and nothing says which, so all are given. One name can belong to
+several static functions. clang tells those apart by the file name in their debug information.
+"""
+
+import re
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, find_rows
+from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import SymbolType
+
+#: Neither file has a way to quote a name.
+_WRITABLE_NAME = re.compile(r"[^\s#/][^\s/]*")
+_WRITABLE_FILE = re.compile(r"\S+")
+
+
+class Selector(NamedTuple):
+    """Matches the functions that have one of `names`, in `source_file` only if that is given."""
+
+    names: tuple[str, ...]
+    source_file: str | None = None
+
+
+class FunctionNames(NamedTuple):
+    """For each function, all its names, and the selectors that match it and no other."""
+
+    names: list[list[str]]
+    selectors: list[list[Selector]]
+
+
+def name_functions(file: ObjectFile, starts: Addresses, by_source_file: bool) -> FunctionNames:
+    symbols = file.symbols
+    # An empty function has the address of the next one. An ifunc has that of its resolver.
+    rows = np.flatnonzero(
+        symbols.is_function & (symbols.type == SymbolType.FUNCTION) & (symbols.size > 0)
+    )
+    found = find_rows(starts, symbols.address[rows])
+    places: dict[str, set[int]] = defaultdict(set)
+    names: list[list[str]] = [[] for _ in starts]
+    for row, address, position in zip(
+        rows.tolist(), symbols.address[rows].tolist(), found.tolist(), strict=True
+    ):
+        name = symbols.names[row]
+        if position >= 0 and address not in places[name] and _WRITABLE_NAME.fullmatch(name):
+            names[position].append(name)
+        places[name].add(address)
+
+    shared = {name: places[name] for own in names for name in own if len(places[name]) > 1}
+    source_files = _source_files(file, set().union(*shared.values())) if by_source_file else {}
+    uses = Counter((name, source_files.get(place)) for name in shared for place in shared[name])
+    selectors = []
+    for start, own in zip(starts.tolist(), names, strict=True):
+        source_file = source_files.get(start)
+        plain = tuple(name for name in own if name not in shared)
+        in_file = tuple(name for name in own if source_file and uses[name, source_file] == 1)
+        selectors.append([s for s in (Selector(plain), Selector(in_file, source_file)) if s.names])
+    return FunctionNames(names, selectors)
+
+
+def _source_files(file: ObjectFile, starts: set[int]) -> dict[int, str]:
+    """The name of each function's compilation unit, where there is debug information."""
+    if not starts:
+        return {}
+    from postlink.dwarf.layout import Attribute
+    from postlink.dwarf.symbolizer import Symbolizer
+
+    symbolizer = Symbolizer.find(file)
+    if symbolizer is None:
+        return {}
+    addresses = sorted(starts)
+    units = symbolizer.units_at(np.array(addresses, np.uint64)).tolist()
+    found = {}
+    for address, unit in zip(addresses, units, strict=True):
+        name = symbolizer.full_unit(unit).text(Attribute.NAME) if unit >= 0 else None
+        if name and _WRITABLE_FILE.fullmatch(name):
+            found[address] = re.sub(r"^(\./+)+", "", name)  # As clang does before it compares.
+    return found

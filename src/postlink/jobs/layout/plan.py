@@ -1,0 +1,188 @@
+"""The whole layout: which blocks go first in each function, and which functions go first."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from postlink.core.arrays import Indices, Mask, group_starts
+from postlink.core.errors import AbsentError, warn
+from postlink.core.names import display
+from postlink.core.parallel import Workers
+from postlink.core.typed import Paths
+from postlink.jobs.layout.figures import LayoutFigures, measure_planned, measure_present
+from postlink.jobs.layout.naming import FunctionNames, name_functions
+from postlink.jobs.layout.orders import order_blocks, order_functions
+from postlink.objfile.compilers import Advice
+from postlink.objfile.symbols import how_to_unstrip
+from postlink.profiles.flow.graphs import FlowCounts, find_flow, function_columns
+from postlink.profiles.flow.nodes import check_is_as_linked
+from postlink.profiles.sample_size import warn_if_too_few
+from postlink.profiles.sampled_code import read_checked_counts
+from postlink.program.binary import Binary, image_of
+from postlink.program.image import Image
+from postlink.recordings.samples import SampleCounts
+from postlink.tables import block_map
+from postlink.tables.block_map_layout import Metadata
+
+_FOR_UNIQUE_NAMES = Advice("compile with -funique-internal-linkage-names")
+
+
+class Cluster(NamedTuple):
+    """The hot part of one function."""
+
+    #: The function's linkage names. Any of them may be the one that clang knows it by.
+    names: tuple[str, ...]
+    #: The compilation unit, if other units have a function of the same name.
+    source_file: str | None
+    #: Block ids in their new order. The function's other blocks are split off.
+    blocks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Layout:
+    clusters: list[Cluster]
+    #: The functions that ran, in their new order.
+    symbols: list[str]
+    #: The symbols that clang will give to the split-off parts, where they can be foreseen.
+    cold_symbols: list[str]
+    before: LayoutFigures
+    after: LayoutFigures
+    #: How many functions ran, and how many of their blocks ran and did not.
+    functions: int
+    hot_blocks: int
+    cold_blocks: int
+    #: Whether the program was built by a clang before 18, which reads an older cluster syntax.
+    old_syntax: bool
+
+
+def plan_layout(
+    binary: Binary,
+    recordings: Paths,
+    *,
+    split: bool = True,
+    move_blocks: bool = True,
+    pid: int | None = None,
+    workers: Workers | None = None,
+) -> Layout:
+    """Order blocks and functions. Unless `split`, blocks that never ran stay in their function.
+
+    Unless `move_blocks`, only whole functions are ordered, which takes no block map, and no
+    more than a new link.
+    """
+    image = image_of(binary)
+    check_is_as_linked(image.file)
+    if move_blocks:
+        image.required(block_map.READER)
+    counts = read_checked_counts(image, recordings, workers, pid, refuse=True)
+    layout = layout_of(image, counts, split, move_blocks)
+    warn_if_too_few(image.file.name, counts)
+    return layout
+
+
+def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool) -> Layout:
+    """Like `plan_layout`, for recordings that have been read."""
+    flow = find_flow(image, counts)
+    nodes, hot = flow.nodes, flow.repaired.blocks > 0
+    is_mapped = nodes.id[nodes.entries] >= 0
+    if not len(nodes):
+        raise AbsentError(f"no sample is in a known function; {how_to_unstrip()}", image.file.name)
+    if move_blocks and not (hot & (nodes.id >= 0)).any():
+        cause = "no sample is in a function that has a block map; compile the hot code with it"
+        raise AbsentError(cause, image.file.name)
+    old_syntax = _needs_old_syntax(image)
+    naming = name_functions(image.file, nodes.address[nodes.entries], not old_syntax)
+    if not any(naming.names):
+        cause = f"its functions have no names; {how_to_unstrip()}"
+        raise AbsentError(cause, image.file.name)
+    # clang starts every function with block 0.
+    movable = (nodes.id[nodes.entries] == 0) & [bool(found) for found in naming.selectors]
+    if move_blocks:
+        _report_left_out(image, flow, naming, is_mapped, movable)
+    movable &= move_blocks
+
+    kept = _hot_parts(flow, split) | ~movable[nodes.function]
+    by_function = order_blocks(flow, kept, movable[nodes.function])
+    functions = order_functions(flow, by_function)
+    rank = np.argsort(functions)
+    order = by_function[np.argsort(rank[nodes.function[by_function]], kind="stable")]
+    is_split = np.zeros(len(functions), bool)
+    is_split[nodes.function[~kept]] = True
+    names = [naming.names[function] for function in functions.tolist()]
+    split_names = (naming.names[function] for function in functions[is_split[functions]].tolist())
+    return Layout(
+        clusters=_clusters(flow, naming, by_function, functions[movable[functions]]),
+        symbols=list(dict.fromkeys(name for own in names for name in own)),
+        cold_symbols=_cold_symbols(split_names),
+        before=measure_present(flow),
+        after=measure_planned(flow, order),
+        functions=len(functions),
+        hot_blocks=int((hot & (nodes.id >= 0)).sum()),
+        cold_blocks=int((~hot & (nodes.id >= 0)).sum()),
+        old_syntax=old_syntax,
+    )
+
+
+def _hot_parts(flow: FlowCounts, split: bool) -> Mask:
+    nodes = flow.nodes
+    # A timer misses so many short blocks that splitting by it would slow the program down.
+    kept: Mask = (flow.repaired.blocks > 0) | nodes.is_entry | (not (split and flow.has_branches))
+    # A function's landing pads must share a section. Otherwise clang moves them all to a third.
+    is_pad = nodes.having(Metadata.IS_LANDING_PAD)
+    return kept | (is_pad & np.isin(nodes.function, nodes.function[kept & is_pad]))
+
+
+def _clusters(
+    flow: FlowCounts, naming: FunctionNames, by_function: Indices, functions: Indices
+) -> list[Cluster]:
+    ids = flow.nodes.id[by_function].tolist()
+    first = group_starts(np.bincount(flow.nodes.function[by_function])).tolist()
+    clusters = []
+    for function in functions.tolist():
+        # In a binary built with path cloning, a clone has the id of its original.
+        blocks = tuple(dict.fromkeys(ids[first[function] : first[function + 1]]))
+        clusters += [Cluster(names, unit, blocks) for names, unit in naming.selectors[function]]
+    return clusters
+
+
+def _cold_symbols(names: Iterable[list[str]]) -> list[str]:
+    """Those that lld will not warn about.
+
+    Of several names, nothing says which one gets the suffix. A C++ function that is not static
+    may be compiled in many files, and lld would warn about each copy that it discards.
+    """
+    certain = (own[0] for own in names if len(own) == 1 and not re.match("_Z[^L]", own[0]))
+    return list(dict.fromkeys(f"{name}.cold" for name in certain))
+
+
+def _needs_old_syntax(image: Image) -> bool:
+    reading = image.reading(block_map.READER)
+    is_old = reading is not None and bool((reading.blocks.fields.version < 2).any())
+    return is_old or any(release < 18 for release in image.file.clang_releases)
+
+
+def _report_left_out(
+    image: Image, flow: FlowCounts, naming: FunctionNames, is_mapped: Mask, movable: Mask
+) -> None:
+    nodes = flow.nodes
+    heat = np.bincount(nodes.function, flow.repaired.blocks)
+    is_shared = [bool(own) and not found for own, found in zip(*naming, strict=True)]
+    reasons = {
+        f"share their name with another function; {_FOR_UNIQUE_NAMES(image.file)}": (
+            is_mapped & is_shared
+        ),
+        "cannot be described in a cluster file": is_mapped & ~movable & ~np.array(is_shared),
+        # Every program has a few, such as _start.
+        "have no block map": ~is_mapped & (heat[~is_mapped].sum() > heat.sum() / 100),
+    }
+    for reason, chosen in reasons.items():
+        if chosen.any():
+            hottest = nodes.entries[[np.argmax(np.where(chosen, heat, -1))]]
+            name, address = function_columns(image, nodes, hottest)
+            example = display(name.to_numpy()[0] or hex(address.values[0]))
+            warn(
+                f"{image.file.name}: the blocks of {chosen.sum():,} of {len(chosen):,} hot "
+                f"functions, such as {example}, stay as they are: they {reason}"
+            )

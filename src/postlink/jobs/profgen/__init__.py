@@ -1,0 +1,1 @@
+"""From recordings to the profile that a compiler reads."""

@@ -1,0 +1,1 @@
+"""SQL across a binary's tables and its samples."""

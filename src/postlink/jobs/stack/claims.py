@@ -1,0 +1,144 @@
+"""Functions whose address is taken, and that the annotations and roots do not account for.
+
+A `calls` list is true of the build that it was written for. These checks tell when the program has
+outgrown it, and when code can start at a place that is no root.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from postlink.arch.arm.cortex_m import moves_vectors
+from postlink.core.arrays import Array
+from postlink.core.names import readable
+from postlink.jobs.stack.annotations import Annotations
+from postlink.jobs.stack.model import Model, is_pointer_call
+from postlink.jobs.stack.results import Gap
+from postlink.program.calls.graph import Adjacency, Graph, Role, Source
+from postlink.program.walk.pointers import START_UP_TYPES
+from postlink.program.walk.terms import Value
+
+
+class Claims:
+    """`roots`: all functions that are known to start on their own, reported or not."""
+
+    def __init__(self, graph: Graph, notes: Annotations, roots: Iterable[int]) -> None:
+        self._graph, self._notes = graph, notes
+        self._claimed = notes.dismissed.union(roots, *notes.calls.values())
+        self._is_set = graph.having(Role.SET, Role.UNKNOWN)
+
+    def stale_calls(self) -> dict[int, list[Gap]]:
+        """For each function with a `calls` list, the signs that the list is short."""
+        graph = self._graph
+        edges = graph.edges[is_pointer_call(graph, graph.edges)]
+        return {
+            node: [
+                *self._left_out(node, edges[edges["caller"] == node]),
+                *self._shared_pointers(node),
+                *self._new_sites(node),
+            ]
+            for node in self._notes.calls
+        }
+
+    def unreached(self, model: Model, roots: Iterable[int]) -> list[Gap]:
+        """The functions that may be tasks, or handlers that are installed at run time."""
+        graph, edges = self._graph, model.edges
+        starts = model.entry[list(roots)].tolist()
+        is_reached = Adjacency(edges["caller"], edges["callee"], len(model)).reach(starts)
+        known = self._notes.dismissed.union(
+            model.origin[is_reached].tolist(), *(chain[-1] for _, chain in self._notes.impossible)
+        )
+        taken = set(graph.taken[graph.having(Role.FUNCTION)[graph.taken]].tolist())
+        causes = {}
+        if graph.survey and moves_vectors(graph.survey, graph.vectors):
+            # That some pointer call may reach it does not show that it is no handler.
+            cause = "its address is taken, and the program installs another vector table"
+            causes = dict.fromkeys(taken - self._claimed, cause)
+        causes |= dict.fromkeys(taken - known, "its address is taken, but no root reaches it")
+        causes |= dict.fromkeys(self._run_by_loader() - known, "it runs before or after main")
+        return [Gap("unreached", graph.names[node], causes[node]) for node in sorted(causes)]
+
+    def _run_by_loader(self) -> set[int]:
+        graph = self._graph
+        if not graph.survey:
+            return set()
+        places, values = graph.survey.pointers
+        is_listed = np.zeros(len(places), bool)
+        for section in graph.survey.file.sections_of_type(*START_UP_TYPES):
+            is_listed |= places - np.uint64(section.address) < section.size
+        return set(graph.starting_at(graph.file.code_addresses(values[is_listed])).tolist()) - {-1}
+
+    def _left_out(self, node: int, calls: Array) -> Iterator[Gap]:
+        graph, listed = self._graph, self._notes.calls[node]
+        callees = set(calls["callee"].tolist())
+        if graph.roles[node] == Role.LIBRARY:  # It may be handed any pointer.
+            possible = set(graph.taken[graph.having(Role.FUNCTION)[graph.taken]].tolist())
+        else:
+            possible = self._members(callees)
+        # That another list has a function does not excuse this one where the code points at it.
+        causes = dict.fromkeys(possible - self._claimed, "may call it, and no list has it")
+        for typed in set(calls["callee"][calls["source"] & Source.TYPE_ID > 0].tolist()):
+            own = {n for n in self._of_sets.after(typed) if not self._is_set[n]}
+            if listed.isdisjoint(self._members({typed})):
+                causes |= dict.fromkeys(own, "calls its type, and lists nothing of that type")
+        held = {callee for callee in callees if not self._is_set[callee]}
+        causes |= dict.fromkeys(held, "calls a pointer that starts out with its address")
+        caller = readable(graph.names[node])
+        for target in sorted(causes.keys() - listed - self._excused(node)):
+            if not graph.names[target].startswith("("):  # Only a list can close those.
+                yield Gap("unlisted_target", graph.names[target], f"{caller} {causes[target]}")
+
+    def _shared_pointers(self, node: int) -> Iterator[Gap]:
+        """Inlining copies a call through a variable to a function whose list is for another."""
+        graph, calls = self._graph, self._notes.calls
+        sharing = (users for users in self._users_of_variables if node in users)
+        for other in sorted(set().union(*sharing)):
+            if calls[node].isdisjoint(calls[other]):
+                caller, peer = readable(graph.names[node]), readable(graph.names[other])
+                detail = f"{caller} calls the pointer by which {peer} calls it"
+                for target in sorted(calls[other] - self._excused(node)):
+                    yield Gap("unlisted_target", graph.names[target], detail)
+
+    def _new_sites(self, node: int) -> Iterator[Gap]:
+        if (expected := self._notes.sites.get(node)) is not None:
+            count = int((self._sites["function"] == node).sum())
+            if count > expected:
+                detail = f"it has {count} indirect calls and jumps, and its list is for {expected}"
+                yield Gap("new_call_site", self._graph.names[node], detail)
+
+    def _excused(self, node: int) -> set[int]:
+        denied = (c[1] for _, c in self._notes.impossible if len(c) == 2 and node in c[0])
+        return self._notes.dismissed.union(*denied)
+
+    def _members(self, nodes: set[int]) -> set[int]:
+        seen, pending = set(nodes), list(nodes)
+        while pending:
+            new = set(self._of_sets.after(pending.pop())) - seen
+            seen |= new
+            pending += new
+        return {node for node in seen if not self._is_set[node]}
+
+    @cached_property
+    def _of_sets(self) -> Adjacency:
+        edges = self._graph.edges[self._is_set[self._graph.edges["caller"]]]
+        return Adjacency(edges["caller"], edges["callee"], len(self._graph))
+
+    @cached_property
+    def _sites(self) -> Array:
+        """The indirect calls and jumps of the functions that have a list."""
+        if not (survey := self._graph.survey):
+            return np.zeros(0, [("function", int), ("value", int), ("number", int)])
+        exits = survey.exits[survey.exits["value"] != Value.CONSTANT]
+        return np.array(exits[np.isin(exits["function"], list(self._notes.calls))])
+
+    @cached_property
+    def _users_of_variables(self) -> list[set[int]]:
+        users = defaultdict(set)
+        sites = self._sites[np.isin(self._sites["value"], (Value.SLOT, Value.ELEMENT))]
+        if survey := self._graph.survey:
+            sites = sites[~survey.linkage.is_constant(sites["number"])]
+        for function, address in sites[["function", "number"]].tolist():
+            users[address].add(function)
+        return list(users.values())

@@ -1,0 +1,217 @@
+"""Turns a search of the model into frames and gaps that name functions."""
+
+from dataclasses import replace
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+
+from postlink.core.arrays import Array, Indices, Mask
+from postlink.core.names import readable
+from postlink.jobs.stack.frames import SOURCES
+from postlink.jobs.stack.model import NO_FUNCTION, Model, is_pointer_call
+from postlink.jobs.stack.results import POINTER, Frame, Gap
+from postlink.program.calls.graph import DIRECT, Adjacency, Role, Source, cycles
+
+_MOST_NAMED = 8
+_MOST_TRACED = 10
+#: A frame, after the graph's node that it is of.
+_Step = tuple[int, Frame]
+
+
+class Explainer:
+    """`stale`: more gaps, for the graph's nodes that have them."""
+
+    def __init__(self, model: Model, stale: dict[int, list[Gap]] | None = None) -> None:
+        self._stale = stale or {}
+        self._has_list = np.isin(model.origin, list(self._stale))
+        self._cycle_gaps: dict[int, list[Gap]] = {}
+        self._model, self._graph = model, model.graph
+        self._search = model.search()
+        self._origin: list[int] = model.origin.tolist()
+        self._is_function = self._having(Role.FUNCTION, Role.LIBRARY)
+        self._is_trouble = self._having(Role.LIBRARY, Role.UNKNOWN)
+        self._is_trouble &= model.frames.source[model.origin] != SOURCES.index("annotation")
+        self._has_problem = np.isin(model.origin, list(model.frames.problems))
+        self._groups = cycles(model.edges, len(model))
+        self._group_of = np.full(len(model), -1)
+        for number, group in enumerate(self._groups):
+            self._group_of[group] = number
+
+    def explain(self, root: int) -> tuple[int, list[Frame], list[Gap]]:
+        start = int(self._model.entry[root])
+        _, chosen, reached = self._search.run(start)
+        calls = self._model.edges[chosen]
+        path = self._frames(calls, "root", root)
+        last = int(calls["callee"][-1]) if len(calls) else start
+        if self._is_function[last]:
+            via = self._via(calls) if path or self._origin[last] != root else "root"
+            path.append(self._frame(last, int(self._model.frames.size[self._origin[last]]), via))
+        if not path or (start != root and path[0][0] != root):
+            path.insert(0, self._frame(root, 0, "root"))
+        frames = [frame for _, frame in path]
+        if (self._model.origin[calls["caller"]] == NO_FUNCTION).any():
+            # A cycle is shown in short, and what is left out of it may be a pointer call.
+            for position, ((caller, _), (callee, frame)) in enumerate(pairwise(path), 1):
+                if frame.via != "indirect" and not self._calls_directly(caller, callee):
+                    frames[position] = replace(frame, via="indirect")
+        size = sum(frame.bytes * frame.times for frame in frames)
+        return size, frames, self._gaps(root, reached)
+
+    def _calls_directly(self, caller: int, callee: int) -> bool:
+        """Whether a direct call leads there, at once or by direct tail calls."""
+        calls, tail_calls = self._direct
+        first = calls.after(caller)
+        is_free = np.zeros(len(self._graph), bool)
+        return callee in first or bool(tail_calls.route(first, {callee}, is_free))
+
+    @cached_property
+    def _direct(self) -> list[Adjacency]:
+        graph = self._graph
+        calls = graph.edges[~is_pointer_call(graph, graph.edges)]
+        parts = (calls, calls[calls["is_tail"]])
+        return [Adjacency(part["caller"], part["callee"], len(graph)) for part in parts]
+
+    def _having(self, *roles: Role) -> Mask:
+        return np.append(self._graph.having(*roles), False)[self._model.origin]
+
+    def _name(self, node: int) -> str:
+        return self._graph.names[self._origin[node]]
+
+    def _frame(self, node: int, size: int, via: str, times: int = 1) -> _Step:
+        source = SOURCES[self._model.frames.source[self._origin[node]]]
+        return self._origin[node], Frame(self._name(node), size, via, source, times)
+
+    def _via(self, calls: Array) -> str:
+        """How the last function on a path calls."""
+        calls = calls[self._is_function[calls["caller"]]]
+        return _kind(bool(calls["is_tail"][-1]), int(calls["source"][-1])) if len(calls) else "tail"
+
+    def _frames(self, calls: Array, via: str, root: int, times: int = 1) -> list[_Step]:
+        frames = []
+        for caller, callee, depth, is_tail, source in calls.tolist():
+            if self._is_function[caller]:
+                via = "tail" if via == "root" and self._origin[caller] != root else via
+                frames.append(self._frame(caller, depth, via, times))
+                via = _kind(is_tail, source)
+            for last, (round_calls, limit) in self._model.rounds.get(caller, {}).items():
+                if count := limit - (last == callee):
+                    frames += self._frames(round_calls, via, root, count)
+                    via = self._via(round_calls)
+        return frames
+
+    def _gaps(self, root: int, reached: Indices) -> list[Gap]:
+        graph = self._graph
+        gaps = [Gap("unchecked", graph.names[root], graph.unchecked)] if graph.unchecked else []
+        cyclic = reached[(self._group_of[reached] >= 0) & self._is_function[reached]]
+        firsts = np.sort(np.unique(self._group_of[cyclic], return_index=True)[1])
+        for node in cyclic[firsts].tolist():
+            gaps += self._recursion(node)
+        for node in reached[self._has_list[reached]].tolist():
+            gaps += self._stale[self._origin[node]]
+        for node in reached[self._has_problem[reached]].tolist():
+            cause, detail = self._model.frames.problems[self._origin[node]]
+            gaps.append(Gap(cause, self._name(node), detail))
+        is_reached = np.zeros(len(self._model), bool)
+        is_reached[reached] = True
+        for node in reached[self._is_trouble[reached]].tolist():
+            callers = self._callers(node, is_reached)
+            if graph.roles[self._origin[node]] == Role.UNKNOWN:
+                detail = "it calls through a pointer, and no function's address is taken"
+                gaps += [Gap("unknown_target", self._name(caller), detail) for caller in callers]
+            else:
+                gaps.append(Gap("library_call", self._name(node), self._called_by(callers)))
+        return list(dict.fromkeys(gaps))
+
+    @cached_property
+    def _backward(self) -> Adjacency:
+        return Adjacency(self._model.edges["callee"], self._model.edges["caller"], len(self._model))
+
+    @cached_property
+    def _inner(self) -> Array:
+        """The edges that are on a cycle."""
+        edges = self._model.edges
+        group = self._group_of[edges["caller"]]
+        return np.array(edges[(group >= 0) & (group == self._group_of[edges["callee"]])])
+
+    @cached_property
+    def _is_guess(self) -> Mask:
+        """Which of `_inner` stand for a pointer call that has no list."""
+        edges = self._inner
+        is_open = edges["source"] & (DIRECT | Source.ANNOTATION) == 0
+        is_guess = is_open & self._is_function[edges["caller"]]
+        # The pointer may be among the tail calls that a hub stands for.
+        return np.array(is_guess | self._having(Role.SET)[edges["caller"]])
+
+    @cached_property
+    def _within_cycles(self) -> Adjacency:
+        return Adjacency(self._inner["caller"], self._inner["callee"], len(self._model))
+
+    @cached_property
+    def _sure(self) -> tuple[Adjacency, list[list[int]]]:
+        """The edges on cycles that are no guess, and the cycles that they make alone."""
+        edges, count = self._inner[~self._is_guess], len(self._model)
+        return Adjacency(edges["caller"], edges["callee"], count), cycles(edges, count)
+
+    def _callers(self, node: int, is_reached: Mask) -> list[int]:
+        """The functions that call a node, directly or through sets."""
+        found, pending, seen = [], [node], {node}
+        while pending:
+            before = np.array(self._backward.after(pending.pop()), np.int64)
+            before = before[is_reached[before]]
+            found += before[self._is_function[before]].tolist()
+            new = set(before[~self._is_function[before]].tolist()) - seen
+            pending += new
+            seen |= new
+        return list(dict.fromkeys(found))
+
+    def _called_by(self, callers: list[int]) -> str:
+        if not callers:
+            return "it is not in this file"
+        others = f" and {len(callers) - 1:,} more" if len(callers) > 1 else ""
+        return f"it is not in this file; called by {readable(self._name(callers[0]))}{others}"
+
+    def _recursion(self, node: int) -> list[Gap]:
+        """The cycles of a node's group that are surely there, and the pointers that close more."""
+        group = int(self._group_of[node])
+        if group in self._cycle_gaps:
+            return self._cycle_gaps[group]
+        sure, sure_groups = self._sure
+        gaps = []
+        for members in sure_groups:
+            if self._group_of[members[0]] == group:
+                start = node if node in members else min(members, key=self._is_no_function)
+                gaps.append(self._cycle(sure.route([start], {start}, ~self._is_function)))
+        guesses = self._inner[self._is_guess & (self._group_of[self._inner["caller"]] == group)]
+        by_function = guesses[self._is_function[guesses["caller"]]]
+        for caller, callee in dict(by_function[["caller", "callee"]].tolist()).items():
+            if len(gaps) >= _MOST_TRACED:  # Each route is a search of the whole group.
+                name = self._name(caller)
+                gaps.append(Gap("recursion", name, f"{readable(name)} > {POINTER} > ..."))
+                continue
+            back = self._route(callee, caller) if callee != caller else [caller]
+            gaps.append(self._cycle([caller, *back]))
+        if not gaps:
+            gaps.append(self._cycle(self._route(node, node)))
+        self._cycle_gaps[group] = gaps
+        return gaps
+
+    def _is_no_function(self, node: int) -> bool:
+        return not self._is_function[node]
+
+    def _route(self, start: int, goal: int) -> list[int]:
+        return self._within_cycles.route([start], {goal}, ~self._is_function)
+
+    def _cycle(self, route: list[int]) -> Gap:
+        steps = [readable(self._name(route[0]))]
+        for caller, callee in pairwise(route):
+            if callee not in self._sure[0].after(caller) and steps[-1] != POINTER:
+                steps.append(POINTER)
+            if self._is_function[callee]:
+                steps.append(readable(self._name(callee)))
+        shown = steps[:_MOST_NAMED] + ["..."] * (len(steps) > _MOST_NAMED)
+        return Gap("recursion", self._name(route[0]), " > ".join(shown))
+
+
+def _kind(is_tail: bool, source: int) -> str:
+    return "indirect" if not source & DIRECT else "tail" if is_tail else "call"

@@ -1,0 +1,131 @@
+"""Stack depths for people, and as JSON."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import fields
+from typing import Any, BinaryIO
+
+from postlink.core.formats.json import write_json
+from postlink.core.names import display, printable
+from postlink.jobs.stack.results import (
+    POINTER,
+    Gap,
+    NestedDepth,
+    RootDepth,
+    StackDepths,
+    keeps_budget,
+)
+
+_MOST_GAPS_A_CAUSE = 10
+_MOST_FRAMES = 60
+_REMEDIES = {
+    "recursion": "recursion = DEPTH",
+    "alloca": "frame = BYTES",
+    "unknown_frame": "frame = BYTES",
+    "library_call": "frame = BYTES",
+    "unknown_target": "calls = [NAMES]",
+    "unlisted_target": "its name in the caller's calls or never_calls, or dismiss = true",
+    "new_call_site": "calls = [NAMES] and sites = COUNT",
+    "unreached": "budget = BYTES for a task, interrupts.levels for a handler, or dismiss = true",
+}
+
+
+def write_stack_json(depths: StackDepths, stream: BinaryIO) -> None:
+    roots = [
+        _fields(root) | {"path": [*map(_fields, root.path)], "gaps": [*map(_fields, root.gaps)]}
+        for root in depths.roots
+    ]
+    nested = depths.with_interrupts and _fields(depths.with_interrupts)
+    whole = {"gaps": [*map(_fields, depths.gaps)], "budget": depths.budget}
+    write_json({"roots": roots, "with_interrupts": nested} | whole, stream)
+
+
+def _fields(result: Any) -> dict[str, Any]:
+    return {field.name: getattr(result, field.name) for field in fields(result)}
+
+
+def write_stack_text(depths: StackDepths, stream: BinaryIO) -> None:
+    blocks = [
+        [f"{display(root.name)}: {_verdict(root)}", *_path(root), *_gaps(root.gaps)]
+        for root in depths.roots
+    ]
+    if nested := depths.with_interrupts:
+        counts = Counter(nested.roots).items()
+        parts = (display(name) + (f" x {count}" if count > 1 else "") for name, count in counts)
+        blocks.append([f"With interrupts: {_verdict(nested)}", "  " + " + ".join(parts)])
+    if depths.gaps:
+        blocks.append([f"Whole program: {_whole_verdict(depths)}", *_gaps(depths.gaps)])
+    stream.write("\n".join("\n".join(lines) + "\n" for lines in blocks).encode())
+
+
+def broken_budgets(depths: StackDepths) -> list[str]:
+    """A sentence for each budget that is exceeded or cannot be proved."""
+    named: list[tuple[str, RootDepth | NestedDepth]] = [(display(r.name), r) for r in depths.roots]
+    if depths.with_interrupts:
+        named.append(("with interrupts", depths.with_interrupts))
+    broken = [f"{name}: {_verdict(depth)}" for name, depth in named if not keeps_budget(depth)]
+    if depths.gaps and depths.budget is not None:
+        broken.append(f"whole program: {_whole_verdict(depths)}")
+    return broken
+
+
+def _whole_verdict(depths: StackDepths) -> str:
+    more = f" and {len(depths.gaps) - 1:,} more" if len(depths.gaps) > 1 else ""
+    text = f"no bound (no root accounts for {display(depths.gaps[0].function)}{more})"
+    if depths.budget is None:
+        return text
+    return f"{text}; the budget of {depths.budget:,} is not proved"
+
+
+def _verdict(depth: RootDepth | NestedDepth) -> str:
+    # Without a bound, the path found may be one that cannot be taken: it is no lower bound either.
+    text = (
+        f"at most {depth.bytes:,} bytes"
+        if depth.bounded
+        else f"no bound (deepest path found: {depth.bytes:,} bytes)"
+    )
+    if depth.budget is None:
+        return text
+    if depth.bounded and depth.bytes > depth.budget:
+        return f"{text}; {depth.bytes - depth.budget:,} over the budget of {depth.budget:,}"
+    return f"{text}; the budget of {depth.budget:,} {'holds' if depth.bounded else 'is not proved'}"
+
+
+def _path(root: RootDepth) -> Iterator[str]:
+    total, width = root.exception_frame, max(len(f"{root.bytes:,}"), 5)
+    yield f"  {'bytes':>{width}}  {'total':>{width}}  {'via':8}  function"
+    if total:
+        yield f"  {total:{width},}  {total:{width},}  {'':8}  (exception frame)"
+    hidden = range(_MOST_FRAMES // 2, len(root.path) - _MOST_FRAMES // 2)
+    for position, frame in enumerate(root.path):
+        total += frame.bytes * frame.times
+        if position not in hidden:
+            times = f"  x {frame.times:,}" if frame.times > 1 else ""
+            via = "" if frame.via == "root" else frame.via
+            sizes = f"{frame.bytes:{width},}  {total:{width},}"
+            yield f"  {sizes}  {via:8}  {display(frame.function)}{times}"
+        elif position == hidden.start:
+            yield f"  ... {len(hidden):,} more frames; --json has them all"
+
+
+def _heading(gap: Gap) -> str:
+    if gap.cause == "recursion" and POINTER in gap.detail:
+        return f"cycle through a pointer (annotate with {_REMEDIES['unknown_target']})"
+    remedy = f" (annotate with {_REMEDIES[gap.cause]})" if gap.cause in _REMEDIES else ""
+    return gap.cause.replace("_", " ") + remedy
+
+
+def _gaps(gaps: list[Gap]) -> Iterator[str]:
+    by_cause = defaultdict(list)
+    # Every list may lack the same function, and one annotation answers for them all.
+    first = {gap.function: gap for gap in reversed(gaps) if gap.cause == "unlisted_target"}
+    for gap in gaps:
+        if gap.cause == "unlisted_target" and gap != first[gap.function]:
+            continue
+        by_cause[_heading(gap)].append(gap)
+    for heading, group in by_cause.items():
+        yield f"  Gap: {heading}"
+        for gap in group[:_MOST_GAPS_A_CAUSE]:
+            yield f"    {display(gap.function)}: {printable(gap.detail)}"
+        if len(group) > _MOST_GAPS_A_CAUSE:
+            yield f"    ... {len(group) - _MOST_GAPS_A_CAUSE:,} more; --json has them all"

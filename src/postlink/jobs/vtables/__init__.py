@@ -1,0 +1,1 @@
+"""The types that each virtual call sees."""

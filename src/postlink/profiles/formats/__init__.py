@@ -1,0 +1,1 @@
+"""The files of profiles and layouts. Each is read and written in one module."""

@@ -1,0 +1,71 @@
+"""The profiled program, and the checks that it can give a useful profile."""
+
+import os
+from functools import cached_property
+
+from postlink.core.errors import AbsentError, UnsupportedError, UsageError
+from postlink.core.files import PathLike
+from postlink.core.wording import option
+from postlink.dwarf.symbolizer import Symbolizer
+from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.compilers import DEBUG_INFORMATION
+from postlink.objfile.debug_files import Rejoined
+from postlink.objfile.elf import ElfFile
+from postlink.objfile.elf_layout import PT_LOAD
+from postlink.objfile.symbols import how_to_unstrip
+
+_PAGE = 4096
+
+
+class Program:
+    """A linked file together with its debug information, which may be in other files."""
+
+    def __init__(self, file: ObjectFile, dwp: PathLike | None = None) -> None:
+        if not isinstance(file, ElfFile) or file.is_relocatable:
+            raise UsageError("give the ELF executable or shared object that ran", file.name)
+        if not file.holds_code:
+            cure = f"give the binary that ran, and a debug file as {option('--debug-binary')}"
+            raise UsageError(f"it holds no code; {cure}", file.name)
+        self.file = file
+        self._dwp = None if dwp is None else os.fspath(dwp)
+
+    @cached_property
+    def symbolizer(self) -> Symbolizer | None:
+        return Symbolizer.find(self.file, self._dwp)
+
+    def require_symbolizer(self) -> Symbolizer:
+        if self.symbolizer:
+            return self.symbolizer
+        cause = f"no debug information; {DEBUG_INFORMATION(self.file)} and record again"
+        if isinstance(self.file, Rejoined):
+            raise AbsentError(cause, self.file.debug_file.name)
+        if self.file.is_stripped:
+            raise AbsentError(f"it is stripped; {how_to_unstrip()}", self.file.name)
+        raise AbsentError(f"{cause}, or give {option('--debug-binary')}", self.file.name)
+
+    def require_known_machine(self) -> None:
+        if self.file.machine not in (Machine.X86_64, Machine.AARCH64):
+            cause = f"sample profiles are for x86-64 and AArch64, not {self.file.machine_name}"
+            raise UnsupportedError(cause, self.file.name)
+
+    def refuse_pseudo_probes(self) -> None:
+        if self.file.section_named(".pseudo_probe"):
+            ignoring = option("--use-dwarf-correlation", "it to the profgen command")
+            cause = (
+                "pseudo-probe profiles are not supported; build without "
+                f"-fpseudo-probe-for-profiling, or pass {ignoring} for a line-based one"
+            )
+            raise UnsupportedError(cause, self.file.name)
+
+    @property
+    def is_flow_sensitive(self) -> bool:
+        return len(self.file.symbols.rows_named("__llvm_fs_discriminator__")) > 0
+
+    def base_address(self, first_loadable: bool) -> int:
+        """What the offsets of an unsymbolized profile count from."""
+        loaded = [segment for segment in self.file.segments if segment.type == PT_LOAD]
+        if first_loadable:  # llvm-profgen passes over a segment in page 0.
+            wanted = [segment for segment in loaded if segment.address >= _PAGE]
+        else:
+            wanted = [segment for segment in loaded if segment.is_executable]
+        return wanted[0].address & -_PAGE if wanted else 0

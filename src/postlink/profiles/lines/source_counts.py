@@ -1,0 +1,181 @@
+"""Moves counts from addresses to source locations, by the rules of llvm-profgen."""
+
+from collections import Counter
+from collections.abc import Iterator
+from functools import cache
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Indices, Mask, pick, run_heads
+from postlink.core.errors import AbsentError, LimitError, warn
+from postlink.core.wording import option
+from postlink.dwarf.symbolizer import NO_FILE, Locations, Scope
+from postlink.objfile.compilers import DEBUG_INFORMATION, Advice
+from postlink.profiles.lines import discriminators
+from postlink.profiles.lines.address_counts import AddressCounts, Pairs
+from postlink.profiles.lines.functions import Functions, canonical
+from postlink.profiles.lines.program import Program
+from postlink.profiles.model import FunctionProfile, Location, SampleProfile
+from postlink.profiles.sampled_code import SampledCode
+from postlink.profiles.vtable_reads import VtableReads
+
+_UNDESCRIBED_TO_WARN = 0.1
+# Any clang code of this many instructions has a line with two blocks.
+_SURELY_DISCRIMINATED = 1000
+_FOR_DISCRIMINATORS = Advice(
+    clang="compile with -fdebug-info-for-profiling",
+    gcc="compile with -g, and with binutils' assembler",
+    rustc="compile with -Zdebug-info-for-profiling, on nightly",
+)
+
+
+def symbolize(
+    program: Program, counts: AddressCounts, reads: VtableReads | None, fill_all: bool = False
+) -> SampleProfile:
+    """With `fill_all`, functions that have no samples are listed too, with counts of 0."""
+    symbolizer = program.require_symbolizer()
+    ranges, branches = counts.ranges, counts.branches
+    if ranges.counts.sum(dtype=float) >= 2**50:  # Leaves room for a size or a factor.
+        raise LimitError("the counts are too large for a profile's 64 bits", program.file.name)
+    symbols = program.file.symbols
+    hot = symbols.address[symbols.is_function] if fill_all else ranges.first
+    functions = Functions(symbolizer, symbols, np.concatenate([hot, branches.second]))
+
+    # Code that never ran in a function that did gets a count of 0, which says that it is cold.
+    zero_firsts, zero_lasts = functions.all_ranges_of(hot)
+    firsts = np.concatenate([ranges.first, zero_firsts])
+    lasts = np.concatenate([ranges.second, zero_lasts])
+    code = SampledCode(program.file, firsts, lasts)
+    listed = code.add_up(firsts, lasts, 1) > 0
+    runs = code.add_up(*ranges)[listed]
+
+    builder = _Builder(program)
+    locations = symbolizer.locate(code.address[listed])
+    _check_described(program, locations, runs)
+    builder.add_lines(locations, runs, code.instructions.size[listed])
+    builder.add_calls(branches, functions.entered_at(branches.second))
+    if reads is not None:
+        builder.add_vtables(reads)
+    builder.profile.inferred = counts.inferred
+    return builder.finish()
+
+
+class _Builder:
+    def __init__(self, program: Program) -> None:
+        self.profile = SampleProfile(flow_sensitive=program.is_flow_sensitive)
+        self._symbolizer = program.require_symbolizer()
+        whole = self.profile.flow_sensitive
+        self._unpack = cache(lambda bits: (bits, 1) if whole else discriminators.unpack(bits))
+        self._canonical = cache(canonical)
+
+    def add_lines(self, locations: Locations, runs: Array, sizes: Array) -> None:
+        """A location counts as its most frequent instruction; a total is in executed bytes."""
+        order = np.lexsort((locations.discriminator, locations.line, locations.scope))
+        keys = [c[order] for c in (locations.scope, locations.line, locations.discriminator)]
+        heads = np.flatnonzero(run_heads(*keys))
+        most = np.maximum.reduceat(runs[order], heads).tolist()
+        executed = np.add.reduceat((runs * sizes)[order], heads).tolist()
+        places = self._iter_places(locations, order[heads])
+        for place, count, size in zip(places, most, executed, strict=True):
+            if place:
+                profile, location, factor = place
+                profile.total += size
+                profile.lines[location] = max(count * factor, profile.lines.get(location, 0))
+
+    def add_calls(self, branches: Pairs, callees: list[str | None]) -> None:
+        is_call = np.array([callee is not None for callee in callees], bool)
+        places = self._places_of(branches.first[is_call])
+        counts = branches.counts[is_call].tolist()
+        for place, callee, count in zip(places, filter(None, callees), counts, strict=True):
+            self._function(callee).head += count
+            if place:
+                profile, location, _ = place
+                profile.lines.setdefault(location, 0)
+                profile.calls.setdefault(location, Counter())[callee] += count
+
+    def add_vtables(self, reads: VtableReads) -> None:
+        named = [(ip, name, count) for (ip, name, _), count in reads.items() if name]
+        places = self._places_of(np.array([ip for ip, _, _ in named], np.uint64))
+        for place, (_, name, count) in zip(places, named, strict=True):
+            if place:
+                profile, location, _ = place
+                profile.vtables.setdefault(location, Counter())[name] += count
+
+    def finish(self) -> SampleProfile:
+        for function in self.profile.functions.values():
+            # llvm-profgen does this for the outermost function only.
+            for location, callees in function.calls.items():
+                function.lines[location] = max(function.lines[location], callees.total())
+        for profile in reversed(list(self.profile.iter_nested())):
+            profile.total += sum(callee.total for callee in profile.inlined.values())
+        return self.profile
+
+    def _places_of(
+        self, addresses: Addresses
+    ) -> Iterator[tuple[FunctionProfile, Location, int] | None]:
+        return self._iter_places(self._symbolizer.locate(addresses), np.arange(len(addresses)))
+
+    def _iter_places(
+        self, locations: Locations, rows: Indices
+    ) -> Iterator[tuple[FunctionProfile, Location, int] | None]:
+        """For each row: the profile that it counts in, where, and its duplication factor."""
+        profiles = self._profiles_of(locations.scopes)
+        declared = [scope.declaration.line or 0 for scope in locations.scopes]
+        columns = (locations.scope, locations.line, locations.discriminator)
+        for scope, line, bits in zip(*(column[rows].tolist() for column in columns), strict=True):
+            if scope >= 0 and (profile := profiles[scope]):
+                base, factor = self._unpack(bits)
+                yield profile, (line - declared[scope] & 0xFFFF, base), factor
+            else:
+                yield None
+
+    def _profiles_of(self, scopes: list[Scope]) -> list[FunctionProfile | None]:
+        profiles: list[FunctionProfile | None] = []
+        for scope in scopes:
+            name = self._canonical(scope.declaration.name)
+            profile = None
+            if name and scope.parent < 0:
+                profile = self._function(name)
+            elif name and (caller := profiles[scope.parent]):
+                offset = scope.call_line - (scopes[scope.parent].declaration.line or 0) & 0xFFFF
+                key = ((offset, self._unpack(scope.call_discriminator)[0]), name)
+                profile = caller.inlined.get(key)
+                if profile is None:
+                    profile = caller.inlined[key] = FunctionProfile(name)
+            profiles.append(profile)
+        return profiles
+
+    def _function(self, name: str) -> FunctionProfile:
+        if name not in self.profile.functions:
+            self.profile.functions[name] = FunctionProfile(name)
+        return self.profile.functions[name]
+
+
+def _check_described(program: Program, locations: Locations, runs: Array) -> None:
+    """Fail if the debug information is of no use for the code that ran; warn if for much of it."""
+    symbolizer, name = program.require_symbolizer(), program.file.name
+    if not runs.any():
+        raise AbsentError("no sample fell on its code; record a run that uses it for longer", name)
+    declared = np.array([scope.declaration.line is not None for scope in locations.scopes], bool)
+    described: Mask = pick(declared, locations.scope)
+    has_lines = locations.file != NO_FILE
+    rebuild = f"{DEBUG_INFORMATION(program.file)} and record again"
+    if symbolizer.missing:
+        cure = (
+            f"{symbolizer.describe_missing()}; restore it, or give its package as {option('--dwp')}"
+        )
+    elif runs[has_lines & ~described].sum() >= runs[~has_lines].sum():
+        cure = f"it is assembly, or its functions have no declared line; {rebuild}"
+    else:
+        cure = f"it has no debug information; {rebuild}"
+
+    if not runs[described].any():
+        raise AbsentError(f"none of the code that ran can be profiled: {cure}", name)
+    lost = runs[~described].sum(dtype=float) / runs.sum(dtype=float)
+    if lost > _UNDESCRIBED_TO_WARN or symbolizer.missing:
+        warn(f"{name}: {lost:.0%} of the code that ran cannot be profiled: {cure}")
+    elif described.sum() >= _SURELY_DISCRIMINATED and not locations.discriminator.any():
+        warn(
+            f"{name}: its lines have no discriminators, so the branches within a line cannot be "
+            f"told apart; {_FOR_DISCRIMINATORS(program.file)}"
+        )

@@ -1,0 +1,108 @@
+"""Estimates how often each block ran from where a timer found the program.
+
+A sample says that time was spent, not how often code ran: a block of twenty instructions draws
+about ten times the samples of one with two. So a block's count is its samples per instruction,
+and every instruction in it gets that count, whichever of them the samples fell on. Short blocks
+often draw no sample at all, and slow ones too many, so neighbours then correct each other.
+"""
+
+import numpy as np
+
+from postlink.arch.flow import Flow
+from postlink.core.arrays import Addresses, Array, Indices, Mask
+from postlink.profiles.lines.address_counts import EXTERNAL, AddressCounts, Pairs
+from postlink.profiles.lines.program import Program
+from postlink.profiles.sampled_code import SampledCode
+from postlink.tables.block_map import Blocks
+
+# One sample stands for this many instructions, about as many as one branch stack covers.
+_INSTRUCTIONS_A_SAMPLE = 256
+# What the blocks on one side say about a block weighs as much as this many of its instructions.
+_NEIGHBOUR_WEIGHT = 32
+_ROUNDS = 100
+_CONTINUING = (Flow.PLAIN, Flow.CALL, Flow.INDIRECT_CALL)
+
+
+def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) -> AddressCounts:
+    code = SampledCode.around(program.file, ips)
+    instructions = code.instructions
+    rows = code.rows_at(ips)
+    code.check_samples_fit(ips, hits)
+
+    starts_block = _block_starts(code, blocks)
+    block = np.cumsum(starts_block) - 1
+    first_row = np.flatnonzero(starts_block)
+    length = np.diff(first_row, append=len(block))
+    samples = np.bincount(block[rows[rows >= 0]], hits[rows >= 0], len(first_row))
+    last_row = first_row + length - 1
+    source, target = _edges(code, block, last_row)
+    # Padding falls into the code after it, but nothing leads there and it draws no samples.
+    live = np.isin(source, target) | np.isin(first_row[source], instructions.first)
+    live |= samples[source] > 0
+    estimate = _balance(samples * _INSTRUCTIONS_A_SAMPLE, length, source[live], target[live])
+    runs = np.maximum(np.rint(estimate), samples > 0).astype(np.uint64)
+    ran = runs > 0
+    ranges = Pairs(code.address[first_row[ran]], code.address[last_row[ran]], runs[ran])
+
+    # A direct call is made as often as its block runs. Callers that drew no sample, or that call
+    # through a pointer, show only in the count of the callee's first block.
+    calls = instructions.having(Flow.CALL, Flow.JUMP) & ran[block]
+    branches = Pairs(code.address[calls], instructions.target[calls], runs[block[calls]])
+    target_rows = code.rows_at(branches.second)
+    known = np.bincount(target_rows + 1, branches.counts, len(block) + 1)[1:].astype(np.uint64)
+    entries = np.unique(instructions.first[instructions.first < len(block)])
+    unexplained = entries[runs[block[entries]] > known[entries]]
+    counter = branches.as_counter()
+    for row in unexplained.tolist():
+        counter[EXTERNAL, int(code.address[row])] = int(runs[block[row]] - known[row])
+    return AddressCounts(ranges, Pairs.of(counter), inferred=True)
+
+
+def _balance(executed: Array, length: Array, source: Indices, target: Indices) -> Array:
+    """Block counts that stay near `executed / length`, and near what flows in and out of each.
+
+    In each round a block shares its count among its edges out, as the flows stood, and likewise
+    among its edges in. Its new count is a weighted mean of its own samples and of what its
+    predecessors and successors hand to it.
+    """
+    size = len(length)
+    sides = np.isin(np.arange(size), source).astype(int) + np.isin(np.arange(size), target)
+    counts = executed / length
+    flow = np.ones(len(source))
+    for _ in range(_ROUNDS):
+        sent = counts[source] * flow / np.bincount(source, flow, size)[source]
+        drawn = counts[target] * flow / np.bincount(target, flow, size)[target]
+        handed = np.bincount(target, sent, size) + np.bincount(source, drawn, size)
+        counts = (executed + _NEIGHBOUR_WEIGHT * handed) / (length + _NEIGHBOUR_WEIGHT * sides)
+        flow = (sent + drawn) / 2 + 1e-9
+    result: Array = counts
+    return result
+
+
+def _edges(code: SampledCode, block: Indices, last_row: Indices) -> tuple[Indices, Indices]:
+    """The falls and direct jumps from block to block within one function."""
+    instructions = code.instructions
+    falls = instructions.having(*_CONTINUING, Flow.CONDITIONAL_JUMP)[last_row]
+    jumps = instructions.having(Flow.JUMP, Flow.CONDITIONAL_JUMP)[last_row]
+    source = np.concatenate([last_row[falls], last_row[jumps]])
+    target = np.concatenate(
+        [last_row[falls] + 1, code.rows_at(instructions.target[last_row[jumps]])]
+    )
+    owner = np.append(instructions.owner, -1)  # For a target that is unknown, or past the end.
+    within = owner[source] == owner[target]
+    return block[source[within]], block[target[within]]
+
+
+def _block_starts(code: SampledCode, blocks: Blocks | None) -> Mask:
+    """The map knows the targets of jump tables and exceptions; the rest shows in the code."""
+    instructions = code.instructions
+    continues = instructions.having(*_CONTINUING)
+    starts = np.ones(len(instructions) + 1, bool)
+    starts[1:] = ~continues
+    starts[instructions.first] = True
+    targets = instructions.target[instructions.having(Flow.JUMP, Flow.CONDITIONAL_JUMP)]
+    starts[code.rows_at(targets)] = True  # Row -1 is the spare one at the end.
+    if blocks is not None:
+        mapped = blocks.index.find(code.address)
+        starts[1:-1] |= mapped[1:] != mapped[:-1]
+    return starts[:-1]

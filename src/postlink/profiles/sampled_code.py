@@ -1,0 +1,208 @@
+"""The sampled parts of a program's code, and the check of a recording against them.
+
+Hardware records branches that never ran. Intel's LBR may repeat its newest entry, and if that is
+a loop's back edge, the whole loop seems to have run straight through, jumps and all:
+
+    top:  je join    <--.     recorded:   back -> top, back -> top
+          jmp join      |     the range:  top .. back, which passes the jmp
+    dead: ...           |
+    back: jne top    ---'
+
+A recording of another build is made of little else.
+"""
+
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from postlink.arch.instructions import MACHINES, Flow, decode
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    cover,
+    find_sorted,
+    group_starts,
+    pick,
+    sum_by_key,
+)
+from postlink.core.errors import UsageError, warn
+from postlink.core.parallel import Workers
+from postlink.core.ranges import RangeIndex
+from postlink.core.typed import Paths
+from postlink.objfile.base import ObjectFile
+from postlink.program.image import Image
+from postlink.recordings.samples import (
+    BAD_RANGE,
+    OUTSIDE,
+    Branches,
+    Ranges,
+    Remainder,
+    SampleCounts,
+    Traces,
+    read_counts,
+)
+from postlink.recordings.target import Target
+
+_DIRECT = (Flow.CALL, Flow.JUMP, Flow.CONDITIONAL_JUMP)
+_ALWAYS_TAKEN = (Flow.CALL, Flow.INDIRECT_CALL, Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN)
+_BRANCHES = (*_ALWAYS_TAKEN, Flow.CONDITIONAL_JUMP)
+
+# Hardware records a few impossible branches, but in another binary nearly all are.
+_MISFITS_TO_WARN, _MISFITS_TO_FAIL = 0.05, 0.5
+#: In another binary, a good part of the samples fall on an instruction's start by chance.
+_MISPLACED_TO_FAIL = 0.25
+_ANOTHER_BUILD = "give the very binary that was recorded"
+
+
+class SampledCode:
+    """Decodes, from symbol to symbol, all code that the inclusive address ranges touch.
+
+    The PLT counts as outside the program, as it does for llvm-profgen.
+    """
+
+    def __init__(self, file: ObjectFile, firsts: Addresses, lasts: Addresses) -> None:
+        symbols = file.symbols
+        sections = [s for s in file.sections if s.is_code and s.name != ".plt"]
+        numbers = [section.number for section in sections]
+        edges = [min(edge, 2**64 - 1) for s in sections for edge in (s.address, s.address + s.size)]
+        labels = symbols.address[(symbols.section > 0) & file.is_code(symbols.address)]
+        bounds = np.unique(np.concatenate([labels, np.array(edges, np.uint64)]))
+        # Piece n lies between bounds n - 1 and n.
+        low, high = (np.searchsorted(bounds, ends, "right") for ends in (firsts, lasts))
+        pieces = np.flatnonzero(cover(low, high + 1, 1, len(bounds) + 1)[1:-1])
+        pieces = pieces[np.isin(file.section_at(bounds[pieces]), numbers)]
+        self.file = file
+        self._starts, self._sizes = bounds[pieces], bounds[pieces + 1] - bounds[pieces]
+        self.instructions = decode(file, self._starts, self._sizes)
+        self.address = self.instructions.address
+
+    @staticmethod
+    def around(file: ObjectFile, *addresses: Addresses) -> "SampledCode":
+        places = np.concatenate(addresses)
+        return SampledCode(file, places, places)
+
+    def rows_at(self, addresses: Addresses) -> Indices:
+        """The instruction that starts at each address, or -1."""
+        return find_sorted(self.address, addresses)
+
+    def has_at(self, addresses: Addresses, *flows: Flow) -> Mask:
+        return pick(self.instructions.having(*flows), self.rows_at(addresses))
+
+    def add_up(self, firsts: Addresses, lasts: Addresses, counts: Array | int) -> Array:
+        """For each instruction, the sum of the counts of the inclusive ranges that hold it."""
+        low, high = self.address.searchsorted(firsts), self.address.searchsorted(lasts, "right")
+        return cover(low, high, counts, len(self.address))
+
+    def falls_through(self, firsts: Addresses, lasts: Addresses, stops: Mask | None = None) -> Mask:
+        """Whether control can get from one instruction to a later one with no branch taken."""
+        first_rows, last_rows = self.rows_at(firsts), self.rows_at(lasts)
+        stops_before = group_starts(self._always_taken if stops is None else stops)
+        straight = stops_before[first_rows] == stops_before[last_rows]
+        result: Mask = (first_rows >= 0) & (last_rows >= first_rows) & straight
+        return result
+
+    def rules_out_ranges(self, firsts: Addresses, lasts: Addresses) -> Mask:
+        return self._is_sure(firsts) & self._is_sure(lasts) & ~self.falls_through(firsts, lasts)
+
+    def rules_out_branches(self, sources: Addresses, targets: Addresses) -> Mask:
+        """An interrupt can leave from any instruction, so a branch to outside is never wrong."""
+        encoded = pick(self.instructions.target, self.rows_at(sources))
+        goes_elsewhere = self.has_at(sources, *_DIRECT) & (encoded != targets)
+        bad_source = self._is_sure(sources) & (goes_elsewhere | ~self.has_at(sources, *_BRANCHES))
+        bad_target = self._is_sure(targets) & (self.rows_at(targets) < 0)
+        result: Mask = (bad_source | bad_target) & (targets != OUTSIDE)
+        return result
+
+    def check_branches_fit(
+        self, sources: Addresses, targets: Addresses, counts: Array, refuse: bool = True
+    ) -> None:
+        """Without a build id on both sides, only the code can show that it is another build."""
+        inside = self._is_sure(sources) & (targets != OUTSIDE)  # Not interrupts or system calls.
+        misfits = share(counts[inside], ~self.has_at(sources[inside], *_BRANCHES))
+        finding = f"{misfits:.0%} of the recorded branches start where it has no branch instruction"
+        if misfits > _MISFITS_TO_FAIL:
+            self._report_another_build(finding, refuse)
+        elif misfits > _MISFITS_TO_WARN:
+            warn(f"{self.file.name}: {finding}; some recordings may be of another build")
+
+    def check_samples_fit(self, ips: Addresses, counts: Array, refuse: bool = True) -> None:
+        """The same for a recording that has no branches."""
+        misfits = share(counts, self._is_sure(ips) & (self.rows_at(ips) < 0))
+        if misfits > _MISPLACED_TO_FAIL:
+            finding = f"{misfits:.0%} of the samples fall in the middle of an instruction"
+            self._report_another_build(finding, refuse)
+
+    def report_dropped_ranges(self, dropped: float) -> None:
+        if dropped > _MISFITS_TO_WARN:
+            warn(f"{self.file.name}: {dropped:.0%} of the ranges cannot have run and are left out")
+
+    def _report_another_build(self, finding: str, refuse: bool) -> None:
+        if refuse:
+            raise UsageError(f"{finding}; {_ANOTHER_BUILD}", self.file.name)
+        warn(f"{self.file.name}: {finding}; {_ANOTHER_BUILD}")
+
+    @cached_property
+    def _always_taken(self) -> Mask:
+        result: Mask = self.instructions.having(*_ALWAYS_TAKEN) & (self.instructions.condition == 0)
+        return result
+
+    def _is_sure(self, addresses: Addresses) -> Mask:
+        return self._sure_pieces.find(addresses) >= 0
+
+    @cached_property
+    def _sure_pieces(self) -> RangeIndex:
+        """The pieces that decode in one way only. Elsewhere the recording is believed.
+
+        A sweep loses its step at data or an unknown instruction, and code may jump past a prefix.
+        """
+        code = self.instructions
+        # Bytes with no branch at all, such as zeros, only hold a place for the code that ran.
+        is_sure = (np.diff(code.first) > 0) & code.having(*_BRANCHES).any()
+        is_sure[code.owner[code.having(Flow.INVALID)]] = False
+        jumps = np.flatnonzero(code.having(Flow.JUMP, Flow.CONDITIONAL_JUMP))
+        owner, target = code.owner[jumps], code.target[jumps]
+        is_local = target - self._starts[owner] < self._sizes[owner]
+        is_sure[owner[is_local & (self.rows_at(target) < 0)]] = False
+        return RangeIndex(self._starts[is_sure], self._sizes[is_sure])
+
+
+def read_checked_counts(
+    image: Image, paths: Paths, workers: Workers | None, pid: int | None, refuse: bool = False
+) -> SampleCounts:
+    """Like `read_counts`, less the branches and ranges that the code rules out.
+
+    Recordings that seem to be of another build get a warning, or with `refuse` an error.
+    """
+    file, counts = image.file, read_counts(image, paths, workers, pid)
+    # A kernel rewrites its own calls and jumps, so its file cannot say what ran.
+    if file.machine not in MACHINES or Target.of(file).kernel_symbols:
+        return counts
+    if not len(counts.branches.counts):
+        SampledCode.around(file, counts.ips.address).check_samples_fit(*counts.ips, refuse)
+        return counts
+    source, target, end, times = counts.traces
+    is_range = (target <= end) & (end != OUTSIDE)
+    places = np.concatenate([source, target])
+    code = SampledCode(file, places, np.concatenate([source, np.where(is_range, end, target)]))
+    code.check_branches_fit(source, target, times, refuse)
+
+    kept = ~code.rules_out_branches(source, target)
+    ran = is_range & kept & ~code.rules_out_ranges(target, end)
+    dropped = is_range & ~ran
+    code.report_dropped_ranges(share(times[is_range], dropped[is_range]))
+    bad = counts.remainders.get((BAD_RANGE, ""), Remainder(0, 0)).ranges + int(times[dropped].sum())
+    keys = [source[kept], target[kept], np.where(dropped, np.uint64(OUTSIDE), end)[kept]]
+    return replace(
+        counts,
+        traces=Traces(*sum_by_key(keys, [times[kept]])),
+        branches=Branches(*sum_by_key(keys[:2], [times[kept]])),
+        ranges=Ranges(*sum_by_key([target[ran], end[ran]], [times[ran]])),
+        remainders=counts.remainders | ({(BAD_RANGE, ""): Remainder(0, bad)} if bad else {}),
+    )
+
+
+def share(counts: Array, chosen: Mask) -> float:
+    return float(counts[chosen].sum(dtype=float) / max(counts.sum(dtype=float), 1))

@@ -1,0 +1,78 @@
+"""Finds the functions that may be called through a pointer of another type.
+
+The file does not record casts. What shows one is a function's address going to calls none of
+which has its type. An address is seen to go from a variable or table to the calls that read it,
+and from a function that has it to that function's calls, to those of its direct callees, and to
+those that read the variables which it uses.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array
+from postlink.program.calls.graph import Graph
+from postlink.program.walk.survey import Survey
+from postlink.program.walk.terms import Value
+
+# C++ calls a virtual function only as what it is.
+_VTABLES = ("_ZTV", "_ZTC")
+
+
+def cast_calls(
+    graph: Graph,
+    survey: Survey,
+    own_type: Addresses,
+    called_types: dict[int, set[int]],
+    sites: Array,
+    direct: Array,
+) -> tuple[Array, Array]:
+    """Callers, and for each a function that it may call though it lists only other types."""
+    file, references = graph.file, survey.references
+    places = file.named_places
+
+    def typed(pointers: Addresses) -> Array:
+        nodes = graph.starting_at(file.code_addresses(pointers))
+        return np.where(np.isin(nodes, graph.taken) & (own_type[nodes] != 0), nodes, -1)
+
+    def variables(addresses: Addresses) -> Array:
+        return np.where(file.is_code(addresses), -1, places.containing(addresses))
+
+    stored = _grouped(variables(survey.pointers.place), typed(survey.pointers.value))
+    holds = {v: held for v, held in stored.items() if not places.name(v).startswith(_VTABLES)}
+    sites = sites[np.isin(sites["value"], (Value.SLOT, Value.ELEMENT))]
+    readers = _grouped(variables(sites["number"]), sites["function"])
+    references = references[
+        np.isin(references["value"], (Value.CONSTANT, Value.SLOT, Value.INDEXED))
+    ]
+    uses = _grouped(references["function"], variables(references["number"]))
+    # Position-independent code loads an address that other code forms.
+    numbers, is_loaded = references["number"].copy(), references["value"] == Value.SLOT
+    numbers[is_loaded] = survey.linkage.read(numbers[is_loaded])[1]
+    has = _grouped(references["function"], typed(numbers))
+    direct = direct[np.isin(direct["callee"], list(called_types))]
+    callees = _grouped(direct["caller"], direct["callee"])
+
+    found: set[tuple[int, int]] = set()
+
+    def meet(functions: Iterable[int], callers: set[int]) -> None:
+        callers = callers & called_types.keys()
+        types = set().union(*(called_types[caller] for caller in callers))
+        found.update((c, f) for f in functions if int(own_type[f]) not in types for c in callers)
+
+    for variable, functions in holds.items():
+        meet(functions, readers[variable])
+    for function in has.keys() | uses.keys():
+        near = {function}.union(callees[function], *(readers[v] for v in uses[function]))
+        meet(has[function].union(*(holds.get(v, ()) for v in uses[function])), near)
+    callers, targets = np.array(sorted(found), np.int64).reshape(-1, 2).T
+    return callers, targets
+
+
+def _grouped(keys: Array, values: Array) -> defaultdict[int, set[int]]:
+    """Each key's values. A row with -1 for either is left out."""
+    kept, groups = (keys >= 0) & (values >= 0), defaultdict(set)
+    for key, value in zip(keys[kept].tolist(), values[kept].tolist(), strict=True):
+        groups[key].add(value)
+    return groups

@@ -1,0 +1,196 @@
+"""The edges of indirect calls: by type id where that can be trusted, and otherwise to all."""
+
+import re
+from collections import defaultdict
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick, run_heads
+from postlink.core.demangling import demangle
+from postlink.program.calls.casts import cast_calls
+from postlink.program.calls.graph import (
+    ANY_TARGET,
+    UNKNOWN_TARGET,
+    WHOLE_FRAME,
+    Adjacency,
+    Graph,
+    Role,
+    Source,
+    bypassed,
+    edges_between,
+    merged,
+)
+from postlink.program.calls.sites import Sites
+
+TypeIds: TypeAlias = Literal["check", "trust", "ignore"]
+
+_UNKNOWN_TYPE = "(functions of unknown type)"
+_STRUCTOR = re.compile(r"([CD])[12](?=[EIB])")
+_METHOD = re.compile(r".*::(\w+\(.*)")
+
+
+class Types(NamedTuple):
+    """What the call graph section says."""
+
+    #: For each function; 0 if it is unknown.
+    of_function: Addresses
+    #: For each type that a function calls.
+    caller: Indices
+    called: Addresses
+
+
+def indirect_edges(
+    graph: Graph, types: Types, sites: Sites, direct: Array, policy: TypeIds
+) -> Array:
+    """Edges from callers to sets of targets, and from those to their members."""
+    if len(sites.indirect) == len(types.caller) == 0 and ANY_TARGET not in graph.names:
+        return direct[:0]
+    anything = graph.node(ANY_TARGET, Role.SET)
+    count, own_type = len(graph.address), types.of_function.copy()
+    is_open = np.bincount(sites.indirect["function"][sites.is_open], minlength=count) > 0
+    listed = np.bincount(types.caller, minlength=count)
+    is_untyped = is_open & (listed == 0)
+    if policy == "check":
+        is_folded = _is_folded(graph)
+        own_type[is_folded | _may_be_covariant(graph, own_type)] = 0
+        # The section does not say which call has which type, and it leaves some calls out.
+        is_untyped |= is_open & (is_folded | (_pointer_counts(sites.indirect, count) > listed))
+    if policy == "ignore":
+        is_untyped = is_open | (listed > 0)
+
+    called, set_of_call = np.unique(types.called, return_inverse=True)
+    sets = np.array([graph.node(f"(type {i:#018x})", Role.SET) for i in called.tolist()], np.int64)
+    untyped = np.flatnonzero(is_untyped)
+    calls = np.concatenate(
+        [
+            edges_between(types.caller, sets[set_of_call], Source.TYPE_ID),
+            edges_between(untyped, anything, Source.ADDRESS_TAKEN),
+        ]
+    )
+    calls = _at_site_depths(calls, sites.indirect, count)
+    members = _members(graph, own_type, called, sets)
+    if policy == "check" and len(sets):
+        members += _strays(graph, own_type, called, sets, np.concatenate([direct, calls]))
+        members += _through_casts(graph, types, own_type, sites, direct)
+    return np.concatenate([calls, *members])
+
+
+def _through_casts(
+    graph: Graph, types: Types, own_type: Addresses, sites: Sites, direct: Array
+) -> list[Array]:
+    if not graph.survey:
+        return []
+    called_types = defaultdict(set)
+    for caller, called in zip(types.caller.tolist(), types.called.tolist(), strict=True):
+        called_types[caller].add(called)
+    # A function of a type that nothing calls is a stray, which every call may reach already.
+    own_type = own_type * np.isin(own_type, types.called)
+    pairs = cast_calls(graph, graph.survey, own_type, called_types, sites.indirect, direct)
+    calls = edges_between(*pairs, Source.ADDRESS_TAKEN)
+    return [_at_site_depths(calls, sites.indirect, len(graph.address))]
+
+
+def _pointer_counts(sites: Array, count: int) -> Array:
+    """How many different pointers each function calls through."""
+    order = np.lexsort((sites["number"], sites["function"]))
+    distinct = order[run_heads(sites["function"][order], sites["number"][order])]
+    return np.bincount(sites["function"][distinct], minlength=count)
+
+
+def _at_site_depths(calls: Array, sites: Array, count: int) -> Array:
+    """Each call as the deepest indirect call of its function, and as its deepest tail call."""
+    result = []
+    for is_tail in (False, True):
+        depth, chosen = np.full(count, WHOLE_FRAME), sites[sites["is_jump"] == is_tail]
+        np.maximum.at(depth, chosen["function"], chosen["depth"])
+        edges = calls.copy()
+        edges["depth"], edges["is_tail"] = depth[calls["caller"]], is_tail
+        is_unseen = ~np.isin(calls["caller"], sites["function"])
+        result.append(edges[(edges["depth"] >= 0) | (is_unseen & (not is_tail))])
+    return np.concatenate(result)
+
+
+def _type_of_taken(graph: Graph, own_type: Addresses) -> Addresses:
+    return pick(own_type, np.where(graph.taken < len(own_type), graph.taken, -1))
+
+
+def _members(graph: Graph, own_type: Addresses, called: Addresses, sets: Indices) -> list[Array]:
+    anything, typeless = graph.node(ANY_TARGET, Role.SET), graph.node(_UNKNOWN_TYPE, Role.SET)
+    taken, taken_type = graph.taken, _type_of_taken(graph, own_type)
+    rows = np.where(taken_type == 0, -1, find_sorted(called, taken_type))
+    # A type that no pointer is seen to have is called through a cast, or comes from outside.
+    is_empty = np.bincount(rows[rows >= 0], minlength=len(sets)) == 0
+    marked = np.where(own_type == 0, -1, find_sorted(called, own_type))
+    spare = np.flatnonzero(pick(is_empty, marked))
+    everything = taken if len(taken) else graph.node(UNKNOWN_TARGET, Role.UNKNOWN)
+    return [
+        edges_between(sets[rows[rows >= 0]], taken[rows >= 0], Source.TYPE_ID),
+        edges_between(sets[marked[spare]], spare, Source.TYPE_ID),
+        edges_between(sets, np.where(is_empty, anything, typeless), Source.ADDRESS_TAKEN),
+        edges_between(typeless, taken[taken_type == 0], Source.ADDRESS_TAKEN),
+        edges_between(anything, everything, Source.ADDRESS_TAKEN),
+    ]
+
+
+def _strays(
+    graph: Graph, own_type: Addresses, called: Addresses, sets: Indices, calls: Array
+) -> list[Array]:
+    """A function whose address is taken, but whose type is never called, may be called as another.
+
+    That would make the entry point of every thread recursive. So a function is taken for one if
+    only code has its address, and if it leads to an indirect call itself.
+    """
+    taken_type = _type_of_taken(graph, own_type)
+    strays = graph.taken[(taken_type != 0) & ~np.isin(taken_type, called)]
+    unstored = strays[~np.isin(strays, _stored(graph))]
+    if len(unstored):
+        leads_on = Adjacency(calls["callee"], calls["caller"], len(graph)).reach(sets.tolist())
+        graph.entry_points = unstored[leads_on[unstored]]
+    typeless = graph.node(_UNKNOWN_TYPE, Role.SET)
+    return [edges_between(typeless, np.setdiff1d(strays, graph.entry_points), Source.ADDRESS_TAKEN)]
+
+
+def _stored(graph: Graph) -> Indices:
+    """The functions that data points to, and methods, which a relative vtable may."""
+    methods = [node for node in graph.taken.tolist() if graph.names[node].startswith("_ZN")]
+    if not (survey := graph.survey):
+        return np.array(methods, np.int64)
+    places, values = survey.pointers
+    in_data = ~graph.file.is_code(places) & ~survey.linkage.in_offset_table(places)
+    return np.append(graph.starting_at(graph.file.code_addresses(values[in_data])), methods)
+
+
+def _is_folded(graph: Graph) -> Mask:
+    """Where the linker made one function of several, only one's record is left."""
+    symbols = graph.file.symbols
+    rows = np.flatnonzero(symbols.is_function)
+    nodes = graph.starting_at(symbols.address[rows])
+    rows, nodes = rows[nodes >= 0], nodes[nodes >= 0]
+    shared = np.bincount(nodes, minlength=len(graph.address))[nodes] > 1
+    folded = np.zeros(len(graph.address), bool)
+    for row, node in zip(rows[shared].tolist(), nodes[shared].tolist(), strict=True):
+        # A constructor or destructor has two names by rule.
+        names = {_STRUCTOR.sub(r"\1", name) for name in (symbols.names[row], graph.names[node])}
+        folded[node] |= len(names) > 1
+    return folded
+
+
+def _may_be_covariant(graph: Graph, own_type: Addresses) -> Mask:
+    """Methods of one name and parameters but of different types may override each other."""
+    methods = defaultdict(list)
+    for node in graph.taken[_type_of_taken(graph, own_type) != 0].tolist():
+        name = graph.names[node]
+        if name.startswith(("_ZN", "_ZT")) and (match := _METHOD.fullmatch(demangle(name))):
+            methods[match[1]].append(node)
+    result = np.zeros(len(own_type), bool)
+    for nodes in methods.values():
+        result[nodes] = len(set(own_type[nodes].tolist())) > 1
+    return result
+
+
+def through_sets(graph_edges: Array, edges: Array, is_set: Mask) -> Array:
+    """`edges`, with those that lead to a set replaced by one to each of its members."""
+    while is_set[edges["callee"]].any():
+        edges = merged(bypassed(edges, graph_edges, is_set))
+    return edges

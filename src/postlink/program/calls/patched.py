@@ -1,0 +1,69 @@
+"""The calls and jumps that a Linux kernel has only once it has patched itself."""
+
+import numpy as np
+
+from postlink.arch.flow import Flow
+from postlink.arch.instructions import decode
+from postlink.core.arrays import Addresses, Array, find_rows, pick
+from postlink.objfile.base import Machine, ObjectFile
+from postlink.program.image import Image
+from postlink.program.walk.patches import REPLACEMENT, patches_at
+from postlink.program.walk.terms import Value
+from postlink.tables.kernel.landmarks import addresses_named, rows_with_prefix
+from postlink.tables.kernel.static_calls import KEY_PREFIX, TRAMPOLINE_PREFIX
+
+# Labels of the calls that ftrace points at the current tracer.
+_TRACER_CALLS = ("ftrace_call", "ftrace_regs_call", "ftrace_graph_call")
+
+
+def read_patches(image: Image) -> tuple[Array, Array]:
+    """The file's `PATCH` and `REPLACEMENT` rows. Only a kernel has any."""
+    file = image.file
+    tracers = np.concatenate([addresses_named(file, name) for name in _TRACER_CALLS])
+    trampolines = file.symbols.address[rows_with_prefix(file, TRAMPOLINE_PREFIX)]
+    patches = [patches_at(tracers, Flow.INDIRECT_CALL), patches_at(trampolines, Flow.INDIRECT_JUMP)]
+    replacements = np.zeros(0, REPLACEMENT)
+    if file.machine == Machine.ARM:  # Its kernels' tables are not read.
+        return np.concatenate(patches), replacements
+    if (table := image.find_table("exceptions")) is not None:
+        patches.append(patches_at(table["site"], Flow.JUMP, table["fixup"]))
+    if (table := image.find_table("jump_labels")) is not None:
+        patches.append(patches_at(table["site"], Flow.JUMP, table["target"]))
+        patches.append(_past_jumps(file, table["site"]))
+    if (table := image.find_table("alternatives")) is not None:
+        patches.append(_past_jumps(file, table["site"]))
+        replacements = np.zeros(len(table), REPLACEMENT)
+        replacements["site"], replacements["address"] = table["site"], table["replacement"]
+        replacements["size"] = table["replacement_length"]
+        if file.machine == Machine.AARCH64:
+            replacements = replacements[~table.column("callback").has_value()]
+        else:  # A paravirt call is made direct, to whatever its pointer then holds.
+            replacements = replacements[~table["direct_call"]]
+    return np.concatenate(patches), replacements
+
+
+def _past_jumps(file: ObjectFile, sites: Addresses) -> Array:
+    """A jump that is patched out lets control go on."""
+    rows = decode(file, sites, np.ones(len(sites), np.uint64))
+    patches = patches_at(rows.address, Flow.JUMP, rows.address + rows.size)
+    return patches.compress(rows.flow == Flow.JUMP)
+
+
+def through_keys(file: ObjectFile, exits: Array) -> Array:
+    """`exits`, with each static call as a call through the pointer in its key."""
+    symbols = file.symbols
+    trampolines = rows_with_prefix(file, TRAMPOLINE_PREFIX)
+    if len(trampolines) == 0:
+        return exits
+    keys = {
+        symbols.names[row].removeprefix(KEY_PREFIX): symbols.address[row]
+        for row in rows_with_prefix(file, KEY_PREFIX).tolist()
+    }
+    names = [symbols.names[row].removeprefix(TRAMPOLINE_PREFIX) for row in trampolines.tolist()]
+    called = find_rows(symbols.address[trampolines], exits["number"])
+    key = pick(np.array([keys.get(name, 0) for name in names], np.uint64), called)
+    # With no key, the call stays one to the trampoline, which leads anywhere.
+    is_static = (exits["value"] == Value.CONSTANT) & ~exits["falls"] & (key != 0)
+    exits = exits.copy()
+    exits["value"][is_static], exits["number"][is_static] = Value.SLOT, key[is_static]
+    return exits

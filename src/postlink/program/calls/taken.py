@@ -1,0 +1,131 @@
+"""Which functions a pointer may lead to.
+
+The compiler marks every function that is not local. The linked file tells more: which addresses
+are really stored in data, formed by code, or exported.
+"""
+
+import numpy as np
+
+from postlink.arch.arm import decoding as arm
+from postlink.core.arrays import Addresses, Indices, Mask, pick
+from postlink.objfile.base import Machine
+from postlink.objfile.symbols import SymbolType
+from postlink.program.calls.graph import Graph, Role
+from postlink.program.calls.sites import imported_nodes
+from postlink.program.walk.linkage import Holds
+from postlink.program.walk.pointers import (
+    START_UP_TYPES,
+    formed_from_halves,
+    in_kallsyms,
+    narrow_pointers,
+    self_relative_pointers,
+    table_relative_pointers,
+)
+from postlink.program.walk.survey import Survey
+from postlink.program.walk.terms import Value
+
+# The C runtime has their addresses, and gives them to nobody.
+_RUNTIME_IMPORTS = (
+    *("__libc_start_main", "__cxa_finalize", "__gmon_start__", "_ITM_", "__gxx_personality"),
+    *("__gcc_personality", "__cxa_pure_virtual", "__cxa_deleted_virtual", "_ZT"),
+)
+
+
+def address_taken(graph: Graph, survey: Survey, is_ruled_out: Mask) -> Indices:
+    """The nodes whose address is taken. The mask has what the compiler says is no target."""
+    file, linkage, references = survey.file, survey.linkage, survey.references
+    formed = references["number"][references["value"] == Value.CONSTANT]
+    places, values = survey.pointers
+    kept = ~graph.vectors.holds(places) & ~_only_loader_reads(survey, formed, places)
+    in_code = file.is_code(places)
+    if file.machine == Machine.ARM:
+        kept &= ~_in_instructions(survey, places)
+    by_code = _functions(graph, np.append(formed, values[kept & in_code])) | _from_halves(survey)
+    # In the large code model, every call forms its callee's address.
+    called = survey.exits[survey.exits["in_register"] & (survey.exits["value"] == Value.CONSTANT)]
+    taken = by_code & ~(is_ruled_out & _functions(graph, called["number"], are_pointers=False))
+    taken |= _functions(graph, values[kept & ~in_code])
+    exported = linkage.symbols.address[linkage.symbols.is_function | (linkage.symbols.section > 0)]
+    taken |= _functions(graph, exported, are_pointers=False)
+    taken |= _functions(graph, _encoded_pointers(graph, survey))
+    return np.concatenate([np.flatnonzero(taken & survey.is_walked), _imports(graph, survey)])
+
+
+def _encoded_pointers(graph: Graph, survey: Survey) -> Addresses:
+    """The functions that data names by a distance, or by fewer bits than a pointer has."""
+    file, linkage, starts = survey.file, survey.linkage, np.sort(graph.address)
+    if file.machine == Machine.ARM:
+        is_thumb = arm.encodings(file, starts) != arm.Encoding.ARM
+        starts = np.sort(starts | is_thumb)
+    references = survey.references
+    formed = references["number"][np.isin(references["value"], (Value.CONSTANT, Value.INDEXED))]
+    found = [
+        *narrow_pointers(file, linkage, starts),
+        *self_relative_pointers(file, starts),
+        *table_relative_pointers(file, linkage, starts, formed),
+    ]
+    places, values = (np.concatenate(column) for column in zip(*found, strict=True))
+    if file.machine == Machine.ARM:
+        is_data = ~_in_instructions(survey, places)
+    else:  # The walk has read the functions' own bytes, and every call there is a distance.
+        functions = survey.functions
+        is_function = functions.is_sized | (file.functions.starting_at(functions.address) >= 0)
+        is_data = ~pick(is_function, functions.containing(places))
+    is_data &= ~linkage.in_stubs(places) & ~in_kallsyms(file, places)
+    return np.array(values[is_data & (values != places)])
+
+
+def _functions(graph: Graph, values: Addresses, are_pointers: bool = True) -> Mask:
+    """Which functions start at any of these."""
+    places = graph.file.code_addresses(values)
+    if are_pointers and len(graph.vectors.handlers):  # Cortex-M has only Thumb code.
+        places = places[values & 1 == 1]
+    nodes = graph.starting_at(places)
+    return np.bincount(nodes[nodes >= 0], minlength=len(graph.address)) > 0
+
+
+def _in_instructions(survey: Survey, places: Addresses) -> Mask:
+    """Which places in Arm code hold neither a literal nor a constant between functions."""
+    in_function = pick(survey.functions.is_sized, survey.functions.containing(places))
+    is_code = arm.encodings(survey.file, places) != arm.Encoding.DATA
+    has_mapping_symbols = b"$t" in survey.file.symbols.names.data
+    return np.array(in_function & is_code & has_mapping_symbols)
+
+
+def _only_loader_reads(survey: Survey, formed: Addresses, places: Addresses) -> Mask:
+    """Which places are in the lists of constructors and destructors, if no code refers to those."""
+    result = np.zeros(len(places), bool)
+    for section in survey.file.sections_of_type(*START_UP_TYPES):
+        start, size = np.uint64(section.address), section.size
+        if (
+            ".interp" in {s.name for s in survey.file.sections}
+            and not (formed - start < size).any()
+        ):
+            result |= places - start < size
+    return result
+
+
+def _from_halves(survey: Survey) -> Mask:
+    is_thumb = survey.file.machine == Machine.ARM
+    order = np.argsort(survey.functions.address)
+    pointers = survey.functions.address[order] | np.uint64(is_thumb)
+    found = np.zeros(len(order), bool)
+    span = 1 << 16 if is_thumb else 1 << 12
+    found[order] = formed_from_halves(pointers, *survey.halves(), span, survey.is_outlined)
+    return found
+
+
+def _imports(graph: Graph, survey: Survey) -> Indices:
+    linkage, references = survey.linkage, survey.references
+    loads = references[references["value"] == Value.SLOT]
+    loads = loads[~linkage.in_stubs(graph.address[loads["function"]])]
+    is_read = ~linkage.in_offset_table(linkage.slot) | np.isin(linkage.slot, loads["number"])
+    rows = np.unique(linkage.value[is_read & (linkage.holds == Holds.IMPORT)]).astype(np.int64)
+    rows = rows[np.isin(linkage.symbols.type[rows], (SymbolType.FUNCTION, SymbolType.NONE))]
+    kept = [not linkage.symbols.names[row].startswith(_RUNTIME_IMPORTS) for row in rows.tolist()]
+    nodes = imported_nodes(graph, survey, rows[np.array(kept, bool)])
+    if linkage.receives_pointers:
+        nodes = np.append(nodes, graph.node("(a pointer from another library)", Role.LIBRARY))
+    if survey.apx_address is not None:
+        nodes = np.append(nodes, graph.node("(a pointer that APX code forms)", Role.LIBRARY))
+    return nodes

@@ -1,0 +1,54 @@
+cimport cython
+from postlink.program.walk._machine cimport Machine
+from postlink.core.native cimport I32s, I32sOut, I64s, I64sOut, U8s, U8sOut, U64s, i64, u64
+
+
+@cython.final
+cdef class Walker:
+    cdef Machine cpu
+    cdef U64s address, operand
+    cdef U8s size, flow, condition, never_returns
+    cdef I32s outlined_at
+    cdef I64s first_row
+
+    # For each row: the row that it jumps to and the block that it starts, or -1; and its exit.
+    cdef I32sOut jumps_to, block_at
+    cdef U8sOut is_seed, exit_kind
+    cdef I64sOut exit_depth, exit_value
+
+    # Each row's patches. For each of those: where it jumps to, that row or -1, and the depth.
+    cdef I64s first_patch
+    cdef U64s patch_target
+    cdef I32sOut patch_row
+    cdef I64sOut patch_depth
+
+    # For each block of the current function. Two more gather the states at indirect jumps and
+    # at calls.
+    cdef I64sOut states
+    cdef I32sOut block_row
+    cdef U8sOut pending, deepenings
+    cdef int blocks, next_block
+
+    cdef int low_range, high_range
+    cdef bint has_subroutines
+
+    cdef int reserve(self, int blocks) except -1
+    cdef int walk_function(self, int own_end) except -1
+    cdef int mark_starts(self, int low, int high) except -1
+    cdef int number_blocks(self, int low, int high) except -1
+    cdef int row_at(self, u64 address) except -2
+    cdef i64* state(self, int block) except NULL
+    cdef i64 depth_at(self, int block) except? -1
+    cdef int arrive(self, int block, i64* values) except -1
+    cdef int settle(self) except -1
+    cdef int visit_the_unreached(self, int end) except -1
+    cdef int find_seed(self, i64* seed) except -1
+    cdef int gather(self, int block) except -1
+    cdef int run_block(self, int block) except -1
+    cdef int fall_through(self, int row) except -1
+    cdef int leave(self, int row, int kind, i64 value, i64 stack) except -1
+    cdef bint run_instruction(self, int row) except -1
+    cdef bint run_outlined(self, int row, int level) except -1
+    cdef bint call(self, int row) except -1
+    cdef bint jump(self, int row) except -1
+    cdef int jump_indirectly(self, int row) except -1

@@ -1,0 +1,428 @@
+"""Follows every path through a function, with what is known of each register.
+
+The invariant: on entry to each block, the recorded stack pointer is at least as deep as on any
+real execution. Where that cannot be kept up, the walk says so with a `Finding`.
+"""
+
+import cython
+import numpy as np
+from cython.cimports.libc.string import memcpy
+from cython.cimports.postlink.core.native import I64s, I64sOut, U8s, U8sOut, i64, u64
+from cython.cimports.postlink.program.walk import constants as c
+from cython.cimports.postlink.program.walk._machine import Machine, fresh, pack
+
+from postlink.core.arrays import Array
+from postlink.program.walk.catalog import Code
+
+
+class Walker:
+    """Walks the functions of one batch of code. A function is one or more ranges of it.
+
+    For each row with a direct target: `never_returns` if that is known of the callee, and
+    `outlined_at` is the callee's first row if it is an outlined function, or else -1.
+    A row's patches are those from `first_patch[row]` to the next row's. Each may be a jump to
+    its `patch_target`.
+    """
+
+    def __init__(
+        self,
+        cpu: Machine,
+        code: Code,
+        never_returns: Array,
+        outlined_at: Array,
+        first_patch: Array,
+        patch_target: Array,
+    ) -> None:
+        rows = code.instructions
+        self.cpu, self.operand = cpu, code.operand
+        self.address, self.size, self.flow = rows.address, rows.size, rows.flow
+        self.condition, self.first_row = rows.condition, rows.first
+        self.never_returns, self.outlined_at = never_returns, outlined_at
+        self.jumps_to, self.block_at = np.full((2, len(rows) + 1), -1, np.int32)
+        self.is_seed, self.exit_kind = np.zeros((2, len(rows) + 1), np.uint8)
+        self.exit_depth, self.exit_value = np.zeros((2, len(rows) + 1), np.int64)
+        self.first_patch, self.patch_target = first_patch, patch_target
+        self.patch_row = np.full(len(patch_target), -1, np.int32)
+        self.patch_depth = np.full(len(patch_target), -1, np.int64)
+        self.reserve(256)
+
+    def walk(self, first_range: I64s, own: I64s, traits: U8s) -> tuple[Array, Array]:
+        """Each function's greatest depth and findings.
+
+        It starts with its first range. The first `own` of them belong to it, and the others are
+        those of functions that it jumps into.
+        """
+        deepest: I64sOut = np.zeros(len(traits), np.int64)
+        findings: U8sOut = np.zeros(len(traits), np.uint8)
+        i: cython.int
+        for i in range(len(traits)):
+            self.cpu.enter(i, traits[i])
+            self.low_range, self.high_range = first_range[i], first_range[i + 1]
+            self.walk_function(self.first_row[self.low_range + own[i]])
+            deepest[i], findings[i] = self.cpu.deepest, self.cpu.findings
+        return np.asarray(deepest), np.asarray(findings)
+
+    def exits(self) -> tuple[Array, Array, Array]:
+        """For each row: how it leaves the function, at what depth, and the value of its target."""
+        return np.asarray(self.exit_kind), np.asarray(self.exit_depth), np.asarray(self.exit_value)
+
+    def patches(self) -> tuple[Array, Array]:
+        """For each: the depth there, or -1 if no path leads there; and whether it was followed."""
+        return np.asarray(self.patch_depth), np.asarray(self.patch_row) >= 0
+
+    def reserve(self, blocks: cython.int) -> cython.int:
+        self.states = np.empty(cython.cast(i64, blocks) * self.cpu.count, np.int64)
+        self.block_row = np.empty(blocks, np.int32)
+        self.pending, self.deepenings = np.empty((2, blocks), np.uint8)
+        return 0
+
+    def walk_function(self, own_end: cython.int) -> cython.int:
+        cpu: Machine = self.cpu
+        low: cython.int = self.first_row[self.low_range]
+        high: cython.int = self.first_row[self.high_range]
+        if low == self.first_row[self.low_range + 1] or self.flow[low] == c.DATA:
+            cpu.findings = c.UNDECODED | c.RETURNS
+            return 0
+        self.has_subroutines = False
+        self.mark_starts(low, high)
+        self.number_blocks(low, high)
+        self.arrive(0, cpu.now)
+        self.settle()
+        by_depth: cython.int = c.UNBALANCED | c.REDIRECTS
+        certain: cython.int = cpu.findings & by_depth
+        if cpu.findings & c.DISPATCHES:
+            self.visit_the_unreached(high)
+        elif cpu.traits & c.SIZED:  # Dead code is given a depth that may be too great.
+            self.visit_the_unreached(own_end)
+            cpu.findings = cpu.findings & ~by_depth | certain
+        if self.has_subroutines or (cpu.findings & c.INEXACT and cpu.traits & c.FIXED):
+            cpu.findings &= ~c.UNBALANCED
+        # Only a function that makes no calls can keep an array in the red zone.
+        is_leaf: cython.bint = self.depth_at(self.blocks + 1) == c.UNREACHED
+        if cpu.around_stack >= 0 and (cpu.below_stack or is_leaf):
+            cpu.touch(cpu.around_stack + cpu.red_zone)
+        return 0
+
+    def mark_starts(self, low: cython.int, high: cython.int) -> cython.int:
+        part: cython.int
+        for part in range(self.low_range, self.high_range):
+            self.block_at[self.first_row[part]] = 0
+        row: cython.int
+        for row in range(low, high):
+            flow: cython.int = self.flow[row]
+            if flow in (c.CALL, c.JUMP, c.CONDITIONAL_JUMP):
+                target: cython.int = self.row_at(self.operand[row])
+                is_inner: cython.bint = low < target < self.first_row[self.low_range + 1]
+                if target >= 0 and (flow != c.CALL or is_inner):
+                    self.jumps_to[row], self.block_at[target] = target, 0
+            patch: i64
+            for patch in range(self.first_patch[row], self.first_patch[row + 1]):
+                if self.patch_target[patch]:
+                    self.patch_row[patch] = self.row_at(self.patch_target[patch])
+                if self.patch_row[patch] >= 0:
+                    self.block_at[self.patch_row[patch]] = 0
+            stops: cython.bint = flow in (c.JUMP, c.INDIRECT_JUMP, c.RETURN, c.TRAP, c.DATA)
+            if stops or self.never_returns[row] or self.cpu.is_padding(row):
+                self.block_at[row + 1] = 0
+        self.block_at[high] = -1
+        return 0
+
+    def number_blocks(self, low: cython.int, high: cython.int) -> cython.int:
+        if high - low + 2 > len(self.block_row):  # Room that is never written costs no memory.
+            self.reserve(high - low + 2)
+        self.blocks = self.next_block = 0
+        row: cython.int
+        for row in range(low, high):
+            if self.block_at[row] == 0:
+                self.block_at[row], self.block_row[self.blocks] = self.blocks, row
+                self.blocks += 1
+        block: cython.int
+        for block in range(self.blocks + 2):
+            self.pending[block] = self.deepenings[block] = 0
+            self.state(block)[self.cpu.sp] = c.UNREACHED
+        return 0
+
+    def row_at(self, address: u64) -> cython.int:
+        """The current function's instruction at an address, or -1."""
+        part: cython.int
+        for part in range(self.low_range, self.high_range):
+            low: cython.int = self.first_row[part]
+            high: cython.int = self.first_row[part + 1] - 1
+            if low > high or not self.address[low] <= address <= self.address[high]:
+                continue
+            while low < high:
+                middle: cython.int = (low + high) // 2
+                if self.address[middle] < address:
+                    low = middle + 1
+                else:
+                    high = middle
+            if self.address[low] == address:
+                return low
+        return -1
+
+    def state(self, block: cython.int) -> cython.pointer[i64]:
+        return cython.address(self.states[cython.cast(i64, block) * self.cpu.count])
+
+    def depth_at(self, block: cython.int) -> i64:
+        """The packed stack pointer on entry to a block, or UNREACHED, which is less than any."""
+        return self.state(block)[self.cpu.sp]
+
+    def arrive(self, block: cython.int, values: cython.pointer[i64]) -> cython.int:
+        """Merge one more path into a block, and queue the block if that tells anything new."""
+        if self.depth_at(block) == c.UNREACHED:
+            memcpy(self.state(block), values, 8 * self.cpu.count)
+        else:
+            if values[self.cpu.sp] > self.depth_at(block):
+                if self.deepenings[block] == c.MOST_DEEPENINGS:  # A loop that grows the stack.
+                    self.cpu.findings |= c.ALLOCA
+                    return 0
+                self.deepenings[block] += 1
+            if not self.cpu.merge(self.state(block), values, -2 - block):
+                return 0
+        self.pending[block] = True
+        self.next_block = min(self.next_block, block)
+        return 0
+
+    def settle(self) -> cython.int:
+        while self.next_block < self.blocks:
+            block: cython.int = self.next_block
+            self.next_block += 1
+            if self.pending[block]:
+                self.pending[block] = False
+                self.run_block(block)
+        return 0
+
+    def visit_the_unreached(self, end: cython.int) -> cython.int:
+        """Start the cases of switches, and landing pads, as deep as whatever can lead to them.
+
+        A second round is for a switch or a call that only the first brought to light. A compiler
+        writes one prologue, so a fixed frame needs no third.
+        """
+        seed = cython.declare(i64[40])
+        seeded_at: i64 = c.UNREACHED
+        attempt: cython.int
+        block: cython.int
+        for attempt in range(3):
+            self.find_seed(seed)
+            if attempt and not c.UNREACHED < seeded_at < seed[self.cpu.sp]:
+                break
+            if attempt == 2:
+                self.cpu.findings |= 0 if self.cpu.traits & c.FIXED else c.ALLOCA
+                break
+            for block in range(self.blocks):
+                row: cython.int = self.block_row[block]
+                if not attempt and row < end and self.depth_at(block) == c.UNREACHED:
+                    self.is_seed[row] = self.flow[row] != c.DATA and not self.cpu.is_padding(row)
+                if self.is_seed[row]:
+                    seeded_at = seed[self.cpu.sp]
+                    self.arrive(block, seed)
+                    self.settle()
+        return 0
+
+    def find_seed(self, seed: cython.pointer[i64]) -> cython.int:
+        """The state at indirect jumps; or that at calls, of which only the frame is then kept."""
+        cpu: Machine = self.cpu
+        jumps: cython.int = self.blocks
+        may_unwind: cython.bint = cpu.traits & c.CATCHES or not cpu.findings & c.DISPATCHES
+        source: cython.int = jumps + (
+            may_unwind and self.depth_at(jumps + 1) > self.depth_at(jumps)
+        )
+        memcpy(
+            seed, self.state(0 if self.depth_at(source) == c.UNREACHED else source), 8 * cpu.count
+        )
+        number: cython.int
+        for number in range(0 if source == jumps else cpu.count):
+            if seed[number] & 7 != c.STACK:
+                seed[number] = fresh(-1, number)
+        return 0
+
+    def gather(self, block: cython.int) -> cython.int:
+        """Keep the registers of the deepest indirect jumps, or of the deepest calls."""
+        cpu: Machine = self.cpu
+        known: i64 = self.depth_at(block)
+        if cpu.now[cpu.sp] == known:
+            cpu.merge(self.state(block), cpu.now, -2 - block)
+        elif known != c.UNREACHED and (block == self.blocks or cpu.traits & c.CATCHES):
+            cpu.findings |= c.INEXACT
+        if cpu.now[cpu.sp] > known:
+            memcpy(self.state(block), cpu.now, 8 * cpu.count)
+        return 0
+
+    def run_block(self, block: cython.int) -> cython.int:
+        cpu: Machine = self.cpu
+        row: cython.int = self.block_row[block]
+        last: cython.int = self.first_row[self.high_range] - 1
+        memcpy(cpu.now, self.state(block), 8 * cpu.count)
+        cpu.stored_slot, cpu.compared = c.NO_SLOT, 0
+        skipped = cython.declare(i64[40])
+        in_run: cython.bint = False
+        while True:
+            # Neighbours with the same condition run or are skipped together.
+            condition: cython.int = self.condition[row]
+            if condition and not in_run:
+                memcpy(skipped, cpu.now, 8 * cpu.count)
+            goes_on: cython.bint = self.run_instruction(row)
+            is_last: cython.bint = row == last or self.block_at[row + 1] >= 0
+            in_run = condition and goes_on and not is_last and self.condition[row + 1] == condition
+            if condition and goes_on and not in_run:
+                cpu.merge(cpu.now, skipped, row)
+            elif condition and not goes_on:
+                memcpy(cpu.now, skipped, 8 * cpu.count)
+            elif not goes_on:
+                return 0
+            if is_last:
+                return self.fall_through(row)
+            row += 1
+
+    def fall_through(self, row: cython.int) -> cython.int:
+        cpu: Machine = self.cpu
+        following: u64 = self.address[row] + self.size[row]
+        target: cython.int = row + 1
+        if target == self.first_row[self.high_range] or self.address[target] != following:
+            target = self.row_at(following)
+        before: cython.int = row
+        while before > max(row - 16, self.first_row[self.low_range]) and cpu.is_padding(before):
+            before -= 1
+        after_call: cython.bint = self.flow[before] in (c.CALL, c.INDIRECT_CALL)
+        if target < 0 or self.block_at[target] < 0:
+            if not (after_call and cpu.traits & c.DESCRIBED):
+                self.exit_kind[row] |= c.FALL
+                depth: i64 = (cpu.now[cpu.sp] >> 3) - cpu.pushed_by_call
+                self.exit_depth[row] = max(self.exit_depth[row], depth)
+        elif self.flow[target] == c.DATA:
+            if after_call:  # GCC's Thumb-1 switch: the callee picks a case from this table.
+                cpu.findings |= c.DISPATCHES
+                self.gather(self.blocks)
+            elif not cpu.traits & c.FIXED:
+                cpu.findings |= c.UNDECODED
+        else:
+            # Coming back deeper than the place is known to be, the call cannot really return.
+            known: i64 = self.depth_at(self.block_at[target])
+            is_false: cython.bint = after_call and c.UNREACHED < known < cpu.now[cpu.sp]
+            if not (is_false and cpu.traits & c.FIXED):
+                self.arrive(self.block_at[target], cpu.now)
+        return 0
+
+    def leave(self, row: cython.int, kind: cython.int, value: i64, stack: i64) -> cython.int:
+        depth: i64 = (stack >> 3) - (0 if kind == c.CALL else self.cpu.pushed_by_call)
+        self.exit_kind[row] |= kind
+        self.exit_depth[row] = max(self.exit_depth[row], depth)
+        # A jump that is seen to use a table on one path does so on all.
+        had_table: cython.bint = kind == c.JUMP and self.exit_value[row] & 7 in (
+            c.INDEXED,
+            c.ELEMENT,
+        )
+        if not had_table or value & 7 in (c.INDEXED, c.ELEMENT):
+            self.exit_value[row] = value
+        return 0
+
+    def run_instruction(self, row: cython.int) -> cython.bint:
+        """Returns whether control goes on to the next instruction."""
+        cpu: Machine = self.cpu
+        patch: i64
+        for patch in range(self.first_patch[row], self.first_patch[row + 1]):
+            self.patch_depth[patch] = max(self.patch_depth[patch], cpu.now[cpu.sp] >> 3, 0)
+            if self.patch_row[patch] >= 0:
+                self.arrive(self.block_at[self.patch_row[patch]], cpu.now)
+        cpu.run(row)
+        flow: cython.int = self.flow[row]
+        if flow == c.PLAIN:
+            return True
+        if self.outlined_at[row] >= 0:
+            return self.run_outlined(row, 0)
+        if flow in (c.CALL, c.INDIRECT_CALL):
+            return self.call(row)
+        if flow in (c.JUMP, c.CONDITIONAL_JUMP):
+            return self.jump(row)
+        # Retpolines and Thumb-1 veneers return to an address that they have just stored.
+        is_stored: cython.bint = cpu.now[c.DESTINATION] == cpu.stored_value != c.RETURN_ADDRESS
+        if flow == c.RETURN and not (is_stored and cpu.stored_slot != c.NO_SLOT):
+            cpu.findings |= c.RETURNS | c.UNBALANCED * (cpu.now[cpu.sp] >> 3 > cpu.pushed_by_call)
+        elif flow in (c.RETURN, c.INDIRECT_JUMP):
+            self.jump_indirectly(row)
+        elif flow == c.INVALID:
+            cpu.findings |= c.UNDECODED | c.RETURNS
+        elif flow == c.TRAP and cpu.is_padding(row) and row + 1 < self.first_row[self.high_range]:
+            return not cpu.is_padding(row + 1)  # A debugger resumes after a lone int3.
+        return False
+
+    def run_outlined(self, row: cython.int, level: cython.int) -> cython.bint:
+        """An outlined function is a straight piece of its caller, even of its prologue."""
+        cpu: Machine = self.cpu
+        is_call: cython.bint = self.flow[row] == c.CALL
+        pushed: i64 = 8 * cpu.pushed_by_call * is_call
+        cpu.set_stack_pointer(cpu.now[cpu.sp] + pushed, cpu.sp)
+        # Its own walk counts what it pushes. Only what that cannot see is added to the call.
+        stack: i64 = cpu.now[cpu.sp] - pushed
+        inner: cython.int
+        for inner in range(
+            self.outlined_at[row], min(self.outlined_at[row] + 4096, len(self.flow))
+        ):
+            before: i64 = cpu.now[cpu.sp]
+            cpu.run(inner)
+            flow: cython.int = self.flow[inner]
+            if cpu.loads_stack_pointer(inner):
+                stack += max(cpu.now[cpu.sp] - before, 0)
+            if self.outlined_at[inner] >= 0 and level < 2:
+                self.run_outlined(inner, level + 1)
+                stack += max(cpu.now[cpu.sp] - before, 0)
+            elif flow not in (c.PLAIN, c.RETURN):
+                cpu.findings |= c.UNDECODED * (self.outlined_at[inner] >= 0 or flow > c.RETURN)
+                cpu.forget(inner, True)
+                self.gather(self.blocks + 1)
+            if flow not in (c.PLAIN, c.CALL, c.INDIRECT_CALL):
+                break
+        cpu.now[cpu.sp] -= pushed
+        if level == 0:
+            self.leave(
+                row, c.CALL if is_call else c.JUMP, pack(c.CONSTANT, self.operand[row]), stack
+            )
+        return is_call and not self.never_returns[row]
+
+    def call(self, row: cython.int) -> cython.bint:
+        cpu: Machine = self.cpu
+        if self.jumps_to[row] >= 0:  # A subroutine within the function.
+            self.has_subroutines = True
+            cpu.set_stack_pointer(cpu.now[cpu.sp] + 8 * cpu.pushed_by_call, cpu.sp)
+            if cpu.link >= 0:
+                cpu.now[cpu.link] = c.RETURN_ADDRESS
+            cpu.subroutine_slot = cpu.now[cpu.sp] >> 3
+            self.arrive(self.block_at[self.jumps_to[row]], cpu.now)
+            cpu.now[cpu.sp] -= 8 * cpu.pushed_by_call
+        elif self.flow[row] == c.CALL:
+            self.leave(row, c.CALL, pack(c.CONSTANT, self.operand[row]), cpu.now[cpu.sp])
+        else:
+            self.leave(row, c.CALL, cpu.now[c.DESTINATION], cpu.now[cpu.sp])
+        cpu.forget(row, self.jumps_to[row] < 0)
+        self.gather(self.blocks + 1)
+        return not self.never_returns[row]
+
+    def jump(self, row: cython.int) -> cython.bint:
+        cpu: Machine = self.cpu
+        target: cython.int = self.jumps_to[row]
+        if target < 0:
+            self.leave(row, c.JUMP, pack(c.CONSTANT, self.operand[row]), cpu.now[cpu.sp])
+        elif cpu.compared & 7 == c.STACK and row - 4 <= target < row:
+            # A loop that probes each page of a large frame, until it has come down to its end.
+            cpu.set_stack_pointer(max(cpu.compared, cpu.now[cpu.sp]), cpu.sp)
+        else:
+            self.arrive(self.block_at[target], cpu.now)
+        cpu.compared = 0
+        return self.flow[row] == c.CONDITIONAL_JUMP and not self.condition[row]
+
+    def jump_indirectly(self, row: cython.int) -> cython.int:
+        cpu: Machine = self.cpu
+        value: i64 = cpu.now[c.DESTINATION]
+        cpu.findings |= c.RETURNS
+        if value == c.RETURN_ADDRESS:
+            return 0
+        if self.flow[row] == c.RETURN:  # On x86 the return pops what was stored.
+            cpu.now[cpu.sp] -= 8 * cpu.pushed_by_call
+        self.leave(row, c.JUMP, value, cpu.now[cpu.sp])
+        has_frame: cython.bint = cpu.now[cpu.sp] >> 3 > cpu.pushed_by_call
+        is_first: cython.bint = self.depth_at(self.blocks) == c.UNREACHED
+        if value & 7 in (c.INDEXED, c.ELEMENT) or has_frame or is_first:
+            self.gather(self.blocks)
+        if value & 7 not in (c.CONSTANT, c.SLOT) or has_frame:
+            cpu.findings |= c.DISPATCHES
+        return 0

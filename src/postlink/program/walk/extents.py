@@ -1,0 +1,177 @@
+"""Where a file's functions start and end, from symbols, call-frame information and guesses."""
+
+from collections import defaultdict
+from itertools import pairwise
+
+import numpy as np
+
+from postlink.arch.arm import decoding as arm
+from postlink.arch.instructions import Flow, decode
+from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick
+from postlink.core.ranges import RangeIndex
+from postlink.dwarf.frame_info import FrameInfo
+from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.symbols import PART_NAME, SymbolIndex, SymbolType
+from postlink.program.walk.linkage import Linkage
+
+_LONGEST_STUB = 32
+_PREAMBLES = ("__pfx_", "__cfi_")
+
+
+class Extents:
+    """Functions are numbered in the order that they are found."""
+
+    def __init__(self, file: ObjectFile, linkage: Linkage, frames: FrameInfo) -> None:
+        self._file, self._linkage = file, linkage
+        self._labels = _labels(file)
+        symbols = file.functions
+        is_real = ~_is_preamble(symbols)
+        starts = np.concatenate([symbols.address[is_real], frames.address])
+        sizes = np.concatenate([symbols.size[is_real], frames.size])
+        order = np.lexsort((sizes == 0, starts))  # A symbol's size comes first, if it has one.
+        order = order[file.is_code(starts[order]) & ~linkage.in_stubs(starts[order])]
+        self.address, first = np.unique(starts[order], return_index=True)
+        self.size: Addresses = np.minimum(sizes[order[first]], self._room(self.address))
+        self.is_sized: Mask = self.size > 0
+        self.names = self._name(self.address)
+        self._sized = RangeIndex(self.address, self.size)
+        self._order = np.arange(len(self.address))
+        self._guess_sizes(0)
+        #: The pieces of a function that lie elsewhere, as other functions' numbers.
+        self.fragments: dict[int, list[int]] = defaultdict(list)
+        self.is_fragment = np.zeros(len(self), bool)
+        self._attach_named_fragments()
+
+    def __len__(self) -> int:
+        return len(self.address)
+
+    def starting_at(self, addresses: Addresses) -> Indices:
+        return pick(self._order, find_sorted(self.address[self._order], addresses), -1)
+
+    def containing(self, addresses: Addresses) -> Indices:
+        return RangeIndex(self.address, self.size).find(addresses)
+
+    def add(self, addresses: Addresses) -> None:
+        """Start a function at each of these places that is code."""
+        new = np.unique(addresses)
+        new = new[self._file.is_code(new) & (self.starting_at(new) < 0)]
+        before, zeros = len(self), np.zeros(len(new), bool)
+        self.address = np.concatenate([self.address, new])
+        self.size = np.concatenate([self.size, zeros])
+        self.is_sized = np.concatenate([self.is_sized, zeros])
+        self.is_fragment = np.concatenate([self.is_fragment, zeros])
+        self.names += self._name(new)
+        self._order = np.argsort(self.address, kind="stable")
+        self._guess_sizes(before)
+
+    def likely_starts(self, pointers: Addresses) -> Addresses:
+        """Of these possible pointers, the addresses of those that seem to lead to a function."""
+        file, places = self._file, self._file.code_addresses(pointers)
+        if file.machine != Machine.X86_64:
+            encoding = arm.encodings(file, places)
+            low_bits = np.where(encoding == arm.Encoding.THUMB, pointers & 1 ^ 1, pointers & 3)
+            places = places[(low_bits == 0) & (encoding != arm.Encoding.DATA)]
+        elif not file.is_stripped:
+            places = places[~self._is_variable(places)]
+        is_unknown = self._sized.find(places) < 0
+        if not file.is_stripped:  # Then it is more likely a constant that lies among the code.
+            is_unknown &= (self.containing(places) >= 0) | self._linkage.in_stubs(places)
+        return places[is_unknown | (self._labels.starting_at(places) >= 0)]
+
+    def _is_variable(self, places: Addresses) -> Mask:
+        """Linux 7's `.data` is executable, for the sake of a few routines that have sizes."""
+        data = [section.number for section in self._file.sections_named(".data")]
+        has_size = pick(self._labels.size, self._labels.starting_at(places)) > 0
+        return np.isin(self._file.section_at(places), data) & ~has_size
+
+    def calls_from_unknown_code(self) -> Addresses:
+        """In a stripped file, what is called from code that no function is known to cover."""
+        code = [section.address for section in self._file.sections if section.is_code]
+        starts = np.union1d(np.array(code, np.uint64), self.address + self.size * self.is_sized)
+        starts = starts[self._file.is_code(starts) & (self._sized.find(starts) < 0)]
+        rows = decode(self._file, starts, np.minimum(self._to_next(starts), self._room(starts)))
+        return rows.target.compress((rows.flow == Flow.CALL) & (self._sized.find(rows.target) < 0))
+
+    def _room(self, addresses: Addresses) -> Addresses:
+        """The bytes from each address to the end of its section."""
+        ends = [(s.address + s.size) % 2**64 for s in self._file.sections]
+        return pick(np.array(ends, np.uint64), self._file.section_at(addresses)) - addresses
+
+    def _to_next(self, addresses: Addresses) -> Addresses:
+        starts = np.append(self.address[self._order], np.iinfo(np.uint64).max)
+        return np.array(starts[np.searchsorted(starts[:-1], addresses, "right")] - addresses)
+
+    def _guess_sizes(self, first: int) -> None:
+        """Up to the end of the function that it lies in, or else to whatever comes next."""
+        rows = first + np.flatnonzero(~self.is_sized[first:])
+        starts = self.address[rows]
+        sizes = np.minimum(self._to_next(starts), self._room(starts))
+        outer = self._sized.find(starts)
+        sizes = np.where(outer < 0, sizes, pick(self.address + self.size, outer) - starts)
+        self.size[rows] = np.where(
+            self._linkage.in_stubs(starts), np.minimum(sizes, _LONGEST_STUB), sizes
+        )
+
+    def _name(self, addresses: Addresses) -> list[str]:
+        return name_functions(self._file, addresses, self._labels)
+
+    def _attach_named_fragments(self) -> None:
+        pieces = [
+            (i, PART_NAME.fullmatch(name)) for i, name in enumerate(self.names) if "." in name
+        ]
+        pieces_of = defaultdict(list)
+        for piece, match in pieces:
+            if match:
+                pieces_of[match[1]].append(piece)
+        symbols = self._file.symbols
+        rows = np.flatnonzero(symbols.is_function) if pieces_of else np.zeros(0, int)
+        functions = self.starting_at(symbols.address[rows])
+        for row, function in zip(rows.tolist(), functions.tolist(), strict=True):
+            if function >= 0 and (found := pieces_of.get(symbols.names[row])):
+                self.fragments[function] += found
+                self.is_fragment[found] = True
+
+    def attach_nameless_fragments(self, frames: FrameInfo, entry_depth: int) -> Array:
+        """GCC describes a function's cold part right after it, and places it earlier.
+
+        Those that start inside a frame are attached here. Returns the other pairs of a function
+        and what may be its cold part.
+        """
+        functions = self.starting_at(frames.address)
+        parent, piece = functions[:-1], functions[1:]
+        plausible = (parent >= 0) & (piece >= 0) & (frames.address[1:] < frames.address[:-1])
+        certain = plausible & (frames.first_depth[1:] != entry_depth)
+        for function, found in zip(parent[certain].tolist(), piece[certain].tolist(), strict=True):
+            self.fragments[function].append(found)
+            self.is_fragment[found] = True
+        return np.column_stack([parent, piece]).compress(plausible & ~certain, axis=0)
+
+
+def name_functions(
+    file: ObjectFile, addresses: Addresses, labels: SymbolIndex | None = None
+) -> list[str]:
+    """The name of the function or label at each address, or else the address in hex."""
+    rows = file.function_names(addresses).values
+    if labels is not None:
+        rows = np.where(rows >= 0, rows, pick(labels.rows, labels.starting_at(addresses), -1))
+    names = file.symbols.names
+    pairs = zip(rows.tolist(), addresses.tolist(), strict=True)
+    return [names[row] if row >= 0 else f"{address:#x}" for row, address in pairs]
+
+
+def _is_preamble(functions: SymbolIndex) -> Mask:
+    """A kernel names the padding before `f` as a function, which would seem to jump to `f`."""
+    found = np.zeros(len(functions), bool)
+    table = functions.symbols.names
+    if any(prefix.encode() in table.data for prefix in _PREAMBLES):
+        pairs = pairwise(table.take(functions.rows))
+        found[:-1] = [name in [p + following for p in _PREAMBLES] for name, following in pairs]
+    return found
+
+
+def _labels(file: ObjectFile) -> SymbolIndex:
+    """Symbols of no type, which assembly leaves for its functions."""
+    symbols = file.symbols
+    first_letter = np.frombuffer(symbols.names.data, np.uint8)[symbols.names.offsets]
+    is_label = (symbols.type == SymbolType.NONE) & (symbols.section > 0)
+    return SymbolIndex(symbols, is_label & ~np.isin(first_letter, list(b"$.\0")))

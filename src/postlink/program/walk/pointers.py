@@ -1,0 +1,169 @@
+"""Finds where a program keeps or forms the addresses of its code."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, owners, spread
+from postlink.objfile.base import PROGBITS, ObjectFile, Section, SectionFlag
+from postlink.program.walk.linkage import Holds, Linkage
+
+#: The types of `.init_array`, `.fini_array` and `.preinit_array`.
+START_UP_TYPES = (14, 15, 16)
+# Tables about code, through which nothing is called.
+_DESCRIPTIONS = (
+    *(".eh_frame", ".gcc_except_table", ".ARM.ex", ".sframe", ".got.plt", ".igot.plt"),
+    *("__patchable_function_entries", "__mcount_loc", "xray_", ".interp"),
+    # A kernel's.
+    *(".orc_", ".BTF", ".call_sites", ".return_sites", ".retpoline_sites", ".ibt_endbr_seal"),
+    *(".altinstructions", ".smp_locks", ".static_call_sites", "__bug_table", "__ex_table"),
+)
+_WORDS_A_BATCH = 1 << 20
+_LONGEST_TABLE = 1 << 16
+_MOST_NULLS = 16
+_NOTE = 7
+
+
+class Pointers(NamedTuple):
+    place: Addresses
+    #: As stored, with any Thumb bit.
+    value: Addresses
+
+
+def stored_pointers(file: ObjectFile, linkage: Linkage) -> Pointers:
+    """Whatever in the file's data may be the address of code. Some are so only by chance."""
+    code = [section for section in file.sections if section.is_code]
+    low = min((section.address for section in code), default=0)
+    size = max((section.address + section.size for section in code), default=0) - low
+    relocated = (linkage.holds == Holds.ADDRESS) & ~linkage.is_lazy
+    places, values = [linkage.slot[relocated]], [linkage.value[relocated]]
+    for section in _iter_data(file):
+        is_written = section.flags & SectionFlag.WRITE
+        # A packed structure may hold a pointer anywhere, and code may have data among it.
+        if linkage.is_position_dependent or is_written:
+            for place, value in _iter_words(file, section, f"u{file.address_size}", 1):
+                rows = np.flatnonzero(value - np.uint64(low) < size)
+                places.append(np.uint64(place) + rows.astype(np.uint64))
+                values.append(value[rows])
+    pointers = Pointers(np.concatenate(places), np.concatenate(values))
+    kept = file.is_code(pointers.value) & ~_in_ftrace_list(file, pointers.place)
+    return Pointers(pointers.place[kept], pointers.value[kept])
+
+
+def _in_ftrace_list(file: ObjectFile, places: Addresses) -> Mask:
+    """A kernel's link puts `__mcount_loc` among its other data."""
+    start, stop = (file.symbols.address_of(f"__{end}_mcount_loc") or 0 for end in ("start", "stop"))
+    return (places >= start) & (places < stop)
+
+
+def in_kallsyms(file: ObjectFile, places: Addresses) -> Mask:
+    """Linux 7 lists every symbol by its distance, in order to print names."""
+    start, count = (file.symbols.address_of(f"kallsyms_{n}") for n in ("offsets", "num_syms"))
+    if start is None or count is None:
+        return np.zeros(len(places), bool)
+    size = 4 * file.read_integers(np.array([count], np.uint64), 4)[0]
+    return np.array(places - np.uint64(start) < size)
+
+
+def narrow_pointers(file: ObjectFile, linkage: Linkage, starts: Addresses) -> Iterator[Pointers]:
+    """Where 64-bit code that lies low has one of the ascending `starts` in 32 bits."""
+    if file.address_size == 8 and linkage.is_position_dependent and starts[0] < 2**32:
+        for section in _iter_data(file):
+            for first, values in _iter_words(file, section, "u4", 1):
+                rows = _rows_among(starts, values)
+                yield Pointers(np.uint64(first) + rows.astype(np.uint64), values[rows])
+
+
+def self_relative_pointers(file: ObjectFile, starts: Addresses) -> Iterator[Pointers]:
+    """The 32-bit distances that lead from their own place to one of the ascending `starts`."""
+    for section in _iter_data(file):
+        for first, distances in _iter_words(file, section, "i4", 1):
+            values = np.arange(len(distances), dtype=np.uint64) + np.uint64(first)
+            values = _wrapped(file, values + distances)
+            rows = _rows_among(starts, values)
+            yield Pointers(np.uint64(first) + rows.astype(np.uint64), values[rows])
+
+
+def table_relative_pointers(
+    file: ObjectFile, linkage: Linkage, starts: Addresses, formed: Addresses
+) -> Iterator[Pointers]:
+    """The same for distances from the start of their table, as in relative vtables.
+
+    A table starts at an address that code has `formed`, or with a distance that leads to code.
+    """
+    found = [formed[file.section_at(formed) >= 0]]
+    for section in _iter_data(file) if file.address_size == 8 else ():
+        is_text = section.is_code and not section.flags & SectionFlag.WRITE
+        for first, distances in () if is_text else _iter_words(file, section, "i4", 4):
+            places = np.uint64(first) + 4 * np.arange(len(distances), dtype=np.uint64)
+            found.append(places[file.is_code(places + distances) & (distances != 0)])
+    tables = np.unique(np.concatenate(found))
+    nulls = np.zeros(len(tables), np.int64)
+    for offset in range(0, _LONGEST_TABLE, 4):
+        places = tables + np.uint64(offset)
+        stored, is_stored = file.read_integers(places, 4)
+        targets = _wrapped(file, tables + stored.astype(np.int32).astype(np.uint64))
+        is_null = is_stored & (stored == 0)
+        is_start = (find_sorted(starts, targets) >= 0) & is_stored & ~is_null
+        yield Pointers(places[is_start], targets[is_start])
+        nulls = (nulls + 1) * is_null
+        goes_on = np.where(is_null, nulls <= _MOST_NULLS, is_start | linkage.in_stubs(targets))
+        tables, nulls = tables[goes_on], nulls[goes_on]
+        if len(tables) == 0:
+            break
+
+
+def _wrapped(file: ObjectFile, addresses: Addresses) -> Addresses:
+    return addresses & np.uint64(0xFFFFFFFF) if file.address_size == 4 else addresses
+
+
+def _rows_among(starts: Addresses, values: Addresses) -> Indices:
+    rows = np.flatnonzero(values - starts[0] <= starts[-1] - starts[0])
+    return rows[find_sorted(starts, values[rows]) >= 0]
+
+
+class Halves(NamedTuple):
+    """Parts of addresses, each with the function that has it among its instructions."""
+
+    function: Array
+    bits: Addresses
+
+
+def formed_from_halves(
+    starts: Addresses, highs: Halves, lows: Halves, span: int, is_shared: Mask
+) -> Mask:
+    """Which of the ascending `starts` some function has both halves of.
+
+    This finds addresses whose two instructions lie far apart. The compiler may also have moved
+    one of them into an outlined function, which `is_shared` marks.
+    """
+    begin, end = np.searchsorted(starts, [highs.bits, highs.bits + np.uint64(span)])
+    candidates, high_owner = spread(begin, end - begin), highs.function[owners(end - begin)]
+    low = (starts[candidates] % np.uint64(span)).astype(np.int64)
+    known = lows.bits.astype(np.int64)
+    matched = (
+        np.isin(high_owner * span + low, lows.function * span + known)
+        | np.isin(low, known[is_shared[lows.function]])
+        | (is_shared[high_owner] & np.isin(low, known))
+    )
+    return np.bincount(candidates[matched], minlength=len(starts)) > 0
+
+
+def _iter_data(file: ObjectFile) -> Iterator[Section]:
+    for section in file.sections_of_type(PROGBITS, _NOTE, *START_UP_TYPES):
+        if section.is_loaded and not section.name.startswith(_DESCRIPTIONS):
+            yield section
+
+
+def _iter_words(
+    file: ObjectFile, section: Section, kind: str, stride: int
+) -> Iterator[tuple[int, Addresses]]:
+    """Batches of the integers that start every `stride` bytes, with the address of the first."""
+    content, dtype = file.content(section), np.dtype((">" if file.big_endian else "<") + kind)
+    skipped = -section.address % stride
+    count = (len(content) - skipped - dtype.itemsize) // stride + 1
+    for first in range(0, count, _WORDS_A_BATCH):
+        offset = skipped + first * stride
+        words = np.ndarray((min(count - first, _WORDS_A_BATCH),), dtype, content, offset, (stride,))
+        yield (section.address + offset) % 2**64, words.astype(np.uint64)

@@ -1,0 +1,393 @@
+"""Walks all the code of a linked file: each function's frame, and every way out of it.
+
+One walk tells of new functions, of code that functions share, and of callees that never return.
+So the functions concerned are walked again, until nothing changes.
+"""
+
+from collections import defaultdict
+from dataclasses import replace
+from itertools import pairwise
+from typing import Literal
+
+import numpy as np
+
+from postlink.arch.instructions import Flow, check_overlap, decode
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    find_sorted,
+    group_starts,
+    owners,
+    pick,
+    run_heads,
+    spread,
+)
+from postlink.dwarf.frame_info import FrameInfo
+from postlink.objfile.base import Machine as Architecture
+from postlink.objfile.elf import ElfFile
+from postlink.program.walk._machine import Machine
+from postlink.program.walk._walker import Walker
+from postlink.program.walk.catalog import Catalog, Code
+from postlink.program.walk.extents import Extents
+from postlink.program.walk.linkage import Holds, Linkage
+from postlink.program.walk.patches import patches_from
+from postlink.program.walk.pointers import Halves, stored_pointers
+from postlink.program.walk.terms import FALL, Finding, Trait, Value
+from postlink.program.walk.thunks import Thunks
+
+#: A call, or a jump out of a function. `depth` is how much of the caller's frame stays in use.
+#: `value` and `number` are what is known of the target; a register may have held it.
+#: `may_call` marks a jump that a return address may have been put in place for.
+EXIT = np.dtype(
+    [
+        ("function", np.int32),
+        ("is_jump", bool),
+        ("falls", bool),
+        ("in_register", bool),
+        ("may_call", bool),
+        ("value", np.uint8),
+        ("depth", np.int64),
+        ("number", np.uint64),
+    ],
+    align=True,
+)
+#: An address that a function forms, or a slot that it loads; or a half of an address.
+REFERENCE = np.dtype(
+    [("function", np.int64), ("value", np.uint8), ("number", np.uint64)], align=True
+)
+_LOW_HALF, _HIGH_HALF = 8, 9
+
+_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
+_BYTES_A_BATCH = 1 << 20
+_MOST_ROUNDS = 100
+_MOST_BORROWED = 64
+_NEVER_RETURN = (
+    *("abort", "exit", "_exit", "_Exit", "quick_exit", "pthread_exit", "longjmp", "siglongjmp"),
+    *("__longjmp_chk", "__assert_fail", "__stack_chk_fail", "__cxa_throw", "__cxa_rethrow"),
+    *("_Unwind_Resume", "_ZSt9terminatev"),
+)
+
+
+class Survey:
+    """`compiled`: where a compiler says that a function with a fixed frame starts.
+
+    `patches` and `replacements` say how the program changes its own code; see `patches.py`.
+    """
+
+    def __init__(
+        self,
+        file: ElfFile,
+        frames: FrameInfo,
+        compiled: Addresses,
+        starts: Addresses,
+        patches: Array,
+        replacements: Array,
+    ) -> None:
+        self.file, self._frames, self._compiled = file, frames, compiled
+        self.linkage = Linkage(file)
+        self.catalog = Catalog(file)
+        self._pushed_by_call = file.address_size * (self.catalog.registers.link is None)
+        self.thunks = Thunks(file, self.catalog)
+        #: Where the code has an instruction of Intel's APX, if it has any.
+        self.apx_address: int | None = None
+        code = self._decode(
+            replacements["address"], replacements["size"], np.ones(len(replacements), bool)
+        )
+        patches = np.append(patches, patches_from(replacements, code, self.catalog.registers.stack))
+        self._patches = patches[np.argsort(patches["site"], kind="stable")]
+        self.pointers = stored_pointers(file, self.linkage)
+        self.functions = Extents(file, self.linkage, frames)
+        self.exits, self.references = np.zeros(0, EXIT), np.zeros(0, REFERENCE)
+        self.depth, self.findings = np.zeros(0, np.int64), np.zeros(0, np.uint8)
+        self.is_walked, self.is_outlined, self._never_returns = np.zeros((3, 0), bool)
+        self._borrowed: dict[int, list[int]] = defaultdict(list)
+        self._maybe_fragments = np.zeros((0, 2), np.int64)
+        self._find_first_functions(starts)
+        pending = np.flatnonzero(~self.functions.is_fragment)
+        for _ in range(_MOST_ROUNDS):
+            if len(pending) == 0:
+                break
+            self._walk(pending)
+            pending = self._learn(pending)
+        # What an outlined function does to the stack pointer was judged in its callers.
+        self.findings[self.is_outlined] &= np.uint8(Finding.RETURNS | Finding.UNDECODED)
+        self.findings[pending] |= np.uint8(Finding.UNDECODED)
+
+    def pieces(self, function: int) -> list[int]:
+        """The function itself, its fragments, and the functions that it jumps into."""
+        more = (self.functions.fragments.get(function, []), self._borrowed.get(function, []))
+        return [function, *more[0], *more[1]]
+
+    def halves(self) -> tuple[Halves, Halves]:
+        """The high and the low halves of addresses, on Arm targets."""
+        high, low = (
+            self.references[self.references["value"] == v] for v in (_HIGH_HALF, _LOW_HALF)
+        )
+        return Halves(high["function"], high["number"]), Halves(low["function"], low["number"])
+
+    def _find_first_functions(self, starts: Addresses) -> None:
+        functions, linkage = self.functions, self.linkage
+        if self.file.is_stripped:
+            self._maybe_fragments = functions.attach_nameless_fragments(
+                self._frames, self._pushed_by_call
+            )
+            functions.add(functions.calls_from_unknown_code())
+        resolvers = self.file.code_addresses(linkage.value[linkage.holds == Holds.CHOICE])
+        functions.add(np.concatenate([starts, resolvers, self._compiled]))
+        exported = linkage.symbols.address[linkage.symbols.section > 0]
+        functions.add(functions.likely_starts(np.append(self.pointers.value, exported)))
+        self._grow()
+
+    def _grow(self) -> None:
+        """Make room for the functions that were added."""
+        names = self.functions.names[len(self.depth) :]
+        is_outlined = np.array([name.startswith("OUTLINED_FUNCTION") for name in names], bool)
+        self.is_outlined = np.append(self.is_outlined, is_outlined)
+        self._never_returns = np.pad(self._never_returns, (0, len(names)))
+        self.depth = np.pad(self.depth, (0, len(names)))
+        self.findings = np.pad(self.findings, (0, len(names)))
+        self.is_walked = np.pad(self.is_walked, (0, len(names)))
+
+    def _traits(self) -> Array:
+        address, frames = self.functions.address, self._frames
+        is_fixed = np.isin(address, np.append(self._compiled, frames.address[frames.is_fixed]))
+        catches = np.isin(address, frames.address[frames.catches])
+        # Arm keeps landing pads in tables of its own, which are not read.
+        catches |= any(section.size for section in self.file.sections_named(".ARM.extab"))
+        traits = self.functions.is_sized * Trait.SIZED | is_fixed * Trait.FIXED
+        traits |= (is_fixed | np.isin(address, frames.address)) * Trait.DESCRIBED
+        return np.array(traits | catches * Trait.CATCHES, np.uint8)
+
+    def _walk(self, pending: Indices) -> None:
+        pieces = [piece for function in pending.tolist() for piece in self.pieces(function)]
+        check_overlap(self.file, self.functions.size[pieces])
+        traits = self._traits()
+        exits = [self.exits[~np.isin(self.exits["function"], pending)]]
+        references = [self.references]
+        batches = np.cumsum(self.functions.size[pending]) // _BYTES_A_BATCH
+        for low, high in pairwise([*np.flatnonzero(run_heads(batches)).tolist(), len(pending)]):
+            batch = pending[low:high]
+            found = self._walk_batch(batch, traits[batch])
+            exits.append(found[0])
+            references += found[1]
+        self.exits, self.references = np.concatenate(exits), np.concatenate(references)
+        self.is_walked[pending] = True
+
+    def _walk_batch(self, batch: Indices, traits: Array) -> tuple[Array, list[Array]]:
+        functions = self.functions
+        pieces = [self.pieces(function) for function in batch.tolist()]
+        counts = np.fromiter(map(len, pieces), np.int64)
+        ranges = np.array([piece for group in pieces for piece in group])
+        own = counts - [len(self._borrowed.get(function, ())) for function in batch.tolist()]
+        outlined = self._outlined_for(ranges)
+        everything = np.append(ranges, outlined)
+        code = self._decode(
+            functions.address[everything],
+            functions.size[everything],
+            functions.is_sized[everything],
+        )
+        rows = code.instructions
+        absolute = self.linkage.is_position_dependent and self.catalog.registers.link is None
+
+        branches = np.flatnonzero(rows.having(Flow.CALL, Flow.JUMP))
+        callees = functions.starting_at(rows.target[branches])
+        never_returns, outlined_at = np.zeros(len(rows), np.uint8), np.full(len(rows), -1, np.int32)
+        never_returns[branches] = pick(self._never_returns, callees)
+        outlined_at[branches] = pick(
+            rows.first[len(ranges) : -1], find_sorted(outlined, callees), -1
+        )
+        cpu = Machine(
+            code,
+            self.catalog.registers,
+            self.file.address_size,
+            self._lowest_address(),
+            absolute,
+            self.linkage.bounds,
+        )
+        patches, patched = self._patches_of(rows.address)
+        jumps = patches["target"] * (patches["flow"] == Flow.JUMP)
+        first_patch = group_starts(np.bincount(patched, minlength=len(rows)))
+        walker = Walker(cpu, code, never_returns, outlined_at, first_patch, jumps)
+        self.depth[batch], self.findings[batch] = walker.walk(group_starts(counts), own, traits)
+
+        owner = np.append(batch[owners(counts)], outlined)
+        formers, values = cpu.references.finish().reshape(-1, 2).T
+        whole = _references(batch[formers], values & 7, values >> 3)
+        exits = self._exits(code, owner, *walker.exits())
+        if len(patches):
+            more = self._patched_exits(patches, owner[rows.owner[patched]], *walker.patches())
+            exits = np.append(exits, more)
+        return exits, [whole, *self._halves(code, owner)]
+
+    def _decode(self, starts: Addresses, sizes: Array, is_sized: Mask) -> Code:
+        code = self.catalog.decode(starts, sizes)
+        if self.file.machine != Architecture.X86_64:
+            return code
+        return self.thunks.see_through(self._stop_at_apx(code, is_sized))
+
+    def _stop_at_apx(self, code: Code, is_sized: Mask) -> Code:
+        """What such an instruction does is not known, so the walk takes it for none."""
+        if not self.catalog.shapes["is_apx"].any():
+            return code
+        rows, is_apx = code.instructions, self.catalog.shapes["is_apx"][code.shape] > 0
+        # Constants among the code look like APX here and there, so only sound functions count.
+        is_real = is_apx & is_sized[rows.owner]
+        is_real &= ~np.isin(rows.owner, rows.owner[rows.flow == Flow.INVALID])
+        if self.apx_address is None and is_real.any():
+            self.apx_address = int(rows.address[is_real][0])
+        flow = np.where(is_apx, np.uint8(Flow.INVALID), rows.flow)
+        return code._replace(instructions=replace(rows, flow=flow))
+
+    def _patches_of(self, addresses: Addresses) -> tuple[Array, Indices]:
+        """The patches at these instructions, in their order, and the row of each."""
+        sites = self._patches["site"]
+        rows = np.flatnonzero(find_sorted(sites, addresses) >= 0)
+        begin, end = (np.searchsorted(sites, addresses[rows], side) for side in _SIDES)
+        return self._patches[spread(begin, end - begin)], rows[owners(end - begin)]
+
+    def _patched_exits(
+        self, patches: Array, owner: Indices, depth: Array, followed: Array
+    ) -> Array:
+        """Add what patches do to their functions' frames, and return their ways out."""
+        flow, is_reached = patches["flow"], depth >= 0
+        depth = depth + patches["growth"]
+        np.maximum.at(self.depth, owner[is_reached], depth[is_reached])
+        self.findings[owner[is_reached & (flow == Flow.INVALID)]] |= np.uint8(Finding.ALLOCA)
+        returns = np.isin(flow, (Flow.RETURN, Flow.INDIRECT_JUMP))
+        self.findings[owner[is_reached & returns]] |= np.uint8(Finding.RETURNS)
+        is_direct = np.isin(flow, (Flow.CALL, Flow.JUMP))
+        exits = np.zeros(len(patches), EXIT)
+        exits["function"], exits["may_call"] = owner, True
+        exits["is_jump"] = np.isin(flow, (Flow.JUMP, Flow.INDIRECT_JUMP))
+        exits["depth"] = np.maximum(depth - self._pushed_by_call * exits["is_jump"], 0)
+        exits["value"] = np.where(is_direct, Value.CONSTANT, Value.UNKNOWN)
+        exits["number"] = np.where(is_direct, patches["target"], patches["site"])
+        leaves = is_direct | np.isin(flow, (Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP))
+        return np.array(exits[leaves & is_reached & ~followed])
+
+    def _outlined_for(self, ranges: Indices) -> Indices:
+        """The outlined functions that these use, and that those use, in order."""
+        found = np.zeros(0, np.int64)
+        while len(ranges) and self.is_outlined.any():
+            rows = decode(self.file, self.functions.address[ranges], self.functions.size[ranges])
+            callees = self.functions.starting_at(rows.target[rows.having(Flow.CALL, Flow.JUMP)])
+            ranges = np.setdiff1d(callees[pick(self.is_outlined, callees)], found)
+            found = np.union1d(found, ranges)
+        return found
+
+    def _lowest_address(self) -> int:
+        """Smaller numbers are taken for plain numbers. In firmware the vector table lies there."""
+        return max(min(s.address for s in self.file.sections if s.is_loaded), 8)
+
+    def _exits(self, code: Code, owner: Indices, kind: Array, depth: Array, value: Array) -> Array:
+        rows = code.instructions
+        leaving, falling = np.flatnonzero(kind & FALL - 1), np.flatnonzero(kind & FALL)
+        both = np.concatenate([leaving, falling])
+        exits = np.zeros(len(both), EXIT)
+        exits["function"] = owner[np.searchsorted(rows.first, both, "right") - 1]
+        exits["depth"], exits["is_jump"] = depth[both], kind[both] & FALL - 1 != Flow.CALL
+        left, fell = exits[: len(leaving)], exits[len(leaving) :]
+        left["value"], left["number"] = value[leaving] & 7, value[leaving] >> 3
+        is_direct = np.isin(rows.flow[leaving], (Flow.CALL, Flow.JUMP, Flow.CONDITIONAL_JUMP))
+        left["in_register"] = ~is_direct & (code.operand[leaving] == 0)
+        inner_calls = np.flatnonzero((rows.flow == Flow.CALL) & (kind[:-1] == 0))
+        with_subroutines = owner[np.searchsorted(rows.first, inner_calls, "right") - 1]
+        left["may_call"] = np.isin(left["function"], with_subroutines)
+        left["may_call"] |= rows.flow[leaving] == Flow.RETURN
+        fell["value"], fell["is_jump"], fell["falls"] = Value.CONSTANT, True, True
+        fell["number"] = rows.address[falling] + rows.size[falling]
+        is_constant = exits["value"] == Value.CONSTANT
+        exits["number"][is_constant] = self.file.code_addresses(exits["number"][is_constant])
+        return exits
+
+    def _halves(self, code: Code, owner: Indices) -> list[Array]:
+        found = []
+        for value, field in ((_LOW_HALF, "low_half"), (_HIGH_HALF, "high_half")):
+            if (self.catalog.shapes[field] < 0).all():
+                continue
+            bits = self.catalog.shapes[field][code.shape]
+            rows = np.flatnonzero(bits >= 0)
+            numbers = bits[rows].astype(np.uint64) + code.operand[rows]  # adrp's is its operand.
+            found.append(_references(owner[code.instructions.owner[rows]], value, numbers))
+        return found
+
+    def _learn(self, walked: Indices) -> Indices:
+        """Act on what the last walk found, and return the functions to walk next."""
+        functions = self.functions
+        # Compiled code runs off its end only on paths that cannot happen.
+        is_compiled = np.isin(functions.address, self._compiled)
+        self.exits = self.exits[~(self.exits["falls"] & is_compiled[self.exits["function"]])]
+        exits = self.exits[self.exits["value"] == Value.CONSTANT]
+        callees = functions.starting_at(exits["number"])
+        is_new = (callees < 0) & np.isin(exits["function"], walked)
+        again, strays = self._borrow(exits[is_new])
+        again += self._adopt_cold_parts(callees[~exits["is_jump"]])
+        formed = self.references[self.references["value"] == Value.CONSTANT]["number"]
+        formed = np.unique(formed[self.file.is_code(formed)])
+        functions.add(np.append(strays, functions.likely_starts(formed)))
+        self._grow()
+        is_wanted = ~functions.is_fragment
+        is_wanted[callees[callees >= 0]] = True
+        chosen = [np.array(again, int), np.flatnonzero(is_wanted & ~self.is_walked), self._misled()]
+        return np.unique(np.concatenate(chosen))
+
+    def _borrow(self, exits: Array) -> tuple[list[int], Addresses]:
+        """A function that jumps into the middle of another takes in that one's code.
+
+        Returns those functions, and the targets that must become functions of their own.
+        """
+        holders = self.functions.containing(exits["number"])
+        holders[~exits["is_jump"] | self.linkage.in_stubs(exits["number"])] = -1
+        added = set()
+        for row in np.flatnonzero(holders >= 0).tolist():
+            function, holder = int(exits["function"][row]), int(holders[row])
+            if (function, holder) in added:
+                continue
+            if holder in self.pieces(function) or len(self._borrowed[function]) >= _MOST_BORROWED:
+                holders[row] = -1
+            else:
+                self._borrowed[function].append(holder)
+                added.add((function, holder))
+        return [function for function, _ in added], exits["number"][holders < 0]
+
+    def _adopt_cold_parts(self, called: Indices) -> list[int]:
+        """In a stripped file, a cold part may be reached only through a switch's table."""
+        pairs, self._maybe_fragments = self._maybe_fragments, self._maybe_fragments[:0]
+        pairs = pairs[
+            (self.findings[pairs[:, 0]] & Finding.DISPATCHES > 0) & ~np.isin(pairs[:, 1], called)
+        ]
+        for function, piece in pairs.tolist():
+            self.functions.fragments[function].append(piece)
+        return list(pairs[:, 0].tolist())
+
+    def _misled(self) -> Indices:
+        """Note the functions that never return. Returns the callers that may have been misled."""
+        exits = self.exits
+        callees = np.where(
+            exits["value"] == Value.CONSTANT, self.functions.starting_at(exits["number"]), -1
+        )
+        never = self.is_walked & (self.findings & Finding.RETURNS == 0)
+        jumps = exits["is_jump"] & (exits["value"] == Value.CONSTANT)
+        never[exits["function"][jumps & ~pick(self._never_returns, callees)]] = False
+        never[self._stubs_that_never_return()] = True
+        new = never & ~self._never_returns
+        self._never_returns |= new
+        is_doubtful = self.findings > Finding.RETURNS
+        is_doubtful[exits["function"][exits["falls"] | exits["in_register"]]] = True
+        callers = exits["function"][pick(new, callees)]
+        return np.array(callers[is_doubtful[callers]])
+
+    def _stubs_that_never_return(self) -> Indices:
+        exits, symbols = self.exits[self.exits["value"] == Value.SLOT], self.linkage.symbols
+        exits = exits[self.linkage.in_stubs(self.functions.address[exits["function"]])]
+        holds, rows = self.linkage.read(exits["number"])
+        wanted = np.concatenate([symbols.rows_named(name) for name in _NEVER_RETURN])
+        return np.array(exits["function"][(holds == Holds.IMPORT) & np.isin(rows, wanted)])
+
+
+def _references(functions: Indices, values: Array | int, numbers: Array) -> Array:
+    references = np.zeros(len(functions), REFERENCE)
+    references["function"], references["value"], references["number"] = functions, values, numbers
+    return references

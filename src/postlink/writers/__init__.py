@@ -1,1 +1,0 @@
-"""Turns results into the formats that people and other tools read."""
