@@ -4,11 +4,11 @@ import shlex
 
 import click
 
-from postlink.cli.repeats import RefusesRepeats
+from postlink.cli.options import Command
 from postlink.core.errors import UsageError
 
 
-class DropIn(RefusesRepeats):
+class DropIn(Command):
     """Expands `@FILE`, and takes a long option with one dash as well as with two."""
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:

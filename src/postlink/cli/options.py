@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import inspect
 import os
+from collections import Counter
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, TypeVarTuple
 
 import click
 
@@ -15,8 +17,10 @@ from postlink.core.errors import UsageError
 if TYPE_CHECKING:
     from postlink.core.parallel import Workers
     from postlink.core.table import Table
+    from postlink.program.binary import Binary
 
 F = TypeVar("F", bound=Callable[..., Any])
+Result = TypeVarTuple("Result")
 
 
 class _File(click.Path):
@@ -39,6 +43,42 @@ class _File(click.Path):
 
 
 PATH, OUTPUT = _File(is_output=False), _File(is_output=True)
+
+#: Besides files to read, the options that say what to use.
+_CHOOSING = ("pid", "function", "cluster")
+_FOR_BINARY = ("debug_binary", "system_map")
+_FOR_WORKERS = ("jobs", "cluster", "keep_going")
+_FOR_OUTPUT = ("as_json", "table_format", "output")
+
+
+class Command(click.Command):
+    """The class of every command."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """click keeps the last value of a repeated option, which would drop an input in silence."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, times in Counter(given).items():
+            is_input = option.type is PATH or option.name in _CHOOSING
+            if times > 1 and is_input and not option.multiple and not ctx.resilient_parsing:
+                cause = f"{option.opts[-1]} is given {times} times, but takes one value"
+                raise click.UsageError(f"{cause}; run the command once for each", ctx)
+        return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """The options that this module carries out go to a command's function only if it asks."""
+        assert self.callback is not None
+        takes = inspect.getfullargspec(self.callback)
+        unasked = {*_FOR_BINARY, *_FOR_WORKERS, *_FOR_OUTPUT} - {*takes.args}
+        passed = ctx.params.keys() if takes.varkw else ctx.params.keys() - unasked
+        return ctx.invoke(self.callback, **{name: ctx.params[name] for name in passed})
+
+
+class Group(click.Group):
+    command_class = Command
+
+
+def command(name: str, epilog: str | None = None) -> Callable[[Callable[..., Any]], Command]:
+    return click.command(name, cls=Command, epilog=epilog)
 
 
 def formats(name: str, choices: list[str], help: str) -> Callable[[F], F]:
@@ -131,7 +171,7 @@ def check_order(what: str, first: str, file: str) -> None:
 
 
 def many_inputs(command: F) -> F:
-    """Adds `jobs`, `cluster` and `keep_going`, to be passed on to `workers`."""
+    """The options that `reading_inputs` carries out."""
     options = (
         click.option("--keep-going", is_flag=True, help="Skip unreadable inputs, with a warning."),
         click.option("--cluster", metavar="ADDRESS", help="Read the inputs on this Dask cluster."),
@@ -146,6 +186,51 @@ def many_inputs(command: F) -> F:
     for option in options:
         command = option(command)
     return command
+
+
+def _given(*names: str) -> dict[str, Any]:
+    """The values of those of these options that the running command has."""
+    values = click.get_current_context().params
+    return {name: values[name] for name in names if name in values}
+
+
+def open_binary(path: str) -> Binary:
+    """With the `debug_binary` and `system_map` options."""
+    import postlink
+
+    return postlink.open(path, **_given(*_FOR_BINARY))
+
+
+@contextlib.contextmanager
+def reading_inputs() -> Iterator[Workers]:
+    """The options of `many_inputs` for the library, with a progress bar while the block runs."""
+    import postlink
+
+    with progress_bar("Reading") as progress:
+        yield postlink.Workers(**_given(*_FOR_WORKERS), progress=progress)
+
+
+def open_output() -> contextlib.AbstractContextManager[BinaryIO]:
+    """The file of the `output` option, or else standard output."""
+    from postlink.core.files import output_file
+
+    return output_file(_given("output").get("output"))
+
+
+def print_result(
+    for_people: Callable[[*Result, BinaryIO], object],
+    in_json: Callable[[*Result, BinaryIO], object],
+    *result: *Result,
+) -> None:
+    """Carry out the `as_json` and `output` options, with one of a job's two writers."""
+    with open_output() as stream:
+        (in_json if _given("as_json")["as_json"] else for_people)(*result, stream)
+
+
+def print_table(table: Table, keep_order: bool = False) -> None:
+    """Carry out the `table_format` and `output` options."""
+    given = _given("table_format", "output")
+    write_table(table, given["table_format"], given["output"], keep_order)
 
 
 @contextlib.contextmanager
