@@ -13,10 +13,10 @@ from postlink.core._names import decode_at, total_size
 from postlink.core.arrays import Array
 from postlink.core.cursor import Cursor
 from postlink.core.demangling import demangle
+from postlink.core.suffixes import without_unique_suffix
 
 # Control characters, line separators and the marks that reorder text on a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
-_UNIQUE_SUFFIX = re.compile(r"\.__uniq\.\d+")
 
 
 def decode(name: bytes) -> str:
@@ -39,7 +39,7 @@ def printable(text: str) -> str:
 
 def readable(name: str) -> str:
     """Demangled, and without the 39 digits that -funique-internal-linkage-names adds."""
-    return demangle(_UNIQUE_SUFFIX.sub("", name) if ".__uniq." in name else name)
+    return demangle(without_unique_suffix(name))
 
 
 def display(name: str) -> str:

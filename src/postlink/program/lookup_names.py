@@ -17,13 +17,14 @@ from postlink.core.arrays import Addresses, Indices
 from postlink.core.demangling import demangle
 from postlink.core.errors import UsageError
 from postlink.core.names import readable
+from postlink.core.suffixes import without_clone_suffixes, without_version
 from postlink.core.typed import parse_address
 from postlink.core.wording import did_you_mean
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import UNDEFINED
+from postlink.program.functions import Functions
 
 _RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
-_CLONE_SUFFIX = re.compile(r"\.(llvm|isra|constprop|part|lto_priv|specialized)\.\d+")
 _ABI_TAG = re.compile(r"\[abi:\w+\]")
 #: Comparing more names than this with a misspelt one would take seconds.
 _MOST_TO_COMPARE = 20_000
@@ -75,15 +76,15 @@ class Spellings:
 
 
 def _full_spellings(name: str) -> set[str]:
-    if "@" in name:  # A symbol version, as in fopen@@GLIBC_2.2.5.
-        return {name, *_full_spellings(name.partition("@")[0])}
+    if (unversioned := without_version(name)) != name:
+        return {name, *_full_spellings(unversioned)}
     signature = readable(name)
     return {name, signature, bare_name(signature), demangle(name) if "." in name else name}
 
 
 def _source_spellings(name: str) -> set[str]:
     """Without what the compiler added: a clone's suffix, ABI tags, and template arguments."""
-    signature = _ABI_TAG.sub("", readable(_CLONE_SUFFIX.sub("", name)))
+    signature = _ABI_TAG.sub("", readable(without_clone_suffixes(name)))
     bare, plain, depth = bare_name(signature), [], 0
     for piece in re.split("([<>])", bare):
         depth += piece == "<"
@@ -106,8 +107,9 @@ def find_symbols(file: ObjectFile, wanted: str) -> Indices:
         return np.extract(is_code, rows)
     if address is not None:
         raise UsageError(f"no function holds {wanted}", file.name)
-    functions = np.flatnonzero(symbols.is_function)
-    spellings = Spellings(file, zip(functions.tolist(), symbols.names.take(functions), strict=True))
+    functions = Functions(file)
+    named = zip(functions.symbol_rows.tolist(), functions.symbol_names, strict=True)
+    spellings = Spellings(file, named)
     if not (found := spellings.matching(wanted)):
         raise UsageError(spellings.no_match(wanted), file.name)
     return np.array(list(found), np.int64)

@@ -1,6 +1,5 @@
 """What changed between two builds."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from postlink.core.errors import AbsentError, CorruptError, warn
+from postlink.core.suffixes import origin
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.program.binary import Binary, images_of
 from postlink.tables import kernel
@@ -18,11 +18,6 @@ K = TypeVar("K")
 #: Stands for everything that has no name, so that totals add up.
 NO_NAME = "(no symbol)"
 STATUSES = ("added", "removed", "changed", "unchanged")
-# What compilers add to name a function's clone, its split-off part, or the kernel's padding before
-# it. These come and go from build to build, so each counts under the function's own name.
-_DECORATION = re.compile(
-    r"^__(pfx|cfi)_|\.(llvm|isra|constprop|part|__part|lto_priv)\.\d+|\.(cold(\.\d+)?|eh)$"
-)
 
 
 class Total(NamedTuple):
@@ -108,9 +103,8 @@ def _sums(
 
 
 def _stable(name: str | None) -> str:
-    if name is None:
-        return NO_NAME
-    return _DECORATION.sub("", name) if "." in name or name.startswith("__") else name
+    """Clones, parts and preambles come and go from build to build, so they count as one."""
+    return NO_NAME if name is None else origin(name)
 
 
 def sites_by_key(binary: Binary, name: str) -> Counter[str]:
