@@ -33,6 +33,7 @@ from postlink.core.parallel import Workers
 from postlink.core.ranges import RangeIndex
 from postlink.core.typed import Paths
 from postlink.objfile.base import ObjectFile
+from postlink.program.control_flow import ALWAYS_TAKEN, BRANCHES, DIRECT, DIRECT_JUMPS
 from postlink.program.image import Image
 from postlink.recordings.samples import (
     BAD_RANGE,
@@ -45,10 +46,6 @@ from postlink.recordings.samples import (
     read_counts,
 )
 from postlink.recordings.target import Target
-
-_DIRECT = (Flow.CALL, Flow.JUMP, Flow.CONDITIONAL_JUMP)
-_ALWAYS_TAKEN = (Flow.CALL, Flow.INDIRECT_CALL, Flow.JUMP, Flow.INDIRECT_JUMP, Flow.RETURN)
-_BRANCHES = (*_ALWAYS_TAKEN, Flow.CONDITIONAL_JUMP)
 
 # Hardware records a few impossible branches, but in another binary nearly all are.
 _MISFITS_TO_WARN, _MISFITS_TO_FAIL = 0.05, 0.5
@@ -110,8 +107,8 @@ class SampledCode:
     def rules_out_branches(self, sources: Addresses, targets: Addresses) -> Mask:
         """An interrupt can leave from any instruction, so a branch to outside is never wrong."""
         encoded = pick(self.instructions.target, self.rows_at(sources))
-        goes_elsewhere = self.has_at(sources, *_DIRECT) & (encoded != targets)
-        bad_source = self._is_sure(sources) & (goes_elsewhere | ~self.has_at(sources, *_BRANCHES))
+        goes_elsewhere = self.has_at(sources, *DIRECT) & (encoded != targets)
+        bad_source = self._is_sure(sources) & (goes_elsewhere | ~self.has_at(sources, *BRANCHES))
         bad_target = self._is_sure(targets) & (self.rows_at(targets) < 0)
         result: Mask = (bad_source | bad_target) & (targets != OUTSIDE)
         return result
@@ -121,7 +118,7 @@ class SampledCode:
     ) -> None:
         """Without a build id on both sides, only the code can show that it is another build."""
         inside = self._is_sure(sources) & (targets != OUTSIDE)  # Not interrupts or system calls.
-        misfits = share(counts[inside], ~self.has_at(sources[inside], *_BRANCHES))
+        misfits = share(counts[inside], ~self.has_at(sources[inside], *BRANCHES))
         finding = f"{misfits:.0%} of the recorded branches start where it has no branch instruction"
         if misfits > _MISFITS_TO_FAIL:
             self._report_another_build(finding, refuse)
@@ -146,7 +143,7 @@ class SampledCode:
 
     @cached_property
     def _always_taken(self) -> Mask:
-        result: Mask = self.instructions.having(*_ALWAYS_TAKEN) & (self.instructions.condition == 0)
+        result: Mask = self.instructions.having(*ALWAYS_TAKEN) & (self.instructions.condition == 0)
         return result
 
     def _is_sure(self, addresses: Addresses) -> Mask:
@@ -160,9 +157,9 @@ class SampledCode:
         """
         code = self.instructions
         # Bytes with no branch at all, such as zeros, only hold a place for the code that ran.
-        is_sure = (np.diff(code.first) > 0) & code.having(*_BRANCHES).any()
+        is_sure = (np.diff(code.first) > 0) & code.having(*BRANCHES).any()
         is_sure[code.owner[code.having(Flow.INVALID)]] = False
-        jumps = np.flatnonzero(code.having(Flow.JUMP, Flow.CONDITIONAL_JUMP))
+        jumps = np.flatnonzero(code.having(*DIRECT_JUMPS))
         owner, target = code.owner[jumps], code.target[jumps]
         is_local = target - self._starts[owner] < self._sizes[owner]
         is_sure[owner[is_local & (self.rows_at(target) < 0)]] = False

@@ -90,7 +90,7 @@ def command(
 
 
 def _require_blocks(image: Image) -> None:
-    from postlink.profiles.flow.nodes import check_is_as_linked
+    from postlink.program.control_flow import check_is_as_linked
     from postlink.tables import block_map
 
     check_is_as_linked(image.file)

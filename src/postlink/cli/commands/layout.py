@@ -63,12 +63,12 @@ def command(
     from postlink.jobs.layout.bolt import profile_of
     from postlink.jobs.layout.plan import layout_of
     from postlink.jobs.layout.render import format_summary, write_as_json, write_for_people
-    from postlink.profiles.flow.nodes import check_is_as_linked
     from postlink.profiles.formats.clusters import format_clusters, format_symbol_order
     from postlink.profiles.formats.fdata import format_bolt_profile
     from postlink.profiles.sample_size import warn_if_too_few
     from postlink.profiles.sampled_code import read_checked_counts
     from postlink.program.binary import Binary, image_of
+    from postlink.program.control_flow import check_is_as_linked
     from postlink.tables import block_map
 
     outputs = [path for path in (clusters, symbol_order, bolt) if path is not None]

@@ -6,16 +6,17 @@ them, from the code. A fall-through inside one of its blocks would make it call 
 """
 
 from collections import Counter
+from functools import partial
 
 import numpy as np
 
 from postlink.arch import instructions
 from postlink.arch.instructions import Flow, Instructions
 from postlink.core.arrays import (
-    Addresses,
     Array,
     Indices,
     Mask,
+    find_rows,
     find_sorted,
     pick,
     run_heads,
@@ -27,16 +28,19 @@ from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import LOCAL, UNDEFINED, SymbolType, how_to_unstrip
-from postlink.profiles.flow.links import signed
-from postlink.profiles.flow.nodes import check_is_as_linked
+from postlink.profiles.flow.observed import signed
 from postlink.profiles.sample_size import warn_if_too_few
 from postlink.profiles.sampled_code import read_checked_counts
 from postlink.program.binary import Binary, image_of
+from postlink.program.control_flow import (
+    CALLS,
+    ENDS_BOLT_BLOCK,
+    JUMPS,
+    block_starts,
+    check_is_as_linked,
+)
 from postlink.program.image import Image
 from postlink.recordings.samples import Branches, SampleCounts
-
-_JUMPS = (Flow.JUMP, Flow.CONDITIONAL_JUMP, Flow.INDIRECT_JUMP)
-_CALLS = (Flow.CALL, Flow.INDIRECT_CALL)
 
 
 def bolt_profile(
@@ -88,17 +92,11 @@ def _branch_rows(file: ObjectFile, counts: SampleCounts) -> Branches:
     touched = np.unique(functions.containing(np.concatenate([taken.source, taken.target])))
     touched = touched[touched >= 0]
     code = instructions.decode(file, functions.address[touched], functions.size[touched])
-    order = np.argsort(code.address, kind="stable")
-
-    def row_at(addresses: Addresses) -> Indices:
-        return pick(order, find_sorted(code.address[order], addresses), -1)
-
+    row_at = partial(find_rows, code.address)
     source, target, end = map(row_at, counts.traces[:3])
     passing = _passes(code, source, target, end, signed(counts.traces.counts))
-    ends_block = code.having(*_JUMPS)
-    leaders = np.concatenate([row_at(code.target[ends_block]), target[pick(ends_block, source)]])
-    ends_block[leaders[leaders > 0] - 1] = True
-    rows = np.flatnonzero(ends_block & (passing > 0))
+    starts = block_starts(code, target[pick(code.having(*JUMPS), source)], ENDS_BOLT_BLOCK)
+    rows = np.flatnonzero(starts[1:] & (passing[:-1] > 0))
     falling = Branches(code.address[rows], code.address[rows + 1], passing[rows].astype(np.uint64))
     kept = ~_is_return(code, row_at(taken.source), row_at(taken.target))
     return Branches._make(np.concatenate([a[kept], b]) for a, b in zip(taken, falling, strict=True))
@@ -121,7 +119,7 @@ def _is_return(code: Instructions, source: Indices, target: Indices) -> Mask:
 
 
 def _follows_call(code: Instructions, rows: Indices) -> Mask:
-    follows = np.roll(code.having(*_CALLS), 1) & ~run_heads(code.owner)
+    follows = np.roll(code.having(*CALLS), 1) & ~run_heads(code.owner)
     return pick(follows, rows)
 
 

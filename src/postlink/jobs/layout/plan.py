@@ -18,10 +18,10 @@ from postlink.jobs.layout.orders import order_blocks, order_functions
 from postlink.objfile.compilers import Advice
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.flow.graphs import FlowCounts, find_flow, function_columns
-from postlink.profiles.flow.nodes import check_is_as_linked
 from postlink.profiles.sample_size import warn_if_too_few
 from postlink.profiles.sampled_code import read_checked_counts
 from postlink.program.binary import Binary, image_of
+from postlink.program.control_flow import check_is_as_linked
 from postlink.program.image import Image
 from postlink.recordings.samples import SampleCounts
 from postlink.tables import block_map

@@ -10,14 +10,21 @@ from postlink.core.errors import warn
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.core.typed import Paths
-from postlink.profiles.flow.links import Calls, Edges, merge_edges
-from postlink.profiles.flow.nodes import Nodes, check_is_as_linked, touched_nodes
 from postlink.profiles.flow.observed import Observed, count_branches, count_timer_samples
-from postlink.profiles.flow.possible import possible_flow
 from postlink.profiles.flow.reconcile import reconcile
 from postlink.profiles.flow.repair import Repaired, repair
 from postlink.profiles.sampled_code import SampledCode, read_checked_counts
 from postlink.program.binary import Binary, image_of
+from postlink.program.control_flow import (
+    BasicBlocks,
+    Calls,
+    Edges,
+    check_is_as_linked,
+    instructions_of,
+    mapped_blocks,
+    merge_edges,
+    possible_flow,
+)
 from postlink.program.image import Image
 from postlink.recordings.samples import OUTSIDE, SampleCounts
 from postlink.tables import block_map
@@ -26,7 +33,7 @@ from postlink.tables.block_map_layout import Metadata
 
 @dataclass(frozen=True)
 class FlowCounts:
-    nodes: Nodes
+    nodes: BasicBlocks
     #: Every possible edge with its repaired count, in the order of source and target.
     edges: Edges
     calls: Calls
@@ -71,14 +78,14 @@ def graphs_of(image: Image, counts: SampleCounts) -> FlowGraphs:
 def find_flow(image: Image, counts: SampleCounts) -> FlowCounts:
     branches, has_branches = counts.branches, len(counts.branches.counts) > 0
     places = np.concatenate(branches[:2]) if has_branches else counts.ips.address
-    nodes = touched_nodes(image, places[places != OUTSIDE])
+    nodes = mapped_blocks(image, places[places != OUTSIDE])
     returns = pick(nodes.having(Metadata.HAS_RETURN), nodes.containing(branches.source))
     if has_branches and image.file.machine in MACHINES:
         code = SampledCode.around(image.file, places, nodes.address)
         nodes = reconcile(nodes, code, counts)
         is_decoded = code.rows_at(branches.source) >= 0
         returns = np.where(is_decoded, code.has_at(branches.source, Flow.RETURN), returns)
-    possible = possible_flow(image.file, nodes)
+    possible = possible_flow(nodes, instructions_of(image.file, nodes))
     if has_branches:
         seen = count_branches(nodes, branches, returns, counts.ranges)
     else:
@@ -104,7 +111,7 @@ def find_flow(image: Image, counts: SampleCounts) -> FlowCounts:
     )
 
 
-def function_columns(image: Image, nodes: Nodes, rows: Indices) -> tuple[Column, Column]:
+def function_columns(image: Image, nodes: BasicBlocks, rows: Indices) -> tuple[Column, Column]:
     """The name and the address of each node's function."""
     starts = nodes.address[nodes.entries]
     functions = nodes.function[rows]

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, pick, totals
-from postlink.profiles.flow.links import Calls, Edges, merge_edges, signed
-from postlink.profiles.flow.nodes import Nodes
+from postlink.program.control_flow import BasicBlocks, Calls, Edges, merge_edges
 from postlink.recordings.samples import Branches, Ips, Ranges
 
 #: A block of this size counts as run once for each timer sample in it.
@@ -19,7 +18,13 @@ class Observed(NamedTuple):
     calls: Calls
 
 
-def count_branches(nodes: Nodes, branches: Branches, returns: Mask, runs: Ranges) -> Observed:
+def signed(counts: Array) -> Array:
+    """Sample counts as `int64`. No real count is near the cap, which keeps sums from wrapping."""
+    result: Array = np.minimum(counts, 1 << 40).astype(np.int64)
+    return result
+
+
+def count_branches(nodes: BasicBlocks, branches: Branches, returns: Mask, runs: Ranges) -> Observed:
     """`returns` says which of the branches are returns."""
     source, count = nodes.containing(branches.source), signed(branches.counts)
     successor, callee = nodes.jumped_to_at(branches.target), nodes.called_at(branches.target)
@@ -51,14 +56,14 @@ def count_branches(nodes: Nodes, branches: Branches, returns: Mask, runs: Ranges
     )
 
 
-def count_timer_samples(nodes: Nodes, ips: Ips) -> Array:
+def count_timer_samples(nodes: BasicBlocks, ips: Ips) -> Array:
     """A guess at how often each node ran: a long block collects more samples for each run."""
     samples = totals(nodes.containing(ips.address), signed(ips.counts), len(nodes))
     result: Array = -(-samples * _BYTES_A_SAMPLE // np.maximum(nodes.size, 1))
     return result
 
 
-def _run_ends(nodes: Nodes, runs: Ranges) -> tuple[Indices, Indices, Array]:
+def _run_ends(nodes: BasicBlocks, runs: Ranges) -> tuple[Indices, Indices, Array]:
     """The first and last node, and the count, of each run that fall-throughs can explain."""
     first = nodes.containing(runs.start)
     # A run that starts after a call may start in the padding before the next block.
@@ -72,13 +77,13 @@ def _run_ends(nodes: Nodes, runs: Ranges) -> tuple[Indices, Indices, Array]:
     return first[valid], last[valid], signed(runs.counts[valid])
 
 
-def _called_at_code(nodes: Nodes, addresses: Addresses) -> Indices:
+def _called_at_code(nodes: BasicBlocks, addresses: Addresses) -> Indices:
     """Like `called_at`, but not for an empty entry, whose address may be the top of a loop."""
     entries = nodes.called_at(addresses)
     return np.where(pick(nodes.size, entries) > 0, entries, -1)
 
 
-def _busiest_instruction(nodes: Nodes, runs: Ranges) -> Array:
+def _busiest_instruction(nodes: BasicBlocks, runs: Ranges) -> Array:
     """For each node, the most runs that cover any one instruction at which a run starts or ends.
 
     The runs before and after a call belong to one pass through the block, so no sum would do.

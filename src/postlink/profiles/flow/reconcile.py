@@ -10,21 +10,20 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.core.arrays import Mask, cover, pick
 from postlink.core.errors import CorruptError
-from postlink.profiles.flow.nodes import Nodes
 from postlink.profiles.sampled_code import SampledCode, share
+from postlink.program.control_flow import JUMPS, BasicBlocks
 from postlink.recordings.samples import Branches, Ranges, SampleCounts
 from postlink.tables.block_map_layout import Metadata
 
-_JUMPS = (Flow.JUMP, Flow.CONDITIONAL_JUMP, Flow.INDIRECT_JUMP)
 #: Inline assembly may jump to a label of its own in another block, but not this often.
 _STRAY_JUMPS_TO_FAIL = 0.05
 
 
-def reconcile(nodes: Nodes, code: SampledCode, counts: SampleCounts) -> Nodes:
+def reconcile(nodes: BasicBlocks, code: SampledCode, counts: SampleCounts) -> BasicBlocks:
     """The nodes, with each fall-through and each way out that was seen."""
     branches = counts.branches
     source, target = nodes.containing(branches.source), nodes.containing(branches.target)
-    jumps, stays = code.has_at(branches.source, *_JUMPS), nodes.share_function(source, target)
+    jumps, stays = code.has_at(branches.source, *JUMPS), nodes.share_function(source, target)
     _check_jumps(nodes, code, branches, jumps & stays & (source != target))
     leaves = code.has_at(branches.source, Flow.RETURN) | (jumps & ~stays)
     metadata = nodes.metadata.copy()
@@ -33,13 +32,15 @@ def reconcile(nodes: Nodes, code: SampledCode, counts: SampleCounts) -> Nodes:
     return replace(nodes, metadata=metadata, falls=falls)
 
 
-def _seen_to_fall(nodes: Nodes, code: SampledCode, runs: Ranges) -> Mask:
+def _seen_to_fall(nodes: BasicBlocks, code: SampledCode, runs: Ranges) -> Mask:
     first, last = nodes.containing(runs.start), nodes.containing(runs.end)
     proven = nodes.share_function(first, last) & code.falls_through(runs.start, runs.end)
     return cover(first[proven], last[proven], 1, len(nodes)) > 0
 
 
-def _check_jumps(nodes: Nodes, code: SampledCode, branches: Branches, between_blocks: Mask) -> None:
+def _check_jumps(
+    nodes: BasicBlocks, code: SampledCode, branches: Branches, between_blocks: Mask
+) -> None:
     targets, counts = branches.target[between_blocks], branches.counts[between_blocks]
     is_stray = pick(nodes.address, nodes.containing(targets)) != targets
     if (stray := share(counts, is_stray)) > _STRAY_JUMPS_TO_FAIL:

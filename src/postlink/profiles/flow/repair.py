@@ -14,8 +14,7 @@ import numpy as np
 
 from postlink.core.arrays import Array, totals
 from postlink.profiles.flow._circulation import balance
-from postlink.profiles.flow.links import Edges
-from postlink.profiles.flow.nodes import Nodes
+from postlink.program.control_flow import BasicBlocks, Edges
 from postlink.tables.block_map_layout import Metadata
 
 # The prices of changing a count by one.
@@ -36,7 +35,7 @@ class Repaired(NamedTuple):
     edges: Array
 
 
-def repair(nodes: Nodes, blocks: Array, edges: Edges, has_branches: bool) -> Repaired:
+def repair(nodes: BasicBlocks, blocks: Array, edges: Edges, has_branches: bool) -> Repaired:
     """`edges` has every possible edge, with a count of 0 if it was not seen."""
     rows = np.arange(len(nodes))
     first_point = 2 * nodes.first + np.arange(len(nodes.first))
@@ -70,7 +69,7 @@ def _surprise(edges: Edges, nodes: int) -> Array:
     return result
 
 
-def _door_prices(nodes: Nodes, blocks: Array, edges: Edges) -> tuple[Array, Array]:
+def _door_prices(nodes: BasicBlocks, blocks: Array, edges: Edges) -> tuple[Array, Array]:
     """For each node, the prices of entering and leaving the function there."""
     dead_end = np.bincount(edges.source, minlength=len(nodes)) == 0
     is_pad, seen = nodes.having(Metadata.IS_LANDING_PAD), blocks > 0

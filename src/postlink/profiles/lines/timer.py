@@ -9,10 +9,11 @@ often draw no sample at all, and slow ones too many, so neighbours then correct 
 import numpy as np
 
 from postlink.arch.flow import Flow
-from postlink.core.arrays import Addresses, Array, Indices, Mask
+from postlink.core.arrays import Addresses, Array, Indices, run_heads
 from postlink.profiles.lines.address_counts import EXTERNAL, AddressCounts, Pairs
 from postlink.profiles.lines.program import Program
 from postlink.profiles.sampled_code import SampledCode
+from postlink.program.control_flow import decoded_blocks, direct_edges
 from postlink.tables.block_map import Blocks
 
 # One sample stands for this many instructions, about as many as one branch stack covers.
@@ -20,7 +21,6 @@ _INSTRUCTIONS_A_SAMPLE = 256
 # What the blocks on one side say about a block weighs as much as this many of its instructions.
 _NEIGHBOUR_WEIGHT = 32
 _ROUNDS = 100
-_CONTINUING = (Flow.PLAIN, Flow.CALL, Flow.INDIRECT_CALL)
 
 
 def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) -> AddressCounts:
@@ -29,13 +29,13 @@ def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) 
     rows = code.rows_at(ips)
     code.check_samples_fit(ips, hits)
 
-    starts_block = _block_starts(code, blocks)
-    block = np.cumsum(starts_block) - 1
-    first_row = np.flatnonzero(starts_block)
-    length = np.diff(first_row, append=len(block))
+    # The map knows the targets of jump tables and exceptions.
+    mapped = blocks.index.find(code.address) if blocks is not None else rows[:0]
+    found, by_block = decoded_blocks(instructions, np.flatnonzero(run_heads(mapped)))
+    block, first_row, length = by_block.owner, by_block.first[:-1], np.diff(by_block.first)
     samples = np.bincount(block[rows[rows >= 0]], hits[rows >= 0], len(first_row))
     last_row = first_row + length - 1
-    source, target = _edges(code, block, last_row)
+    source, target, _ = direct_edges(found, by_block)
     # Padding falls into the code after it, but nothing leads there and it draws no samples.
     live = np.isin(source, target) | np.isin(first_row[source], instructions.first)
     live |= samples[source] > 0
@@ -77,32 +77,3 @@ def _balance(executed: Array, length: Array, source: Indices, target: Indices) -
         flow = (sent + drawn) / 2 + 1e-9
     result: Array = counts
     return result
-
-
-def _edges(code: SampledCode, block: Indices, last_row: Indices) -> tuple[Indices, Indices]:
-    """The falls and direct jumps from block to block within one function."""
-    instructions = code.instructions
-    falls = instructions.having(*_CONTINUING, Flow.CONDITIONAL_JUMP)[last_row]
-    jumps = instructions.having(Flow.JUMP, Flow.CONDITIONAL_JUMP)[last_row]
-    source = np.concatenate([last_row[falls], last_row[jumps]])
-    target = np.concatenate(
-        [last_row[falls] + 1, code.rows_at(instructions.target[last_row[jumps]])]
-    )
-    owner = np.append(instructions.owner, -1)  # For a target that is unknown, or past the end.
-    within = owner[source] == owner[target]
-    return block[source[within]], block[target[within]]
-
-
-def _block_starts(code: SampledCode, blocks: Blocks | None) -> Mask:
-    """The map knows the targets of jump tables and exceptions; the rest shows in the code."""
-    instructions = code.instructions
-    continues = instructions.having(*_CONTINUING)
-    starts = np.ones(len(instructions) + 1, bool)
-    starts[1:] = ~continues
-    starts[instructions.first] = True
-    targets = instructions.target[instructions.having(Flow.JUMP, Flow.CONDITIONAL_JUMP)]
-    starts[code.rows_at(targets)] = True  # Row -1 is the spare one at the end.
-    if blocks is not None:
-        mapped = blocks.index.find(code.address)
-        starts[1:-1] |= mapped[1:] != mapped[:-1]
-    return starts[:-1]
