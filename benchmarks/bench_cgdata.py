@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import corpus
-from benchmarks.cgdata_records import Function, elf_object, map_record, tree_record
-from benchmarks.measure import POSTLINK, print_costs, side_by_side
+from benchmarks.measure import print_costs, side_by_side
+from kit import POSTLINK, corpus
+from kit.cgdata_records import Function, elf_object, map_record, tree_record
 
 LLVM, OURS = "llvm-cgdata-22", [*POSTLINK, "cgdata"]
 

@@ -7,10 +7,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import gnu_as
-from benchmarks.bench_recordings import recording, split, write_with_samples
-from benchmarks.cluster import local_cluster
-from benchmarks.measure import POSTLINK, print_costs, side_by_side
+from benchmarks.measure import print_costs, side_by_side
+from kit import POSTLINK, gnu_as
+from kit.cluster import local_cluster
+from kit.resampling import recording, split, write_with_samples
 
 RECORDINGS = 1000
 SAMPLES_EACH = 4000

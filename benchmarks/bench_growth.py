@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks import corpus
-from benchmarks.measure import POSTLINK, measure, print_table
+from benchmarks.measure import measure, print_table
+from kit import POSTLINK, corpus
 from postlink.demo import PROGRAM, RECORDING
 
 OVER_A_BINARY = [

@@ -6,9 +6,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import kernels
-from benchmarks.corpus import call
-from benchmarks.measure import POSTLINK, measure, print_costs, side_by_side
+from benchmarks.measure import measure, print_costs, side_by_side
+from kit import POSTLINK, kernels
+from kit.corpus import call
 
 PEER = "llvm-bolt-22 --dump-*"
 #: What BOLT prints once for each entry of a table.

@@ -9,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import corpus, gnu_as
-from benchmarks.bench_recordings import recording, split, write_with_samples
-from benchmarks.measure import POSTLINK, measure, print_costs
+from benchmarks.measure import measure, print_costs
+from kit import POSTLINK, corpus, gnu_as
+from kit.resampling import recording, split, write_with_samples
 
 COPIES = 1450
 RECORDING_BYTES = 50 * 10**9

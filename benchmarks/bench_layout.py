@@ -6,9 +6,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from benchmarks import gnu_as
-from benchmarks.corpus import call, kept
-from benchmarks.measure import POSTLINK, measure, print_costs, print_table, side_by_side
+from benchmarks.measure import measure, print_costs, print_table, side_by_side
+from kit import POSTLINK, gnu_as
+from kit.corpus import call, kept
 
 TEXT = 0x400000
 BLOCK = 16

@@ -3,8 +3,8 @@
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import POSTLINK, measure, print_table
-from tests.support import oversized
+from benchmarks.measure import measure, print_table
+from kit import POSTLINK, oversized
 
 
 def main():

@@ -5,9 +5,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import gnu_as
-from benchmarks.corpus import call, kept
-from benchmarks.measure import POSTLINK, print_costs, side_by_side
+from benchmarks.measure import print_costs, side_by_side
+from kit import POSTLINK, gnu_as
+from kit.corpus import call, kept
 
 PEER = "llvm-profgen-22"
 SIZES = {"small": 20_000, "large": 300_000}

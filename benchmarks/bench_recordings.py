@@ -2,7 +2,6 @@
 
 import collections
 import statistics
-import struct
 import subprocess
 import sys
 import tempfile
@@ -10,52 +9,15 @@ import timeit
 from pathlib import Path
 
 import postlink
-from benchmarks import gnu_as
-from benchmarks.corpus import call, kept
-from benchmarks.measure import POSTLINK, measure, print_costs, side_by_side
+from benchmarks.measure import measure, print_costs, side_by_side
+from kit import POSTLINK, gnu_as
+from kit.corpus import call
+from kit.resampling import recording, split, write_with_samples
 from postlink.program.binary import image_of
 from postlink.recordings.samples import OUTSIDE, read_counts
 
-SAMPLE = 9
 SMALL_BYTES = 210_000_000
 PEER = "perf script -F ip,brstack"
-
-
-def recording():
-    """A real recording of GNU as."""
-    program = gnu_as.baseline()
-    with kept("recordings/as.data") as path, tempfile.TemporaryDirectory() as scratch:
-        if not path.exists() or path.stat().st_mtime < program.stat().st_mtime:
-            arguments = gnu_as.arguments(gnu_as.training_input(), Path(scratch, "out.o"))
-            call(*POSTLINK, "record", "-o", path, "--", program, *arguments)
-    return path
-
-
-def split(path):
-    """A recording's header, its records other than samples, its samples, and its features."""
-    data = path.read_bytes()
-    start, size = struct.unpack_from("<QQ", data, 40)
-    others, samples = [], []
-    position = start
-    while position < start + size:
-        kind, _, length = struct.unpack_from("<IHH", data, position)
-        (samples if kind == SAMPLE else others).append(data[position : position + length])
-        position += length
-    return data[:start], others, samples, data[position:]
-
-
-def write_with_samples(parts, path, samples, times=1):
-    """Write a recording that was split, with these samples in place of its own."""
-    header, others, original, features = parts
-    body = b"".join(samples)
-    growth = times * len(body) - sum(map(len, original))
-    header, features = bytearray(header), bytearray(features)
-    feature_count = int.from_bytes(header[72:104], "little").bit_count()
-    for block, offset in [(header, 48), *((features, 16 * n) for n in range(feature_count))]:
-        struct.pack_into("<Q", block, offset, struct.unpack_from("<Q", block, offset)[0] + growth)
-    with path.open("wb") as file:
-        file.writelines([header, *others, *[body] * times, features])
-    return path
 
 
 def check_against_perf(program, path):

@@ -14,9 +14,9 @@ from pathlib import Path
 import iced_x86 as iced
 import numpy as np
 
-from benchmarks import gnu_as
-from benchmarks.corpus import call, kept
-from benchmarks.measure import POSTLINK, measure, print_table
+from benchmarks.measure import measure, print_table
+from kit import POSTLINK, gnu_as
+from kit.corpus import call, kept
 from postlink.objfile.formats import iter_objects
 
 ROUNDS = 5

@@ -14,9 +14,9 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from benchmarks import callgrind, gnu_as, gold
-from benchmarks.corpus import call, kept
-from benchmarks.measure import POSTLINK, print_table
+from benchmarks.measure import print_table
+from kit import POSTLINK, callgrind, gnu_as, gold
+from kit.corpus import call, kept
 
 PROGRAMS = {"gnu_as": gnu_as, "gold": gold}
 BOLT_FLAGS = [

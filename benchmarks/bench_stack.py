@@ -5,22 +5,11 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import corpus
-from benchmarks.measure import POSTLINK, print_costs, side_by_side
+from benchmarks.measure import print_costs, side_by_side
+from kit import POSTLINK, corpus
+from kit.corpus import chain
 
 CHAIN = 100_000
-
-
-def chain(path, length):
-    """A program in which each function has a frame of 16 bytes and calls the next."""
-    lines = [".globl _start", "_start:"]
-    for i in range(length):
-        call = f"call f{i + 1}" if i + 1 < length else "nop"
-        lines.append(f".type f{i}, @function; f{i}: push %rax; {call}; pop %rax; ret")
-        lines.append(f".size f{i}, . - f{i}")
-    assemble = ["clang-22", "-nostdlib", "-static", "-fuse-ld=lld", "-xassembler", "-", "-o", path]
-    corpus.call(*assemble, input="\n".join(lines).encode())
-    return path
 
 
 def main():

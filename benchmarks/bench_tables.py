@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 import postlink
-from benchmarks import corpus
-from benchmarks.measure import POSTLINK, measure, print_costs, print_table, side_by_side
+from benchmarks.measure import measure, print_costs, print_table, side_by_side
+from kit import POSTLINK, corpus
 
 # The whole process counts: start-up, decoding, and reading columns of the result.
 LOOKUPS = """

@@ -8,8 +8,6 @@ import tempfile
 import time
 from typing import NamedTuple
 
-POSTLINK = [sys.executable, "-m", "postlink"]
-
 
 class Cost(NamedTuple):
     seconds: float

@@ -12,8 +12,8 @@ from pathlib import Path
 import atheris
 
 from fuzz.targets import TARGETS
+from kit import PROJECT
 
-PROJECT = Path(__file__).parent.parent
 WORK = PROJECT / "build/fuzz"
 SANITIZERS = "-fsanitize=address,undefined,fuzzer-no-link -fno-sanitize-recover=undefined"
 # Python's own calling convention casts function pointers, which UBSan would report.

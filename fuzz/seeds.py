@@ -6,17 +6,17 @@ Each takes a folder, where it also leaves any other file that its target needs.
 import gzip
 import lzma
 
+from kit import PROJECT
+from kit.block_map import Block, Record
+from kit.call_graph import SECTIONS
+from kit.cgdata_inputs import compile_pair, random_objects
+from kit.clang import ALL_TABLES, compile_object, link, symbols_by_nm
+from kit.elf import Elf
+from kit.perf import Recording
+from kit.small_files import small_object
+from kit.small_kernel import TEXT, build_kernel, build_module, strip, vmlinuz
+from kit.tools import cli, run
 from postlink.demo import PROGRAM, RECORDING
-from tests.cgdata.inputs import compile_pair, random_objects
-from tests.kernel.fixtures import TEXT, build_kernel, build_module, strip, vmlinuz
-from tests.objfile.test_elf import small_object
-from tests.support.block_map import Block, Record
-from tests.support.clang import ALL_TABLES, compile_object, link, symbols_by_nm
-from tests.support.elf import Elf
-from tests.support.guides import ROOT
-from tests.support.perf import Recording
-from tests.support.tools import cli, run
-from tests.tables.test_call_graph import SECTIONS
 
 INLINING = """
 volatile int v;
@@ -149,7 +149,7 @@ def perf_text(folder):
 
 
 def annotations(folder):
-    sources = ROOT / "docs/firmware"
+    sources = PROJECT / "docs/firmware"
     flags = ["--target=thumbv7m-none-eabi", "-Os", "-fstack-usage", *ALL_TABLES]
     unlinked = compile_object(folder / "a.o", *flags, source=sources / "firmware.c")
     link(folder / "firmware", "-T", sources / "firmware.ld", unlinked)

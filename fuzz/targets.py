@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 import postlink
 from fuzz import seeds
+from kit.block_map import NEW_TYPE, OLD_TYPE
+from kit.elf import Elf
+from kit.small_kernel import TEXT
 from postlink.core.formats.tables import write_csv
 from postlink.demo import PROGRAM
 from postlink.dwarf.symbolizer import Symbolizer
@@ -18,9 +21,6 @@ from postlink.jobs.profgen.generate import Job
 from postlink.profiles.lines import address_counts
 from postlink.profiles.lines.program import Program
 from postlink.program.binary import image_of, images_of
-from tests.kernel.fixtures import TEXT
-from tests.support.block_map import NEW_TYPE, OLD_TYPE
-from tests.support.elf import Elf
 
 
 class Target(NamedTuple):

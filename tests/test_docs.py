@@ -6,12 +6,13 @@ import sys
 
 import pytest
 
+from kit import PROJECT
+from kit.clang import compile_object
+from kit.guides import blocks, follow, read
+from kit.tools import run
 from postlink.demo import FOLDER
-from tests.support.clang import compile_object
-from tests.support.guides import ROOT, blocks, follow, read
-from tests.support.tools import run
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 
 
 def code_blocks(page, language):

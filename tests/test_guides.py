@@ -6,13 +6,11 @@ import shutil
 
 import pytest
 
-from benchmarks import kernels, two_round
+from kit import PROJECT, guides, kernels, layout_program, two_round
+from kit.guides import but_for_figures, follow
+from kit.kernel_editing import Editor
+from kit.tools import lacking, need
 from postlink.demo import FOLDER
-from tests.kernel.editing import Editor
-from tests.layout import programs
-from tests.support import guides
-from tests.support.guides import ROOT, but_for_figures, follow
-from tests.support.tools import lacking, need
 
 CLANG = {"clang": "clang-22", "clang++": "clang++-22 -ffile-compilation-dir=."}
 #: The pages whose examples test_docs.py runs.
@@ -38,7 +36,7 @@ def need_to_build_and_record(*tools):
 
 
 def test_every_page_with_examples_is_run():
-    pages = ROOT.glob("docs/*.md")
+    pages = PROJECT.glob("docs/*.md")
     names = {p.stem for p in pages if guides.blocks(p.read_text(), *guides.RUNNABLE)}
     tested = {name.removeprefix("test_").replace("_", "-") for name in globals()}
     assert names - tested == ELSEWHERE
@@ -55,7 +53,7 @@ def test_commands(page, tmp_path):
 
 def test_faster_program(page, tmp_path):
     need_to_build_and_record("make", "cmake", "llvm-bolt-22")
-    (tmp_path / "src").symlink_to(ROOT / "src")
+    (tmp_path / "src").symlink_to(PROJECT / "src")
     result = follow(page, tmp_path)
     folder = tmp_path / "parcels"
 
@@ -66,7 +64,7 @@ def test_faster_program(page, tmp_path):
     answers = re.findall(r".* parcels cost .*", result.stdout)
     assert (len(answers), len(set(answers))) == (9, 1)
     for program, files in (("out/profiled-laid-out", "layout"), ("build", "build")):
-        parts = programs.hot_parts(folder / program / "parcels")
+        parts = layout_program.hot_parts(folder / program / "parcels")
         clusters = re.findall(r"f (\S+).*\nc (.*)", (folder / files / "clusters.txt").read_text())
         assert len(clusters) >= 4  # The functions that the profile cannot inline.
         for name, blocks in clusters:
@@ -85,7 +83,7 @@ def test_smaller_program(page, tmp_path, gtest):
 
 def test_stack_budget(page, tmp_path):
     need("clang-22"), need("ld.lld-22")
-    shutil.copytree(ROOT / "docs/firmware", tmp_path / "docs/firmware")
+    shutil.copytree(PROJECT / "docs/firmware", tmp_path / "docs/firmware")
     follow(page, tmp_path, aliases=CLANG)
     assert guides.blocks(page, "toml") == [("toml", guides.read("docs/firmware/stack.toml"))]
 

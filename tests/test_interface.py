@@ -13,15 +13,17 @@ import click
 import pytest
 
 import postlink
+from kit import PROJECT
+from kit.cgdata_inputs import compile_pair
+from kit.commands import commands
+from kit.kernel_editing import Editor
+from kit.small_kernel import build_kernel
+from kit.tools import cli, cli_json
 from postlink.cli.main import TASKS, main
 from postlink.demo import PROGRAM, RECORDING
-from tests.cgdata.inputs import compile_pair
-from tests.kernel.editing import Editor
-from tests.kernel.fixtures import build_kernel
-from tests.support.tools import cli, cli_json
 
 PINNED = Path(__file__).with_name("interface.txt")
-DOCS = Path(__file__).parent.parent / "docs"
+DOCS = PROJECT / "docs"
 UPDATE = os.environ.get("POSTLINK_UPDATE")
 OFFERED_METHODS = {
     "Binary": "close has_table lookup table",
@@ -44,16 +46,6 @@ def library():
             yield from signature(name, value)
         for method in OFFERED_METHODS.get(name, "").split():
             yield from signature(f"{name}.{method}", getattr(value, method))
-
-
-def commands():
-    """The context of each command, in the order of the help."""
-    root = click.Context(main, info_name="postlink", terminal_width=100, **main.context_settings)
-    for name in (name for names in TASKS.values() for name in names):
-        command = main.get_command(root, name)
-        context = click.Context(command, root, name)
-        for sub_name, sub_command in getattr(command, "commands", {None: None}).items():
-            yield click.Context(sub_command, context, sub_name) if sub_command else context
 
 
 def flags():

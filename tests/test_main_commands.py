@@ -2,8 +2,8 @@
 
 import pytest
 
+from kit.tools import cli
 from postlink.demo import PROGRAM, RECORDING
-from tests.support.tools import cli
 
 
 @pytest.mark.parametrize(

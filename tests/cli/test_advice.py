@@ -4,11 +4,11 @@ import click
 import pytest
 
 import postlink
+from kit.commands import commands
+from kit.elf import Elf
+from kit.tools import cli, cli_error, cli_json, run
 from postlink.cli import options
 from postlink.demo import PROGRAM
-from tests.support.elf import Elf
-from tests.support.tools import cli, cli_error, cli_json, run
-from tests.test_interface import commands
 
 CLANG_FLAGS = (" -fbasic-block", " -fstack-size", " -fexperimental", "-gline-tables", " -mllvm")
 

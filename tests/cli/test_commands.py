@@ -8,12 +8,13 @@ import numpy as np
 import pytest
 
 import postlink
+from kit import POSTLINK
+from kit import elf as fmt
+from kit.block_map import NEW_TYPE, Block, Record, add_map
+from kit.clang import ALL_TABLES, SAMPLE, compile_object
+from kit.elf import Elf, uleb
+from kit.tools import cli, cli_error, cli_json, run
 from postlink.demo import PROGRAM
-from tests.support import elf as fmt
-from tests.support.block_map import NEW_TYPE, Block, Record, add_map
-from tests.support.clang import ALL_TABLES, SAMPLE, compile_object
-from tests.support.elf import Elf, uleb
-from tests.support.tools import POSTLINK, cli, cli_error, cli_json, run
 
 TEXT = 0xFFFFFFFF81000000  # Past the range of int64, and of exact floats.
 

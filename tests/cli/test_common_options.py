@@ -7,11 +7,11 @@ import shutil
 import pytest
 
 import postlink
+from kit.cgdata_inputs import random_objects
+from kit.perf import KERNEL_PID, Recording
+from kit.small_kernel import TEXT, build_kernel, strip
+from kit.tools import cli, cli_error, cli_json, run
 from postlink.demo import PROGRAM, RECORDING
-from tests.cgdata.inputs import random_objects
-from tests.kernel.fixtures import TEXT, build_kernel, strip
-from tests.support.perf import KERNEL_PID, Recording
-from tests.support.tools import cli, cli_error, cli_json, run
 
 PRICE = "_ZNK4Road5priceERK6Parcel"
 

@@ -3,7 +3,6 @@
 import csv
 import io
 import json
-import platform
 import resource
 import signal
 import sys
@@ -11,15 +10,13 @@ from xml.etree import ElementTree
 
 import pytest
 
+from kit import POSTLINK
+from kit.cgdata_inputs import random_objects
+from kit.elf import Elf, uleb
+from kit.small_kernel import build_kernel
+from kit.tools import NEEDS_RECORDER, cli, cli_error, run
 from postlink.demo import PROGRAM, RECORDING
-from tests.cgdata.inputs import random_objects
-from tests.kernel.fixtures import build_kernel
-from tests.support.elf import Elf, uleb
-from tests.support.tools import POSTLINK, cli, cli_error, run
 
-NEEDS_RECORDER = pytest.mark.skipif(
-    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="record needs x86-64 Linux"
-)
 HOSTILE = [
     b"=cmd|' /C calc'!A0",
     b"\x1b[2Jclear\nline\r",

@@ -3,15 +3,14 @@
 import os
 import re
 import resource
-from pathlib import Path
 
 import pytest
 
+from kit import PROJECT, oversized
+from kit.small_files import FRAMES, compressed
+from kit.tools import cli, cli_error, cli_json, run
 from postlink.core import limits
 from postlink.core.compression import zstd
-from tests.objfile.test_elf import FRAMES, compressed
-from tests.support import oversized
-from tests.support.tools import cli, cli_error, cli_json, run
 
 #: Past these, the answer lacks a part and stands.
 ONLY_WARN = ("DWARF_DEPTH", "DWARF_PASSES", "DEMANGLED_BYTES")
@@ -32,7 +31,7 @@ def test_input_past_a_limit(tmp_path, build):
 def test_every_limit_is_tried_and_documented():
     defined = {v.variable: v.default for v in vars(limits).values() if isinstance(v, limits.Limit)}
     assert set(oversized.INPUTS.values()) == set(defined)
-    page = (Path(__file__).parents[2] / "docs/support.md").read_text()
+    page = (PROJECT / "docs/support.md").read_text()
     units = {"": 1, " KiB": 1 << 10, " GiB": 1 << 30}
     rows = re.findall(r"^\| `(POSTLINK_\w+)` \| ([\d,]+)( \wiB)? \|", page, re.MULTILINE)
     assert {name: int(n.replace(",", "")) * units[unit] for name, n, unit in rows} == defined

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 import postlink
+from kit.tools import cli, cli_error, cli_json, run
 from postlink.demo import PROGRAM, RECORDING
-from tests.support.tools import cli, cli_error, cli_json, run
 
 
 @pytest.mark.parametrize(

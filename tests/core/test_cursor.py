@@ -2,9 +2,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kit.elf import uleb
 from postlink import CorruptError
 from postlink.core.cursor import Cursor
-from tests.support.elf import uleb
 
 
 @given(st.integers(0, 2**64 - 1), st.integers(0, 12))

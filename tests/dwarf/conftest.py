@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.tools import run
+from kit.tools import run
 
 HEADER = """
 template <class T> struct Sum {

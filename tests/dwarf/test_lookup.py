@@ -5,8 +5,8 @@ import json
 import pytest
 
 import postlink
+from kit.tools import cli, run
 from postlink.objfile.debug_files import open_elf
-from tests.support.tools import cli, run
 
 CLANG = ("clang++-22", "-fuse-ld=lld", "-gline-tables-only", "-fdebug-info-for-profiling")
 

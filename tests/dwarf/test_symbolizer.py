@@ -8,15 +8,15 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kit.elf import Elf
+from kit.mutation import damaged
+from kit.tools import run
 from postlink import AbsentError, LimitError, PostlinkError, UsageError
 from postlink.arch.instructions import decode
 from postlink.dwarf.columns import location_columns
 from postlink.dwarf.symbolizer import NO_FILE, Symbolizer
 from postlink.objfile.debug_files import open_elf, with_debug_file
 from postlink.objfile.elf import ElfFile
-from tests.support.elf import Elf
-from tests.support.mutation import damaged
-from tests.support.tools import run
 
 CLANG = ("clang++-22", "-fuse-ld=lld", "-fdebug-info-for-profiling")
 

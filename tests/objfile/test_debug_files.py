@@ -7,11 +7,11 @@ import warnings
 import pytest
 
 import postlink
+from kit.clang import ALL_TABLES, SAMPLE_FUNCTIONS, compile_object, link
+from kit.stack_programs import hosted
+from kit.tools import cli, cli_error, cli_json, run
 from postlink.demo import PROGRAM, RECORDING
 from postlink.objfile import debug_files
-from tests.stack.programs import hosted
-from tests.support.clang import ALL_TABLES, SAMPLE_FUNCTIONS, compile_object, link
-from tests.support.tools import cli, cli_error, cli_json, run
 
 GNU, LLVM = ("objcopy", "strip"), ("llvm-objcopy-22", "llvm-strip-22")
 COMMANDS = [

@@ -5,15 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import postlink
+from kit.clang import ALL_TABLES, SAMPLE_FUNCTIONS, compile_object, link, symbols_by_nm
+from kit.mutation import damaged
+from kit.small_files import FRAMES, compressed, small_object
+from kit.tools import cli, cli_error, run
 from postlink.core.compression import zstd
 from postlink.demo import PROGRAM
 from postlink.objfile.debug_files import open_elf
-from tests.support import elf as fmt
-from tests.support.block_map import NEW_TYPE, Block, Record
-from tests.support.clang import ALL_TABLES, SAMPLE_FUNCTIONS, compile_object, link, symbols_by_nm
-from tests.support.elf import Elf, uleb
-from tests.support.mutation import damaged
-from tests.support.tools import cli, cli_error, run
 
 TABLES = ("blocks", "block_edges", "block_calls", "call_graph", "calls", "stack_sizes")
 TARGETS = [
@@ -117,17 +115,6 @@ def test_archives(tmp_path, flags):
         binary.lookup([0])
 
 
-FRAMES = b"".join(Elf().pack("A", 0x1000 + n) + uleb(n) for n in range(100))
-
-
-def compressed(path, stream, size=None, codec=2):
-    elf = Elf()
-    elf.code(bytes(100))
-    header = elf.pack("IIAA", codec, 0, len(FRAMES) if size is None else size, 1)
-    elf.section(".stack_sizes", header + stream, flags=fmt.COMPRESSED)
-    return elf.write(path)
-
-
 @pytest.mark.parametrize(("codec", "compress"), [(1, zlib.compress), (2, zstd.compress)])
 def test_several_frames(tmp_path, codec, compress):
     stream = b"".join(compress(FRAMES[start : start + 100]) for start in range(0, len(FRAMES), 100))
@@ -161,16 +148,6 @@ def test_several_frames(tmp_path, codec, compress):
 def test_bad_compression(tmp_path, stream, size, codec, message):
     path = compressed(tmp_path / "app", stream, size, codec)
     assert f".stack_sizes{message}" in cli_error("dump", "stack_sizes", path)
-
-
-def small_object(relocation=1):
-    elf = Elf(type=fmt.RELOCATABLE)
-    elf.code(bytes(16), address=0)
-    symbol = elf.symbol("f", 4, 8)
-    record = Record([(0, [Block(0, 0, 8)])]).encode(elf)
-    elf.relocate(elf.section(".llvm_bb_addr_map", record, type=NEW_TYPE), 3, relocation, symbol)
-    elf.section(".note", elf.pack("III", 4, 4, 3) + b"GNU\0abcd", type=fmt.NOTE)
-    return elf
 
 
 def test_an_unknown_relocation_is_not_ignored(tmp_path):

@@ -4,9 +4,9 @@ import re
 
 import pytest
 
+from kit.clang import SAMPLE, compile_object, link
+from kit.tools import cli_json, run
 from postlink.objfile.debug_files import open_elf
-from tests.support.clang import SAMPLE, compile_object, link
-from tests.support.tools import cli_json, run
 
 DISTANCES = """
 .text

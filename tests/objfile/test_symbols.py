@@ -3,8 +3,8 @@
 import pytest
 
 import postlink
-from tests.stack.programs import hosted
-from tests.support.tools import cli, cli_json, run
+from kit.stack_programs import hosted
+from kit.tools import cli, cli_json, run
 
 SOURCE = """
 namespace geo {

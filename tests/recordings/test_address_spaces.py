@@ -4,10 +4,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kit import perf
+from kit.perf import KERNEL_PID, PID, Recording
+from kit.recorded import BASE, BUILD_ID, KERNEL, LIBC, as_dict, busy, counted, write_app
 from postlink import AbsentError, FileError, PostlinkWarning
-from tests.support import perf
-from tests.support.perf import KERNEL_PID, PID, Recording
-from tests.support.recorded import BASE, BUILD_ID, KERNEL, LIBC, as_dict, busy, counted, write_app
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -5,11 +5,12 @@ import sys
 
 import pytest
 
-from benchmarks.cluster import local_cluster
+from kit import POSTLINK
+from kit.cluster import local_cluster
+from kit.recorded import BASE, BUILD_ID, busy, write_app
+from kit.tools import cli, cli_error, lacking
 from postlink import UsageError
 from postlink.core.parallel import Workers, map_and_merge
-from tests.support.recorded import BASE, BUILD_ID, busy, write_app
-from tests.support.tools import POSTLINK, cli, cli_error, lacking
 
 OLD_ID = b"\xaa" * 20
 

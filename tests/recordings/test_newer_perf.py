@@ -5,10 +5,9 @@ import warnings
 
 import pytest
 
-from postlink import AbsentError, CorruptError, PostlinkWarning
-from tests.support import perf
-from tests.support.perf import KERNEL_PID, PID, Recording, record, words
-from tests.support.recorded import (
+from kit import perf
+from kit.perf import KERNEL_PID, PID, Recording, record, words
+from kit.recorded import (
     BASE,
     BUILD_ID,
     KERNEL,
@@ -20,6 +19,7 @@ from tests.support.recorded import (
     stack,
     write_app,
 )
+from postlink import AbsentError, CorruptError, PostlinkWarning
 
 pytestmark = pytest.mark.filterwarnings("error")
 

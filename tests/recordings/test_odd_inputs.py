@@ -9,15 +9,15 @@ import subprocess
 
 import pytest
 
+from kit import POSTLINK
+from kit.perf import zstd
+from kit.recorded import BASE, busy, samples_of
+from kit.tools import NEEDS_RECORDER, cli, run
 from postlink import CorruptError, FileError, LimitError, PostlinkWarning
 from postlink.core.files import map_file, output_file, watching_mapped_files
 from postlink.core.typed import expand_inputs
 from postlink.demo import PROGRAM, RECORDING
 from postlink.recordings.formats import open_recording
-from tests.cli.test_faults import NEEDS_RECORDER
-from tests.support.perf import zstd
-from tests.support.recorded import BASE, busy, samples_of
-from tests.support.tools import POSTLINK, cli, run
 
 
 def test_links_are_followed_once_and_pipes_are_skipped(tmp_path):

@@ -7,6 +7,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from kit import POSTLINK, perf
+from kit.mutation import damaged
+from kit.perf import PID, Recording, record, words
+from kit.recorded import BASE, as_dict, busy, counted, samples_of, stack
+from kit.tools import cli, run
 from postlink import (
     CorruptError,
     FileError,
@@ -17,11 +22,6 @@ from postlink import (
 )
 from postlink.recordings import perf_stream
 from postlink.recordings.formats import open_recording
-from tests.support import perf
-from tests.support.mutation import damaged
-from tests.support.perf import PID, Recording, record, words
-from tests.support.recorded import BASE, as_dict, busy, counted, samples_of, stack
-from tests.support.tools import POSTLINK, cli, run
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kit.perf import Recording
+from kit.recorded import BASE, as_dict, busy, counted, samples_of
 from postlink import AbsentError, CorruptError, PostlinkWarning
 from postlink.recordings import perf_text
 from postlink.recordings.events import UNKNOWN_PID
-from tests.support.perf import Recording
-from tests.support.recorded import BASE, as_dict, busy, counted, samples_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -1,18 +1,18 @@
 """Real programs from real linkers, recorded by perf with software events."""
 
 import collections
-from pathlib import Path
 
 import pytest
 
 import postlink
+from kit import PROGRAMS
+from kit.clang import symbols_by_nm
+from kit.recorded import as_dict, counted
+from kit.tools import run
 from postlink.jobs.hot.heat import hot
 from postlink.program.binary import image_of
-from tests.support.clang import symbols_by_nm
-from tests.support.recorded import as_dict, counted
-from tests.support.tools import run
 
-SOURCE = Path(__file__).parent.parent / "programs" / "touch_pages.c"
+SOURCE = PROGRAMS / "touch_pages.c"
 PAGE = 65536
 
 

@@ -5,12 +5,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import postlink
-from tests.support import block_map as fmt
-from tests.support.block_map import Block, Record, add_map, records
-from tests.support.clang import SAMPLE_FUNCTIONS, compile_object, link, symbols_by_nm
-from tests.support.elf import Elf, uleb
-from tests.support.mutation import damaged
-from tests.support.tools import cli, cli_error, cli_json, run
+from kit import block_map as fmt
+from kit.block_map import Block, Record, add_map, records
+from kit.clang import SAMPLE_FUNCTIONS, compile_object, link, symbols_by_nm
+from kit.elf import Elf, uleb
+from kit.mutation import damaged
+from kit.tools import cli, cli_error, cli_json, run
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*leaves out the blocks")
 

@@ -5,34 +5,18 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import postlink
-from tests.support.clang import ALL_TABLES, SAMPLE, compile_object, link
-from tests.support.elf import Elf, uleb
-from tests.support.mutation import damaged
-from tests.support.tools import cli_error, cli_json, run
+from kit.call_graph import SECTIONS, F, G, H, K, draft, released
+from kit.clang import ALL_TABLES, SAMPLE, compile_object, link
+from kit.elf import Elf, uleb
+from kit.mutation import damaged
+from kit.tools import cli_error, cli_json, run
 
 TYPE = 0x6FFF4C0F
-F, G, H, K = 0x1000, 0x1010, 0x1020, 0x1030
 
 
 def type_id(mangled):
     digest = hashlib.md5(f"_ZTS{mangled}.generalized".encode()).digest()
     return int.from_bytes(digest[:8], "little")
-
-
-def released(elf, address, target=False, own_type=0, callees=(), types=()):
-    data = elf.pack("BBAQ", 0, target | 2 * bool(callees) | 4 * bool(types), address, own_type)
-    for code, values in (("A", callees), ("Q", types)):
-        if values:
-            data += uleb(len(values)) + elf.pack(code * len(values), *values)
-    return data
-
-
-def draft(elf, address, kind, own_type=0, sites=(), callees=()):
-    data = elf.pack("QAQ", 0, address, kind) + (elf.pack("Q", own_type) if kind == 2 else b"")
-    data += elf.pack("Q", len(sites)) + b"".join(elf.pack("QA", *site) for site in sites)
-    if callees is not None:
-        data += elf.pack("Q" + "A" * len(callees), len(callees), *callees)
-    return data
 
 
 def program(tmp_path, data, name=".llvm.callgraph", kind=TYPE, elf=None):
@@ -149,13 +133,6 @@ def test_layouts_found_by_name(tmp_path, name, data, version):
 )
 def test_bad_input_names_its_place(tmp_path, name, data, message):
     assert name + message in cli_error("dump", "calls", program(tmp_path, data, name, kind=1))
-
-
-SECTIONS = {
-    ".llvm.callgraph": ("call_graph", released(Elf(), F, True, 7, [G, 0], [1]) * 2),
-    ".callgraph": ("call_graph", draft(Elf(), F, 2, 9, [(9, F)], [G]) * 2),
-    ".stack_sizes": ("stack_sizes", (Elf().pack("A", F) + uleb(1000)) * 3),
-}
 
 
 @settings(max_examples=300)

@@ -1,0 +1,62 @@
+"""Running postlink as its users do, and running the tools that judge it."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from kit import POSTLINK
+
+NEEDS_RECORDER = pytest.mark.skipif(
+    (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="record needs x86-64 Linux"
+)
+
+
+def lacking(what):
+    """Skip for want of an outside tool or file. In CI, where all are installed, fail instead."""
+    if os.environ.get("POSTLINK_REQUIRE_TOOLS"):
+        pytest.fail(f"{what} is not installed, and POSTLINK_REQUIRE_TOOLS is set")
+    pytest.skip(f"needs {what}")
+
+
+def need(tool):
+    return shutil.which(tool) or lacking(tool)
+
+
+def _run(command, status, text, **options):
+    decoding = {"encoding": "utf-8", "errors": "surrogateescape"} if text else {}
+    options = {"timeout": 900, **decoding, **options}
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    result = subprocess.run([str(word) for word in command], capture_output=True, **options)
+    assert status is None or result.returncode == status, f"{command}: {result.stderr}"
+    return result
+
+
+def run(tool, *arguments, status=0, text=True, **options):
+    """Run an outside tool, and check its exit status unless `status` is None."""
+    return _run([need(str(tool)), *arguments], status, text, **options)
+
+
+def cli(*arguments, status=0, text=True, **options):
+    """Run the postlink command, and check its exit status unless `status` is None."""
+    result = _run([*POSTLINK, *arguments], status, text, **options)
+    assert "Traceback" not in str(result.stderr), result.stderr
+    return result
+
+
+def cli_json(*arguments, **options):
+    return json.loads(cli(*arguments, **options).stdout)
+
+
+def cli_error(*arguments, status=2, **options):
+    """Run a command that must fail with one line and no output, and return that line."""
+    result = cli(*arguments, status=status, **options)
+    assert result.stdout == ""
+    assert result.stderr.startswith("postlink: error: ")
+    assert result.stderr.count("\n") == 1, result.stderr
+    return result.stderr
