@@ -65,7 +65,11 @@ class Effect:
     high_half: int = -1
     uses_floating_point: bool = False
     #: Only its size and flow are known.
-    is_apx: bool = False
+    is_unsupported: bool = False
+
+    @property
+    def is_apx(self) -> bool:
+        return self.is_unsupported
 
     def add(
         self,
@@ -86,3 +90,7 @@ class Effect:
 
 def signed(value: int, bits: int) -> int:
     return (value + (1 << bits - 1)) % (1 << bits) - (1 << bits - 1)
+
+
+def register_set(*registers: int) -> int:
+    return sum(1 << register for register in registers)

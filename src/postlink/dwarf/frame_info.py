@@ -6,20 +6,10 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Array, Mask
 from postlink.dwarf._frame_info import Decoder
-from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.abi import abi_of
+from postlink.objfile.base import ObjectFile
 
-# DWARF's number for the stack pointer.
-_STACK_REGISTER: dict[int, int] = {
-    Machine.X86_64: 7,
-    Machine.I386: 4,
-    Machine.AARCH64: 31,
-    Machine.ARM: 13,
-    Machine.RISCV: 2,
-    Machine.LOONGARCH: 3,
-    Machine.MIPS: 29,
-    Machine.POWERPC: 1,
-    Machine.POWERPC64: 1,
-}
+_NO_REGISTER = -2
 
 
 class FrameInfo(NamedTuple):
@@ -39,7 +29,8 @@ class FrameInfo(NamedTuple):
 
 
 def read_frame_info(file: ObjectFile) -> FrameInfo:
-    decoder = Decoder(_STACK_REGISTER.get(file.machine, -2))
+    stack_register = abi_of(file).dwarf_stack_register
+    decoder = Decoder(_NO_REGISTER if stack_register is None else stack_register)
     for section in file.sections_named(".eh_frame", ".debug_frame"):
         decoder.read_section(file.cursor(section), section.address, section.name != ".eh_frame")
     address, size, first_depth, depth, *flags = decoder.finish().T

@@ -14,9 +14,10 @@ from postlink.core.errors import CorruptError, UnsupportedError
 from postlink.core.names import StringTable, decode
 from postlink.objfile import _relocations
 from postlink.objfile import elf_layout as elf
+from postlink.objfile.abi import abi_of
 from postlink.objfile.base import NOBITS, Machine, ObjectFile, Section, SectionFlag
 from postlink.objfile.elf_layout import SectionType, Segment
-from postlink.objfile.relocations import RULES, Relocations
+from postlink.objfile.relocations import Relocations
 from postlink.objfile.symbols import NO_SECTION, PART_NAME, UNDEFINED, Symbols, SymbolType
 
 _CODECS: dict[int, Codec] = {1: "zlib", 2: "zstd"}
@@ -295,7 +296,7 @@ class ElfFile(ObjectFile):
     def _relocated(self, section: Section, content: memoryview) -> memoryview:
         result = bytearray(content)
         cursor = self._cursor_over(content, section)
-        rules = RULES.get(self.machine, {})
+        rules = abi_of(self).relocations
         # Code has many kinds of relocation that no reader needs.
         strict = not section.is_code
         for relocations in self.relocations_of(section):

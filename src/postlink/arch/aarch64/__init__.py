@@ -1,1 +1,30 @@
 """AArch64."""
+
+import numpy as np
+
+from postlink.arch.aarch64 import decoding, effects
+from postlink.arch.base import Architecture, ThunkSizes
+from postlink.arch.catalog import Catalog, WordCatalog
+from postlink.arch.instructions import Instructions
+from postlink.arch.mapping_symbols import Encoding, encodings
+from postlink.core.arrays import Addresses, Array, Mask
+
+
+class AArch64(Architecture):
+    name = "AArch64"
+    address_sizes = (8,)
+    registers = effects.REGISTERS
+    low_half_span = effects.PAGE
+    has_mapping_symbols = True
+    has_sample_profiles = True
+    thunk_sizes = ThunkSizes(jump=4, argument=8, alignment=4)
+
+    def decode(self, starts: Addresses, sizes: Array) -> Instructions:
+        return decoding.sweep(self.file, starts, sizes)
+
+    def catalog(self) -> Catalog:
+        return WordCatalog(self.file, self.decode, lambda word, _: effects.effect_of(word))
+
+    def may_point_to_instruction(self, pointers: Addresses) -> Mask:
+        is_code = encodings(self.file, pointers, Encoding.CODE) != Encoding.DATA
+        return np.array(is_code & (pointers % decoding.WIDTH == 0))

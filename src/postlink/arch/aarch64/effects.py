@@ -8,11 +8,14 @@ from postlink.arch.steps import (
     Nearby,
     Op,
     Registers,
+    register_set,
     signed,
 )
 
 _FP, _LR, _SP = 29, 30, 31
-REGISTERS = Registers(32, _SP, 1 << _FP, _LR, (1 << 30) - (1 << 19))
+REGISTERS = Registers(32, _SP, register_set(_FP), _LR, register_set(*range(19, 30)))
+#: What `adrp` counts in.
+PAGE = 4096
 
 _NOP = 0xD503201F
 
@@ -63,7 +66,7 @@ def _with_immediate(word: _Word, effect: Effect) -> None:
     group, wide = word.bits(23, 3), word.bits(31)
     source, operation = word.bits(5, 5), word.bits(29, 2)
     if group < 2:  # adr, adrp
-        page = 4096 if wide else 1
+        page = PAGE if wide else 1
         effect.nearby = Nearby((word.signed(5, 19) << 2 | operation) * page, page)
         effect.high_half = 0 if wide else -1
         effect.add(Op.NEARBY, word.register(0))

@@ -1,17 +1,17 @@
 """The vector table of a Cortex-M program, and what an interrupt puts on a stack."""
 
 import re
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Mask
-from postlink.objfile.base import Machine, ObjectFile
+from postlink.arch.interrupts import Interrupts
+from postlink.arch.interrupts import Vectors as Vectors
+from postlink.core.arrays import Addresses, Indices, Mask
+from postlink.objfile.base import ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.symbols import NO_SECTION, SymbolType
-from postlink.program.walk.survey import Survey
-from postlink.program.walk.terms import Value
 
 _SECTION_NAME = re.compile(
     r"\.?(isr_|interrupt_|int)?(vec(tor)?s?|interrupts)(_table)?", re.IGNORECASE
@@ -38,58 +38,65 @@ _CONTEXT = 48  # r4-r11, EXC_RETURN, CONTROL, PSPLIM, a secure context.
 _FP_CONTEXT = 64  # s16-s31.
 
 
-class Vectors(NamedTuple):
-    address: int = 0
-    #: Where each vector leads, without the Thumb bit: the reset handler is [1]. 0 if unused.
-    handlers: Addresses = np.zeros(0, np.uint64)
-    #: How many bytes are surely the table's. Handlers past those may be a table of callbacks.
-    size: int = 0
-    #: The handlers that are not in the file, such as a ROM's.
-    outside: Addresses = np.zeros(0, np.uint64)
-
-    def holds(self, addresses: Addresses) -> Mask:
-        return addresses - np.uint64(self.address) < self.size
-
-
 def is_cortex_m(file: ObjectFile) -> bool:
-    attributes = file.sections_named(".ARM.attributes") if file.machine == Machine.ARM else []
+    attributes = file.sections_named(".ARM.attributes")
     return any(_MICROCONTROLLER.search(file.content(section)) for section in attributes)
 
 
-def exception_frame(survey: Survey) -> int:
-    """What the processor pushes. Leaving secure code for a non-secure handler, it saves more."""
-    has_fp = survey.catalog.uses_floating_point
-    is_secure = b"__acle_se_" in survey.file.symbols.names.data or bool(
-        survey.file.sections_named(".gnu.sgstubs")
+class CortexM(Interrupts):
+    padding = PADDING
+
+    def __init__(self, file: ElfFile) -> None:
+        self._file = file
+
+    def find_vectors(self) -> Vectors:
+        return find_vectors(self._file)
+
+    def exception_frame(self, uses_floating_point: bool) -> int:
+        """Leaving secure code for a non-secure handler, the processor saves more."""
+        file = self._file
+        is_secure = b"__acle_se_" in file.symbols.names.data or file.sections_named(".gnu.sgstubs")
+        hidden = _SECURE_FRAME + _FP_CONTEXT * uses_floating_point if is_secure else 0
+        return _BASIC_FRAME + _FP_FRAME * uses_floating_point + hidden + self.padding
+
+    def saved_context(self, uses_floating_point: bool) -> int:
+        """Nothing, if no code sets PSP."""
+        if len(_instructions(self._file, _MSR_PSP)) == 0:
+            return 0
+        return _CONTEXT + _FP_CONTEXT * uses_floating_point
+
+    def moves_vectors(
+        self,
+        vectors: Vectors,
+        formers: Indices,
+        constants: Addresses,
+        containing: Callable[[Addresses], Indices],
+    ) -> bool:
+        """Whether a function has both VTOR's address and one at which another table could be."""
+        symbols = self._file.symbols
+        is_array = (symbols.type == SymbolType.DATA) & (symbols.size >= 4 * _SYSTEM_VECTORS)
+        is_table = (constants % _TABLE_ALIGNMENT == 0) & (constants != vectors.address)
+        is_table &= np.isin(constants, symbols.address[is_array])
+        setters = np.append(
+            formers[np.isin(constants, (_SCB, _VTOR))],
+            containing(_instructions(self._file, _STR_AT_VTOR_OFFSET)),
+        )
+        return bool(np.isin(formers[is_table], setters).any())
+
+
+def exception_frame(survey: Any) -> int:
+    return CortexM(survey.file).exception_frame(survey.catalog.uses_floating_point)
+
+
+def saved_context(survey: Any) -> int:
+    return CortexM(survey.file).saved_context(survey.catalog.uses_floating_point)
+
+
+def moves_vectors(survey: Any, vectors: Vectors) -> bool:
+    formed = survey.references[survey.references["value"] == 1]
+    return is_cortex_m(survey.file) and CortexM(survey.file).moves_vectors(
+        vectors, formed["function"], formed["number"], survey.functions.containing
     )
-    hidden = _SECURE_FRAME + _FP_CONTEXT * has_fp
-    return _BASIC_FRAME + _FP_FRAME * has_fp + hidden * is_secure + PADDING
-
-
-def saved_context(survey: Survey) -> int:
-    """What a scheduler adds below a task's exception frame: nothing, if no code sets PSP."""
-    if len(_instructions(survey.file, _MSR_PSP)) == 0:
-        return 0
-    return _CONTEXT + _FP_CONTEXT * survey.catalog.uses_floating_point
-
-
-def moves_vectors(survey: Survey, vectors: Vectors) -> bool:
-    """Whether a function has both VTOR's address and one at which another table could be."""
-    file, references = survey.file, survey.references
-    if not is_cortex_m(file):
-        return False
-    formed = references[references["value"] == Value.CONSTANT]
-    numbers = formed["number"]
-    tables = formed[(numbers % _TABLE_ALIGNMENT == 0) & (numbers != vectors.address)]
-    symbols = file.symbols
-    arrays = symbols.address[
-        (symbols.type == SymbolType.DATA) & (symbols.size >= 4 * _SYSTEM_VECTORS)
-    ]
-    setters = np.append(
-        formed["function"][np.isin(numbers, (_SCB, _VTOR))],
-        survey.functions.containing(_instructions(file, _STR_AT_VTOR_OFFSET)),
-    )
-    return bool((np.isin(tables["function"], setters) & np.isin(tables["number"], arrays)).any())
 
 
 def _instructions(file: ElfFile, encoding: re.Pattern[bytes]) -> Addresses:

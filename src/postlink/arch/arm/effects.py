@@ -5,22 +5,13 @@ from functools import cache
 
 import capstone
 
-from postlink.arch.steps import (
-    DESTINATION,
-    SPARE,
-    TEMPORARY,
-    Effect,
-    Nearby,
-    Op,
-    Registers,
-    signed,
-)
-
-_SP, _LR, _PC = 13, 14, 15
-REGISTERS = Registers(16, _SP, 1 << 7 | 1 << 11, _LR, (1 << 12) - (1 << 4))
+from postlink.arch.arm.registers import LR, PC, SP
+from postlink.arch.arm.registers import REGISTERS as REGISTERS
+from postlink.arch.mapping_symbols import Encoding
+from postlink.arch.steps import DESTINATION, SPARE, TEMPORARY, Effect, Nearby, Op, signed
 
 _NUMBERS = {f"r{number}": number for number in range(13)}
-_NUMBERS |= {"sb": 9, "sl": 10, "fp": 11, "ip": 12, "sp": _SP, "lr": _LR, "pc": _PC}
+_NUMBERS |= {"sb": 9, "sl": 10, "fp": 11, "ip": 12, "sp": SP, "lr": LR, "pc": PC}
 _CONDITIONS = ["eq", "ne", "hs", "lo", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt", "le"]
 _OPERAND = re.compile(r"\[.*?\]!?|\{.*?\}|[^, ][^,]*")
 _MULTIPLE = re.compile(r"[vf]?(push|pop|ldm|stm)(ia|ib|da|db|)x?")
@@ -51,12 +42,12 @@ def _spell(word: int, is_thumb: bool) -> tuple[str, str] | None:
     return None
 
 
-def effect_of(word: int, is_thumb: bool) -> Effect:
-    effect = Effect()
+def effect_of(word: int, encoding: int) -> Effect:
+    effect, is_thumb = Effect(), encoding in (True, Encoding.THUMB)
     if (spelling := _spell(word, is_thumb)) is None:
         effect.add(Op.OPAQUE)
     else:
-        _Translation(effect, 4 if is_thumb else 8).add(spelling[0], _OPERAND.findall(spelling[1]))
+        _Translator(effect, 4 if is_thumb else 8).add(spelling[0], _OPERAND.findall(spelling[1]))
     return effect
 
 
@@ -64,7 +55,7 @@ def _immediate(text: str) -> int | None:
     return signed(int(text[1:], 0), 32) if re.fullmatch(r"#-?(0x[0-9a-f]+|\d+)", text) else None
 
 
-class _Translation:
+class _Translator:
     def __init__(self, effect: Effect, ahead: int) -> None:
         self.effect = effect
         #: How far ahead of the instruction the program counter reads.
@@ -91,7 +82,7 @@ class _Translation:
         elif name.startswith(("mrc", "mrrc")):
             effect.lose(*(self._result(operand) for operand in operands if operand in _NUMBERS))
         elif name.startswith("srs"):
-            effect.lose(_SP)
+            effect.lose(SP)
         elif operands and not _NO_RESULT.fullmatch(name):
             self._compute(name, operands)
 
@@ -177,7 +168,7 @@ class _Translation:
 
     def _multiple(self, kind: str, order: str, operands: list[str]) -> None:
         effect, on_stack = self.effect, kind in ("push", "pop")
-        base = _SP if on_stack else self._source(operands[0].rstrip("!"))
+        base = SP if on_stack else self._source(operands[0].rstrip("!"))
         listed = operands[not on_stack].strip("{} ^").split(", ")
         size = sum(8 if register[0] == "d" else 4 for register in listed)
         down = kind == "push" or order.startswith("d")

@@ -1,9 +1,36 @@
-"""x86-64 instructions, one at a time, through iced-x86."""
+"""Decodes x86-64 code: common instructions by tables, the rest through iced-x86."""
 
 from functools import cache
 
+import numpy as np
+
 from postlink.arch.flow import Flow
+from postlink.arch.instructions import Instructions, iter_runs
 from postlink.arch.x86_64 import apx
+from postlink.arch.x86_64._splitter import Splitter
+from postlink.core.arrays import Addresses, Array, group_starts
+from postlink.objfile.base import ObjectFile
+
+
+def sweep(
+    file: ObjectFile, starts: Addresses, sizes: Array, shapes: dict[bytes, int] | None = None
+) -> Instructions:
+    """`shapes` collects the distinct instructions, and `word` numbers them.
+
+    `target` then also has the addresses of RIP-relative operands.
+    """
+    splitter = Splitter(
+        decode_one, shapes, min(int(np.asarray(sizes, np.uint64).sum()), len(file.data)) // 3
+    )
+    present = np.zeros(len(starts), bool)
+    for rows, section, begin, end in iter_runs(file, starts, sizes):
+        spans = zip(begin.tolist(), end.tolist(), strict=True)
+        splitter.add(file.cursor(section), section.address, spans)
+        present[rows] = True
+    counts = np.zeros(len(starts), np.int64)
+    address, size, flow, target, word, counts[present] = splitter.finish()
+    zeros = np.zeros(len(size), np.uint8)
+    return Instructions(address, size, flow, target, group_starts(counts), zeros, word, zeros)
 
 
 def decode_one(code: bytes, address: int) -> tuple[int, int, int]:

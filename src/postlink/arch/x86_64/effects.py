@@ -13,11 +13,10 @@ from iced_x86 import (
     RegisterExt,
 )
 
-from postlink.arch.steps import DESTINATION, SPARE, TEMPORARY, Effect, Op, Registers
+from postlink.arch.steps import DESTINATION, SPARE, TEMPORARY, Effect, Op
 from postlink.arch.x86_64 import apx
-
-_RSP, _RBP = 4, 5
-REGISTERS = Registers(16, _RSP, 1 << _RBP, None, 0b1111_0000_0010_1000, red_zone=128)
+from postlink.arch.x86_64.registers import R11, RAX, RBP, RCX, RSP
+from postlink.arch.x86_64.registers import REGISTERS as REGISTERS
 
 _NUMBERS: dict[object, int] = {Register.RAX + number: number for number in range(16)}
 _WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
@@ -36,13 +35,13 @@ _FACTORY = InstructionInfoFactory()
 def effect_of(code: bytes) -> Effect:
     instruction, effect = Decoder(64, code).decode(), Effect()
     if instruction.is_invalid:
-        effect.is_apx = apx.stand_in(code) is not None
+        effect.is_unsupported = apx.stand_in(code) is not None
     elif instruction.mnemonic in (Mnemonic.NOP, Mnemonic.INT3, Mnemonic.HLT):
         effect.add(Op.PADDING)
     elif instruction.mnemonic in (Mnemonic.SYSCALL, Mnemonic.INT):
-        effect.lose(0, 1, 11)
+        effect.lose(RAX, RCX, R11)
     elif code in _ALIGNS_STACK:
-        effect.add(Op.AND, _RSP, _RSP, number=-_ALIGNS_STACK[code])
+        effect.add(Op.AND, RSP, RSP, number=-_ALIGNS_STACK[code])
     elif not (_branch(instruction, effect) or _stack(instruction, effect)):
         _compute(instruction, effect)
     return effect
@@ -52,16 +51,16 @@ def effect_of_thunk(register: int | None, is_call: bool) -> Effect:
     """That of a branch through a register, or with none of a return, by way of a thunk."""
     effect = Effect()
     if register is None:
-        effect.add(Op.LOAD, DESTINATION, _RSP)
+        effect.add(Op.LOAD, DESTINATION, RSP)
     else:
         effect.move(DESTINATION, register)
-    effect.add(Op.TOUCH, left=_RSP, number=-16 if is_call else -8)  # The thunk's own call.
+    effect.add(Op.TOUCH, left=RSP, number=-16 if is_call else -8)  # The thunk's own call.
     return effect
 
 
 def _branch(instruction: Instruction, effect: Effect) -> bool:
     if instruction.mnemonic == Mnemonic.RET:
-        effect.add(Op.LOAD, DESTINATION, _RSP)
+        effect.add(Op.LOAD, DESTINATION, RSP)
     elif instruction.is_call_near_indirect or instruction.is_jmp_near_indirect:
         effect.move(DESTINATION, _value(instruction, 0, effect))
     else:
@@ -72,18 +71,18 @@ def _branch(instruction: Instruction, effect: Effect) -> bool:
 def _stack(instruction: Instruction, effect: Effect) -> bool:
     mnemonic, change = instruction.mnemonic, instruction.stack_pointer_increment
     if mnemonic == Mnemonic.LEAVE:
-        effect.move(_RSP, _RBP, 8)
-        effect.lose(_RBP)
+        effect.move(RSP, RBP, 8)
+        effect.lose(RBP)
     elif mnemonic == Mnemonic.ENTER:
-        effect.move(_RBP, _RSP, -8)
-        effect.move(_RSP, _RSP, change)
+        effect.move(RBP, RSP, -8)
+        effect.move(RSP, RSP, change)
     elif change < 0:
         pushed = _value(instruction, 0, effect) if instruction.op_count else _lost(effect)
-        effect.add(Op.STORE, left=_RSP, right=pushed, number=change)
-        effect.move(_RSP, _RSP, change)
+        effect.add(Op.STORE, left=RSP, right=pushed, number=change)
+        effect.move(RSP, RSP, change)
     elif change > 0:
-        effect.add(Op.LOAD, TEMPORARY, _RSP)
-        effect.move(_RSP, _RSP, change)
+        effect.add(Op.LOAD, TEMPORARY, RSP)
+        effect.move(RSP, RSP, change)
         if (register := _number(instruction, 0)) is not None:
             effect.move(register, TEMPORARY)
     return mnemonic == Mnemonic.LEAVE or change != 0
@@ -108,8 +107,8 @@ def _compute(instruction: Instruction, effect: Effect) -> None:
         effect.add(_ARITHMETIC[mnemonic], first, first, _value(instruction, 1, effect))
     elif mnemonic == Mnemonic.AND and first is not None and kinds[1] in _IMMEDIATES:
         effect.add(Op.AND, first, first, number=instruction.immediate(1))
-    elif mnemonic == Mnemonic.CMP and _RSP in (pair := (first, _number(instruction, 1))):
-        if (other := pair[pair[0] == _RSP]) is not None:
+    elif mnemonic == Mnemonic.CMP and RSP in (pair := (first, _number(instruction, 1))):
+        if (other := pair[pair[0] == RSP]) is not None:
             effect.add(Op.COMPARE, left=other)
     else:
         _lose_results(instruction, kinds, effect)

@@ -1,7 +1,7 @@
 """Instructions that are replaced at boot: by CPU feature, or by the hypervisor (paravirt)."""
 
 from postlink.core.arrays import Mask
-from postlink.core.table import Column, ColumnSource, Kind
+from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.tables.kernel.entries import (
     ABSOLUTE,
@@ -83,3 +83,13 @@ READERS = (
     Reader(tables={"alternatives": "it is in Linux kernels and in some modules"}, read=read),
     Reader(tables={"paravirt": made_by("CONFIG_PARAVIRT, before 6.8")}, read=read_paravirt),
 )
+
+
+def is_fixed(table: Table) -> Mask:
+    """Which replacements are copied as they stand.
+
+    An arm64 callback writes its own, and a paravirt call is made direct to what its pointer holds.
+    """
+    if "callback" in table:
+        return ~table.column("callback").has_value()
+    return ~table["direct_call"]

@@ -105,3 +105,8 @@ def _between_symbols(file: ObjectFile, location: Location) -> list[Span] | None:
 def _section_name(file: ObjectFile, address: int) -> str:
     number = file.section_offsets(np.array([address], np.uint64))[0][0]
     return file.sections[number].name if number >= 0 else "no section"
+
+
+def has_known_layouts(file: ObjectFile) -> bool:
+    """Whether any table is read for kernels of this machine."""
+    return file.machine in X86_AND_ARM

@@ -1,0 +1,13 @@
+"""x86-64's general registers, numbered as instructions encode them, and the System V ABI."""
+
+from postlink.arch.steps import Registers, register_set
+
+RAX, RCX, RDX, RBX, RSP, RBP, RSI, RDI, R8, R9, R10, R11, R12, R13, R14, R15 = range(16)
+REGISTERS = Registers(
+    total=16,
+    stack=RSP,
+    frame=register_set(RBP),
+    link=None,
+    kept_by_calls=register_set(RBX, RBP, R12, R13, R14, R15),
+    red_zone=128,
+)
