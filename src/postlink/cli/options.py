@@ -5,19 +5,19 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, TypeVarTuple
 
 import click
 
+import postlink
 from postlink.cli.messages import progress_bar
 from postlink.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from postlink.core.parallel import Workers
-    from postlink.core.table import Table
-    from postlink.program.binary import Binary
+    from postlink import Binary, Table, Workers
 
 F = TypeVar("F", bound=Callable[..., Any])
 Result = TypeVarTuple("Result")
@@ -196,18 +196,19 @@ def _given(*names: str) -> dict[str, Any]:
 
 def open_binary(path: str) -> Binary:
     """With the `debug_binary` and `system_map` options."""
-    import postlink
-
     return postlink.open(path, **_given(*_FOR_BINARY))
 
 
 @contextlib.contextmanager
 def reading_inputs() -> Iterator[Workers]:
     """The options of `many_inputs` for the library, with a progress bar while the block runs."""
-    import postlink
+    given = _given(*_FOR_WORKERS)
+    if given["jobs"] > 1 and sys.platform == "linux":
+        import multiprocessing
 
+        multiprocessing.set_start_method("fork", force=True)  # Saves each worker its imports.
     with progress_bar("Reading") as progress:
-        yield postlink.Workers(**_given(*_FOR_WORKERS), progress=progress)
+        yield postlink.Workers(**given, progress=progress)
 
 
 def open_output() -> contextlib.AbstractContextManager[BinaryIO]:
@@ -236,10 +237,8 @@ def print_table(table: Table, keep_order: bool = False) -> None:
 @contextlib.contextmanager
 def workers(jobs: int, cluster: str | None, keep_going: bool) -> Iterator[Workers]:
     """The options of `many_inputs` for the library, with a progress bar while the block runs."""
-    from postlink.core.parallel import Workers
-
-    with progress_bar("Reading") as progress:
-        yield Workers(jobs, cluster, keep_going, progress)
+    with reading_inputs() as given:
+        yield given
 
 
 def write_table(

@@ -1,19 +1,19 @@
-"""Tables to and from Apache Arrow, and through it to data frames."""
+"""A table's columns to and from Apache Arrow, and through it to data frames."""
 
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from postlink.core.column import Column, Kind
 from postlink.core.errors import UsageError
 from postlink.core.extras import require
 from postlink.core.names import as_unicode
-from postlink.core.table import Column, Kind, Table
 
 
-def to_arrow(table: Table) -> Any:
+def to_arrow(columns: Mapping[str, Column]) -> Any:
     pyarrow = require("pyarrow", extra="sql")
-    return pyarrow.table({name: _to_array(pyarrow, table.column(name)) for name in table.columns})
+    return pyarrow.table({name: _to_array(pyarrow, column) for name, column in columns.items()})
 
 
 def _to_array(pyarrow: Any, column: Column) -> Any:
@@ -27,22 +27,21 @@ def _to_array(pyarrow: Any, column: Column) -> Any:
     return pyarrow.DictionaryArray.from_arrays(indices, pyarrow.array(distinct.names, "string"))
 
 
-def to_pandas(table: Table) -> Any:
+def to_pandas(columns: Mapping[str, Column]) -> Any:
     """pandas would make floats of integers with gaps, so those get its nullable types."""
     pandas = _import("pandas")
-    arrow = to_arrow(table)
+    arrow = to_arrow(columns)
     frame = arrow.to_pandas()
-    for name in table.columns:
-        column = table.column(name)
+    for name, column in columns.items():
         if not column.holds_names and arrow[name].null_count:
             frame[name] = pandas.array(column.values)
             frame.loc[~column.has_value(), name] = pandas.NA
     return frame
 
 
-def to_polars(table: Table) -> Any:
+def to_polars(columns: Mapping[str, Column]) -> Any:
     polars = _import("polars")
-    return polars.from_arrow(to_arrow(table)).cast({polars.Categorical: polars.String})
+    return polars.from_arrow(to_arrow(columns)).cast({polars.Categorical: polars.String})
 
 
 def _import(library: str) -> Any:
@@ -52,12 +51,12 @@ def _import(library: str) -> Any:
         raise UsageError(f"{library} is not installed; run: pip install {library}") from error
 
 
-def from_arrow(arrow: Any, kinds: Mapping[str, Kind]) -> Table:
+def from_arrow(arrow: Any, kinds: Mapping[str, Kind]) -> dict[str, Column]:
     """Takes integers, floats, booleans and strings. `kinds` says what a column's name suggests."""
     columns = {}
     for name, array in zip(arrow.column_names, arrow.columns, strict=True):
         columns[name] = _from_array(array.combine_chunks(), kinds.get(name))
-    return Table(columns, arrow.num_rows)
+    return columns
 
 
 def _from_array(array: Any, suggested: Kind | None) -> Column:

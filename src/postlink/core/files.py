@@ -122,23 +122,8 @@ def output_file(path: PathLike | None) -> Iterator[BinaryIO]:
             with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
                 yield stream
     else:
-        with output_path(path) as temporary, _appearing_when_closed(temporary) as stream:
+        with output_path(path) as temporary, temporary.open("wb") as stream:
             yield stream
-
-
-@contextlib.contextmanager
-def _appearing_when_closed(path: Path) -> Iterator[BinaryIO]:
-    """On Linux the file has no name while it is written, so even a kill leaves nothing behind."""
-    descriptor = None
-    if sys.platform == "linux" and not path.exists() and Path("/proc/self/fd").exists():
-        with contextlib.suppress(OSError):  # Not every file system can do this.
-            descriptor = os.open(path.parent, os.O_TMPFILE | os.O_WRONLY, 0o666)
-    with open(path if descriptor is None else descriptor, "wb") as stream:  # noqa: PTH123
-        yield stream
-        if descriptor is not None:
-            stream.flush()
-            # Naming a directory, though the path is absolute, makes Python follow the link.
-            os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
 
 
 @contextlib.contextmanager

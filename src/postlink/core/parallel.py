@@ -134,9 +134,9 @@ def _local_processes(count: int) -> Iterator[tuple[Callable[..., Any], int]]:
     import multiprocessing
     from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
-    # A fork saves each worker its imports, but would copy the locks that other threads hold.
-    is_alone = len(list(Path("/proc/self/task").glob("*"))) == 1
-    context = multiprocessing.get_context("fork" if is_alone else "spawn")
+    # A fork would copy the locks that other threads hold, so only the program may ask for one.
+    method = multiprocessing.get_start_method(allow_none=True) or "spawn"
+    context = multiprocessing.get_context(method)
     stop_signal, stop = context.Pipe(duplex=False)
     pool = ProcessPoolExecutor(count, context, _start_worker, (stop_signal,))
     try:

@@ -1,18 +1,40 @@
 """Source lines and inline frames as columns of a table."""
 
-from dataclasses import replace
+from collections.abc import Iterable
 from functools import cache, cached_property, partial
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from postlink.core.arrays import Addresses
-from postlink.core.demangling import demangle
 from postlink.core.errors import PostlinkError, warn
 from postlink.core.table import Column, ColumnSource, Kind
 from postlink.dwarf.symbolizer import NO_FILE, Locations, Symbolizer
 from postlink.objfile.base import ObjectFile
 
 NAMES = ("file", "line", "column", "discriminator", "inlined", "inlined_at")
+
+
+class InlinedCall(NamedTuple):
+    file: str
+    line: int
+    column: int
+    caller: str
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column} in {self.caller}"
+
+
+#: The calls that lead to an inlined function, innermost first.
+Chain: TypeAlias = tuple[InlinedCall, ...]
+
+
+class ChainTexts(list[str]):
+    """The texts of an `inlined_at` column, with the chains that they were made from."""
+
+    def __init__(self, chains: Iterable[Iterable[InlinedCall]]) -> None:
+        self.chains = [tuple(chain) for chain in chains]
+        super().__init__(" < ".join(map(str, chain)) for chain in self.chains)
 
 
 def source_columns(file: ObjectFile, addresses: Addresses) -> dict[str, ColumnSource]:
@@ -41,35 +63,25 @@ class _SourceColumns:
         return location_columns(None, Locations.unknown(len(self._addresses)))
 
 
-def calls_for_people(column: Column) -> Column:
-    """An `inlined_at` column with its names demangled and its directories left out."""
-
-    def shortened(step: str) -> str:
-        place, _, function = step.rpartition(" in ")
-        return f"{place.rpartition('/')[2]} in {demangle(function)}" if place else step
-
-    chains = [" < ".join(map(shortened, chain.split(" < "))) for chain in column.names]
-    return replace(column, names=chains)
-
-
 def location_columns(symbolizer: Symbolizer | None, locations: Locations) -> dict[str, Column]:
     """`inlined` is the innermost inlined function; `inlined_at`, the calls that led to it."""
     scopes = locations.scopes
     file_name = cache(symbolizer.file_name) if symbolizer else lambda file: None
 
-    def calls(number: int) -> str:
+    def calls(number: int) -> Chain:
         steps = []
         while (scope := scopes[number]).parent >= 0:
-            place = f"{file_name(scope.call_file) or '?'}:{scope.call_line}:{scope.call_column}"
-            steps.append(f"{place} in {scopes[scope.parent].declaration.name}")
+            file, caller = file_name(scope.call_file) or "?", scopes[scope.parent].declaration.name
+            steps.append(InlinedCall(file, scope.call_line, scope.call_column, caller))
             number = scope.parent
-        return " < ".join(steps)
+        return tuple(steps)
 
     files, file_rows = np.unique(locations.file, return_inverse=True)
     used, scope_rows = np.unique(locations.scope, return_inverse=True)
     inlined = [n if n >= 0 and scopes[n].parent >= 0 else None for n in used.tolist()]
     names = (None if n is None else scopes[n].declaration.name for n in inlined)
-    chains = (None if n is None else calls(n) for n in inlined)
+    chains: dict[Chain, int] = {}
+    codes = [-1 if n is None else chains.setdefault(calls(n), len(chains)) for n in inlined]
     present = locations.file != NO_FILE
     return {
         "file": Column.of_strings(map(file_name, files.tolist())).take(file_rows),
@@ -77,5 +89,5 @@ def location_columns(symbolizer: Symbolizer | None, locations: Locations) -> dic
         "column": Column(locations.column, present=present),
         "discriminator": Column(locations.discriminator, present=present),
         "inlined": Column.of_strings(names, Kind.SYMBOL).take(scope_rows),
-        "inlined_at": Column.of_strings(chains).take(scope_rows),
+        "inlined_at": Column(np.array(codes, np.int32)[scope_rows], Kind.TEXT, ChainTexts(chains)),
     }

@@ -1,4 +1,5 @@
 """A module a command, each with a click command called `command`.
 
-At its top a module imports only click and `postlink.cli`, so that `--help` starts at once.
+At its top a module imports only click, `postlink` and `postlink.cli`, so that `--help` starts at
+once.
 """

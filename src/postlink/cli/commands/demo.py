@@ -1,5 +1,7 @@
 import click
 
+from postlink.cli import options
+
 _TOUR = (
     ("Which side tables does the program have?", "inspect parcels"),
     ("Which blocks are hot in a recording?", "hot parcels parcels.data --by block --top 5"),
@@ -8,7 +10,7 @@ _TOUR = (
 )
 
 
-@click.command("demo")
+@options.command("demo")
 def command() -> None:
     """Show postlink at work on a small program that comes with it.
 

@@ -1,15 +1,16 @@
 import click
 
+import postlink
 from postlink.cli import options
 
 
-@click.command("diff")
+@options.command("diff")
 @click.argument("old", type=options.PATH)
 @click.argument("new", type=options.PATH)
 @options.top
 @options.as_json
 @options.output
-def command(old: str, new: str, top: int | None, as_json: bool, output: str | None) -> None:
+def command(old: str, new: str, top: int | None, as_json: bool) -> None:
     """Show what changed between two builds.
 
     Functions are compared by name, in size, blocks, stack frame and direct calls. For kernels,
@@ -19,15 +20,12 @@ def command(old: str, new: str, top: int | None, as_json: bool, output: str | No
     Example:
       postlink diff old/app new/app
     """
-    from postlink.core.files import output_file
-    from postlink.jobs.diff.compare import diff
-    from postlink.jobs.diff.render import write_as_json, write_for_people
-    from postlink.program.binary import Binary
+    from postlink.jobs.diff import render
 
-    with Binary(old) as before, Binary(new) as after:
-        result = diff(before, after)
-    with output_file(output) as stream:
+    with postlink.open(old) as before, postlink.open(new) as after:
+        result = postlink.diff(before, after)
+    with options.open_output() as stream:
         if as_json:
-            write_as_json(result, old, new, stream)
+            render.write_as_json(result, old, new, stream)
         else:
-            write_for_people(result, top, stream)
+            render.write_for_people(result, top, stream)

@@ -1,7 +1,6 @@
 import click
 
 from postlink.cli import options
-from postlink.cli.repeats import RefusesRepeats
 
 
 def _complete_table(ctx: click.Context, parameter: click.Parameter, start: str) -> list[str]:
@@ -10,21 +9,14 @@ def _complete_table(ctx: click.Context, parameter: click.Parameter, start: str) 
     return [name for name in table_names() if name.startswith(start)]
 
 
-@click.command("dump", cls=RefusesRepeats)
+@options.command("dump")
 @click.argument("table", shell_complete=_complete_table)
 @click.argument("file", type=options.PATH)
 @options.table_format
 @options.output
 @options.debug_binary
 @options.system_map
-def command(
-    table: str,
-    file: str,
-    table_format: str,
-    output: str | None,
-    debug_binary: str | None,
-    system_map: str | None,
-) -> None:
+def command(table: str, file: str) -> None:
     """Print one table of a file.
 
     `postlink inspect FILE` lists the tables that a file has.
@@ -33,8 +25,6 @@ def command(
     Example:
       postlink dump blocks app --format csv -o blocks.csv
     """
-    from postlink.program.binary import Binary
-
     options.check_order("table", table, file)
-    with Binary(file, debug_binary=debug_binary, system_map=system_map) as binary:
-        options.write_table(binary.table(table), table_format, output)
+    with options.open_binary(file) as binary:
+        options.print_table(binary.table(table))

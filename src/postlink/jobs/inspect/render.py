@@ -4,12 +4,26 @@ import io
 from collections.abc import Sequence
 from typing import Any, BinaryIO
 
+from postlink.core.errors import PostlinkError, warn
 from postlink.core.formats.json import write_json
 from postlink.core.names import printable
 from postlink.core.wording import counted
 from postlink.jobs.inspect.inspection import Inspection
 
 _BAR_WIDTH = 10
+
+
+def issue_warnings(results: Sequence[Inspection]) -> None:
+    for result in results:
+        for message in result.warnings:  # Those of an archive already name their member.
+            warn(message if result.members else f"{result.file}: {message}")
+
+
+def error_messages(results: Sequence[Inspection], unopened: Sequence[PostlinkError]) -> list[str]:
+    """Each once: why files could not be opened, and then why tables could not be read."""
+    files = (file for result in results for file in result.members or [result])
+    errors = [*unopened, *(error for file in files for error in file.errors.values())]
+    return list(dict.fromkeys(map(str, errors)))
 
 
 def write_as_json(results: Sequence[Inspection], stream: BinaryIO) -> None:

@@ -77,7 +77,8 @@ class _Session:
             relation = self._bind(statement)
         if relation is None:  # Such as COPY, which has done its work and returns nothing.
             return Table({}, 0)
-        return from_arrow(self._in_plain_types(relation).to_arrow_table(), self.kinds)
+        rows = self._in_plain_types(relation).to_arrow_table()
+        return Table(from_arrow(rows, self.kinds), rows.num_rows)
 
     def _bind(self, statement: Any) -> Any:
         """DuckDB knows best which names are tables, so each is supplied when it is missed."""

@@ -1,0 +1,1 @@
+"""What is at an address. The rows come from `Binary.lookup`."""
