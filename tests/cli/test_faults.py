@@ -177,8 +177,7 @@ def test_a_place_that_cannot_be_written(output):
     assert f"{output}: cannot write" in cli_error("dump", "blocks", PROGRAM, "-o", output)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere a hidden temporary file is left")
-def test_a_kill_in_mid_write_leaves_nothing(tmp_path):
+def test_a_kill_in_mid_write_leaves_the_old_output(tmp_path):
     (tmp_path / "out").write_text("old")
     script = """
 import os
@@ -188,10 +187,10 @@ with output_file("out") as stream:
     os.kill(os.getpid(), 9)
 """
     run(sys.executable, "-c", script, cwd=tmp_path, status=-signal.SIGKILL)
-    assert ([path.name for path in tmp_path.iterdir()], (tmp_path / "out").read_text()) == (
-        ["out"],
-        "old",
-    )
+    assert (tmp_path / "out").read_text() == "old"
+    assert [path.name for path in tmp_path.iterdir() if not path.match(".postlink-*.tmp")] == [
+        "out"
+    ]
 
 
 def test_output_through_a_link_keeps_the_link_and_the_mode(tmp_path):

@@ -42,6 +42,16 @@ def test_one_row_an_address_holds_the_whole_inline_stack(build, tmp_path):
     )
 
 
+def test_a_name_may_hold_what_separates_inlined_calls(tmp_path):
+    (tmp_path / "a.c").write_text(
+        '#line 1 "x in y < z/a.c"\n'
+        "volatile int v; static void inner(void) { v = 1; } void outer(void) { inner(); }\n"
+    )
+    run("clang-22", "-O2", "-g", "-c", "a.c", cwd=tmp_path)
+    shown = cli("lookup", tmp_path / "a.o", "0").stdout
+    assert "  a.c:1:71 in outer" in shown
+
+
 def test_object_file(build, tmp_path):
     build(*CLANG)
     run(*CLANG[::2], "-O2", "-ffunction-sections", "-c", "other.cc", cwd=tmp_path)
