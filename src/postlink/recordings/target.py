@@ -1,7 +1,7 @@
 """The binary that samples are counted for: how it is recognized, and where it was loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
@@ -77,7 +77,7 @@ class Target:
     build_id: bytes | None
     segments: Sequence[Segment]
     #: For a kernel, the link addresses of the symbols by which perf says where it was loaded.
-    kernel_symbols: dict[str, int]
+    kernel_symbols: dict[str, int] = field(compare=False)
 
     @staticmethod
     def of(file: ObjectFile) -> "Target":

@@ -1,0 +1,23 @@
+"""Reading recordings ahead of the jobs that need them."""
+
+from collections.abc import Iterable
+
+from postlink.core.parallel import Workers
+from postlink.core.typed import Paths
+from postlink.program.binary import Binary, image_of
+from postlink.recordings.reading import Recordings
+
+
+def read_recordings(
+    binaries: Binary | Iterable[Binary],
+    recordings: Paths,
+    *,
+    pid: int | None = None,
+    workers: Workers | None = None,
+) -> Recordings:
+    """Read files, directories and `@lists` once, for one binary or several.
+
+    Pass the result as the `recordings` of any other function, with one of these binaries.
+    """
+    listed = [binaries] if isinstance(binaries, Binary) else binaries
+    return Recordings([image_of(binary).file for binary in listed], recordings, workers, pid)

@@ -1,0 +1,124 @@
+"""One pass over any number of recordings, which serves several binaries and several jobs."""
+
+import functools
+from collections.abc import Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from postlink.core.errors import AbsentError, UsageError
+from postlink.core.parallel import Workers, map_and_merge
+from postlink.core.typed import Paths, expand_inputs
+from postlink.objfile.base import ObjectFile
+from postlink.recordings import diagnosis
+from postlink.recordings._mappings import Region
+from postlink.recordings.counts import (
+    ANOTHER_BINARY,
+    BAD_RANGE,
+    OUTSIDE,
+    Accesses,
+    Branches,
+    Counts,
+    Ips,
+    Ranges,
+    Remainder,
+    Traces,
+    summed,
+)
+from postlink.recordings.diagnosis import REASONS
+from postlink.recordings.tallies import Tallies, Total, add_up, count_recording
+from postlink.recordings.target import MappedFile, Target
+
+
+class Recordings:
+    """Recordings that have been read for some binaries. It serves wherever their paths do."""
+
+    def __init__(
+        self,
+        files: Sequence[ObjectFile],
+        paths: Paths,
+        workers: Workers | None = None,
+        pid: int | None = None,
+    ) -> None:
+        self._paths, self._pid = expand_inputs(paths), pid
+        if not self._paths:
+            raise UsageError("no recording was given")
+        self._targets = [Target.of(file) for file in files]
+        self._tallies = [
+            map_and_merge(self._paths, functools.partial(count_recording, t, pid), add_up, workers)
+            for t in self._targets
+        ]
+        self._counts: dict[int, Counts] = {}
+
+    def __repr__(self) -> str:
+        return f"<Recordings: {len(self._paths):,} read for {len(self._targets):,} binaries>"
+
+    def _counts_of(self, file: ObjectFile, pid: int | None) -> Counts:
+        """What is wrong for one binary is said here, once, so that it does not stop the others."""
+        if pid not in (None, self._pid):
+            raise UsageError(f"the recordings were not read for process {pid} alone")
+        target = Target.of(file)
+        if target not in self._targets:
+            raise UsageError("the recordings were not read for this binary", file.name)
+        number = self._targets.index(target)
+        if number not in self._counts:
+            tallies, paths = self._tallies[number], self._paths
+            diagnosis.report_other_builds(file, tallies)
+            if not (len(tallies.ips) or len(tallies.traces) or tallies.accesses):
+                inputs = paths[0] if len(paths) == 1 else f"{len(paths):,} recordings"
+                raise AbsentError(diagnosis.why_empty(file, tallies, self._pid), inputs)
+            self._counts[number] = _as_counts(tallies)
+            diagnosis.report_oddities(self._counts[number].traces, tallies)
+        return self._counts[number]
+
+
+#: What a `recordings` argument takes: files, directories and `@lists`, or those already read.
+Recorded: TypeAlias = Paths | Recordings
+
+
+def read_counts(
+    file: ObjectFile, recordings: Recorded, workers: Workers | None = None, pid: int | None = None
+) -> Counts:
+    """The sum of the recordings for one binary. With `pid`, only that process counts.
+
+    It is an error if nothing at all falls in the binary.
+    """
+    if not isinstance(recordings, Recordings):
+        recordings = Recordings([file], recordings, workers, pid)
+    return recordings._counts_of(file, pid)
+
+
+def _as_counts(tallies: Tallies) -> Counts:
+    traces = Traces(*summed(*tallies.traces.T))
+    is_range = (traces.target <= traces.end) & (traces.end != OUTSIDE)
+    ranges = Ranges(*summed(*(column[is_range] for column in traces[1:])))
+    accesses = {
+        place: Accesses(*summed(*rows.T[[0, 1, 3]])) for place, rows in tallies.accesses.items()
+    }
+    own_accesses = accesses.get(Region.TARGET, Accesses(*np.zeros((3, 0), np.uint64)))
+    files = sorted((place for place in accesses if isinstance(place, MappedFile)), key=repr)
+    return Counts(
+        traces=traces,
+        branches=Branches(*summed(traces.source, traces.target, traces.counts)),
+        ranges=ranges,
+        ips=Ips(*summed(*tallies.ips.T[[0, 3]])),
+        accesses=own_accesses,
+        foreign_accesses={file: accesses[file] for file in files},
+        remainders=_remainders(tallies, int(ranges.counts.sum())),
+        recordings=tallies.totals[Total.RECORDINGS],
+        samples=tallies.samples.total(),
+        branch_samples=tallies.totals[Total.BRANCH_SAMPLES],
+        data_accesses=tallies.totals[Total.DATA_ACCESSES],
+        has_call_stacks=tallies.totals[Total.WITH_CALL_STACKS] > 0,
+    )
+
+
+def _remainders(tallies: Tallies, good_ranges: int) -> dict[tuple[str, str], Remainder]:
+    found = {(BAD_RANGE, ""): Remainder(0, tallies.ranges[Region.TARGET] - good_ranges)}
+    for place in tallies.samples.keys() - {Region.TARGET}:
+        key = (
+            (ANOTHER_BINARY, place.path) if isinstance(place, MappedFile) else (REASONS[place], "")
+        )
+        samples, ranges = found.get(key, (0, 0))
+        found[key] = Remainder(samples + tallies.samples[place], ranges + tallies.ranges[place])
+    return {key: found[key] for key in sorted(found) if any(found[key])}
