@@ -33,6 +33,7 @@ def test_the_compiled_constants_are_the_enumerations():
         for position, (name, value) in enumerate(re.findall(r"([A-Z_]+)(?: = (-?\w+))?", body)):
             compiled[name] = int(value, 0) if value else position
     expected = {"FALL": terms.FALL, "DESTINATION": steps.DESTINATION}
+    expected |= {"KIND_BITS": terms.KIND_BITS, "STEP_FIELDS": len(steps.Step._fields)}
     expected |= {name.upper(): position for position, name in enumerate(steps.Step._fields)}
     for enumeration in (Flow, steps.Op, terms.Value, terms.Trait, terms.Finding):
         expected |= enumeration.__members__

@@ -79,8 +79,12 @@ def has_elf_code(file: ObjectFile) -> bool:
     return file.format == "ELF" and file.code_size > 0
 
 
-def stale_warnings(file: ObjectFile, table: str) -> list[str]:
+def is_rewritten(file: ObjectFile) -> bool:
     """BOLT moves code, but copies the compiler's tables unchanged."""
-    if file.section_named(".note.bolt_info") is None:
+    return file.section_named(".note.bolt_info") is not None
+
+
+def stale_warnings(file: ObjectFile, table: str) -> list[str]:
+    if not is_rewritten(file):
         return []
     return [f"{table} is stale: BOLT rewrote this file's code; use the binary from before BOLT"]

@@ -45,9 +45,10 @@ def test_no_chain_is_deeper_than_a_bound():
         chains = [(a, b, d) for a, b in pairs for c, d in pairs if b == c]
         ruled_out = generator.choice(chains) if chains and seed % 2 else None
 
-        graph = Graph(None, None, np.arange(COUNT), list("abcde"), [Role.FUNCTION] * COUNT)
         callers, callees, depths = np.array(calls).T
-        graph.edges = merged(edges_between(callers, callees, Source.CODE, depths, depths == 0))
+        edges = merged(edges_between(callers, callees, Source.CODE, depths, depths == 0))
+        roles = np.full(COUNT, Role.FUNCTION)
+        graph = Graph(None, None, np.arange(COUNT), list("abcde"), roles=roles, edges=edges)
         impossible = [("", [[node] for node in ruled_out])] if ruled_out else []
         notes = Annotations(recursion=limits, impossible=impossible)
         sizes = np.array(frames)

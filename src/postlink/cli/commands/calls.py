@@ -1,15 +1,10 @@
-from __future__ import annotations
-
-from typing import TYPE_CHECKING, BinaryIO, Literal
+from typing import Literal
 
 import click
 
 from postlink.cli import options
 from postlink.cli.messages import print_note
 from postlink.cli.repeats import RefusesRepeats
-
-if TYPE_CHECKING:
-    from postlink.jobs.calls.queries import CallGraph
 
 
 @click.command("calls", cls=RefusesRepeats, epilog=options.NAMING)
@@ -59,85 +54,29 @@ def command(
         raise click.UsageError("--path takes two functions, --callers some, and --cycles none.")
     if depth is not None and (path or cycles or unreachable):
         raise click.UsageError("--depth is only for callers and callees.")
+    import postlink
     from postlink.core.files import output_file
-    from postlink.jobs.calls.queries import call_graph
-    from postlink.program.binary import Binary
+    from postlink.jobs.calls import render
 
-    with Binary(file, debug_binary=debug_binary) as binary:
-        graph = call_graph(binary, type_ids=type_ids)
+    with postlink.open(file, debug_binary=debug_binary) as binary:
+        graph = postlink.call_graph(binary, type_ids=type_ids)
+    note = ""
     with output_file(output) as stream:
         if path:
-            is_found = _path(graph, functions, style, stream)
-        elif cycles or unreachable:
-            (_cycles if cycles else _unreachable)(graph, functions, style, stream)
+            render.write_path(calls := graph.path(*functions), style, stream)
+            if not len(calls):
+                note = f"{file}: no chain of calls leads from {functions[0]} to {functions[1]}"
+        elif cycles:
+            render.write_cycles(groups := graph.cycles(), style, stream)
+            note = "" if groups else "no function is recursive"
+        elif unreachable:
+            render.write_functions(found := graph.unreachable(*functions), style, stream)
+            note = "" if len(found) else "every function can be reached"
         else:
-            levels = bool(functions) if depth is None else depth
-            _tree(graph, functions, callers, int(levels) or None, style, stream)
-    if path and not is_found:
-        print_note(f"{file}: no chain of calls leads from {functions[0]} to {functions[1]}")
-        click.get_current_context().exit(1)
-
-
-def _tree(
-    graph: CallGraph,
-    names: tuple[str, ...],
-    backward: bool,
-    depth: int | None,
-    style: str,
-    stream: BinaryIO,
-) -> None:
-    from postlink.core.formats.json import write_json
-    from postlink.jobs.calls import render as writer
-
-    roots = graph.functions(*names)
-    calls = (graph.callers if backward else graph.callees)(*names, depth=depth)
-    if style == "json":
-        write_json({"functions": writer.rows_of(roots), "calls": writer.rows_of(calls)}, stream)
-    elif style == "dot":
-        writer.write_calls_dot(roots, [calls], stream)
-    else:
-        writer.write_tree(roots, calls, backward, stream)
-
-
-def _path(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO) -> bool:
-    from postlink.core.formats.json import write_json
-    from postlink.jobs.calls import render as writer
-
-    calls = graph.path(*names)
-    if style == "json":
-        write_json({"calls": writer.rows_of(calls)}, stream)
-    elif style == "dot":
-        writer.write_calls_dot(None, [calls], stream)
-    else:
-        writer.write_path(calls, stream)
-    return len(calls) > 0
-
-
-def _cycles(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO) -> None:
-    from postlink.core.formats.json import write_json
-    from postlink.jobs.calls import render as writer
-
-    cycles = graph.cycles()
-    if style == "json":
-        write_json({"cycles": [{"calls": writer.rows_of(calls)} for calls in cycles]}, stream)
-    elif style == "dot":
-        writer.write_calls_dot(None, cycles, stream)
-    else:
-        writer.write_cycles(cycles, stream)
-    if not cycles:
-        print_note("no function is recursive")
-
-
-def _unreachable(graph: CallGraph, names: tuple[str, ...], style: str, stream: BinaryIO) -> None:
-    from postlink.core.formats.json import write_json
-    from postlink.jobs.calls import render as writer
-
-    functions = graph.unreachable(*names)
-    if style == "json":
-        write_json({"functions": writer.rows_of(functions)}, stream)
-    elif style == "dot":
-        writer.write_calls_dot(functions, [], stream)
-    else:
-        writer.write_functions(functions, stream)
-    if not len(functions):
-        print_note("every function can be reached")
+            levels = (int(bool(functions)) if depth is None else depth) or None
+            roots = graph.functions(*functions)
+            calls = (graph.callers if callers else graph.callees)(*functions, depth=levels)
+            render.write_tree(roots, calls, callers, style, stream)
+    if note:
+        print_note(note)
+    click.get_current_context().exit(1 if path and note else 0)

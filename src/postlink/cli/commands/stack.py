@@ -65,13 +65,12 @@ def command(
       postlink stack firmware.elf
       postlink stack firmware.elf --annotations stack.toml --budget 4096
     """
+    import postlink
     from postlink.core.files import output_file
-    from postlink.jobs.stack.depths import stack_depths
     from postlink.jobs.stack.render import broken_budgets, write_stack_json, write_stack_text
-    from postlink.program.binary import Binary
 
-    with Binary(file, debug_binary=debug_binary) as binary:
-        depths = stack_depths(
+    with postlink.open(file, debug_binary=debug_binary) as binary:
+        depths = postlink.stack_depths(
             binary,
             roots,
             annotations=annotations,

@@ -12,10 +12,10 @@ from postlink.core.names import readable
 from postlink.core.table import Column, Kind, Table
 from postlink.program.binary import Binary, image_of
 from postlink.program.calls.build import build_graph
-from postlink.program.calls.graph import DIRECT, Adjacency, Graph, Role, Source, cycles, merged
+from postlink.program.calls.graph import DIRECT, Graph, Role, Source, merged
 from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
-from postlink.program.walk.pointers import START_UP_TYPES
+from postlink.program.calls.search import Adjacency, cycle_numbers
 
 _KINDS = ["call", "tail", "indirect"]
 _SOURCES = ["+".join(str(flag.name).lower() for flag in Source if flag & n) for n in range(32)]
@@ -75,17 +75,10 @@ class CallGraph:
 
         As in `calls`, an indirect call goes by way of its set of targets.
         """
-        edges = self._graph.edges
-        groups = cycles(edges, len(self._graph))
-        group_of = np.full(len(self._graph), -1)
-        for number, group in enumerate(groups):
-            group_of[group] = number
-        inner = edges[
-            (group_of[edges["caller"]] == group_of[edges["callee"]])
-            & (group_of[edges["caller"]] >= 0)
-        ]
-        by_group = Adjacency(group_of[inner["caller"]], inner["callee"], len(groups))
-        return [self._calls(inner[by_group.edges_of(number)]) for number in range(len(groups))]
+        group_of, inner = cycle_numbers(self._graph.edges, len(self._graph))
+        count = int(group_of.max(initial=-1)) + 1
+        by_group = Adjacency(group_of[inner["caller"]], inner["callee"], count)
+        return [self._calls(inner[by_group.edges_of(number)]) for number in range(count)]
 
     def unreachable(self, *roots: str) -> Table:
         """The functions that no chain of calls from the roots reaches.
@@ -120,24 +113,18 @@ class CallGraph:
     def _run_by_others(self) -> list[int]:
         if not (survey := self._graph.survey):
             return []
-        lists = [section.number for section in survey.file.sections_of_type(*START_UP_TYPES)]
-        listed = survey.pointers.value[
-            np.isin(survey.file.section_at(survey.pointers.place), lists)
-        ]
         exports = survey.linkage.symbols.address[survey.linkage.symbols.is_function]
         hooks = [section.address for section in survey.file.sections_named(".init", ".fini")]
-        addresses = np.concatenate(
-            [survey.file.code_addresses(listed), exports, np.array(hooks, np.uint64)]
-        )
-        return [node for node in self._graph.starting_at(addresses).tolist() if node >= 0]
+        nodes = self._graph.starting_at(np.append(exports, np.array(hooks, np.uint64)))
+        return [*self._graph.constructors(), *nodes[nodes >= 0].tolist()]
 
     @cached_property
     def _forward(self) -> Adjacency:
-        return Adjacency(self._graph.edges["caller"], self._graph.edges["callee"], len(self._graph))
+        return Adjacency.forward(self._graph.edges, len(self._graph))
 
     @cached_property
     def _backward(self) -> Adjacency:
-        return Adjacency(self._graph.edges["callee"], self._graph.edges["caller"], len(self._graph))
+        return Adjacency.backward(self._graph.edges, len(self._graph))
 
     def _neighbours(self, node: int, backward: bool, opened: set[int]) -> Array:
         """A function's calls, or the calls to it, with each set's members in place of the set.

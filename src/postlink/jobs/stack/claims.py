@@ -16,8 +16,8 @@ from postlink.core.names import readable
 from postlink.jobs.stack.annotations import Annotations
 from postlink.jobs.stack.model import Model, is_pointer_call
 from postlink.jobs.stack.results import Gap
-from postlink.program.calls.graph import Adjacency, Graph, Role, Source
-from postlink.program.walk.pointers import START_UP_TYPES
+from postlink.program.calls.graph import Graph, Role, Source
+from postlink.program.calls.search import Adjacency
 from postlink.program.walk.terms import Value
 
 
@@ -28,6 +28,7 @@ class Claims:
         self._graph, self._notes = graph, notes
         self._claimed = notes.dismissed.union(roots, *notes.calls.values())
         self._is_set = graph.having(Role.SET, Role.UNKNOWN)
+        self._taken = set(graph.taken[graph.having(Role.FUNCTION)[graph.taken]].tolist())
 
     def stale_calls(self) -> dict[int, list[Gap]]:
         """For each function with a `calls` list, the signs that the list is short."""
@@ -46,37 +47,24 @@ class Claims:
         """The functions that may be tasks, or handlers that are installed at run time."""
         graph, edges = self._graph, model.edges
         starts = model.entry[list(roots)].tolist()
-        is_reached = Adjacency(edges["caller"], edges["callee"], len(model)).reach(starts)
+        is_reached = Adjacency.forward(edges, len(model)).reach(starts)
         known = self._notes.dismissed.union(
             model.origin[is_reached].tolist(), *(chain[-1] for _, chain in self._notes.impossible)
         )
-        taken = set(graph.taken[graph.having(Role.FUNCTION)[graph.taken]].tolist())
-        causes = {}
+        taken, causes = self._taken, {}
         if graph.survey and moves_vectors(graph.survey, graph.vectors):
             # That some pointer call may reach it does not show that it is no handler.
             cause = "its address is taken, and the program installs another vector table"
             causes = dict.fromkeys(taken - self._claimed, cause)
         causes |= dict.fromkeys(taken - known, "its address is taken, but no root reaches it")
-        causes |= dict.fromkeys(self._run_by_loader() - known, "it runs before or after main")
+        causes |= dict.fromkeys(graph.constructors() - known, "it runs before or after main")
         return [Gap("unreached", graph.names[node], causes[node]) for node in sorted(causes)]
-
-    def _run_by_loader(self) -> set[int]:
-        graph = self._graph
-        if not graph.survey:
-            return set()
-        places, values = graph.survey.pointers
-        is_listed = np.zeros(len(places), bool)
-        for section in graph.survey.file.sections_of_type(*START_UP_TYPES):
-            is_listed |= places - np.uint64(section.address) < section.size
-        return set(graph.starting_at(graph.file.code_addresses(values[is_listed])).tolist()) - {-1}
 
     def _left_out(self, node: int, calls: Array) -> Iterator[Gap]:
         graph, listed = self._graph, self._notes.calls[node]
         callees = set(calls["callee"].tolist())
-        if graph.roles[node] == Role.LIBRARY:  # It may be handed any pointer.
-            possible = set(graph.taken[graph.having(Role.FUNCTION)[graph.taken]].tolist())
-        else:
-            possible = self._members(callees)
+        # A library's function may be handed any pointer.
+        possible = self._taken if graph.roles[node] == Role.LIBRARY else self._members(callees)
         # That another list has a function does not excuse this one where the code points at it.
         causes = dict.fromkeys(possible - self._claimed, "may call it, and no list has it")
         for typed in set(calls["callee"][calls["source"] & Source.TYPE_ID > 0].tolist()):
@@ -87,7 +75,7 @@ class Claims:
         causes |= dict.fromkeys(held, "calls a pointer that starts out with its address")
         caller = readable(graph.names[node])
         for target in sorted(causes.keys() - listed - self._excused(node)):
-            if not graph.names[target].startswith("("):  # Only a list can close those.
+            if target not in graph.placeholders:  # Only a list can close those.
                 yield Gap("unlisted_target", graph.names[target], f"{caller} {causes[target]}")
 
     def _shared_pointers(self, node: int) -> Iterator[Gap]:
@@ -113,17 +101,12 @@ class Claims:
         return self._notes.dismissed.union(*denied)
 
     def _members(self, nodes: set[int]) -> set[int]:
-        seen, pending = set(nodes), list(nodes)
-        while pending:
-            new = set(self._of_sets.after(pending.pop())) - seen
-            seen |= new
-            pending += new
-        return {node for node in seen if not self._is_set[node]}
+        return {n for n in (*nodes, *self._of_sets.beyond(nodes)) if not self._is_set[n]}
 
     @cached_property
     def _of_sets(self) -> Adjacency:
         edges = self._graph.edges[self._is_set[self._graph.edges["caller"]]]
-        return Adjacency(edges["caller"], edges["callee"], len(self._graph))
+        return Adjacency.forward(edges, len(self._graph))
 
     @cached_property
     def _sites(self) -> Array:

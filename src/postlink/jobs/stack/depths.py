@@ -1,27 +1,27 @@
 """The worst-case stack depth of each root."""
 
+import warnings
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
 from postlink.arch.arm.cortex_m import PADDING, exception_frame, is_cortex_m, saved_context
-from postlink.core.errors import AbsentError, UsageError, warn
+from postlink.core.errors import AbsentError, PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import readable
 from postlink.core.typed import Paths
 from postlink.jobs.stack.annotations import AnnotationFile, Annotations
 from postlink.jobs.stack.claims import Claims
 from postlink.jobs.stack.explain import Explainer
-from postlink.jobs.stack.frames import read_frames
+from postlink.jobs.stack.frames import Frames, read_frames
 from postlink.jobs.stack.model import Model
-from postlink.jobs.stack.results import NestedDepth, RootDepth, StackDepths
+from postlink.jobs.stack.results import NestedDepth, RootDepth, StackDepths, keeps_budget
 from postlink.jobs.stack.stack_usage import read_stack_usage
 from postlink.program.binary import Binary, image_of
-from postlink.program.calls.build import build_graph
+from postlink.program.calls.build import connect, find_calls
 from postlink.program.calls.graph import Graph
 from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
-from postlink.program.calls.sites import nodes_at
 
 
 def stack_depths(
@@ -41,23 +41,64 @@ def stack_depths(
     image = image_of(binary)
     annotation_file = None if annotations is None else AnnotationFile(annotations)
     usage = read_stack_usage(stack_usage, image.file)
-    graph = build_graph(image, type_ids, usage[0])
-    in_rom = nodes_at(graph, graph.vectors.outside).tolist()
+    calls = find_calls(image, usage[0])
+    names = [roots] if isinstance(roots, str) else list(roots)
+
+    def depths_if(policy: TypeIds) -> StackDepths:
+        graph = connect(calls, policy)
+        return _depths(graph, read_frames(image, graph, usage), annotation_file, names, budget)
+
+    depths = depths_if(type_ids)
+    if type_ids != "ignore" and len(calls.types.caller) and (held := _budgets_held(depths)):
+        with warnings.catch_warnings(action="ignore", category=PostlinkWarning):  # Said already.
+            at_risk = held - _budgets_held(depths_if("ignore"))
+        if at_risk:
+            first = _first_of([name for _, name in sorted(at_risk)])
+            warn(
+                f"{image.file.name}: the budget of {first} rests on the type ids, which a cast "
+                "can defeat; with --type-ids ignore it is not proved"
+            )
+    return depths
+
+
+def _budgets_held(depths: StackDepths) -> set[tuple[int, str]]:
+    """Each by its place, since roots may share a name, and by its name."""
+    parts = [
+        *((root.name, root) for root in depths.roots),
+        ("the stack with interrupts", depths.with_interrupts),
+    ]
+    return {
+        (place, name)
+        for place, (name, depth) in enumerate(parts)
+        if depth and depth.budget is not None and keeps_budget(depth)
+    }
+
+
+def _first_of(names: list[str]) -> str:
+    return readable(names[0]) + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
+
+
+def _depths(
+    graph: Graph,
+    frames: Frames,
+    annotation_file: AnnotationFile | None,
+    names: list[str],
+    budget: int | None,
+) -> StackDepths:
     finder = Finder(graph)
     notes = annotation_file.resolve(finder) if annotation_file else Annotations()
-    names = [roots] if isinstance(roots, str) else list(roots)
     chosen = _choose_roots(graph, finder, notes, names)
     if names:
         _warn_of_unchecked_budgets(graph, notes, chosen, budget)
     else:
-        chosen |= {node: graph.names[node] for node in in_rom}
+        chosen |= {node: graph.names[node] for node in graph.rom_handlers}
         _check_handlers_are_known(graph, notes, budget)
-    vectors = Counter(finder.handlers() + in_rom)
+    vectors = Counter([*finder.handlers(), *graph.rom_handlers])
     for level in notes.levels:  # A pattern such as *_Handler is not meant for Reset_Handler.
         for reset in graph.starting_at(graph.vectors.handlers[1:2]).tolist():
             level.pop(reset, None)
     handlers = {*vectors, *(node for level in notes.levels for node in level)}
-    model = Model(graph, read_frames(image, graph, usage), notes)
+    model = Model(graph, frames, notes)
     claims = Claims(graph, notes, {*chosen, *handlers, *notes.budgets, *finder.default_roots()})
     explainer = Explainer(model, claims.stale_calls())
     on_entry, on_interrupted = _exception_frames(graph, notes)
@@ -112,8 +153,7 @@ def _warn_of_unchecked_budgets(
     graph: Graph, notes: Annotations, chosen: dict[int, str], budget: int | None
 ) -> None:
     if others := [graph.names[node] for node in notes.budgets if node not in chosen]:
-        more = f" (and {len(others) - 1:,} more)" if len(others) > 1 else ""
-        warn(f"{notes.file}: {readable(others[0])}{more} has a budget, but is not among the roots")
+        warn(f"{notes.file}: {_first_of(others)} has a budget, but is not among the roots")
     is_gated = budget is not None or not notes.budgets.keys().isdisjoint(chosen)
     if is_gated and is_cortex_m(graph.file) and not _has_interrupts(graph, notes):
         warn(
@@ -168,11 +208,10 @@ def _nest(
 
 
 def _warn_of_entry_points(graph: Graph, roots: Iterable[int]) -> None:
-    others = sorted(set(graph.entry_points.tolist()) - set(roots))
+    others = [graph.names[n] for n in sorted(set(graph.entry_points.tolist()) - set(roots))]
     if others and graph.file.kind != "shared object":  # There, any pointer is a gap anyway.
-        more = f" (and {len(others) - 1:,} more)" if len(others) > 1 else ""
         warn(
-            f"{graph.file.name}: the address of {readable(graph.names[others[0]])}{more} is taken, "
+            f"{graph.file.name}: the address of {_first_of(others)} is taken, "
             "but no call has its type; it is held to be an entry point, such as a thread's, and "
             "is counted only as a root"
         )

@@ -11,7 +11,8 @@ from postlink.core.names import readable
 from postlink.jobs.stack.frames import SOURCES
 from postlink.jobs.stack.model import NO_FUNCTION, Model, is_pointer_call
 from postlink.jobs.stack.results import POINTER, Frame, Gap
-from postlink.program.calls.graph import DIRECT, Adjacency, Role, Source, cycles
+from postlink.program.calls.graph import DIRECT, Role, Source
+from postlink.program.calls.search import Adjacency, cycle_numbers, cycles
 
 _MOST_NAMED = 8
 _MOST_TRACED = 10
@@ -33,10 +34,8 @@ class Explainer:
         self._is_trouble = self._having(Role.LIBRARY, Role.UNKNOWN)
         self._is_trouble &= model.frames.source[model.origin] != SOURCES.index("annotation")
         self._has_problem = np.isin(model.origin, list(model.frames.problems))
-        self._groups = cycles(model.edges, len(model))
-        self._group_of = np.full(len(model), -1)
-        for number, group in enumerate(self._groups):
-            self._group_of[group] = number
+        #: `_inner` has the edges that are on a cycle.
+        self._group_of, self._inner = cycle_numbers(model.edges, len(model))
 
     def explain(self, root: int) -> tuple[int, list[Frame], list[Gap]]:
         start = int(self._model.entry[root])
@@ -70,7 +69,7 @@ class Explainer:
         graph = self._graph
         calls = graph.edges[~is_pointer_call(graph, graph.edges)]
         parts = (calls, calls[calls["is_tail"]])
-        return [Adjacency(part["caller"], part["callee"], len(graph)) for part in parts]
+        return [Adjacency.forward(part, len(graph)) for part in parts]
 
     def _having(self, *roles: Role) -> Mask:
         return np.append(self._graph.having(*roles), False)[self._model.origin]
@@ -114,8 +113,9 @@ class Explainer:
             gaps.append(Gap(cause, self._name(node), detail))
         is_reached = np.zeros(len(self._model), bool)
         is_reached[reached] = True
+        is_caller, is_set = is_reached & self._is_function, is_reached & ~self._is_function
         for node in reached[self._is_trouble[reached]].tolist():
-            callers = self._callers(node, is_reached)
+            callers = [n for n in self._backward.beyond([node], is_set) if is_caller[n]]
             if graph.roles[self._origin[node]] == Role.UNKNOWN:
                 detail = "it calls through a pointer, and no function's address is taken"
                 gaps += [Gap("unknown_target", self._name(caller), detail) for caller in callers]
@@ -125,14 +125,7 @@ class Explainer:
 
     @cached_property
     def _backward(self) -> Adjacency:
-        return Adjacency(self._model.edges["callee"], self._model.edges["caller"], len(self._model))
-
-    @cached_property
-    def _inner(self) -> Array:
-        """The edges that are on a cycle."""
-        edges = self._model.edges
-        group = self._group_of[edges["caller"]]
-        return np.array(edges[(group >= 0) & (group == self._group_of[edges["callee"]])])
+        return Adjacency.backward(self._model.edges, len(self._model))
 
     @cached_property
     def _is_guess(self) -> Mask:
@@ -145,25 +138,13 @@ class Explainer:
 
     @cached_property
     def _within_cycles(self) -> Adjacency:
-        return Adjacency(self._inner["caller"], self._inner["callee"], len(self._model))
+        return Adjacency.forward(self._inner, len(self._model))
 
     @cached_property
     def _sure(self) -> tuple[Adjacency, list[list[int]]]:
         """The edges on cycles that are no guess, and the cycles that they make alone."""
         edges, count = self._inner[~self._is_guess], len(self._model)
-        return Adjacency(edges["caller"], edges["callee"], count), cycles(edges, count)
-
-    def _callers(self, node: int, is_reached: Mask) -> list[int]:
-        """The functions that call a node, directly or through sets."""
-        found, pending, seen = [], [node], {node}
-        while pending:
-            before = np.array(self._backward.after(pending.pop()), np.int64)
-            before = before[is_reached[before]]
-            found += before[self._is_function[before]].tolist()
-            new = set(before[~self._is_function[before]].tolist()) - seen
-            pending += new
-            seen |= new
-        return list(dict.fromkeys(found))
+        return Adjacency.forward(edges, count), cycles(edges, count)
 
     def _called_by(self, callers: list[int]) -> str:
         if not callers:

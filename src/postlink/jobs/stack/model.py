@@ -20,11 +20,11 @@ from postlink.program.calls.graph import (
     Graph,
     Role,
     Source,
-    cycles,
     edges_between,
     merged,
 )
 from postlink.program.calls.indirect import through_sets
+from postlink.program.calls.search import cycles
 
 #: The `origin` of a node that stands for a cycle.
 NO_FUNCTION = -1

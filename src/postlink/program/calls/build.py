@@ -1,10 +1,13 @@
 """Puts the call graph together from the tables and the code."""
 
+from copy import deepcopy
+from typing import Any, get_args
+
 import numpy as np
 
 from postlink.arch.arm.cortex_m import find_vectors, is_cortex_m
 from postlink.arch.instructions import MACHINES
-from postlink.core.arrays import Addresses, Array, find_sorted
+from postlink.core.arrays import Addresses, Array, Mask, find_sorted
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError, warn
 from postlink.core.table import Table
 from postlink.dwarf.frame_info import read_frame_info
@@ -12,8 +15,11 @@ from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.program.calls.graph import (
+    EDGE,
     WHOLE_FRAME,
+    Externals,
     Graph,
+    Program,
     Role,
     Source,
     bypassed,
@@ -21,7 +27,7 @@ from postlink.program.calls.graph import (
     merged,
     pair_keys,
 )
-from postlink.program.calls.indirect import TypeIds, Types, indirect_edges
+from postlink.program.calls.indirect import Calls, TypeIds, Types, indirect_edges
 from postlink.program.calls.patched import read_patches
 from postlink.program.calls.sites import Sites, functions_referenced, nodes_at, sort_sites
 from postlink.program.calls.taken import address_taken
@@ -29,19 +35,19 @@ from postlink.program.image import Image
 from postlink.program.walk.extents import name_functions
 from postlink.program.walk.survey import EXIT, Survey
 from postlink.program.walk.terms import Value
-from postlink.tables import reader_of
 from postlink.tables.call_graph_layout import TargetKind
+from postlink.tables.reader import is_rewritten
 
 # SHT_ANDROID_REL and SHT_ANDROID_RELA.
 _ANDROID_RELOCATIONS = (0x60000001, 0x60000002)
 
 
-def build_graph(
-    image: Image, type_ids: TypeIds = "check", fixed_frames: Addresses | None = None
-) -> Graph:
+def build_graph(image: Image, type_ids: TypeIds = "check") -> Graph:
+    return connect(find_calls(image), type_ids)
+
+
+def find_calls(image: Image, fixed_frames: Addresses | None = None) -> Calls:
     """`fixed_frames`: more functions than `.stack_sizes` has, whose frames are of fixed size."""
-    if type_ids not in ("check", "trust", "ignore"):
-        raise UsageError(f"type_ids must be check, trust or ignore, not {type_ids!r}")
     file, records = image.file, fresh_table(image, "call_graph")
     fixed = np.append(
         _addresses(fresh_table(image, "stack_sizes")),
@@ -52,29 +58,52 @@ def build_graph(
             raise UnsupportedError(
                 f"{reason}, and it has no call graph section to go by", file.name
             )
-        graph = _from_tables_alone(image, reason, _addresses(records))
+        program = _from_tables_alone(image, reason, _addresses(records))
     else:
-        graph = _from_code(image, fixed, _addresses(records))
+        program = _from_code(image, fixed, _addresses(records))
 
-    kinds, types = _read_types(image, graph, records)
-    if survey := graph.survey:
-        sites = sort_sites(graph, survey, np.isin(graph.address, fixed))
-        graph.taken = address_taken(graph, survey, kinds == TargetKind.NOT_A_TARGET)
-        found = np.append(sites.edges, _start_main(graph, survey, sites))
+    externals = Externals(len(program.address))
+    kinds, types = _read_types(image, program, records)
+    if survey := program.survey:
+        sites = sort_sites(program, externals, survey, np.isin(program.address, fixed))
+        taken = address_taken(program, externals, survey, kinds == TargetKind.NOT_A_TARGET)
+        to_main, private = _start_main(program, survey, sites)
+        taken, found = taken[~np.isin(taken, private)], np.append(sites.edges, to_main)
     else:
-        sites = Sites(graph.edges, np.zeros(0, EXIT), np.zeros(0, bool))
+        sites = Sites(np.zeros(0, EDGE), np.zeros(0, EXIT), np.zeros(0, bool))
         is_marked = np.isin(kinds, (TargetKind.KNOWN_TYPE, TargetKind.UNKNOWN_TYPE))
-        graph.taken, found = np.flatnonzero(is_marked), graph.edges
-    listed = found[:0] if records is None else _table_edges(image, graph)
-    indirect = indirect_edges(graph, types, sites, np.append(found, listed), type_ids)
-    graph.edges = _united(graph, np.append(found, indirect), listed)
-    return graph
+        taken, found = np.flatnonzero(is_marked), sites.edges
+    listed = found[:0] if records is None else _table_edges(image, program, externals)
+    return Calls(program, externals, sites, types, taken, found, listed)
+
+
+def connect(calls: Calls, type_ids: TypeIds) -> Graph:
+    """The graph, in which indirect calls lead as far as `type_ids` lets them."""
+    if type_ids not in get_args(TypeIds):
+        raise UsageError(f"type_ids must be check, trust or ignore, not {type_ids!r}")
+    program, externals = calls.program, deepcopy(calls.externals)
+    indirect, entry_points = indirect_edges(calls._replace(externals=externals), type_ids)
+    rom_handlers = nodes_at(program, externals, program.vectors.outside)
+    roles = np.append(_roles(program), externals.roles).astype(np.uint8)
+    edges = _united(np.append(calls.found, indirect), calls.listed, roles == Role.HIDDEN)
+    roles[edges["callee"][roles[edges["callee"]] == Role.HIDDEN]] = Role.FUNCTION
+    roles.flags.writeable = edges.flags.writeable = False
+    inherited: dict[str, Any] = vars(program) | {"names": [*program.names, *externals.numbers]}
+    return Graph(
+        **inherited,
+        roles=roles,
+        edges=edges,
+        taken=calls.taken,
+        entry_points=entry_points,
+        rom_handlers=rom_handlers.tolist(),
+        placeholders=frozenset(externals.placeholders),
+    )
 
 
 def fresh_table(image: Image, name: str) -> Table | None:
-    """A compiler's table, unless BOLT has since moved the code."""
-    reading = image.reading(reader_of(name))
-    return reading.tables[name] if reading and not reading.warnings else None
+    """A compiler's table, unless BOLT has since moved the code. Reading it warns of that."""
+    table = image.find_table(name)
+    return None if is_rewritten(image.file) else table
 
 
 def _addresses(table: Table | None) -> Addresses:
@@ -98,14 +127,13 @@ def _why_unchecked(file: ObjectFile) -> str:
     return ""
 
 
-def _from_tables_alone(image: Image, reason: str, recorded: Addresses) -> Graph:
+def _from_tables_alone(image: Image, reason: str, recorded: Addresses) -> Program:
     address = np.union1d(image.file.functions.address, recorded)
     names = name_functions(image.file, address)
-    roles = [Role.FUNCTION] * len(address)
-    return Graph(image.file, read_frame_info(image.file), address, names, roles, unchecked=reason)
+    return Program(image.file, read_frame_info(image.file), address, names, unchecked=reason)
 
 
-def _from_code(image: Image, fixed: Addresses, recorded: Addresses) -> Graph:
+def _from_code(image: Image, fixed: Addresses, recorded: Addresses) -> Program:
     file = image.file
     assert isinstance(file, ElfFile)
     frames, vectors = read_frame_info(file), find_vectors(file)
@@ -120,74 +148,80 @@ def _from_code(image: Image, fixed: Addresses, recorded: Addresses) -> Graph:
     functions = survey.functions
     if len(functions) == 0:
         raise AbsentError(f"no function was found; {how_to_unstrip()}", file.name)
-    is_hidden = ~survey.is_walked & functions.is_fragment | survey.linkage.in_stubs(
-        functions.address
+    return Program(file, frames, functions.address, functions.names, survey, "", vectors)
+
+
+def _roles(program: Program) -> Array:
+    if not (survey := program.survey):
+        return np.full(len(program.address), Role.FUNCTION)
+    is_fragment = ~survey.is_walked & survey.functions.is_fragment
+    return np.where(
+        is_fragment | survey.linkage.in_plt(program.address), Role.HIDDEN, Role.FUNCTION
     )
-    roles = [Role.HIDDEN if hidden else Role.FUNCTION for hidden in is_hidden.tolist()]
-    return Graph(file, frames, functions.address, list(functions.names), roles, survey, "", vectors)
 
 
-def _read_types(image: Image, graph: Graph, records: Table | None) -> tuple[Array, Types]:
+def _read_types(image: Image, program: Program, records: Table | None) -> tuple[Array, Types]:
     """Each function's `TargetKind`, and the type ids."""
-    kinds = np.full(len(graph.address), TargetKind.NO_INFORMATION)
-    own_type = np.zeros(len(graph.address), np.uint64)
+    kinds = np.full(len(program.address), TargetKind.NO_INFORMATION)
+    own_type = np.zeros(len(program.address), np.uint64)
     if records is None:
         return kinds, Types(own_type, np.zeros(0, np.int64), own_type[:0])
-    nodes, calls = graph.starting_at(records["address"]), image.table("indirect_calls")
+    nodes, calls = program.starting_at(records["address"]), image.table("indirect_calls")
     kinds[nodes[nodes >= 0]] = records.column("kind").values[nodes >= 0]
     own_type[nodes[nodes >= 0]] = records["type_id"][nodes >= 0]
-    callers = graph.starting_at(calls["caller_address"])
+    callers = program.starting_at(calls["caller_address"])
     return kinds, Types(own_type, callers[callers >= 0], calls["type_id"][callers >= 0])
 
 
-def _table_edges(image: Image, graph: Graph) -> Array:
+def _table_edges(image: Image, program: Program, externals: Externals) -> Array:
     calls = image.table("calls")
-    callers, addresses = graph.starting_at(calls["caller_address"]), calls["callee_address"]
-    if graph.survey:  # The code names the callees that the linker set to 0.
-        callees = graph.starting_at(addresses)
+    callers, addresses = program.starting_at(calls["caller_address"]), calls["callee_address"]
+    if program.survey:  # The code names the callees that the linker set to 0.
+        callees = program.starting_at(addresses)
         callees[addresses == 0] = -1
         known = (callees < 0) & (addresses != 0)
-        callees[known] = nodes_at(graph, addresses[known])
-        callees[np.isin(addresses, graph.survey.thunks.used)] = -1
+        callees[known] = nodes_at(program, externals, addresses[known])
+        callees[np.isin(addresses, program.survey.thunks.used)] = -1
     else:
-        callees = graph.starting_at(addresses)
+        callees = program.starting_at(addresses)
         names = calls.column("callee").take(callees < 0).to_numpy()
         callees[callees < 0] = [
-            graph.node(name or "(another library)", Role.LIBRARY) for name in names
+            externals.node(name) if name else externals.placeholder("(another library)")
+            for name in names
         ]
     kept = (callers >= 0) & (callees >= 0)
     return edges_between(callers[kept], callees[kept], Source.TABLE, WHOLE_FRAME)
 
 
-def _start_main(graph: Graph, survey: Survey, sites: Sites) -> Array:
-    """The C library calls `main` through a pointer that no other indirect call can have."""
+def _start_main(program: Program, survey: Survey, sites: Sites) -> tuple[Array, list[int]]:
+    """The C library's call of `main` through a pointer; and `main`, if nothing else has that."""
     file, references = survey.file, survey.references
     starts = np.array([file.symbols.address_of("main") or 0, file.entry], np.uint64)
-    main, entry = graph.starting_at(file.code_addresses(starts)).tolist()
+    main, entry = program.pointed_to(starts).tolist()
     if entry < 0 or b"__libc_start_main" not in file.symbols.names.data:
-        return sites.edges[:0]
+        return sites.edges[:0], []
     if main < 0:  # Without its name, it is what the entry point has the address of.
-        passed = functions_referenced(graph, survey, entry)
-        return edges_between(entry, passed, Source.ADDRESS_TAKEN, WHOLE_FRAME)
-    pointer = graph.address[main] | np.uint64(file.machine == Machine.ARM)
+        passed = functions_referenced(program, survey, entry)
+        return edges_between(entry, passed, Source.ADDRESS_TAKEN, WHOLE_FRAME), []
+    pointer = program.address[main] | np.uint64(file.machine == Machine.ARM)
     is_formed = (references["value"] == Value.CONSTANT) & (references["number"] == pointer)
     places = survey.pointers.place[survey.pointers.value == pointer]
-    places = places[~survey.linkage.in_offset_table(places)]
+    places = places[~survey.linkage.in_got(places)]
     users = np.append(references["function"][is_formed], survey.functions.containing(places))
-    if (users == entry).all():
-        graph.taken = graph.taken[graph.taken != main]
-    is_start = [("libc_start" in graph.names[f]) for f in sites.indirect["function"].tolist()]
-    if len(starters := sites.indirect[np.array(is_start, bool)]):
-        return edges_between(starters["function"], main, Source.ADDRESS_TAKEN, starters["depth"])
-    return edges_between(entry, main, Source.ADDRESS_TAKEN, WHOLE_FRAME)
+    private = [main] if (users == entry).all() else []
+    is_start = [("libc_start" in program.names[f]) for f in sites.indirect["function"].tolist()]
+    starters = sites.indirect[np.array(is_start, bool)]
+    callers, depth = (
+        (starters["function"], starters["depth"]) if len(starters) else (entry, WHOLE_FRAME)
+    )
+    return edges_between(callers, main, Source.ADDRESS_TAKEN, depth), private
 
 
-def _united(graph: Graph, found: Array, listed: Array) -> Array:
+def _united(found: Array, listed: Array, hidden: Mask) -> Array:
     """All edges, led past PLT stubs. One of the table's that the code has too is merged with it."""
-    is_stub = graph.having(Role.HIDDEN)
-    through = merged(found[is_stub[found["caller"]]])
+    through = merged(found[hidden[found["caller"]]])
     # A stub that leads nowhere that is known stays, so that it is not mistaken for a leaf.
-    is_stub &= np.bincount(through["caller"], minlength=len(graph)) > 0
+    is_stub = np.bincount(through["caller"], minlength=len(hidden)) > 0
     found = found[~is_stub[found["caller"]]]
     for _ in range(2):  # A Thumb stub may lead to an Arm one.
         found, listed = bypassed(found, through, is_stub), bypassed(listed, through, is_stub)
@@ -195,8 +229,6 @@ def _united(graph: Graph, found: Array, listed: Array) -> Array:
     keys, listed_keys = pair_keys(found), np.sort(pair_keys(listed))
     found["source"][find_sorted(listed_keys, keys) >= 0] |= np.uint8(Source.TABLE)
     edges = merged(np.concatenate([found, listed[find_sorted(keys, pair_keys(listed)) < 0]]))
-    hidden = graph.having(Role.HIDDEN)
-    for node in np.unique(edges["callee"][hidden[edges["callee"]]]).tolist():
-        graph.roles[node] = Role.FUNCTION
-        edges = merged(np.append(edges, through[through["caller"] == node]))
+    if len(called := edges["callee"][hidden[edges["callee"]]]):  # These are shown after all.
+        edges = merged(np.append(edges, through[np.isin(through["caller"], called)]))
     return edges

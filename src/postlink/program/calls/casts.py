@@ -11,8 +11,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array
-from postlink.program.calls.graph import Graph
+from postlink.core.arrays import Addresses, Array, Indices
+from postlink.program.calls.graph import Program
 from postlink.program.walk.survey import Survey
 from postlink.program.walk.terms import Value
 
@@ -21,20 +21,21 @@ _VTABLES = ("_ZTV", "_ZTC")
 
 
 def cast_calls(
-    graph: Graph,
+    program: Program,
     survey: Survey,
+    taken: Indices,
     own_type: Addresses,
     called_types: dict[int, set[int]],
     sites: Array,
     direct: Array,
 ) -> tuple[Array, Array]:
     """Callers, and for each a function that it may call though it lists only other types."""
-    file, references = graph.file, survey.references
+    file, references = program.file, survey.references
     places = file.named_places
 
     def typed(pointers: Addresses) -> Array:
-        nodes = graph.starting_at(file.code_addresses(pointers))
-        return np.where(np.isin(nodes, graph.taken) & (own_type[nodes] != 0), nodes, -1)
+        nodes = program.pointed_to(pointers)
+        return np.where(np.isin(nodes, taken) & (own_type[nodes] != 0), nodes, -1)
 
     def variables(addresses: Addresses) -> Array:
         return np.where(file.is_code(addresses), -1, places.containing(addresses))

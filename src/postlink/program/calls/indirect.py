@@ -13,14 +13,15 @@ from postlink.program.calls.graph import (
     ANY_TARGET,
     UNKNOWN_TARGET,
     WHOLE_FRAME,
-    Adjacency,
-    Graph,
+    Externals,
+    Program,
     Role,
     Source,
     bypassed,
     edges_between,
     merged,
 )
+from postlink.program.calls.search import Adjacency
 from postlink.program.calls.sites import Sites
 
 TypeIds: TypeAlias = Literal["check", "trust", "ignore"]
@@ -40,27 +41,43 @@ class Types(NamedTuple):
     called: Addresses
 
 
-def indirect_edges(
-    graph: Graph, types: Types, sites: Sites, direct: Array, policy: TypeIds
-) -> Array:
-    """Edges from callers to sets of targets, and from those to their members."""
-    if len(sites.indirect) == len(types.caller) == 0 and ANY_TARGET not in graph.names:
-        return direct[:0]
-    anything = graph.node(ANY_TARGET, Role.SET)
-    count, own_type = len(graph.address), types.of_function.copy()
+class Calls(NamedTuple):
+    """All that the code and the tables say of calls, however far type ids are then trusted."""
+
+    program: Program
+    externals: Externals
+    sites: Sites
+    types: Types
+    #: The nodes whose address is taken.
+    taken: Indices
+    #: The edges whose callee is known: from the code, and from the call graph section.
+    found: Array
+    listed: Array
+
+
+def indirect_edges(known: Calls, policy: TypeIds) -> tuple[Array, Indices]:
+    """Edges from callers to sets of targets and on to their members, and `Graph.entry_points`."""
+    program, externals, sites, types, taken, *_ = known
+    direct, entry_points = np.append(known.found, known.listed), taken[:0]
+    if len(sites.indirect) == len(types.caller) == 0 and ANY_TARGET not in externals.numbers:
+        return direct[:0], entry_points
+    anything = externals.node(ANY_TARGET, Role.SET)
+    count, own_type = len(program.address), types.of_function.copy()
     is_open = np.bincount(sites.indirect["function"][sites.is_open], minlength=count) > 0
     listed = np.bincount(types.caller, minlength=count)
     is_untyped = is_open & (listed == 0)
     if policy == "check":
-        is_folded = _is_folded(graph)
-        own_type[is_folded | _may_be_covariant(graph, own_type)] = 0
+        is_folded = _is_folded(program)
+        own_type[is_folded | _may_be_covariant(program, taken, own_type)] = 0
         # The section does not say which call has which type, and it leaves some calls out.
         is_untyped |= is_open & (is_folded | (_pointer_counts(sites.indirect, count) > listed))
     if policy == "ignore":
         is_untyped = is_open | (listed > 0)
 
     called, set_of_call = np.unique(types.called, return_inverse=True)
-    sets = np.array([graph.node(f"(type {i:#018x})", Role.SET) for i in called.tolist()], np.int64)
+    sets = np.array(
+        [externals.node(f"(type {i:#018x})", Role.SET) for i in called.tolist()], np.int64
+    )
     untyped = np.flatnonzero(is_untyped)
     calls = np.concatenate(
         [
@@ -69,26 +86,33 @@ def indirect_edges(
         ]
     )
     calls = _at_site_depths(calls, sites.indirect, count)
-    members = _members(graph, own_type, called, sets)
+    members = _members(externals, taken, own_type, called, sets)
     if policy == "check" and len(sets):
-        members += _strays(graph, own_type, called, sets, np.concatenate([direct, calls]))
-        members += _through_casts(graph, types, own_type, sites, direct)
-    return np.concatenate([calls, *members])
+        strays = taken[~np.isin(_type_of(taken, own_type), np.append(called, np.uint64(0)))]
+        entry_points = _entry_points(known, strays, sets, np.append(direct, calls))
+        typeless, others = (
+            externals.node(_UNKNOWN_TYPE, Role.SET),
+            np.setdiff1d(strays, entry_points),
+        )
+        members.append(edges_between(typeless, others, Source.ADDRESS_TAKEN))
+        members += _through_casts(known, own_type, direct)
+    return np.concatenate([calls, *members]), entry_points
 
 
-def _through_casts(
-    graph: Graph, types: Types, own_type: Addresses, sites: Sites, direct: Array
-) -> list[Array]:
-    if not graph.survey:
+def _through_casts(known: Calls, own_type: Addresses, direct: Array) -> list[Array]:
+    program, _, sites, types, taken, *_ = known
+    if not program.survey:
         return []
     called_types = defaultdict(set)
     for caller, called in zip(types.caller.tolist(), types.called.tolist(), strict=True):
         called_types[caller].add(called)
     # A function of a type that nothing calls is a stray, which every call may reach already.
     own_type = own_type * np.isin(own_type, types.called)
-    pairs = cast_calls(graph, graph.survey, own_type, called_types, sites.indirect, direct)
+    pairs = cast_calls(
+        program, program.survey, taken, own_type, called_types, sites.indirect, direct
+    )
     calls = edges_between(*pairs, Source.ADDRESS_TAKEN)
-    return [_at_site_depths(calls, sites.indirect, len(graph.address))]
+    return [_at_site_depths(calls, sites.indirect, len(program.address))]
 
 
 def _pointer_counts(sites: Array, count: int) -> Array:
@@ -111,19 +135,24 @@ def _at_site_depths(calls: Array, sites: Array, count: int) -> Array:
     return np.concatenate(result)
 
 
-def _type_of_taken(graph: Graph, own_type: Addresses) -> Addresses:
-    return pick(own_type, np.where(graph.taken < len(own_type), graph.taken, -1))
+def _type_of(taken: Indices, own_type: Addresses) -> Addresses:
+    return pick(own_type, np.where(taken < len(own_type), taken, -1))
 
 
-def _members(graph: Graph, own_type: Addresses, called: Addresses, sets: Indices) -> list[Array]:
-    anything, typeless = graph.node(ANY_TARGET, Role.SET), graph.node(_UNKNOWN_TYPE, Role.SET)
-    taken, taken_type = graph.taken, _type_of_taken(graph, own_type)
+def _members(
+    externals: Externals, taken: Indices, own_type: Addresses, called: Addresses, sets: Indices
+) -> list[Array]:
+    anything, typeless = (
+        externals.node(ANY_TARGET, Role.SET),
+        externals.node(_UNKNOWN_TYPE, Role.SET),
+    )
+    taken_type = _type_of(taken, own_type)
     rows = np.where(taken_type == 0, -1, find_sorted(called, taken_type))
     # A type that no pointer is seen to have is called through a cast, or comes from outside.
     is_empty = np.bincount(rows[rows >= 0], minlength=len(sets)) == 0
     marked = np.where(own_type == 0, -1, find_sorted(called, own_type))
     spare = np.flatnonzero(pick(is_empty, marked))
-    everything = taken if len(taken) else graph.node(UNKNOWN_TARGET, Role.UNKNOWN)
+    everything = taken if len(taken) else externals.node(UNKNOWN_TARGET, Role.UNKNOWN)
     return [
         edges_between(sets[rows[rows >= 0]], taken[rows >= 0], Source.TYPE_ID),
         edges_between(sets[marked[spare]], spare, Source.TYPE_ID),
@@ -133,54 +162,48 @@ def _members(graph: Graph, own_type: Addresses, called: Addresses, sets: Indices
     ]
 
 
-def _strays(
-    graph: Graph, own_type: Addresses, called: Addresses, sets: Indices, calls: Array
-) -> list[Array]:
-    """A function whose address is taken, but whose type is never called, may be called as another.
+def _entry_points(known: Calls, strays: Indices, sets: Indices, calls: Array) -> Indices:
+    """A stray, whose address is taken but whose type is never called, may be called as another.
 
     That would make the entry point of every thread recursive. So a function is taken for one if
     only code has its address, and if it leads to an indirect call itself.
     """
-    taken_type = _type_of_taken(graph, own_type)
-    strays = graph.taken[(taken_type != 0) & ~np.isin(taken_type, called)]
-    unstored = strays[~np.isin(strays, _stored(graph))]
-    if len(unstored):
-        leads_on = Adjacency(calls["callee"], calls["caller"], len(graph)).reach(sets.tolist())
-        graph.entry_points = unstored[leads_on[unstored]]
-    typeless = graph.node(_UNKNOWN_TYPE, Role.SET)
-    return [edges_between(typeless, np.setdiff1d(strays, graph.entry_points), Source.ADDRESS_TAKEN)]
+    unstored = strays[~np.isin(strays, _stored(known.program, strays))]
+    if len(unstored) == 0:
+        return unstored
+    return unstored[Adjacency.backward(calls, known.externals.end).reach(sets.tolist())[unstored]]
 
 
-def _stored(graph: Graph) -> Indices:
+def _stored(program: Program, taken: Indices) -> Indices:
     """The functions that data points to, and methods, which a relative vtable may."""
-    methods = [node for node in graph.taken.tolist() if graph.names[node].startswith("_ZN")]
-    if not (survey := graph.survey):
+    methods = [node for node in taken.tolist() if program.names[node].startswith("_ZN")]
+    if not (survey := program.survey):
         return np.array(methods, np.int64)
     places, values = survey.pointers
-    in_data = ~graph.file.is_code(places) & ~survey.linkage.in_offset_table(places)
-    return np.append(graph.starting_at(graph.file.code_addresses(values[in_data])), methods)
+    in_data = ~program.file.is_code(places) & ~survey.linkage.in_got(places)
+    return np.append(program.pointed_to(values[in_data]), methods)
 
 
-def _is_folded(graph: Graph) -> Mask:
+def _is_folded(program: Program) -> Mask:
     """Where the linker made one function of several, only one's record is left."""
-    symbols = graph.file.symbols
+    symbols = program.file.symbols
     rows = np.flatnonzero(symbols.is_function)
-    nodes = graph.starting_at(symbols.address[rows])
+    nodes = program.starting_at(symbols.address[rows])
     rows, nodes = rows[nodes >= 0], nodes[nodes >= 0]
-    shared = np.bincount(nodes, minlength=len(graph.address))[nodes] > 1
-    folded = np.zeros(len(graph.address), bool)
+    shared = np.bincount(nodes, minlength=len(program.address))[nodes] > 1
+    folded = np.zeros(len(program.address), bool)
     for row, node in zip(rows[shared].tolist(), nodes[shared].tolist(), strict=True):
         # A constructor or destructor has two names by rule.
-        names = {_STRUCTOR.sub(r"\1", name) for name in (symbols.names[row], graph.names[node])}
+        names = {_STRUCTOR.sub(r"\1", name) for name in (symbols.names[row], program.names[node])}
         folded[node] |= len(names) > 1
     return folded
 
 
-def _may_be_covariant(graph: Graph, own_type: Addresses) -> Mask:
+def _may_be_covariant(program: Program, taken: Indices, own_type: Addresses) -> Mask:
     """Methods of one name and parameters but of different types may override each other."""
     methods = defaultdict(list)
-    for node in graph.taken[_type_of_taken(graph, own_type) != 0].tolist():
-        name = graph.names[node]
+    for node in taken[_type_of(taken, own_type) != 0].tolist():
+        name = program.names[node]
         if name.startswith(("_ZN", "_ZT")) and (match := _METHOD.fullmatch(demangle(name))):
             methods[match[1]].append(node)
     result = np.zeros(len(own_type), bool)

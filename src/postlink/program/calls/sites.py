@@ -11,7 +11,8 @@ from postlink.objfile.symbols import NO_SECTION, UNDEFINED, WEAK, SymbolIndex
 from postlink.program.calls.graph import (
     ANY_TARGET,
     UNKNOWN_TARGET,
-    Graph,
+    Externals,
+    Program,
     Role,
     Source,
     edges_between,
@@ -35,7 +36,9 @@ class Sites(NamedTuple):
     is_open: Mask
 
 
-def sort_sites(graph: Graph, survey: Survey, has_fixed_frame: Mask) -> Sites:
+def sort_sites(
+    program: Program, externals: Externals, survey: Survey, has_fixed_frame: Mask
+) -> Sites:
     exits, linkage = survey.exits, survey.linkage
     is_switch = _is_switch(survey, has_fixed_frame)
     # A case of a switch may be entered with other values in its registers than the walk saw.
@@ -48,17 +51,17 @@ def sort_sites(graph: Graph, survey: Survey, has_fixed_frame: Mask) -> Sites:
 
     is_direct, is_slot = exits["value"] == Value.CONSTANT, exits["value"] == Value.SLOT
     is_linked, is_settled = is_direct.copy(), is_direct.copy()
-    is_linked[is_slot] = linkage.in_offset_table(exits["number"][is_slot])
+    is_linked[is_slot] = linkage.in_got(exits["number"][is_slot])
     is_settled[is_slot] = linkage.is_constant(exits["number"][is_slot])
     direct = exits[is_direct]
     edges = [
-        _edges(direct, nodes_at(graph, direct["number"])),
-        *_through_slots(graph, survey, exits[is_slot]),
-        *_to_the_unseen(graph, survey, exits),
+        _edges(direct, nodes_at(program, externals, direct["number"])),
+        *_through_slots(program, externals, survey, exits[is_slot]),
+        *_to_the_unseen(program, externals, survey, exits),
     ]
     # Nothing else calls through the vector table, so its handlers are not among the targets.
-    dispatched = exits[(exits["value"] == Value.ELEMENT) & graph.vectors.holds(exits["number"])]
-    for handler in set(graph.starting_at(graph.vectors.handlers[2:]).tolist()):
+    dispatched = exits[(exits["value"] == Value.ELEMENT) & program.vectors.holds(exits["number"])]
+    for handler in set(program.starting_at(program.vectors.handlers[2:]).tolist()):
         edges.append(_edges(dispatched, handler))
     is_indirect = ~is_linked | is_doubtful
     found = np.concatenate(edges)
@@ -76,19 +79,19 @@ def _redirections(survey: Survey) -> Array:
     return exits
 
 
-def _to_the_unseen(graph: Graph, survey: Survey, exits: Array) -> list[Array]:
+def _to_the_unseen(
+    program: Program, externals: Externals, survey: Survey, exits: Array
+) -> list[Array]:
     """Calls whose targets need not be among the functions whose address is taken."""
     value, number = exits["value"], exits["number"]
     is_foreign = np.isin(value, (Value.SLOT, Value.ELEMENT)) & survey.linkage.is_outside(number)
     # A place in the code plus something unknown. With data for a base, it is a table of distances.
     is_computed = (value == Value.INDEXED) & survey.linkage.is_outside(number)
-    is_computed |= (value == Value.INDEXED) & (
-        graph.starting_at(graph.file.code_addresses(number)) >= 0
-    )
+    is_computed |= (value == Value.INDEXED) & (program.pointed_to(number) >= 0)
     edges = []
     for name, chosen in ((_FOREIGN, is_foreign), (_COMPUTED, is_computed)):
         if chosen.any():
-            edges.append(_edges(exits[chosen], graph.node(name, Role.LIBRARY)))
+            edges.append(_edges(exits[chosen], externals.placeholder(name)))
             edges[-1]["source"] = Source.ADDRESS_TAKEN
     return edges
 
@@ -97,7 +100,7 @@ def _lift_from_outlined(survey: Survey, exits: Array) -> Array:
     """Give an outlined function's indirect calls to its callers, whose records have their types."""
     for _ in range(3):  # Outlined functions may use others.
         is_inner = survey.is_outlined[exits["function"]] & (exits["value"] != Value.CONSTANT)
-        is_inner[is_inner] = ~survey.linkage.in_offset_table(exits["number"][is_inner])
+        is_inner[is_inner] = ~survey.linkage.in_got(exits["number"][is_inner])
         if not is_inner.any():
             break
         inner = np.sort(exits[is_inner], order="function")
@@ -116,19 +119,19 @@ def _lift_from_outlined(survey: Survey, exits: Array) -> Array:
     return exits
 
 
-def nodes_at(graph: Graph, addresses: Addresses) -> Indices:
+def nodes_at(program: Program, externals: Externals, addresses: Addresses) -> Indices:
     """The function at each address, which may be outside the file. -1 for a null pointer."""
-    nodes = graph.starting_at(addresses)
-    symbols = graph.file.symbols
+    nodes = program.starting_at(addresses)
+    symbols = program.file.symbols
     is_unresolved = (symbols.section == UNDEFINED) & (symbols.binding != WEAK)
     # A weak function that nothing defines is at 0, and is not called. One that the linker was
     # told to leave unresolved is there too.
-    imports = len(graph.survey.linkage.symbols) if graph.survey else 0
+    imports = len(program.survey.linkage.symbols) if program.survey else 0
     missing = (nodes < 0) & ((addresses != 0) | (is_unresolved[1:].any() and not imports))
     places, inverse = np.unique(addresses[missing], return_inverse=True)
     if len(places):
-        names = name_functions(graph.file, places, _absolute_symbols(graph.file))
-        nodes[missing] = np.array([graph.node(name, Role.LIBRARY) for name in names])[inverse]
+        names = name_functions(program.file, places, _absolute_symbols(program.file))
+        nodes[missing] = np.array([externals.node(name) for name in names])[inverse]
     return nodes
 
 
@@ -138,11 +141,11 @@ def _absolute_symbols(file: ObjectFile) -> SymbolIndex:
     return SymbolIndex(symbols, (symbols.section == NO_SECTION) & (symbols.address != 0))
 
 
-def imported_nodes(graph: Graph, survey: Survey, rows: Array) -> Indices:
+def imported_nodes(externals: Externals, survey: Survey, rows: Array) -> Indices:
     """The nodes of these dynamic symbols."""
     distinct, inverse = np.unique(rows, return_inverse=True)
     names = survey.linkage.symbols.names
-    nodes = [graph.node(names[row], Role.LIBRARY) for row in distinct.tolist()]
+    nodes = [externals.node(names[row]) for row in distinct.tolist()]
     return np.array(nodes, np.int64)[inverse]
 
 
@@ -150,49 +153,51 @@ def _edges(exits: Array, callees: Indices | int) -> Array:
     return edges_between(exits["function"], callees, Source.CODE, exits["depth"], exits["is_jump"])
 
 
-def _through_slots(graph: Graph, survey: Survey, exits: Array) -> list[Array]:
+def _through_slots(
+    program: Program, externals: Externals, survey: Survey, exits: Array
+) -> list[Array]:
     """Edges to what the slots hold when the program starts."""
     holds, values = survey.linkage.read(exits["number"])
-    addresses = graph.file.code_addresses(values)
+    addresses = program.file.code_addresses(values)
     here, imported = holds == Holds.ADDRESS, holds == Holds.IMPORT
     is_constant = survey.linkage.is_constant(exits["number"])
     # A variable may start out as the address of a routine in a ROM. Small numbers are markers.
     is_routine = survey.linkage.is_outside(addresses) & (
         values + np.uint64(_MARKERS) > 2 * _MARKERS
     )
-    here &= is_constant | is_routine | (graph.starting_at(addresses) >= 0)
+    here &= is_constant | is_routine | (program.starting_at(addresses) >= 0)
     edges = [
-        _edges(exits[here], nodes_at(graph, addresses[here])),
-        _edges(exits[imported], imported_nodes(graph, survey, values[imported])),
+        _edges(exits[here], nodes_at(program, externals, addresses[here])),
+        _edges(exits[imported], imported_nodes(externals, survey, values[imported])),
     ]
     for found, rows in zip(edges, (here, imported), strict=True):
         found["source"][~is_constant[rows]] = Source.ADDRESS_TAKEN
     loaded = (holds == Holds.LOADER) | (survey.linkage.is_lazy_slot(exits["number"]) & ~imported)
     if loaded.any():
-        edges.append(_edges(exits[loaded], graph.node(_LOADER, Role.LIBRARY)))
+        edges.append(_edges(exits[loaded], externals.placeholder(_LOADER)))
     if (unread := is_constant & (holds == Holds.NOTHING)).any():
-        edges.append(_edges(exits[unread], graph.node(UNKNOWN_TARGET, Role.UNKNOWN)))
+        edges.append(_edges(exits[unread], externals.node(UNKNOWN_TARGET, Role.UNKNOWN)))
     for resolver in np.unique(addresses[holds == Holds.CHOICE]).tolist():
         chosen = exits[(holds == Holds.CHOICE) & (addresses == resolver)]
-        edges += [_edges(chosen, node) for node in _choices(graph, survey, resolver)]
+        edges += [_edges(chosen, node) for node in _choices(program, externals, survey, resolver)]
     return edges
 
 
-def functions_referenced(graph: Graph, survey: Survey, function: int) -> Indices:
+def functions_referenced(program: Program, survey: Survey, function: int) -> Indices:
     """The functions whose addresses this one forms or loads."""
     references = survey.references[survey.references["function"] == function]
     formed = references["number"][references["value"] == Value.CONSTANT]
     loaded = survey.linkage.read(references["number"][references["value"] == Value.SLOT])[1]
-    nodes = graph.starting_at(graph.file.code_addresses(np.append(formed, loaded)))
+    nodes = program.pointed_to(np.append(formed, loaded))
     return np.unique(nodes[nodes >= 0])
 
 
-def _choices(graph: Graph, survey: Survey, resolver: int) -> list[int]:
+def _choices(program: Program, externals: Externals, survey: Survey, resolver: int) -> list[int]:
     """What an ifunc may be: what its resolver refers to, unless that calls others to choose."""
-    function = int(graph.starting_at(np.array([resolver], np.uint64))[0])
-    nodes = functions_referenced(graph, survey, function).tolist()
+    function = int(program.starting_at(np.array([resolver], np.uint64))[0])
+    nodes = functions_referenced(program, survey, function).tolist()
     delegates = (survey.exits["function"] == function).any()
-    return [graph.node(ANY_TARGET, Role.SET)] if delegates or not nodes else list(nodes)
+    return [externals.node(ANY_TARGET, Role.SET)] if delegates or not nodes else list(nodes)
 
 
 def _is_switch(survey: Survey, has_fixed_frame: Mask) -> Mask:

@@ -10,11 +10,11 @@ from postlink.arch.arm import decoding as arm
 from postlink.core.arrays import Addresses, Indices, Mask, pick
 from postlink.objfile.base import Machine
 from postlink.objfile.symbols import SymbolType
-from postlink.program.calls.graph import Graph, Role
+from postlink.program.calls.graph import Externals, Program
 from postlink.program.calls.sites import imported_nodes
 from postlink.program.walk.linkage import Holds
 from postlink.program.walk.pointers import (
-    START_UP_TYPES,
+    INIT_ARRAY_TYPES,
     formed_from_halves,
     in_kallsyms,
     narrow_pointers,
@@ -31,29 +31,33 @@ _RUNTIME_IMPORTS = (
 )
 
 
-def address_taken(graph: Graph, survey: Survey, is_ruled_out: Mask) -> Indices:
+def address_taken(
+    program: Program, externals: Externals, survey: Survey, is_ruled_out: Mask
+) -> Indices:
     """The nodes whose address is taken. The mask has what the compiler says is no target."""
     file, linkage, references = survey.file, survey.linkage, survey.references
     formed = references["number"][references["value"] == Value.CONSTANT]
     places, values = survey.pointers
-    kept = ~graph.vectors.holds(places) & ~_only_loader_reads(survey, formed, places)
+    kept = ~program.vectors.holds(places) & ~_only_loader_reads(survey, formed, places)
     in_code = file.is_code(places)
     if file.machine == Machine.ARM:
         kept &= ~_in_instructions(survey, places)
-    by_code = _functions(graph, np.append(formed, values[kept & in_code])) | _from_halves(survey)
+    by_code = _functions(program, np.append(formed, values[kept & in_code])) | _from_halves(survey)
     # In the large code model, every call forms its callee's address.
     called = survey.exits[survey.exits["in_register"] & (survey.exits["value"] == Value.CONSTANT)]
-    taken = by_code & ~(is_ruled_out & _functions(graph, called["number"], are_pointers=False))
-    taken |= _functions(graph, values[kept & ~in_code])
+    taken = by_code & ~(is_ruled_out & _functions(program, called["number"], are_pointers=False))
+    taken |= _functions(program, values[kept & ~in_code])
     exported = linkage.symbols.address[linkage.symbols.is_function | (linkage.symbols.section > 0)]
-    taken |= _functions(graph, exported, are_pointers=False)
-    taken |= _functions(graph, _encoded_pointers(graph, survey))
-    return np.concatenate([np.flatnonzero(taken & survey.is_walked), _imports(graph, survey)])
+    taken |= _functions(program, exported, are_pointers=False)
+    taken |= _functions(program, _encoded_pointers(program, survey))
+    return np.concatenate(
+        [np.flatnonzero(taken & survey.is_walked), _imports(program, externals, survey)]
+    )
 
 
-def _encoded_pointers(graph: Graph, survey: Survey) -> Addresses:
+def _encoded_pointers(program: Program, survey: Survey) -> Addresses:
     """The functions that data names by a distance, or by fewer bits than a pointer has."""
-    file, linkage, starts = survey.file, survey.linkage, np.sort(graph.address)
+    file, linkage, starts = survey.file, survey.linkage, np.sort(program.address)
     if file.machine == Machine.ARM:
         is_thumb = arm.encodings(file, starts) != arm.Encoding.ARM
         starts = np.sort(starts | is_thumb)
@@ -71,17 +75,17 @@ def _encoded_pointers(graph: Graph, survey: Survey) -> Addresses:
         functions = survey.functions
         is_function = functions.is_sized | (file.functions.starting_at(functions.address) >= 0)
         is_data = ~pick(is_function, functions.containing(places))
-    is_data &= ~linkage.in_stubs(places) & ~in_kallsyms(file, places)
+    is_data &= ~linkage.in_plt(places) & ~in_kallsyms(file, places)
     return np.array(values[is_data & (values != places)])
 
 
-def _functions(graph: Graph, values: Addresses, are_pointers: bool = True) -> Mask:
+def _functions(program: Program, values: Addresses, are_pointers: bool = True) -> Mask:
     """Which functions start at any of these."""
-    places = graph.file.code_addresses(values)
-    if are_pointers and len(graph.vectors.handlers):  # Cortex-M has only Thumb code.
+    places = program.file.code_addresses(values)
+    if are_pointers and len(program.vectors.handlers):  # Cortex-M has only Thumb code.
         places = places[values & 1 == 1]
-    nodes = graph.starting_at(places)
-    return np.bincount(nodes[nodes >= 0], minlength=len(graph.address)) > 0
+    nodes = program.starting_at(places)
+    return np.bincount(nodes[nodes >= 0], minlength=len(program.address)) > 0
 
 
 def _in_instructions(survey: Survey, places: Addresses) -> Mask:
@@ -95,13 +99,10 @@ def _in_instructions(survey: Survey, places: Addresses) -> Mask:
 def _only_loader_reads(survey: Survey, formed: Addresses, places: Addresses) -> Mask:
     """Which places are in the lists of constructors and destructors, if no code refers to those."""
     result = np.zeros(len(places), bool)
-    for section in survey.file.sections_of_type(*START_UP_TYPES):
-        start, size = np.uint64(section.address), section.size
-        if (
-            ".interp" in {s.name for s in survey.file.sections}
-            and not (formed - start < size).any()
-        ):
-            result |= places - start < size
+    is_dynamic = survey.file.section_named(".interp") is not None
+    for section in survey.file.sections_of_type(*INIT_ARRAY_TYPES) if is_dynamic else ():
+        if not (formed - np.uint64(section.address) < section.size).any():
+            result |= places - np.uint64(section.address) < section.size
     return result
 
 
@@ -115,17 +116,17 @@ def _from_halves(survey: Survey) -> Mask:
     return found
 
 
-def _imports(graph: Graph, survey: Survey) -> Indices:
+def _imports(program: Program, externals: Externals, survey: Survey) -> Indices:
     linkage, references = survey.linkage, survey.references
     loads = references[references["value"] == Value.SLOT]
-    loads = loads[~linkage.in_stubs(graph.address[loads["function"]])]
-    is_read = ~linkage.in_offset_table(linkage.slot) | np.isin(linkage.slot, loads["number"])
+    loads = loads[~linkage.in_plt(program.address[loads["function"]])]
+    is_read = ~linkage.in_got(linkage.slot) | np.isin(linkage.slot, loads["number"])
     rows = np.unique(linkage.value[is_read & (linkage.holds == Holds.IMPORT)]).astype(np.int64)
     rows = rows[np.isin(linkage.symbols.type[rows], (SymbolType.FUNCTION, SymbolType.NONE))]
     kept = [not linkage.symbols.names[row].startswith(_RUNTIME_IMPORTS) for row in rows.tolist()]
-    nodes = imported_nodes(graph, survey, rows[np.array(kept, bool)])
+    nodes = imported_nodes(externals, survey, rows[np.array(kept, bool)])
     if linkage.receives_pointers:
-        nodes = np.append(nodes, graph.node("(a pointer from another library)", Role.LIBRARY))
+        nodes = np.append(nodes, externals.placeholder("(a pointer from another library)"))
     if survey.apx_address is not None:
-        nodes = np.append(nodes, graph.node("(a pointer that APX code forms)", Role.LIBRARY))
+        nodes = np.append(nodes, externals.placeholder("(a pointer that APX code forms)"))
     return nodes

@@ -1,11 +1,12 @@
 cimport cython
-from postlink.program.walk._machine cimport Machine
+from postlink.program.walk._interpreter cimport Interpreter
 from postlink.core.native cimport I32s, I32sOut, I64s, I64sOut, U8s, U8sOut, U64s, i64, u64
+from postlink.program.walk.constants cimport MOST_REGISTERS
 
 
 @cython.final
 cdef class Walker:
-    cdef Machine cpu
+    cdef Interpreter cpu
     cdef U64s address, operand
     cdef U8s size, flow, condition, never_returns
     cdef I32s outlined_at
@@ -28,6 +29,10 @@ cdef class Walker:
     cdef I32sOut block_row
     cdef U8sOut pending, deepenings
     cdef int blocks, next_block
+
+    # The registers that unreached code starts with, and those before a conditional instruction.
+    cdef i64 seed[MOST_REGISTERS]
+    cdef i64 skipped[MOST_REGISTERS]
 
     cdef int low_range, high_range
     cdef bint has_subroutines

@@ -9,10 +9,18 @@ import numpy as np
 from cython.cimports.libc.string import memcpy
 from cython.cimports.postlink.core.native import I64s, I64sOut, U8s, U8sOut, i64, u64
 from cython.cimports.postlink.program.walk import constants as c
-from cython.cimports.postlink.program.walk._machine import Machine, fresh, pack
+from cython.cimports.postlink.program.walk._interpreter import (
+    Interpreter,
+    deeper,
+    fresh,
+    kind_of,
+    number_of,
+    pack,
+    uses_table,
+)
 
 from postlink.core.arrays import Array
-from postlink.program.walk.catalog import Code
+from postlink.program.walk.catalog import LiftedCode
 
 
 class Walker:
@@ -26,8 +34,8 @@ class Walker:
 
     def __init__(
         self,
-        cpu: Machine,
-        code: Code,
+        cpu: Interpreter,
+        code: LiftedCode,
         never_returns: Array,
         outlined_at: Array,
         first_patch: Array,
@@ -44,7 +52,9 @@ class Walker:
         self.first_patch, self.patch_target = first_patch, patch_target
         self.patch_row = np.full(len(patch_target), -1, np.int32)
         self.patch_depth = np.full(len(patch_target), -1, np.int64)
-        self.reserve(256)
+        self.reserve(c.FIRST_BLOCKS)
+        self.seed: list[int]
+        self.skipped: list[int]
 
     def walk(self, first_range: I64s, own: I64s, traits: U8s) -> tuple[Array, Array]:
         """Each function's greatest depth and findings.
@@ -77,7 +87,7 @@ class Walker:
         return 0
 
     def walk_function(self, own_end: cython.int) -> cython.int:
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         low: cython.int = self.first_row[self.low_range]
         high: cython.int = self.first_row[self.high_range]
         if low == self.first_row[self.low_range + 1] or self.flow[low] == c.DATA:
@@ -170,7 +180,7 @@ class Walker:
     def arrive(self, block: cython.int, values: cython.pointer[i64]) -> cython.int:
         """Merge one more path into a block, and queue the block if that tells anything new."""
         if self.depth_at(block) == c.UNREACHED:
-            memcpy(self.state(block), values, 8 * self.cpu.count)
+            memcpy(self.state(block), values, self.cpu.state_bytes)
         else:
             if values[self.cpu.sp] > self.depth_at(block):
                 if self.deepenings[block] == c.MOST_DEEPENINGS:  # A loop that grows the stack.
@@ -198,7 +208,7 @@ class Walker:
         A second round is for a switch or a call that only the first brought to light. A compiler
         writes one prologue, so a fixed frame needs no third.
         """
-        seed = cython.declare(i64[40])
+        seed: cython.pointer[i64] = self.seed
         seeded_at: i64 = c.UNREACHED
         attempt: cython.int
         block: cython.int
@@ -221,53 +231,53 @@ class Walker:
 
     def find_seed(self, seed: cython.pointer[i64]) -> cython.int:
         """The state at indirect jumps; or that at calls, of which only the frame is then kept."""
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         jumps: cython.int = self.blocks
         may_unwind: cython.bint = cpu.traits & c.CATCHES or not cpu.findings & c.DISPATCHES
         source: cython.int = jumps + (
             may_unwind and self.depth_at(jumps + 1) > self.depth_at(jumps)
         )
         memcpy(
-            seed, self.state(0 if self.depth_at(source) == c.UNREACHED else source), 8 * cpu.count
+            seed, self.state(0 if self.depth_at(source) == c.UNREACHED else source), cpu.state_bytes
         )
         number: cython.int
         for number in range(0 if source == jumps else cpu.count):
-            if seed[number] & 7 != c.STACK:
+            if kind_of(seed[number]) != c.STACK:
                 seed[number] = fresh(-1, number)
         return 0
 
     def gather(self, block: cython.int) -> cython.int:
         """Keep the registers of the deepest indirect jumps, or of the deepest calls."""
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         known: i64 = self.depth_at(block)
         if cpu.now[cpu.sp] == known:
             cpu.merge(self.state(block), cpu.now, -2 - block)
         elif known != c.UNREACHED and (block == self.blocks or cpu.traits & c.CATCHES):
             cpu.findings |= c.INEXACT
         if cpu.now[cpu.sp] > known:
-            memcpy(self.state(block), cpu.now, 8 * cpu.count)
+            memcpy(self.state(block), cpu.now, cpu.state_bytes)
         return 0
 
     def run_block(self, block: cython.int) -> cython.int:
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         row: cython.int = self.block_row[block]
         last: cython.int = self.first_row[self.high_range] - 1
-        memcpy(cpu.now, self.state(block), 8 * cpu.count)
+        memcpy(cpu.now, self.state(block), cpu.state_bytes)
         cpu.stored_slot, cpu.compared = c.NO_SLOT, 0
-        skipped = cython.declare(i64[40])
+        skipped: cython.pointer[i64] = self.skipped
         in_run: cython.bint = False
         while True:
             # Neighbours with the same condition run or are skipped together.
             condition: cython.int = self.condition[row]
             if condition and not in_run:
-                memcpy(skipped, cpu.now, 8 * cpu.count)
+                memcpy(skipped, cpu.now, cpu.state_bytes)
             goes_on: cython.bint = self.run_instruction(row)
             is_last: cython.bint = row == last or self.block_at[row + 1] >= 0
             in_run = condition and goes_on and not is_last and self.condition[row + 1] == condition
             if condition and goes_on and not in_run:
                 cpu.merge(cpu.now, skipped, row)
             elif condition and not goes_on:
-                memcpy(cpu.now, skipped, 8 * cpu.count)
+                memcpy(cpu.now, skipped, cpu.state_bytes)
             elif not goes_on:
                 return 0
             if is_last:
@@ -275,19 +285,21 @@ class Walker:
             row += 1
 
     def fall_through(self, row: cython.int) -> cython.int:
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         following: u64 = self.address[row] + self.size[row]
         target: cython.int = row + 1
         if target == self.first_row[self.high_range] or self.address[target] != following:
             target = self.row_at(following)
         before: cython.int = row
-        while before > max(row - 16, self.first_row[self.low_range]) and cpu.is_padding(before):
+        while before > max(
+            row - c.LONGEST_PADDING, self.first_row[self.low_range]
+        ) and cpu.is_padding(before):
             before -= 1
         after_call: cython.bint = self.flow[before] in (c.CALL, c.INDIRECT_CALL)
         if target < 0 or self.block_at[target] < 0:
             if not (after_call and cpu.traits & c.DESCRIBED):
                 self.exit_kind[row] |= c.FALL
-                depth: i64 = (cpu.now[cpu.sp] >> 3) - cpu.pushed_by_call
+                depth: i64 = cpu.depth() - cpu.pushed_by_call
                 self.exit_depth[row] = max(self.exit_depth[row], depth)
         elif self.flow[target] == c.DATA:
             if after_call:  # GCC's Thumb-1 switch: the callee picks a case from this table.
@@ -304,24 +316,20 @@ class Walker:
         return 0
 
     def leave(self, row: cython.int, kind: cython.int, value: i64, stack: i64) -> cython.int:
-        depth: i64 = (stack >> 3) - (0 if kind == c.CALL else self.cpu.pushed_by_call)
+        depth: i64 = number_of(stack) - (0 if kind == c.CALL else self.cpu.pushed_by_call)
         self.exit_kind[row] |= kind
         self.exit_depth[row] = max(self.exit_depth[row], depth)
         # A jump that is seen to use a table on one path does so on all.
-        had_table: cython.bint = kind == c.JUMP and self.exit_value[row] & 7 in (
-            c.INDEXED,
-            c.ELEMENT,
-        )
-        if not had_table or value & 7 in (c.INDEXED, c.ELEMENT):
+        if kind != c.JUMP or uses_table(value) or not uses_table(self.exit_value[row]):
             self.exit_value[row] = value
         return 0
 
     def run_instruction(self, row: cython.int) -> cython.bint:
         """Returns whether control goes on to the next instruction."""
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         patch: i64
         for patch in range(self.first_patch[row], self.first_patch[row + 1]):
-            self.patch_depth[patch] = max(self.patch_depth[patch], cpu.now[cpu.sp] >> 3, 0)
+            self.patch_depth[patch] = max(self.patch_depth[patch], cpu.depth(), 0)
             if self.patch_row[patch] >= 0:
                 self.arrive(self.block_at[self.patch_row[patch]], cpu.now)
         cpu.run(row)
@@ -337,7 +345,7 @@ class Walker:
         # Retpolines and Thumb-1 veneers return to an address that they have just stored.
         is_stored: cython.bint = cpu.now[c.DESTINATION] == cpu.stored_value != c.RETURN_ADDRESS
         if flow == c.RETURN and not (is_stored and cpu.stored_slot != c.NO_SLOT):
-            cpu.findings |= c.RETURNS | c.UNBALANCED * (cpu.now[cpu.sp] >> 3 > cpu.pushed_by_call)
+            cpu.findings |= c.RETURNS | c.UNBALANCED * (cpu.depth() > cpu.pushed_by_call)
         elif flow in (c.RETURN, c.INDIRECT_JUMP):
             self.jump_indirectly(row)
         elif flow == c.INVALID:
@@ -348,22 +356,22 @@ class Walker:
 
     def run_outlined(self, row: cython.int, level: cython.int) -> cython.bint:
         """An outlined function is a straight piece of its caller, even of its prologue."""
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         is_call: cython.bint = self.flow[row] == c.CALL
-        pushed: i64 = 8 * cpu.pushed_by_call * is_call
-        cpu.set_stack_pointer(cpu.now[cpu.sp] + pushed, cpu.sp)
+        pushed: i64 = cpu.pushed_by_call * is_call
+        cpu.set_stack_pointer(deeper(cpu.now[cpu.sp], pushed), cpu.sp)
         # Its own walk counts what it pushes. Only what that cannot see is added to the call.
-        stack: i64 = cpu.now[cpu.sp] - pushed
+        stack: i64 = deeper(cpu.now[cpu.sp], -pushed)
         inner: cython.int
         for inner in range(
-            self.outlined_at[row], min(self.outlined_at[row] + 4096, len(self.flow))
+            self.outlined_at[row], min(self.outlined_at[row] + c.LONGEST_OUTLINED, len(self.flow))
         ):
             before: i64 = cpu.now[cpu.sp]
             cpu.run(inner)
             flow: cython.int = self.flow[inner]
             if cpu.loads_stack_pointer(inner):
                 stack += max(cpu.now[cpu.sp] - before, 0)
-            if self.outlined_at[inner] >= 0 and level < 2:
+            if self.outlined_at[inner] >= 0 and level < c.DEEPEST_OUTLINING:
                 self.run_outlined(inner, level + 1)
                 stack += max(cpu.now[cpu.sp] - before, 0)
             elif flow not in (c.PLAIN, c.RETURN):
@@ -372,7 +380,7 @@ class Walker:
                 self.gather(self.blocks + 1)
             if flow not in (c.PLAIN, c.CALL, c.INDIRECT_CALL):
                 break
-        cpu.now[cpu.sp] -= pushed
+        cpu.pop(pushed)
         if level == 0:
             self.leave(
                 row, c.CALL if is_call else c.JUMP, pack(c.CONSTANT, self.operand[row]), stack
@@ -380,15 +388,15 @@ class Walker:
         return is_call and not self.never_returns[row]
 
     def call(self, row: cython.int) -> cython.bint:
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         if self.jumps_to[row] >= 0:  # A subroutine within the function.
             self.has_subroutines = True
-            cpu.set_stack_pointer(cpu.now[cpu.sp] + 8 * cpu.pushed_by_call, cpu.sp)
+            cpu.set_stack_pointer(deeper(cpu.now[cpu.sp], cpu.pushed_by_call), cpu.sp)
             if cpu.link >= 0:
                 cpu.now[cpu.link] = c.RETURN_ADDRESS
-            cpu.subroutine_slot = cpu.now[cpu.sp] >> 3
+            cpu.subroutine_slot = cpu.depth()
             self.arrive(self.block_at[self.jumps_to[row]], cpu.now)
-            cpu.now[cpu.sp] -= 8 * cpu.pushed_by_call
+            cpu.pop(cpu.pushed_by_call)
         elif self.flow[row] == c.CALL:
             self.leave(row, c.CALL, pack(c.CONSTANT, self.operand[row]), cpu.now[cpu.sp])
         else:
@@ -398,11 +406,11 @@ class Walker:
         return not self.never_returns[row]
 
     def jump(self, row: cython.int) -> cython.bint:
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         target: cython.int = self.jumps_to[row]
         if target < 0:
             self.leave(row, c.JUMP, pack(c.CONSTANT, self.operand[row]), cpu.now[cpu.sp])
-        elif cpu.compared & 7 == c.STACK and row - 4 <= target < row:
+        elif kind_of(cpu.compared) == c.STACK and row - c.LONGEST_PROBE_LOOP <= target < row:
             # A loop that probes each page of a large frame, until it has come down to its end.
             cpu.set_stack_pointer(max(cpu.compared, cpu.now[cpu.sp]), cpu.sp)
         else:
@@ -411,18 +419,18 @@ class Walker:
         return self.flow[row] == c.CONDITIONAL_JUMP and not self.condition[row]
 
     def jump_indirectly(self, row: cython.int) -> cython.int:
-        cpu: Machine = self.cpu
+        cpu: Interpreter = self.cpu
         value: i64 = cpu.now[c.DESTINATION]
         cpu.findings |= c.RETURNS
         if value == c.RETURN_ADDRESS:
             return 0
         if self.flow[row] == c.RETURN:  # On x86 the return pops what was stored.
-            cpu.now[cpu.sp] -= 8 * cpu.pushed_by_call
+            cpu.pop(cpu.pushed_by_call)
         self.leave(row, c.JUMP, value, cpu.now[cpu.sp])
-        has_frame: cython.bint = cpu.now[cpu.sp] >> 3 > cpu.pushed_by_call
+        has_frame: cython.bint = cpu.depth() > cpu.pushed_by_call
         is_first: cython.bint = self.depth_at(self.blocks) == c.UNREACHED
-        if value & 7 in (c.INDEXED, c.ELEMENT) or has_frame or is_first:
+        if uses_table(value) or has_frame or is_first:
             self.gather(self.blocks)
-        if value & 7 not in (c.CONSTANT, c.SLOT) or has_frame:
+        if kind_of(value) not in (c.CONSTANT, c.SLOT) or has_frame:
             cpu.findings |= c.DISPATCHES
         return 0

@@ -18,7 +18,7 @@ _SHAPE = np.dtype(
 _NOT_NEARBY = Nearby(0, 0, 0)
 
 
-class Code(NamedTuple):
+class LiftedCode(NamedTuple):
     """Instructions with their effects."""
 
     instructions: Instructions
@@ -49,7 +49,7 @@ class Catalog:
         else:
             self.registers = aarch64.REGISTERS
 
-    def decode(self, starts: Addresses, sizes: Array) -> Code:
+    def decode(self, starts: Addresses, sizes: Array) -> LiftedCode:
         instructions = decode(self._file, starts, sizes, self._x86_shapes)
         if self._file.machine == Machine.X86_64:
             from postlink.arch.x86_64 import effects as x86
@@ -62,8 +62,12 @@ class Catalog:
             operand = self._nearby_values(instructions, shape)
         return self.with_effects(instructions, shape, operand)
 
-    def with_effects(self, instructions: Instructions, shape: Array, operand: Addresses) -> Code:
-        return Code(instructions, shape, group_starts(self.shapes["steps"]), self._steps, operand)
+    def with_effects(
+        self, instructions: Instructions, shape: Array, operand: Addresses
+    ) -> LiftedCode:
+        return LiftedCode(
+            instructions, shape, group_starts(self.shapes["steps"]), self._steps, operand
+        )
 
     def thunk_shape(self, register: int | None, is_call: bool) -> int:
         """The shape of an x86 branch to a thunk. See `x86.effect_of_thunk`."""

@@ -1,4 +1,5 @@
-# The numbers of ../flow.py, effects/steps.py and terms.py, for compiled code. A test compares them.
+# The numbers of arch/flow.py, arch/steps.py and terms.py, for compiled code. A test compares them.
+# (A `cpdef enum` would state them once, but type checkers cannot see it and it is no IntFlag.)
 cdef enum:  # Flow
     PLAIN, CALL, INDIRECT_CALL, JUMP, CONDITIONAL_JUMP, INDIRECT_JUMP, RETURN, TRAP, INVALID, DATA
 
@@ -10,7 +11,7 @@ cdef enum:  # Value
     UNKNOWN, CONSTANT, STACK, MOVING, INDEXED, SLOT, ELEMENT, SHIFTED
 
 cdef enum:  # The fields of a Step
-    OP, RESULT, LEFT, RIGHT, NUMBER
+    OP, RESULT, LEFT, RIGHT, NUMBER, STEP_FIELDS
 
 cdef enum:  # Trait
     SIZED = 1, FIXED = 2, CATCHES = 4, DESCRIBED = 8
@@ -21,7 +22,15 @@ cdef enum:  # Finding
     REDIRECTS = 128
 
 cdef enum:  # The walk's own.
-    DESTINATION = 34
+    DESTINATION = 34, MOST_REGISTERS = 40
+    KIND_BITS = 3
+    # A SHIFTED value's number is the depth, and below it the count of the shift.
+    SHIFT_BITS = 6, SHIFT_MASK = 63
+    LARGEST_OFFSET = 0xFFFF
+    # In instructions.
+    LONGEST_PADDING = 16, LONGEST_PROBE_LOOP = 4, LONGEST_OUTLINED = 4096
+    DEEPEST_OUTLINING = 2
+    FIRST_BLOCKS = 256
     # Beside CALL or JUMP as a row's exit: control runs off the end of the function.
     FALL = 8
     RETURN_ADDRESS = 8

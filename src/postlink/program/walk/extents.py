@@ -29,7 +29,7 @@ class Extents:
         starts = np.concatenate([symbols.address[is_real], frames.address])
         sizes = np.concatenate([symbols.size[is_real], frames.size])
         order = np.lexsort((sizes == 0, starts))  # A symbol's size comes first, if it has one.
-        order = order[file.is_code(starts[order]) & ~linkage.in_stubs(starts[order])]
+        order = order[file.is_code(starts[order]) & ~linkage.in_plt(starts[order])]
         self.address, first = np.unique(starts[order], return_index=True)
         self.size: Addresses = np.minimum(sizes[order[first]], self._room(self.address))
         self.is_sized: Mask = self.size > 0
@@ -75,7 +75,7 @@ class Extents:
             places = places[~self._is_variable(places)]
         is_unknown = self._sized.find(places) < 0
         if not file.is_stripped:  # Then it is more likely a constant that lies among the code.
-            is_unknown &= (self.containing(places) >= 0) | self._linkage.in_stubs(places)
+            is_unknown &= (self.containing(places) >= 0) | self._linkage.in_plt(places)
         return places[is_unknown | (self._labels.starting_at(places) >= 0)]
 
     def _is_variable(self, places: Addresses) -> Mask:
@@ -109,7 +109,7 @@ class Extents:
         outer = self._sized.find(starts)
         sizes = np.where(outer < 0, sizes, pick(self.address + self.size, outer) - starts)
         self.size[rows] = np.where(
-            self._linkage.in_stubs(starts), np.minimum(sizes, _LONGEST_STUB), sizes
+            self._linkage.in_plt(starts), np.minimum(sizes, _LONGEST_STUB), sizes
         )
 
     def _name(self, addresses: Addresses) -> list[str]:

@@ -19,8 +19,8 @@ _TYPES: dict[int, tuple[int, ...]] = {
     Machine.AARCH64: (257, 1025, 1026, 1027, 1032),
     Machine.ARM: (2, 21, 22, 23, 160),
 }
-_OFFSET_TABLES = (".got", ".got.plt", ".igot.plt")
-_STUB_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
+_GOT_SECTIONS = (".got", ".got.plt", ".igot.plt")
+_PLT_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 _RUNTIME = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|unwind|stdc\+\+|c\+\+(abi)?)\.so|ld-)")
 # Imports that hand the program pointers to a library's functions, or objects with its vtables.
 _GIVES_POINTERS = re.compile(
@@ -75,16 +75,16 @@ class Linkage:
     def is_lazy_slot(self, slots: Addresses) -> Mask:
         return pick(self.is_lazy, find_sorted(self.slot, slots))
 
-    def in_offset_table(self, addresses: Addresses) -> Mask:
-        return self._within([s.name in _OFFSET_TABLES for s in self._file.sections], addresses)
+    def in_got(self, addresses: Addresses) -> Mask:
+        return self._within([s.name in _GOT_SECTIONS for s in self._file.sections], addresses)
 
-    def in_stubs(self, addresses: Addresses) -> Mask:
-        return self._within([s.name in _STUB_SECTIONS for s in self._file.sections], addresses)
+    def in_plt(self, addresses: Addresses) -> Mask:
+        return self._within([s.name in _PLT_SECTIONS for s in self._file.sections], addresses)
 
     def is_constant(self, slots: Addresses) -> Mask:
         """Whether the program never writes there."""
         constant = [
-            not s.flags & SectionFlag.WRITE or s.name in (*_OFFSET_TABLES, ".data.rel.ro")
+            not s.flags & SectionFlag.WRITE or s.name in (*_GOT_SECTIONS, ".data.rel.ro")
             for s in self._file.sections
         ]
         return self._within(constant, slots)

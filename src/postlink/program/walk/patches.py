@@ -5,7 +5,7 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.arch.steps import Op
 from postlink.core.arrays import Addresses, Array, owners, totals
-from postlink.program.walk.catalog import Code
+from postlink.program.walk.catalog import LiftedCode
 
 #: In place of the instruction at `site`, control may go on as `flow` says, with `growth` more
 #: bytes on the stack. `Flow.INVALID` stands for code whose use of the stack is not known.
@@ -26,7 +26,7 @@ def patches_at(
     return patches
 
 
-def patches_from(replacements: Array, code: Code, stack_pointer: int) -> Array:
+def patches_from(replacements: Array, code: LiftedCode, stack_pointer: int) -> Array:
     """What the replacements do, whose instructions `code` has."""
     rows, count = code.instructions, len(replacements)
     op, result, left, _, number = code.steps.T

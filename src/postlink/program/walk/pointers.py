@@ -10,7 +10,7 @@ from postlink.objfile.base import PROGBITS, ObjectFile, Section, SectionFlag
 from postlink.program.walk.linkage import Holds, Linkage
 
 #: The types of `.init_array`, `.fini_array` and `.preinit_array`.
-START_UP_TYPES = (14, 15, 16)
+INIT_ARRAY_TYPES = (14, 15, 16)
 # Tables about code, through which nothing is called.
 _DESCRIPTIONS = (
     *(".eh_frame", ".gcc_except_table", ".ARM.ex", ".sframe", ".got.plt", ".igot.plt"),
@@ -55,6 +55,11 @@ def _in_ftrace_list(file: ObjectFile, places: Addresses) -> Mask:
     """A kernel's link puts `__mcount_loc` among its other data."""
     start, stop = (file.symbols.address_of(f"__{end}_mcount_loc") or 0 for end in ("start", "stop"))
     return (places >= start) & (places < stop)
+
+
+def in_init_arrays(file: ObjectFile, places: Addresses) -> Mask:
+    numbers = [section.number for section in file.sections_of_type(*INIT_ARRAY_TYPES)]
+    return np.isin(file.section_at(places), numbers)
 
 
 def in_kallsyms(file: ObjectFile, places: Addresses) -> Mask:
@@ -108,7 +113,7 @@ def table_relative_pointers(
         is_start = (find_sorted(starts, targets) >= 0) & is_stored & ~is_null
         yield Pointers(places[is_start], targets[is_start])
         nulls = (nulls + 1) * is_null
-        goes_on = np.where(is_null, nulls <= _MOST_NULLS, is_start | linkage.in_stubs(targets))
+        goes_on = np.where(is_null, nulls <= _MOST_NULLS, is_start | linkage.in_plt(targets))
         tables, nulls = tables[goes_on], nulls[goes_on]
         if len(tables) == 0:
             break
@@ -151,7 +156,7 @@ def formed_from_halves(
 
 
 def _iter_data(file: ObjectFile) -> Iterator[Section]:
-    for section in file.sections_of_type(PROGBITS, _NOTE, *START_UP_TYPES):
+    for section in file.sections_of_type(PROGBITS, _NOTE, *INIT_ARRAY_TYPES):
         if section.is_loaded and not section.name.startswith(_DESCRIPTIONS):
             yield section
 

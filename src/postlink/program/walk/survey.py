@@ -27,14 +27,14 @@ from postlink.core.arrays import (
 from postlink.dwarf.frame_info import FrameInfo
 from postlink.objfile.base import Machine as Architecture
 from postlink.objfile.elf import ElfFile
-from postlink.program.walk._machine import Machine
+from postlink.program.walk._interpreter import Interpreter
 from postlink.program.walk._walker import Walker
-from postlink.program.walk.catalog import Catalog, Code
+from postlink.program.walk.catalog import Catalog, LiftedCode
 from postlink.program.walk.extents import Extents
 from postlink.program.walk.linkage import Holds, Linkage
 from postlink.program.walk.patches import patches_from
 from postlink.program.walk.pointers import Halves, stored_pointers
-from postlink.program.walk.terms import FALL, Finding, Trait, Value
+from postlink.program.walk.terms import FALL, Finding, Trait, Value, unpack
 from postlink.program.walk.thunks import Thunks
 
 #: A call, or a jump out of a function. `depth` is how much of the caller's frame stays in use.
@@ -198,7 +198,7 @@ class Survey:
         outlined_at[branches] = pick(
             rows.first[len(ranges) : -1], find_sorted(outlined, callees), -1
         )
-        cpu = Machine(
+        cpu = Interpreter(
             code,
             self.catalog.registers,
             self.file.address_size,
@@ -214,20 +214,20 @@ class Survey:
 
         owner = np.append(batch[owners(counts)], outlined)
         formers, values = cpu.references.finish().reshape(-1, 2).T
-        whole = _references(batch[formers], values & 7, values >> 3)
+        whole = _references(batch[formers], *unpack(values))
         exits = self._exits(code, owner, *walker.exits())
         if len(patches):
             more = self._patched_exits(patches, owner[rows.owner[patched]], *walker.patches())
             exits = np.append(exits, more)
         return exits, [whole, *self._halves(code, owner)]
 
-    def _decode(self, starts: Addresses, sizes: Array, is_sized: Mask) -> Code:
+    def _decode(self, starts: Addresses, sizes: Array, is_sized: Mask) -> LiftedCode:
         code = self.catalog.decode(starts, sizes)
         if self.file.machine != Architecture.X86_64:
             return code
         return self.thunks.see_through(self._stop_at_apx(code, is_sized))
 
-    def _stop_at_apx(self, code: Code, is_sized: Mask) -> Code:
+    def _stop_at_apx(self, code: LiftedCode, is_sized: Mask) -> LiftedCode:
         """What such an instruction does is not known, so the walk takes it for none."""
         if not self.catalog.shapes["is_apx"].any():
             return code
@@ -281,7 +281,9 @@ class Survey:
         """Smaller numbers are taken for plain numbers. In firmware the vector table lies there."""
         return max(min(s.address for s in self.file.sections if s.is_loaded), 8)
 
-    def _exits(self, code: Code, owner: Indices, kind: Array, depth: Array, value: Array) -> Array:
+    def _exits(
+        self, code: LiftedCode, owner: Indices, kind: Array, depth: Array, value: Array
+    ) -> Array:
         rows = code.instructions
         leaving, falling = np.flatnonzero(kind & FALL - 1), np.flatnonzero(kind & FALL)
         both = np.concatenate([leaving, falling])
@@ -289,7 +291,7 @@ class Survey:
         exits["function"] = owner[np.searchsorted(rows.first, both, "right") - 1]
         exits["depth"], exits["is_jump"] = depth[both], kind[both] & FALL - 1 != Flow.CALL
         left, fell = exits[: len(leaving)], exits[len(leaving) :]
-        left["value"], left["number"] = value[leaving] & 7, value[leaving] >> 3
+        left["value"], left["number"] = unpack(value[leaving])
         is_direct = np.isin(rows.flow[leaving], (Flow.CALL, Flow.JUMP, Flow.CONDITIONAL_JUMP))
         left["in_register"] = ~is_direct & (code.operand[leaving] == 0)
         inner_calls = np.flatnonzero((rows.flow == Flow.CALL) & (kind[:-1] == 0))
@@ -302,7 +304,7 @@ class Survey:
         exits["number"][is_constant] = self.file.code_addresses(exits["number"][is_constant])
         return exits
 
-    def _halves(self, code: Code, owner: Indices) -> list[Array]:
+    def _halves(self, code: LiftedCode, owner: Indices) -> list[Array]:
         found = []
         for value, field in ((_LOW_HALF, "low_half"), (_HIGH_HALF, "high_half")):
             if (self.catalog.shapes[field] < 0).all():
@@ -339,7 +341,7 @@ class Survey:
         Returns those functions, and the targets that must become functions of their own.
         """
         holders = self.functions.containing(exits["number"])
-        holders[~exits["is_jump"] | self.linkage.in_stubs(exits["number"])] = -1
+        holders[~exits["is_jump"] | self.linkage.in_plt(exits["number"])] = -1
         added = set()
         for row in np.flatnonzero(holders >= 0).tolist():
             function, holder = int(exits["function"][row]), int(holders[row])
@@ -381,7 +383,7 @@ class Survey:
 
     def _stubs_that_never_return(self) -> Indices:
         exits, symbols = self.exits[self.exits["value"] == Value.SLOT], self.linkage.symbols
-        exits = exits[self.linkage.in_stubs(self.functions.address[exits["function"]])]
+        exits = exits[self.linkage.in_plt(self.functions.address[exits["function"]])]
         holds, rows = self.linkage.read(exits["number"])
         wanted = np.concatenate([symbols.rows_named(name) for name in _NEVER_RETURN])
         return np.array(exits["function"][(holds == Holds.IMPORT) & np.isin(rows, wanted)])

@@ -2,9 +2,13 @@
 
 from enum import IntEnum, IntFlag
 
+from postlink.core.arrays import Array
+
+KIND_BITS = 3
+
 
 class Value(IntEnum):
-    """What is known of a register. It is packed with a number, as `number << 3 | kind`."""
+    """What is known of a register. It is packed with a number, which lies above it."""
 
     UNKNOWN = 0  # The number tells apart where values came from.
     CONSTANT = 1
@@ -14,6 +18,11 @@ class Value(IntEnum):
     SLOT = 5  # Loaded from this address.
     ELEMENT = 6  # Loaded from this address plus something unknown.
     SHIFTED = 7  # A STACK value shifted right, which is how Thumb-1 begins to align it.
+
+
+def unpack(values: Array) -> tuple[Array, Array]:
+    """The `Value` and the number of each."""
+    return values & (1 << KIND_BITS) - 1, values >> KIND_BITS
 
 
 class Trait(IntFlag):

@@ -18,7 +18,7 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.core.arrays import Addresses, Array, Mask
 from postlink.objfile.base import ObjectFile
-from postlink.program.walk.catalog import Catalog, Code
+from postlink.program.walk.catalog import Catalog, LiftedCode
 
 # What a thunk goes through, if not one of the 16 registers.
 _NO_THUNK, _RETURN_ADDRESS = -1, 16
@@ -37,7 +37,7 @@ class Thunks:
         #: The thunks that were branched to.
         self.used: Addresses = np.zeros(0, np.uint64)
 
-    def see_through(self, code: Code) -> Code:
+    def see_through(self, code: LiftedCode) -> LiftedCode:
         rows = code.instructions
         branches = np.flatnonzero(rows.having(Flow.CALL, Flow.JUMP, Flow.CONDITIONAL_JUMP))
         targets, inverse = np.unique(rows.target[branches], return_inverse=True)

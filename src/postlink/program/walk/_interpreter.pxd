@@ -1,17 +1,18 @@
 cimport cython
 from postlink.core.native cimport I64s, U8s, U32s, U64s, i64, u64
 from postlink.core.vector cimport Vector
+from postlink.program.walk.constants cimport ELEMENT, INDEXED, KIND_BITS, MOST_REGISTERS, UNKNOWN
 
 
 @cython.final
-cdef class Machine:
+cdef class Interpreter:
     # The code, and the steps of each shape of instruction.
     cdef U8s flow
     cdef U64s operand
     cdef U32s shape
     cdef I64s first_step, steps
 
-    cdef int count, sp, link
+    cdef int count, state_bytes, sp, link
     cdef u64 frame_registers, kept_by_calls, lowest_address
     cdef i64 word, pushed_by_call, red_zone
     cdef bint absolute
@@ -28,10 +29,12 @@ cdef class Machine:
     cdef bint below_stack
 
     # Of the current place in it.
-    cdef i64 now[40]
+    cdef i64 now[MOST_REGISTERS]
     cdef i64 stored_slot, stored_value, compared
 
     cdef void enter(self, int function, int traits) noexcept
+    cdef i64 depth(self) noexcept
+    cdef void pop(self, i64 size) noexcept
     cdef void forget(self, int row, bint keeps_convention) noexcept
     cdef bint merge(self, i64* known, i64* values, i64 place) noexcept
     cdef bint is_padding(self, int row) except -1
@@ -53,10 +56,21 @@ cdef class Machine:
 
 
 cdef inline i64 pack(u64 kind, u64 number) noexcept:
-    return <i64>(number << 3 | kind)
+    return <i64>(number << KIND_BITS | kind)
 
+cdef inline int kind_of(i64 value) noexcept:
+    return value & (1 << KIND_BITS) - 1
+
+cdef inline i64 number_of(i64 value) noexcept:
+    return value >> KIND_BITS
+
+cdef inline i64 deeper(i64 stack, i64 size) noexcept:
+    return stack + pack(0, size)
+
+cdef inline bint uses_table(i64 value) noexcept:
+    return kind_of(value) == INDEXED or kind_of(value) == ELEMENT
 
 # An unknown value, which equals another only if both arose in the same way.
 cdef inline i64 fresh(u64 place, u64 detail) noexcept:
     cdef u64 mixed = (place * 0x9E3779B97F4A7C15ULL + detail + 77) * 0x9E3779B97F4A7C15ULL
-    return pack(0, mixed ^ mixed >> 29)
+    return pack(UNKNOWN, mixed ^ mixed >> 29)
