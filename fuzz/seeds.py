@@ -1,4 +1,4 @@
-"""Valid inputs for each parser, from the tests' own builders.
+"""Valid inputs for each parser, from the kit's builders.
 
 Each takes a folder, where it also leaves any other file that its target needs.
 """
@@ -12,7 +12,7 @@ from kit.call_graph import SECTIONS
 from kit.cgdata_inputs import compile_pair, random_objects
 from kit.clang import ALL_TABLES, compile_object, link, symbols_by_nm
 from kit.elf import Elf
-from kit.perf import Recording
+from kit.perf import BRANCH_COUNTERS, USER_BRANCHES, Recording
 from kit.small_files import small_object
 from kit.small_kernel import TEXT, build_kernel, build_module, strip, vmlinuz
 from kit.tools import cli, run
@@ -123,22 +123,36 @@ def machine_code(folder):
             yield link(folder / "app", "-n", unlinked).read_bytes()
 
 
-def _recording():
+def _recording(**options):
     base, symbols = 0x5555_0000_0000, symbols_by_nm(PROGRAM)
     main, zone, vtable = (
         base + symbols[n][0] for n in ("main", "_Z9find_zoneR6Parcel", "_ZTV3Air")
     )
     branches = [(zone + 11, zone + 32), (main + 9, zone), (7, main)]
-    recording = Recording().exec().load(PROGRAM, base, path="/parcels", data=True).fork(99)
+    recording = Recording(**options).exec().load(PROGRAM, base, path="/parcels", data=True).fork(99)
     for pid in (99, 98):
         recording.sample(branches=branches, address=vtable + 16, loads=[(main, vtable + 16)])
         recording.sample(main + 1, pid=pid)
-    return recording
+    untaken = (zone + 4, zone + 6)
+    return recording.sample(branches=[branches[0], untaken, *branches[1:]], not_taken=[1])
+
+
+def _addresses_with_build_ids():
+    """A count, a stack and branches, in which each address follows the build id of its file."""
+    (build_id,) = Recording().load(PROGRAM).build_ids.values()
+    symbols = symbols_by_nm(PROGRAM)
+    main, zone = symbols["main"][0], symbols["_Z9find_zoneR6Parcel"][0]
+    source, target, call, entry = (
+        f"{build_id.hex()}:{address:#x}" for address in (zone + 11, zone + 32, main + 9, zone)
+    )
+    return f"3\n\t{target}\n {source}/{target} {call}/{entry} aabbccdd:0x7/{main:#x}\n".encode()
 
 
 def perf_data(folder):
     for pipe in (False, True):
         yield from (_recording().build(pipe, compressed) for compressed in (False, True))
+        yield _recording(branch_sample_type=USER_BRANCHES | BRANCH_COUNTERS).build(pipe)
+    yield gzip.compress(_recording().build())
 
 
 def perf_text(folder):
@@ -146,6 +160,8 @@ def perf_text(folder):
     for write in (recording.write_text, lambda path: recording.write_text(path, True)):
         yield write(folder / "text").read_bytes()
     yield recording.write_dump(folder / "text").read_bytes()
+    yield _addresses_with_build_ids()
+    yield gzip.compress(recording.text().encode())
 
 
 def annotations(folder):

@@ -18,6 +18,8 @@ else:
 
 IP, TID, TIME, ADDR, CALLCHAIN, ID, CPU, PERIOD = 1, 2, 4, 8, 1 << 5, 1 << 6, 1 << 7, 1 << 8
 RAW, BRANCH_STACK, IDENTIFIER = 1 << 10, 1 << 11, 1 << 16
+#: Bits of `branch_sample_type`.
+USER_BRANCHES, BRANCH_COUNTERS = 1 | 1 << 3, 1 << 19
 KERNEL_PID = -1
 PID = 100
 
@@ -43,7 +45,7 @@ class Recording:
     """
 
     fields: int = IP | TID | TIME | ADDR | PERIOD | RAW | BRANCH_STACK
-    branch_sample_type: int = 9  # Any branch, in user mode.
+    branch_sample_type: int = USER_BRANCHES
     #: The table of build ids, by path.
     build_ids: dict = field(default_factory=dict)
     records: list = field(default_factory=list)
@@ -102,6 +104,7 @@ class Recording:
         time = self._time(time)
         raw = b"PLV1" + b"".join(words(*load) for load in loads)
         entries = [(*branch, n in not_taken) for n, branch in enumerate(branches)]
+        counters = words(5) * len(entries) if self.branch_sample_type & BRANCH_COUNTERS else b""
         parts = {
             IDENTIFIER: words(1),
             IP: words(ip),
@@ -114,7 +117,8 @@ class Recording:
             CALLCHAIN: words(1, ip),
             RAW: struct.pack("<I", len(raw)) + raw,
             BRANCH_STACK: words(len(branches))
-            + b"".join(words(a, b, 2 | n << 33) for a, b, n in entries),
+            + b"".join(words(a, b, 2 | n << 33) for a, b, n in entries)
+            + counters,
         }
         mode = 1 if ip >> 63 else 2
         body = b"".join(part for bit, part in parts.items() if self.fields & bit)

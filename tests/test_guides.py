@@ -9,6 +9,7 @@ import pytest
 from kit import PROJECT, guides, kernels, layout_program, two_round
 from kit.guides import but_for_figures, follow
 from kit.kernel_editing import Editor
+from kit.stack_programs import annotations, depth_of, hosted
 from kit.tools import lacking, need
 from postlink.demo import FOLDER
 
@@ -81,11 +82,25 @@ def test_smaller_program(page, tmp_path, gtest):
     assert (tmp_path / "round2/app").read_bytes() != (tmp_path / "round1/app").read_bytes()
 
 
+# The program of which the page's second annotation file speaks.
+DISPATCHER = """
+BIG(on_tick, 200) BIG(on_button, 900) BIG(selftest, 2000)
+int (*volatile handlers[])(int) = {on_tick, on_button, selftest};
+KEEP int dispatch(int n) { return handlers[n](n) + 1; }
+int main(void) { return dispatch(0); }
+"""
+
+
 def test_stack_budget(page, tmp_path):
     need("clang-22"), need("ld.lld-22")
     shutil.copytree(PROJECT / "docs/firmware", tmp_path / "docs/firmware")
     follow(page, tmp_path, aliases=CLANG)
-    assert guides.blocks(page, "toml") == [("toml", guides.read("docs/firmware/stack.toml"))]
+    (_, whole), (_, fragment) = guides.blocks(page, "toml")
+    assert whole == guides.read("docs/firmware/stack.toml")
+    program = hosted(tmp_path / "dispatcher", DISPATCHER)
+    result = depth_of(program, "dispatch", annotations=annotations(tmp_path, fragment))
+    assert result.bounded
+    assert [frame.function for frame in result.path] == ["dispatch", "on_tick"]
 
 
 @pytest.mark.kernel
