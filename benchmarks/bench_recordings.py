@@ -11,7 +11,7 @@ from pathlib import Path
 import postlink
 from benchmarks.measure import measure, print_costs, side_by_side
 from kit import POSTLINK, gnu_as
-from kit.corpus import call
+from kit.corpus import output_of
 from kit.resampling import recording, split, write_with_samples
 from postlink.program.binary import image_of
 from postlink.recordings.samples import OUTSIDE, read_counts
@@ -23,7 +23,7 @@ PEER = "perf script -F ip,brstack"
 def check_against_perf(program, path):
     """Our taken branches must be those that `perf script` prints."""
     script = ["perf", "script", "-f", "-i", path, "-F", "brstackoff,dso"]
-    text = call(*script, capture_output=True, text=True).stdout
+    text = output_of(*script)
     theirs = collections.Counter(
         tuple(entry.split("/")[0].split("(")[0] for entry in word.split(f"({program})/")[:2])
         for word in text.split()

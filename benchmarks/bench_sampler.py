@@ -16,7 +16,7 @@ import numpy as np
 
 from benchmarks.measure import measure, print_table
 from kit import POSTLINK, gnu_as
-from kit.corpus import call, kept
+from kit.corpus import call, kept, output_of
 from postlink.objfile.formats import iter_objects
 
 ROUNDS = 5
@@ -73,7 +73,7 @@ def sampled_counts(program, recording, sites):
     """By perf script: how often each of `sites` was taken, and how often it was passed."""
     (elf,) = iter_objects(str(program))
     script = ["perf", "script", "-i", recording, "--show-mmap-events", "-F", "ip,brstack"]
-    text = call(*script, capture_output=True, text=True).stdout
+    text = output_of(*script)
     start = re.search(rf"\[(\w+)\(.*r-xp {re.escape(str(program))}$", text, re.MULTILINE)[1]
     code = next(segment for segment in elf.segments if segment.is_executable)
     bias = int(start, 16) - (code.address & -4096)

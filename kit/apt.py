@@ -1,18 +1,14 @@
 """Downloads Debian's packages. Private package lists leave the system's apt as it is."""
 
-from kit.corpus import call
+from kit.corpus import call, output_of
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
-
-
-def _output(*command):
-    return call(*command, capture_output=True, text=True).stdout
 
 
 def _mirror():
     """Where this machine gets Debian's main archive."""
     wanted = ("--format", "$(REPO_URI)", "Origin: Debian", "Label: Debian")
-    addresses = _output("apt-get", "indextargets", *wanted).split()
+    addresses = output_of("apt-get", "indextargets", *wanted).split()
     if not addresses:
         raise RuntimeError("apt knows no mirror of Debian; run apt-get update")
     return addresses[0]
@@ -42,7 +38,7 @@ class Apt:
 
     def ask(self, *question):
         """What `apt-cache` answers."""
-        return _output("apt-cache", *self.options, *question)
+        return output_of("apt-cache", *self.options, *question)
 
     def download(self, *names):
         """The file of each package."""

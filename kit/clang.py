@@ -1,6 +1,7 @@
 """Builds the sample program with real compilers."""
 
 from kit import PROGRAMS
+from kit.corpus import STACK_TABLES
 from kit.tools import run
 
 SAMPLE = PROGRAMS / "sample.c"
@@ -8,7 +9,7 @@ SAMPLE_FUNCTIONS = {"twice", "local_sum", "branchy", "main"}
 # -Xclang, because the driver takes the block map's flag for only a few targets.
 ALL_TABLES = [
     *("-Xclang", "-fbasic-block-address-map", "-mllvm", "-pgo-analysis-map=all"),
-    *("-fstack-size-section", "-fexperimental-call-graph-section"),
+    *STACK_TABLES,
 ]
 
 

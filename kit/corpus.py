@@ -13,15 +13,20 @@ from kit import PROJECT
 ROOT = Path(os.environ.get("POSTLINK_CORPUS") or PROJECT / "build/corpus")
 GOOGLETEST = Path("/usr/src/googletest/googletest")
 TOOLS = ("clang++-22", "ld.lld-22", "llvm-objcopy-22")
+STACK_TABLES = ["-fstack-size-section", "-fexperimental-call-graph-section"]
 TABLE_FLAGS = [
     *("-O2", "-gline-tables-only", "-fdebug-info-for-profiling", "-ffunction-sections"),
     *("-fbasic-block-address-map", "-mllvm", "-pgo-analysis-map=all"),
-    *("-fstack-size-section", "-fexperimental-call-graph-section"),
+    *STACK_TABLES,
 ]
 
 
 def call(*command, **options):
     return subprocess.run([str(word) for word in command], check=True, **options)
+
+
+def output_of(*command):
+    return call(*command, capture_output=True, text=True).stdout
 
 
 def call_all(commands):

@@ -13,7 +13,7 @@ import re
 import tempfile
 from pathlib import Path
 
-from kit.corpus import GOOGLETEST, call, call_all, kept
+from kit.corpus import GOOGLETEST, call, call_all, kept, output_of
 
 TARBALLS = Path("/usr/src/binutils")
 FLAGS = [
@@ -123,7 +123,7 @@ def _assembly(name, compiler, copies):
     """A compiler's output several times over, each copy with its own labels and sections."""
     with kept(f"gnu-as/{name}") as path:
         if not path.exists():
-            text = call(*compiler, "-S", "-o", "-", capture_output=True, text=True).stdout
+            text = output_of(*compiler, "-S", "-o", "-")
             path.write_text("".join(_relabelled(text, number) for number in range(copies)))
     return path
 

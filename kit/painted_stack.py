@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-TABLE_FLAGS = ["-fstack-size-section", "-fexperimental-call-graph-section"]
+from kit.corpus import STACK_TABLES
+
 LEVELS = ("-O0", "-O2", "-Oz")
 
 
@@ -123,7 +124,7 @@ def build(source, target_name, flags, program, language="c", link_flags=()):
         options = ["-O1", "-ffreestanding", "-fno-unwind-tables", "-xc", "-", "-o", harness]
         _call(*compiler, *options, input=HARNESS.encode())
     compiled = program.with_suffix(".o")
-    flags = [*TABLE_FLAGS * target.has_tables, "-fno-exceptions", *flags]
+    flags = [*STACK_TABLES * target.has_tables, "-fno-exceptions", *flags]
     if target.emulator == "qemu-arm":
         flags.append("-fno-unwind-tables")
     _call(*compiler, *flags, "-x", language, "-", "-o", compiled, input=source.encode())

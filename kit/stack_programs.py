@@ -2,6 +2,7 @@
 
 import postlink
 from kit import painted_stack
+from kit.corpus import STACK_TABLES
 from kit.tools import need, run
 from postlink.jobs.stack.depths import stack_depths
 
@@ -27,7 +28,7 @@ def freestanding(folder, name, source, target="x86-64", flags="-O2", **options):
 
 def hosted(path, source, *flags, compiler="clang-22", language="c"):
     """A program or library for this machine, linked with its C library."""
-    tables = [*painted_stack.TABLE_FLAGS, "-fuse-ld=lld"] * compiler.startswith("clang")
+    tables = [*STACK_TABLES, "-fuse-ld=lld"] * compiler.startswith("clang")
     arguments = ["-O2", "-w", *tables, "-x", language, "-", "-x", "none", *flags, "-o", path]
     run(compiler, *arguments, input=PRELUDE + source)
     return path

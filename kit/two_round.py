@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kit import POSTLINK, PROGRAMS, corpus
+from kit.corpus import output_of
 
 TARGETS = ("aarch64", "x86_64")
 _FLAGS = ["-std=c++17", "-Oz", "-ffunction-sections", "-fdata-sections"]
@@ -77,10 +78,6 @@ def _build(program, target, step, flags):
             linking = ["-fuse-ld=lld", "-Wl,--gc-sections,--icf=safe"]
             corpus.call(*driver, *linking, *objects_of(binary), "-o", binary)
     return binary
-
-
-def output_of(*command):
-    return corpus.call(*command, capture_output=True, text=True).stdout
 
 
 def behaviour(program, binary, target):

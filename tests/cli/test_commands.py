@@ -157,7 +157,8 @@ def test_bad_requests(app, tmp_path):
     ]:
         assert f"{tmp_path / name}: {cause}" in cli_error("inspect", tmp_path / name)
     assert "did you mean blocks?" in cli_error("dump", "block", app)
-    assert "no calls table; compile with" in cli_error("dump", "calls", app)
+    advice = "no calls table; if clang builds it, compile with -fexperimental-call-graph-section"
+    assert advice in cli_error("dump", "calls", app)
     assert "--nope" in cli_error("dump", "--nope")
 
 
