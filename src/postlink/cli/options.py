@@ -77,8 +77,8 @@ class Group(click.Group):
     command_class = Command
 
 
-def command(name: str, epilog: str | None = None) -> Callable[[Callable[..., Any]], Command]:
-    return click.command(name, cls=Command, epilog=epilog)
+def command(name: str, **settings: Any) -> Callable[[Callable[..., Any]], Command]:
+    return click.command(name, cls=Command, **settings)
 
 
 def formats(name: str, choices: list[str], help: str) -> Callable[[F], F]:
