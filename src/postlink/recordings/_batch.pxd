@@ -5,9 +5,9 @@ from postlink.core.vector cimport Vector
 
 @cython.final
 cdef class BatchBuilder:
-    cdef Vector pid, time, ip, weight, flags, branch_count, access_count
-    cdef Vector source, target, access_ip, access_address
-    cdef Py_ssize_t branches, first_branch, first_access
+    cdef Vector pid, time, ip, weight, flags, branch_count, access_count, frame_count
+    cdef Vector source, target, access_ip, access_address, frame
+    cdef Py_ssize_t branches, first_branch, first_access, first_frame
 
     cdef int reserve_branches(self, Py_ssize_t count) except -1
     cdef int add_access(self, u64 ip, u64 address) except -1

@@ -9,7 +9,7 @@ from postlink.recordings.events import Samples
 
 
 class BatchBuilder:
-    """Set a sample's branches and raise `branches` past them, add its accesses, and end it."""
+    """Set a sample's branches and raise `branches` past them, add the rest, and end it."""
 
     def __init__(self, expected_branches: int) -> None:
         self.pid = Vector(np.uint32)
@@ -23,8 +23,9 @@ class BatchBuilder:
         self.access_count = Vector(np.uint32)
         self.access_ip = Vector(np.uint64)
         self.access_address = Vector(np.uint64)
-        self.branches = self.first_branch = 0
-        self.first_access = 0
+        self.frame_count = Vector(np.uint32)
+        self.frame = Vector(np.uint64)
+        self.branches = self.first_branch = self.first_access = self.first_frame = 0
 
     def reserve_branches(self, count: cython.Py_ssize_t) -> cython.int:
         """Make room for this many more."""
@@ -47,6 +48,8 @@ class BatchBuilder:
         self.flags.push(flags)
         self.branch_count.push(self.branches - self.first_branch)
         self.access_count.push(self.access_ip.length - self.first_access)
+        self.frame_count.push(self.frame.length - self.first_frame)
+        self.first_frame = self.frame.length
         self.first_branch = self.branches
         self.first_access = self.access_ip.length
         return 0
@@ -65,4 +68,6 @@ class BatchBuilder:
             self.access_count.finish(),
             self.access_ip.finish(),
             self.access_address.finish(),
+            self.frame_count.finish(),
+            self.frame.finish(),
         )

@@ -1,5 +1,6 @@
 """Turns run-time samples into counts at link addresses."""
 
+import collections
 from typing import Any
 
 import cython
@@ -8,14 +9,17 @@ from cython.cimports.postlink.core.native import U8s, U32s, U32sOut, U64s, U64sO
 from cython.cimports.postlink.recordings._mappings import MappingTrees, Span
 
 from postlink.core.arrays import Array
-from postlink.recordings import events
+from postlink.recordings import _mappings, events
 from postlink.recordings._mappings import Region
 
 OUTSIDE = cython.declare(u64, (1 << 64) - 1)
 NO_MAPPING = cython.declare(u32, Region.NO_MAPPING)
-TARGET = cython.declare(u32, Region.TARGET)
+OWN = cython.declare(u32, Region.OWN)
+NO_TARGET = cython.declare(u32, _mappings.NO_TARGET)
 KERNEL = cython.declare(u32, Region.KERNEL)
 ANOTHER_PROCESS = cython.declare(u32, Region.ANOTHER_PROCESS)
+#: The upper half of the address space is the kernel's.
+KERNEL_START = cython.declare(u64, 1 << 63)
 IN_KERNEL = cython.declare(u32, events.IN_KERNEL)
 FILTERED_BRANCHES = cython.declare(u32, events.FILTERED_BRANCHES)
 SLOTS_A_ROW = cython.declare(u64, 4)
@@ -53,6 +57,21 @@ class Tally:
         i: cython.Py_ssize_t
         for i in range(0, len(words), 4):
             self.add(words[i], words[i + 1], words[i + 2], words[i + 3])
+
+    def add_numbered(self, rows: Array, is_tree: bool) -> Array:
+        """Like `add_rows`, but gives each row's number here, after a 0 for "no row".
+
+        In a tree, a key's first word is the number of an earlier row.
+        """
+        words: U64s = np.ascontiguousarray(rows, np.uint64).reshape(-1)
+        result = np.zeros(len(rows) + 1, np.uint32)
+        numbers: U32sOut = result
+        i: cython.Py_ssize_t
+        for i in range(len(rows)):
+            first: u64 = numbers[words[4 * i]] if is_tree else words[4 * i]
+            numbers[i + 1] = self.find_row(first, words[4 * i + 1], words[4 * i + 2])
+            self.add(first, words[4 * i + 1], words[4 * i + 2], words[4 * i + 3])
+        return result
 
     def rows(self) -> Array:
         self.settle()
@@ -115,42 +134,62 @@ class Tally:
 
 @cython.final
 @cython.cclass
-class Counter:
-    """Counts the samples of one recording, given its `AddressSpaces`."""
+class SampleCounter:
+    """Counts the samples of one recording, given its `AddressSpaces`.
 
-    #: By source, target, and the source of the next branch.
-    traces = cython.declare(Tally, visibility="readonly")
-    #: By address.
-    ips = cython.declare(Tally, visibility="readonly")
-    #: By ip, address and the address's region.
-    accesses = cython.declare(Tally, visibility="readonly")
+    What is kept for each target is indexed by its number, so index `NO_TARGET` is spare.
+    """
+
+    #: For each target, a `Tally` by source, target, and the source of the next branch.
+    traces = cython.declare(list, visibility="readonly")
+    #: The same by address.
+    ips = cython.declare(list, visibility="readonly")
+    #: The same by ip, address and the address's region.
+    accesses = cython.declare(list, visibility="readonly")
+    kernel_entries = cython.declare(U64sOut, visibility="readonly")
+    #: The samples, and the ranges, that start in each cell: a region and a target.
+    samples_by_cell = cython.declare(U64sOut, visibility="readonly")
+    ranges_by_cell = cython.declare(U64sOut, visibility="readonly")
     branch_samples = cython.declare(u64, visibility="readonly")
     filtered_samples = cython.declare(u64, visibility="readonly")
     data_accesses = cython.declare(u64, visibility="readonly")
     zero_entries = cython.declare(u64, visibility="readonly")
-    kernel_entries = cython.declare(u64, visibility="readonly")
+    #: The parts of `Contexts`, which stay empty unless `count_contexts` is called.
+    frames = cython.declare(Tally, visibility="readonly")
+    stack_entries = cython.declare(Tally, visibility="readonly")
+    stacks = cython.declare(object, visibility="readonly")
 
     spaces: Any
-    trees: MappingTrees
-    samples_by_region: U64sOut
-    ranges_by_region: U64sOut
+    file_trees: MappingTrees
+    target_trees: MappingTrees
+    #: The number of targets, with `NO_TARGET`.
+    width: u32
     region_has_code: U8s
-    # The sample in hand: its process, and the mappings of that and of the kernel.
+    # The sample in hand: its process, when that has these trees, and the kernel's trees.
     pid: u32
-    root: i32
-    kernel_root: i32
-    #: The last answer of `locate`, which is usually the next one too.
+    since: u64
+    until: u64
+    files_root: i32
+    targets_root: i32
+    kernel_files_root: i32
+    kernel_targets_root: i32
+    #: For each target, the source of the last branch of the stack in hand that touched it.
+    ends: U64sOut
+    # The last answer of `locate`, which is usually the next one too. All hold throughout `span`.
     span: Span
+    target: u32
+    link_bias: u64
 
     def __init__(self, spaces: Any) -> None:
-        self.spaces, self.trees = spaces, spaces.trees
-        self.traces, self.ips, self.accesses = Tally(), Tally(), Tally()
-        self.samples_by_region = np.zeros(0, np.uint64)
-        self.ranges_by_region = np.zeros(0, np.uint64)
-
-    def by_region(self) -> tuple[list[int], list[int]]:
-        """The samples, and the ranges, that start in each region."""
-        return list(self.samples_by_region), list(self.ranges_by_region)
+        self.spaces = spaces
+        self.file_trees, self.target_trees = spaces.file_trees, spaces.target_trees
+        self.width = len(spaces.sought) + 1
+        self.traces = [Tally() for _ in range(self.width)]
+        self.ips = [Tally() for _ in range(self.width)]
+        self.accesses = [Tally() for _ in range(self.width)]
+        self.kernel_entries, self.ends = np.zeros((2, self.width), np.uint64)
+        self.samples_by_cell, self.ranges_by_cell = np.zeros((2, 0), np.uint64)
+        self.frames, self.stack_entries, self.stacks = Tally(), Tally(), collections.Counter()
 
     def count(self, samples: events.Samples) -> None:
         self.follow_spaces()
@@ -166,14 +205,11 @@ class Counter:
         access_ips: U64s = samples.access_ip
         access_addresses: U64s = samples.access_address
 
-        since: u64 = 1
-        until: u64 = 0
         branch: cython.Py_ssize_t = 0
         access: cython.Py_ssize_t = 0
         i: cython.Py_ssize_t
         for i in range(len(pids)):
-            if pids[i] != self.pid or not since <= times[i] <= until:
-                since, until = self.enter_process(pids[i], times[i])
+            self.enter(pids[i], times[i])
             weight: u64 = weights[i]
             depth: cython.Py_ssize_t = branch_counts[i]
             # A text may leave out the ip, which is then near the newest branch's target.
@@ -188,62 +224,137 @@ class Counter:
                 self.count_access(access_ips[access], access_addresses[access], weight)
                 access += 1
 
+    def count_contexts(self, samples: events.Samples) -> None:
+        """Count each sample at its innermost frame, and its branch stack with that frame."""
+        self.follow_spaces()
+        pids: U32s = samples.pid
+        times: U64s = samples.time
+        ips: U64s = samples.ip
+        weights: U64s = samples.weight
+        flags: U8s = samples.flags
+        branch_counts: U32s = samples.branch_count
+        sources: U64s = samples.source
+        targets: U64s = samples.target
+        frame_counts: U32s = samples.frame_count
+        frames: U64s = samples.frame
+        stack: U32sOut = np.empty(samples.branch_count.max(initial=1), np.uint32)
+
+        branch: cython.Py_ssize_t = 0
+        frame: cython.Py_ssize_t = 0
+        i: cython.Py_ssize_t
+        j: cython.Py_ssize_t
+        for i in range(len(pids)):
+            self.enter(pids[i], times[i])
+            depth: cython.Py_ssize_t = branch_counts[i]
+            height: cython.Py_ssize_t = frame_counts[i]
+            if self.span.region != ANOTHER_PROCESS:
+                row: u64 = 0
+                for j in range(frame + height - 1, frame, -1):
+                    row = self.count_frame(row, frames[j], 0)
+                ip: u64 = ips[i] if ips[i] or not depth else targets[branch]
+                row = self.count_frame(row, frames[frame] if height else ip, weights[i])
+                if depth and not flags[i] & FILTERED_BRANCHES:
+                    for j in range(depth):
+                        stack[j] = self.find_entry(sources[branch + j], targets[branch + j]) - 1
+                    start = cython.cast(cython.p_char, cython.address(stack[0]))
+                    self.stacks[row - 1, start[: depth * cython.sizeof(u32)]] += weights[i]
+            branch += depth
+            frame += height
+
+    @cython.cfunc
+    @cython.exceptval(0, check=False)
+    def count_frame(self, caller: u64, address: u64, weight: u64) -> u64:
+        placed: u64 = self.locate(address)
+        if weight:
+            self.frames.add(caller, self.binary(), placed, weight)
+        return self.frames.find_row(caller, self.binary(), placed)
+
+    @cython.cfunc
+    @cython.exceptval(0, check=False)
+    def find_entry(self, source: u64, target: u64) -> u64:
+        source = self.locate(source)
+        source_binary: u64 = self.binary()
+        target = self.locate(target)
+        return self.stack_entries.find_row(source_binary << 32 | self.binary(), source, target)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def binary(self) -> u64:
+        """Where the last address was, as an index into the targets followed by the regions."""
+        return (self.target if self.target != NO_TARGET else self.width + self.span.region) - 1
+
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def follow_spaces(self) -> cython.int:
-        self.kernel_root = self.spaces.kernel_root
-        added = len(Region) + len(self.spaces.files) - len(self.samples_by_region)
+        self.kernel_files_root, self.kernel_targets_root = self.spaces.kernel_roots
+        self.since, self.until = 1, 0
+        added = (len(Region) + len(self.spaces.files)) * self.width - len(self.samples_by_cell)
         if added:
             zeros = np.zeros(added, np.uint64)
-            self.samples_by_region = np.concatenate([self.samples_by_region, zeros])
-            self.ranges_by_region = np.concatenate([self.ranges_by_region, zeros])
-            has_code = [region == Region.TARGET for region in Region]
-            has_code += [file.code_size > 0 for file in self.spaces.files]
+            self.samples_by_cell = np.concatenate([self.samples_by_cell, zeros])
+            self.ranges_by_cell = np.concatenate([self.ranges_by_cell, zeros])
+            has_code = [False] * len(Region) + [file.code_size > 0 for file in self.spaces.files]
             self.region_has_code = np.array(has_code, np.uint8)
         return 0
 
     @cython.cfunc
-    def enter_process(self, pid: u32, time: u64) -> tuple[u64, u64]:
-        """Take up a process's mappings, and return the first and last time that they hold."""
+    @cython.inline
+    @cython.exceptval(-1, check=False)
+    def enter(self, pid: u32, time: u64) -> cython.int:
+        """Take up the mappings that a process had at a time."""
+        if pid == self.pid and self.since <= time <= self.until:
+            return 0
         found = self.spaces.find(pid, time)
-        self.pid = pid
+        self.pid, self.target = pid, NO_TARGET
         if found is None:
             self.span = Span(0, OUTSIDE, 0, ANOTHER_PROCESS, -1)
-            return 0, OUTSIDE
-        self.root = found[0]
-        self.span = Span(1, 0, 0, NO_MAPPING, -1)
-        return found[1], found[2]
+            self.since, self.until = 0, OUTSIDE
+        else:
+            self.span = Span(1, 0, 0, NO_MAPPING, -1)
+            roots, self.since, self.until = found
+            self.files_root, self.targets_root = roots[0], roots[1]
+        return 0
 
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
     def locate(self, address: u64) -> u64:
-        """The link address, or OUTSIDE. It leaves the address's region in `span`."""
+        """The link address, if this leaves a `target`. Otherwise the address within its region."""
         if address < self.span.first or address > self.span.last:
             self.search(address)
-        return address - self.span.bias if self.span.region == TARGET else OUTSIDE
+        return address - (self.link_bias if self.target != NO_TARGET else self.span.bias)
 
     @cython.cfunc
     @cython.exceptval(check=False)
     def search(self, address: u64) -> cython.void:
-        self.span = self.trees.find(self.root, address, self.pid)
+        self.span = self.file_trees.find(self.files_root, address, self.pid)
+        loaded: Span = self.target_trees.find(self.targets_root, address, self.pid)
+        self.narrow(loaded.first, loaded.last)
+        # Only where the process has nothing do the kernel's mappings hold.
         if self.span.region == NO_MAPPING:
-            gap: Span = self.span
-            self.span = self.trees.find(self.kernel_root, address, 0)
-            # Only where the process has nothing does the kernel's mapping hold.
-            self.span.first = max(self.span.first, gap.first)
-            self.span.last = min(self.span.last, gap.last)
-            if self.span.region == NO_MAPPING:
-                self.span = Span(address, address, 0, KERNEL if address >> 63 else NO_MAPPING, -1)
+            kernel: Span = self.file_trees.find(self.kernel_files_root, address, 0)
+            self.narrow(kernel.first, kernel.last)
+            self.narrow(address & KERNEL_START, address | KERNEL_START - 1)
+            self.span.region = KERNEL if address >= KERNEL_START else kernel.region
+            if loaded.region == NO_TARGET:
+                loaded = self.target_trees.find(self.kernel_targets_root, address, 0)
+                self.narrow(loaded.first, loaded.last)
+        self.target, self.link_bias = loaded.region, loaded.bias
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def narrow(self, first: u64, last: u64) -> cython.void:
+        self.span.first, self.span.last = max(self.span.first, first), min(self.span.last, last)
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def count_ip(self, ip: u64, in_kernel: cython.bint, weight: u64) -> cython.int:
         address: u64 = self.locate(ip)
-        if self.span.region == TARGET:
-            self.ips.add(address, 0, 0, weight)
-        is_lost: cython.bint = in_kernel and self.span.region == NO_MAPPING
-        self.samples_by_region[KERNEL if is_lost else self.span.region] += weight
+        if self.target != NO_TARGET:
+            cython.cast(Tally, self.ips[self.target]).add(address, 0, 0, weight)
+        region: u64 = KERNEL if in_kernel and self.span.region == NO_MAPPING else self.span.region
+        self.samples_by_cell[region * self.width + self.target] += weight
         return 0
 
     @cython.cfunc
@@ -262,40 +373,88 @@ class Counter:
         """From each branch's target, the program ran straight to the next branch's source."""
         if stop > len(sources) or stop > len(targets):
             raise IndexError("a branch stack ends past its columns")
-        traces: Tally = self.traces
-        end: u64 = OUTSIDE
-        range_weight: u64 = 0  # No range follows the newest entry.
-        own_ranges: u64 = 0
-        first: u64 = self.span.first
-        bias: u64 = self.span.bias
-        size: u64 = self.span.last - first if self.span.region == TARGET and first else 0
         i: cython.Py_ssize_t
-        for i in range(start, stop):
-            # Most branches stay within the mapping of the binary that the last one was in.
-            if sources[i] - first < size and targets[i] - first < size:
-                traces.add(sources[i] - bias, targets[i] - bias, end, weight)
-                end = sources[i] - bias
-                own_ranges += range_weight
-                range_weight = weight
-                continue
+        for i in range(self.width):
+            self.ends[i] = OUTSIDE
+        range_weight: u64 = 0  # No range follows the newest entry.
+        i = start
+        while i < stop:
+            if self.target != NO_TARGET and self.span.first:
+                after: cython.Py_ssize_t = self.count_run(
+                    cython.address(sources[0]), cython.address(targets[0]), i, stop, weight
+                )
+                if after > i:
+                    ranges: u64 = range_weight + (after - i - 1) * weight
+                    self.ranges_by_cell[self.cell()] += ranges
+                    i, range_weight = after, weight
+                    if i == stop:
+                        break
             if sources[i] == 0 and targets[i] == 0:
                 self.zero_entries += weight
-                continue
-            source: u64 = self.locate(sources[i])
-            from_kernel: cython.bint = self.span.region == KERNEL
-            target: u64 = self.locate(targets[i])
-            self.ranges_by_region[self.span.region] += range_weight
-            range_weight = weight
-            if source != OUTSIDE or target != OUTSIDE:
-                if from_kernel and not targets[i] >> 63:
-                    self.kernel_entries += weight
-                traces.add(source, target, end if target != OUTSIDE else OUTSIDE, weight)
-                end = source
-            if self.span.region == TARGET and self.span.first:
-                first, bias = self.span.first, self.span.bias
-                size = self.span.last - first
-        self.ranges_by_region[TARGET] += own_ranges
+            else:
+                self.count_branch(sources[i], targets[i], weight)
+                self.ranges_by_cell[self.cell()] += range_weight
+                range_weight = weight
+            i += 1
         self.branch_samples += range_weight
+        return 0
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def cell(self) -> u64:
+        return cython.cast(u64, self.span.region) * self.width + self.target
+
+    @cython.cfunc
+    @cython.inline
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    @cython.initializedcheck(False)
+    @cython.exceptval(-1, check=False)
+    def count_run(
+        self,
+        sources: cython.pointer[cython.const[u64]],
+        targets: cython.pointer[cython.const[u64]],
+        i: cython.Py_ssize_t,
+        stop: cython.Py_ssize_t,
+        weight: u64,
+    ) -> cython.Py_ssize_t:
+        """Count the branches from `i` on that stay within `span`, as most do. Give the next."""
+        traces: Tally = cython.cast(Tally, self.traces[self.target])
+        first: u64 = self.span.first
+        size: u64 = self.span.last - first
+        bias: u64 = self.link_bias
+        end: u64 = self.ends[self.target]
+        while i < stop and sources[i] - first < size and targets[i] - first < size:
+            traces.add(sources[i] - bias, targets[i] - bias, end, weight)
+            end = sources[i] - bias
+            i += 1
+        self.ends[self.target] = end
+        return i
+
+    @cython.cfunc
+    @cython.inline
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    @cython.initializedcheck(False)
+    @cython.exceptval(-1, check=False)
+    def count_branch(self, run_time_source: u64, run_time_target: u64, weight: u64) -> cython.int:
+        """A branch from one target to another counts in both, with its other end OUTSIDE."""
+        source: u64 = self.locate(run_time_source)
+        left: u32 = self.target
+        from_kernel: cython.bint = self.span.region == KERNEL
+        target: u64 = self.locate(run_time_target)
+        entered: u32 = self.target
+        if left not in (entered, NO_TARGET):
+            cython.cast(Tally, self.traces[left]).add(source, OUTSIDE, OUTSIDE, weight)
+            self.ends[left] = source
+        if entered != NO_TARGET:
+            if left != entered:
+                source = OUTSIDE
+                if from_kernel and run_time_target < KERNEL_START:
+                    self.kernel_entries[entered] += weight
+            cython.cast(Tally, self.traces[entered]).add(source, target, self.ends[entered], weight)
+            self.ends[entered] = source
         return 0
 
     @cython.cfunc
@@ -303,9 +462,13 @@ class Counter:
     def count_access(self, ip: u64, address: u64, weight: u64) -> cython.int:
         self.data_accesses += weight
         link_ip: u64 = self.locate(ip)
-        if link_ip != OUTSIDE:
-            self.locate(address)
+        reader: u32 = self.target
+        if reader != NO_TARGET:
+            accesses: Tally = self.accesses[reader]
+            link_address: u64 = self.locate(address)
+            if self.target == reader:
+                accesses.add(link_ip, link_address, OWN, weight)
             # The heap's addresses would make the table grow with the recording.
-            if self.region_has_code[self.span.region]:
-                self.accesses.add(link_ip, address - self.span.bias, self.span.region, weight)
+            elif self.region_has_code[self.span.region]:
+                accesses.add(link_ip, address - self.span.bias, self.span.region, weight)
         return 0

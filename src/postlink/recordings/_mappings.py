@@ -21,16 +21,25 @@ from cython.cimports.postlink.recordings._mappings import Node, Span
 
 #: The root of a tree with no mapping.
 EMPTY = -1
+#: In a tree of targets, where none is loaded. Targets are numbered from 1.
+NO_TARGET = 0
 
 
 class Region(IntEnum):
+    """Where an address can be, besides a mapped file."""
+
     NO_MAPPING = 0
-    TARGET = 1
+    #: In no tree. In the counts of a binary, it stands for that binary.
+    OWN = 1
     KERNEL = 2
     ANOTHER_PROCESS = 3
 
 
 _CACHE_SLOTS = cython.declare(u64, 2048)
+#: Addresses that differ only in this many low bits share a slot of the cache.
+_CACHE_LINE_BITS = cython.declare(u64, 14)
+#: A prime that spreads the processes over the cache.
+_CACHE_PID_STRIDE = cython.declare(u64, 613)
 _HIGHEST = cython.declare(u64, (1 << 64) - 1)
 
 
@@ -74,7 +83,7 @@ class MappingTrees:
 
     def find(self, root: i32, address: u64, pid: u32) -> Span:
         """What holds `address`, with the bounds within which the answer is the same."""
-        slot: u64 = ((address >> 14) + pid * 613) % _CACHE_SLOTS
+        slot: u64 = ((address >> _CACHE_LINE_BITS) + pid * _CACHE_PID_STRIDE) % _CACHE_SLOTS
         found: Span = self.cache[slot]
         if found.root == root and found.first <= address <= found.last:
             return found

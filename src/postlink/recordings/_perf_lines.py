@@ -40,6 +40,7 @@ class LineDecoder:
     has_call_stacks = cython.declare(cython.bint, visibility="readonly")
     #: In the output of `perf report -D`, only the lines that name a record matter.
     is_dump = cython.declare(cython.bint, visibility="public")
+    keeps_frames = cython.declare(cython.bint, visibility="public")
     # The sample in hand. With a call stack, it takes several lines.
     pid: u32
     ip: u64
@@ -114,6 +115,8 @@ class LineDecoder:
         after: cython.p_const_uchar = self.scan_hex(first + 2 * _has_hex_prefix(first), 0, 0)
         if not _is_blank(after[0]) or first == end:
             return False
+        if self.keeps_frames:
+            self.reader.frames.push(self.pid, self.value, _text(after, end))
         if not self.in_call_stack:
             self.ip, self.may_be_offset = self.value, self.value >> 63 == 0
         # Inlined frames repeat the address, and only the last of them names the file.
@@ -203,6 +206,9 @@ class LineDecoder:
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def end_sample(self) -> cython.int:
+        if self.keeps_frames:
+            for frame in self.reader.frames.take_stack():
+                self.batch.frame.push(frame)
         self.batch.end_sample(self.pid, self.line_number, self.ip, self.weight, 0)
         self.pid, self.ip, self.weight, self.in_call_stack = UNKNOWN_PID, 0, 1, False
         return 0

@@ -19,6 +19,7 @@ UNKNOWN_PID = cython.declare(u32, events.UNKNOWN_PID)
 IN_KERNEL = cython.declare(u8, events.IN_KERNEL)
 VTABLE_LOADS = cython.declare(u32, int.from_bytes(perf.VTABLE_LOADS_MAGIC, "little"))
 NOT_TAKEN = cython.declare(u64, perf.BRANCH_NOT_TAKEN)
+CONTEXT_MAX = cython.declare(u64, perf.CONTEXT_MAX)
 
 IDENTIFIER = cython.declare(u64, SampleField.IDENTIFIER)
 IP = cython.declare(u64, SampleField.IP)
@@ -96,14 +97,17 @@ class SampleDecoder:
     #: Where a sample names its event, or -1 if there is no need to look.
     id_offset: cython.Py_ssize_t
     is_timed: cython.bint
+    keeps_frames: cython.bint
     batch: BatchBuilder
     has_call_stacks = cython.declare(cython.bint, visibility="readonly")
 
-    def __init__(self, attrs: Sequence[Attr], attr_of_id: dict[int, int], is_timed: bool) -> None:
+    def __init__(
+        self, attrs: Sequence[Attr], attr_of_id: dict[int, int], is_timed: bool, keeps_frames: bool
+    ) -> None:
         has_counters = any(attr.branch_sample_type & BranchSampling.COUNTERS for attr in attrs)
         self.layouts = [SampleLayout(attr, has_counters) for attr in attrs]
         self.layout_of_id = {key: self.layouts[number] for key, number in attr_of_id.items()}
-        self.is_timed = is_timed
+        self.is_timed, self.keeps_frames = is_timed, keeps_frames
         self.batch = BatchBuilder(0)
         self.id_offset = -1
         if len(attrs) > 1 and attrs[0].sample_type & IDENTIFIER:
@@ -158,9 +162,7 @@ class SampleDecoder:
             members: u64 = _count(cursor, end, layout.read_member) if layout.is_group else 1
             cursor.skip(layout.read_times + members * layout.read_member)
         if fields & CALLCHAIN:
-            frames: u64 = _count(cursor, end, 8)
-            self.has_call_stacks |= frames > 0
-            cursor.skip(8 * frames)
+            self.decode_call_chain(cursor, end)
         if fields & RAW:
             self.decode_raw(cursor, layout)
         if fields & BRANCH_STACK:
@@ -176,6 +178,18 @@ class SampleDecoder:
         flags: u8 = layout.flags | (IN_KERNEL if mode and mode != USER_MODE else 0)
         layout.has_samples = True
         self.batch.end_sample(pid, time if self.is_timed else place, ip, 1, flags)
+        return 0
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def decode_call_chain(self, cursor: Cursor, end: cython.Py_ssize_t) -> cython.int:
+        count: u64 = _count(cursor, end, 8)
+        self.has_call_stacks |= count > 0
+        entries: cython.p_const_uchar = cursor.claim(8 * count)
+        i: u64
+        for i in range(count if self.keeps_frames else 0):
+            if load64(entries + 8 * i) < CONTEXT_MAX:
+                self.batch.frame.push(load64(entries + 8 * i))
         return 0
 
     @cython.cfunc

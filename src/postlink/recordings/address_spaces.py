@@ -1,14 +1,22 @@
 """What each process had mapped where, at every moment of a recording.
 
-A process's mappings are one of the `MappingTrees`. Those never change, so a past state, or a forked
-child's, is just another root.
+A process's mappings are two of the `MappingTrees`. One has every mapped file, whichever binaries
+are being counted. The other has only the targets, with all their segments at link addresses:
+
+    files:    | app | app |      | heap |   | libc | libz |
+    targets:  |  1  |  1  |  1   |                 |  2   | 2 |
+
+So the counts of one target, which go by the files wherever it is not, do not depend on the others.
+Trees never change, so a past state, or a forked child's, is just another pair of roots.
 """
 
 from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from postlink.recordings._mappings import EMPTY, MappingTrees, Region
+from postlink.core.errors import UsageError
+from postlink.recordings._mappings import EMPTY, NO_TARGET, MappingTrees, Region
 from postlink.recordings.events import UNKNOWN_PID, Change, Exec, Fork, Mapping
 from postlink.recordings.perf_layout import KERNEL_PATH, KERNEL_PID
 from postlink.recordings.target import ADDRESS_MASK, MappedFile, Target
@@ -24,46 +32,67 @@ class _Load(NamedTuple):
     bias: int
 
 
+class Roots(NamedTuple):
+    files: int = EMPTY
+    targets: int = EMPTY
+
+
+@dataclass(eq=False)
+class Sought:
+    """A target, and what the recording has shown of it."""
+
+    number: int
+    target: Target
+    is_mapped: bool = False
+    #: Whether it is the kernel, but the recording does not say where that was loaded.
+    is_hidden: bool = False
+    #: The ids of files that have its name, but are not it.
+    other_builds: set[bytes] = field(default_factory=set)
+    pids: set[int] = field(default_factory=set)
+
+
 @dataclass
 class _Process:
     pid: int
-    #: From each of `times` on, its mappings were the tree at that place in `roots`.
+    #: From each of `times` on, its mappings were the trees at that place in `roots`.
     times: list[int] = field(default_factory=lambda: [0])
-    roots: list[int] = field(default_factory=lambda: [EMPTY])
+    roots: list[Roots] = field(default_factory=lambda: [Roots()])
     #: A tree too, so that a fork copies nothing: by a path's number, where its code was mapped.
     loads: int = EMPTY
-    #: The load bias of the target, if it is loaded.
-    bias: int | None = None
+    #: The load bias of each target that is loaded.
+    biases: dict[Sought, int] = field(default_factory=dict)
 
-    def set_root(self, time: int, root: int) -> None:
+    def set_roots(self, time: int, roots: Roots) -> None:
         if time == self.times[-1]:
-            self.roots[-1] = root
+            self.roots[-1] = roots
         else:
             self.times.append(time)
-            self.roots.append(root)
+            self.roots.append(roots)
+
+    def targets_under(self, mapping: Mapping) -> list[Sought]:
+        return [
+            sought
+            for sought, bias in self.biases.items()
+            if sought.target.overlaps(mapping.start - bias, mapping.size)
+        ]
 
 
 class AddressSpaces:
-    """Each mapping leads to a region: a `Region`, or from `len(Region)` on one of `files`."""
+    """An address has a region, and maybe a target. From `len(Region)` on, a region is a file."""
 
-    def __init__(self, target: Target, only_pid: int | None, is_text: bool) -> None:
-        self.target, self.only_pid, self.is_text = target, only_pid, is_text
-        self.trees = MappingTrees()
+    def __init__(self, targets: Sequence[Target], only_pid: int | None, is_text: bool) -> None:
+        self.sought = [Sought(*each) for each in enumerate(targets, NO_TARGET + 1)]
+        self.only_pid, self.is_text = only_pid, is_text
+        self.file_trees, self.target_trees = MappingTrees(), MappingTrees()
         self.files: dict[MappedFile, int] = {}
         self.has_mappings = False
-        self.maps_target = False
-        #: Whether the target is the kernel, but the recording does not say where that was loaded.
-        self.hides_kernel = False
-        #: The ids of files that have the target's name, but are not it.
-        self.other_builds: set[bytes] = set()
-        #: Whether a sample of an unknown process may have been taken for the target's by mistake.
+        #: Whether a sample of an unknown process may have been taken for a target's by mistake.
         self.is_ambiguous = False
         self._kernel = _Process(KERNEL_PID)
         #: Stands in for a process that a text does not name. It has the mappings of them all.
         self._anyone = _Process(UNKNOWN_PID)
         self._anyone_has_clash = False
         self._path_numbers: dict[str, int] = {}
-        self._target_pids: set[int] = set()
         self._processes = {KERNEL_PID: self._kernel}
 
     def apply(self, change: Change) -> None:
@@ -80,10 +109,11 @@ class AddressSpaces:
 
     def assume_link_addresses(self) -> None:
         """For a text with no mappings, which can still be right if the binary is not a PIE."""
-        self._put_segments(self._anyone, 0, 0, with_code=True)
+        for sought in self.sought:
+            self._put_segments(self._anyone, 0, sought, 0, with_code=True)
 
-    def find(self, pid: int, time: int) -> tuple[int, int, int] | None:
-        """The root of a process's tree at `time`, and the first and last time with that root.
+    def find(self, pid: int, time: int) -> tuple[Roots, int, int] | None:
+        """The roots of a process's trees at `time`, and the first and last time with those.
 
         None if the samples of this process are not wanted.
         """
@@ -92,7 +122,7 @@ class AddressSpaces:
             return None
         if process is None:
             if not self.is_text and pid != UNKNOWN_PID:
-                return EMPTY, 0, ADDRESS_MASK
+                return Roots(), 0, ADDRESS_MASK
             process = self._anyone
             self.is_ambiguous |= self._anyone_has_clash
         after = bisect_right(process.times, time)
@@ -100,7 +130,7 @@ class AddressSpaces:
         return process.roots[after - 1], process.times[after - 1], last
 
     @property
-    def kernel_root(self) -> int:
+    def kernel_roots(self) -> Roots:
         return self._kernel.roots[-1]
 
     def _process(self, pid: int) -> _Process:
@@ -112,62 +142,73 @@ class AddressSpaces:
         if self._process(change.pid).pid != change.pid:  # The number was a thread's before.
             del self._processes[change.pid]
         process = self._process(change.pid)
-        process.loads, process.bias = like.loads, like.bias
-        process.set_root(change.time, like.roots[-1])
+        process.loads, process.biases = like.loads, dict(like.biases)
+        process.set_roots(change.time, like.roots[-1])
 
     def _map(self, mapping: Mapping) -> None:
-        is_target = self.target.is_mapped_by(mapping)
-        if not is_target and mapping.build_id and self.target.has_name_of(mapping):
-            self.other_builds.add(mapping.build_id)
+        sought = self._recognize(mapping)
         if mapping.pid == KERNEL_PID:
-            self._map_kernel(mapping, is_target)
+            self._map_kernel(mapping, sought)
             return
         self.has_mappings = True
         if self.is_text and mapping.pid not in self._processes:
             # It may be a child whose fork is not shown, which has more than its own mappings.
-            self._process(mapping.pid).set_root(mapping.time, self._anyone.roots[-1])
-        self._map_in(self._process(mapping.pid), mapping, is_target)
+            self._process(mapping.pid).set_roots(mapping.time, self._anyone.roots[-1])
+        self._map_in(self._process(mapping.pid), mapping, sought)
         if self.only_pid in (None, mapping.pid):
-            self._map_in_anyone(mapping, is_target)
+            self._map_in_anyone(mapping, sought)
 
-    def _map_in_anyone(self, mapping: Mapping, is_target: bool) -> None:
-        """As in llvm-profgen, no other process's file hides the target."""
-        if is_target:
-            self._target_pids.add(mapping.pid)
-        elif mapping.pid not in self._target_pids and self._overlaps_target(self._anyone, mapping):
+    def _recognize(self, mapping: Mapping) -> Sought | None:
+        found = None
+        for sought in self.sought:
+            if sought.target.is_mapped_by(mapping):
+                if found:
+                    cause = "two of the binaries could be this recorded file; give only one"
+                    raise UsageError(cause, mapping.path)
+                found = sought
+            elif mapping.build_id and sought.target.has_name_of(mapping):
+                sought.other_builds.add(mapping.build_id)
+        return found
+
+    def _map_in_anyone(self, mapping: Mapping, sought: Sought | None) -> None:
+        """As in llvm-profgen, no other process's file hides a target."""
+        if sought:
+            sought.pids.add(mapping.pid)
+        if any(mapping.pid not in each.pids for each in self._anyone.targets_under(mapping)):
             self._anyone_has_clash |= mapping.is_code
-            return
-        self._map_in(self._anyone, mapping, is_target)
+        else:
+            self._map_in(self._anyone, mapping, sought)
 
-    def _map_kernel(self, mapping: Mapping, is_target: bool) -> None:
+    def _map_kernel(self, mapping: Mapping, sought: Sought | None) -> None:
         if mapping.path.startswith(KERNEL_PATH) and mapping.start < mapping.file_offset:
             # Old versions of perf start it at 0.
             size = mapping.start + mapping.size - mapping.file_offset
             mapping = mapping._replace(start=mapping.file_offset, size=size)
         if mapping.start:
-            self._put(self._kernel, mapping.time, mapping.start, mapping.size, Region.KERNEL)
-        if is_target and (bias := self.target.load_bias(mapping)) is not None:
-            self.maps_target = self.has_mappings = True
-            self._put_segments(self._kernel, mapping.time, bias, with_code=True)
-        elif is_target:
-            self.hides_kernel = True
+            self._put_file(self._kernel, mapping, _Load(Region.KERNEL, 0))
+        if sought and (bias := sought.target.load_bias(mapping)) is not None:
+            sought.is_mapped = self.has_mappings = True
+            self._put_segments(self._kernel, mapping.time, sought, bias, with_code=True)
+        elif sought:
+            sought.is_hidden = True
 
-    def _map_in(self, process: _Process, mapping: Mapping, is_target: bool) -> None:
+    def _map_in(self, process: _Process, mapping: Mapping, sought: Sought | None) -> None:
+        self._put_file(process, mapping, self._load(process, mapping))
+        if mapping.path.startswith(_ANONYMOUS):
+            self._keep_bss(process, mapping)
+            return
         place = (process, mapping.time, mapping.start, mapping.size)
-        if is_target and mapping.is_code and (bias := self.target.load_bias(mapping)) is not None:
-            self.maps_target = True
-            self._put(*place, Region.TARGET, bias)
+        for under in process.targets_under(mapping):
+            if under is sought:
+                self._put_target(*place, sought, process.biases[sought])
+            else:
+                del process.biases[under]
+        if sought and mapping.is_code and (bias := sought.target.load_bias(mapping)) is not None:
+            sought.is_mapped = True
+            self._put_target(*place, sought, bias)
             # File offsets cannot tell data segments apart, and without -d they are not recorded.
-            self._put_segments(process, mapping.time, bias, with_code=False)
-            process.bias = bias
-        elif is_target and self._overlaps_target(process, mapping):
-            self._put(*place, Region.TARGET, process.bias or 0)
-        else:
-            self._put(*place, *self._load(process, mapping))
-            if mapping.path.startswith(_ANONYMOUS):
-                self._keep_bss(process, mapping)
-            elif self._overlaps_target(process, mapping):
-                process.bias = None
+            self._put_segments(process, mapping.time, sought, bias, with_code=False)
+            process.biases[sought] = bias
 
     def _load(self, process: _Process, mapping: Mapping) -> _Load:
         path = mapping.file_path
@@ -175,8 +216,10 @@ class AddressSpaces:
         if mapping.is_code and not path.startswith(_ANONYMOUS):
             file = MappedFile(path, mapping.build_id, mapping.file_offset, mapping.size)
             region = self._region(file)
-            process.loads = self.trees.put(process.loads, number, number, mapping.start, region)
-        load = _Load(*self.trees.get(process.loads, number))
+            process.loads = self.file_trees.put(
+                process.loads, number, number, mapping.start, region
+            )
+        load = _Load(*self.file_trees.get(process.loads, number))
         return (
             _Load(self._region(MappedFile(path)), 0) if load.region == Region.NO_MAPPING else load
         )
@@ -184,39 +227,40 @@ class AddressSpaces:
     def _region(self, file: MappedFile) -> int:
         return self.files.setdefault(file, len(Region) + len(self.files))
 
-    def _overlaps_target(self, process: _Process, mapping: Mapping) -> bool:
-        if process.bias is None:
-            return False
-        start = mapping.start - process.bias
-        return any(
-            start < segment.address + segment.memory_size and segment.address < start + mapping.size
-            for segment in self.target.segments
-        )
-
     def _keep_bss(self, process: _Process, anonymous: Mapping) -> None:
         """Zeros past a segment's last page in the file are mapped as anonymous memory."""
-        if process.bias is None:
-            return
-        start = anonymous.start - process.bias
-        for segment in self.target.segments:
-            size = min(segment.address + segment.memory_size - start, anonymous.size)
-            if abs(start - segment.address - segment.file_size) < _LARGEST_PAGE and size > 0:
-                self._put(
-                    process, anonymous.time, anonymous.start, size, Region.TARGET, process.bias
-                )
+        for sought, bias in process.biases.items():
+            start = anonymous.start - bias
+            for segment in sought.target.segments:
+                size = min(segment.address + segment.memory_size - start, anonymous.size)
+                if abs(start - segment.address - segment.file_size) < _LARGEST_PAGE:
+                    self._put_target(process, anonymous.time, anonymous.start, size, sought, bias)
 
-    def _put_segments(self, process: _Process, time: int, bias: int, with_code: bool) -> None:
-        for segment in self.target.segments:
+    def _put_segments(
+        self, process: _Process, time: int, sought: Sought, bias: int, with_code: bool
+    ) -> None:
+        for segment in sought.target.segments:
             # A kernel's per-CPU data is linked at 0, and is not loaded there.
-            is_per_cpu = self.target.kernel_symbols and segment.address == 0
+            is_per_cpu = sought.target.kernel_symbols and segment.address == 0
             if (with_code or not segment.is_executable) and not is_per_cpu:
                 start = segment.address + bias & ADDRESS_MASK
-                self._put(process, time, start, segment.memory_size, Region.TARGET, bias)
+                self._put_target(process, time, start, segment.memory_size, sought, bias)
 
-    def _put(
-        self, process: _Process, time: int, start: int, size: int, region: int, bias: int = 0
+    def _put_file(self, process: _Process, mapping: Mapping, load: _Load) -> None:
+        """It replaces whatever was there, a target too."""
+        files, targets = process.roots[-1]
+        files = _put(self.file_trees, files, mapping.start, mapping.size, *load)
+        targets = _put(self.target_trees, targets, mapping.start, mapping.size, NO_TARGET, 0)
+        process.set_roots(mapping.time, Roots(files, targets))
+
+    def _put_target(
+        self, process: _Process, time: int, start: int, size: int, sought: Sought, bias: int
     ) -> None:
-        if size > 0:
-            last = min(start + size - 1, ADDRESS_MASK)
-            root = self.trees.put(process.roots[-1], start, last, bias & ADDRESS_MASK, region)
-            process.set_root(time, root)
+        files, targets = process.roots[-1]
+        targets = _put(self.target_trees, targets, start, size, sought.number, bias)
+        process.set_roots(time, Roots(files, targets))
+
+
+def _put(trees: MappingTrees, root: int, start: int, size: int, region: int, bias: int) -> int:
+    last = min(start + size - 1, ADDRESS_MASK)
+    return trees.put(root, start, last, bias & ADDRESS_MASK, region) if size > 0 else root

@@ -5,7 +5,7 @@ from postlink.objfile.base import ObjectFile
 from postlink.recordings._mappings import Region
 from postlink.recordings.counts import OUTSIDE, Traces
 from postlink.recordings.perf_text import SCRIPT_COMMAND
-from postlink.recordings.tallies import Place, Tallies, Total
+from postlink.recordings.tallies import Tallies, Total, Where
 from postlink.recordings.target import MappedFile
 
 REASONS = {
@@ -85,7 +85,7 @@ def _lack(tallies: Tallies) -> str | None:
     return lack if tallies.totals[Total.RECORDINGS] == 1 else f"as for {path}, {lack}"
 
 
-def _describe(place: Place) -> str:
+def _describe(place: Where) -> str:
     if isinstance(place, MappedFile):
         return f"{place.path} (build id {place.build_id.hex()})" if place.build_id else place.path
     return "the kernel" if place == Region.KERNEL else REASONS[place]

@@ -66,6 +66,9 @@ class Samples(NamedTuple):
     access_count: Array
     access_ip: Addresses
     access_address: Addresses
+    #: How many rows of `frame` each sample has, innermost first. 0 unless they were asked for.
+    frame_count: Array
+    frame: Addresses
 
 
 class Recording(Protocol):
@@ -84,7 +87,7 @@ class Recording(Protocol):
         """Known once all batches have been read."""
         ...
 
-    def iter_batches(self) -> Iterator[tuple[list[Change], Samples]]:
+    def iter_batches(self, with_frames: bool = False) -> Iterator[tuple[list[Change], Samples]]:
         """Samples, each batch with any changes that it needs and that have not come yet.
 
         Changes come in time order. Samples need not.

@@ -60,9 +60,9 @@ class PerfData:
         if not self.is_pipe:
             self._read_header()
 
-    def iter_batches(self) -> Iterator[tuple[list[Change], Samples]]:
+    def iter_batches(self, with_frames: bool = False) -> Iterator[tuple[list[Change], Samples]]:
         changes = self._read_changes()
-        decoder = SampleDecoder(self.attrs, self.attr_of_id, self.is_timed)
+        decoder = SampleDecoder(self.attrs, self.attr_of_id, self.is_timed, with_frames)
         for _ in RecordStream(self.file, self.name, self.extent, decoder=decoder):
             yield changes, decoder.take_batch()
             changes = []

@@ -17,6 +17,21 @@ class Frames:
         self._code: dict[str, dict[int | None, list[Mapping]]] = {}
         self._parents: dict[int, int] = {}
         self._are_offsets = False
+        #: The frames of the sample in hand, whose lines may lie in two pieces of the text.
+        self._stack: list[int] = []
+        #: What was printed for the last of them, if that was an inlined call.
+        self._inlined: int | None = None
+
+    def push(self, pid: int, printed: int, rest: bytes) -> None:
+        """Add the caller of the frames so far. Inlined calls repeat the address of their frame."""
+        if printed == self._inlined:
+            self._stack.pop()
+        self._stack.append(self.run_time_address(pid, printed, rest) or printed)
+        self._inlined = printed if rest.rstrip().endswith(b"(inlined)") else None
+
+    def take_stack(self) -> list[int]:
+        stack, self._stack, self._inlined = self._stack, [], None
+        return stack
 
     def add_mapping(self, mapping: Mapping) -> None:
         if mapping.is_code:

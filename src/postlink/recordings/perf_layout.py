@@ -86,6 +86,8 @@ BUILD_ID_BODY = struct.Struct("<i20sB3x")
 BRANCH_PREDICTED = 0x2
 #: perf sets this in the entries that it makes from Arm SPE.
 BRANCH_NOT_TAKEN = 1 << 33
+#: From here up, an entry of a call chain is no address, but says whose frames follow.
+CONTEXT_MAX = (1 << 64) - 4095
 
 PROT_READ, PROT_WRITE, PROT_EXEC = 1, 2, 4
 KERNEL_PID = 0xFFFFFFFF

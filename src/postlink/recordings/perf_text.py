@@ -22,6 +22,8 @@ PIECE = 1 << 20
 SCRIPT_COMMAND = (
     "perf script -G --show-mmap-events --show-task-events --show-lost-events -F pid,ip,brstack"
 )
+#: The same with call stacks, whose frames need the names of their files.
+STACKS_SCRIPT_COMMAND = SCRIPT_COMMAND.replace(" -G", "").replace("ip,", "ip,dso,")
 
 
 def _pattern(text: str) -> re.Pattern[bytes]:
@@ -94,7 +96,8 @@ class PerfText:
         what = "the samples' addresses" if self.has_heads_without_ip else "any sample"
         return f"the text does not show {what}; print it with: {SCRIPT_COMMAND}"
 
-    def iter_batches(self) -> Iterator[tuple[list[Change], Samples]]:
+    def iter_batches(self, with_frames: bool = False) -> Iterator[tuple[list[Change], Samples]]:
+        self.decoder.keeps_frames = with_frames
         text = bytearray(PIECE)
         buffer = memoryview(text)
         kept = len(self.start)

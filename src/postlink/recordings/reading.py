@@ -12,6 +12,7 @@ from postlink.core.typed import Paths, expand_inputs
 from postlink.objfile.base import ObjectFile
 from postlink.recordings import diagnosis
 from postlink.recordings._mappings import Region
+from postlink.recordings.contexts import Contexts
 from postlink.recordings.counts import (
     ANOTHER_BINARY,
     BAD_RANGE,
@@ -39,15 +40,15 @@ class Recordings:
         paths: Paths,
         workers: Workers | None = None,
         pid: int | None = None,
+        with_contexts: bool = False,
     ) -> None:
         self._paths, self._pid = expand_inputs(paths), pid
         if not self._paths:
             raise UsageError("no recording was given")
-        self._targets = [Target.of(file) for file in files]
-        self._tallies = [
-            map_and_merge(self._paths, functools.partial(count_recording, t, pid), add_up, workers)
-            for t in self._targets
-        ]
+        self._targets = list(dict.fromkeys(map(Target.of, files)))
+        read = functools.partial(count_recording, self._targets, pid, with_contexts)
+        merge = functools.partial(add_up, len(self._targets))
+        self._sums = map_and_merge(self._paths, read, merge, workers)
         self._counts: dict[int, Counts] = {}
 
     def __repr__(self) -> str:
@@ -62,7 +63,7 @@ class Recordings:
             raise UsageError("the recordings were not read for this binary", file.name)
         number = self._targets.index(target)
         if number not in self._counts:
-            tallies, paths = self._tallies[number], self._paths
+            tallies, paths = self._sums.by_target[number], self._paths
             diagnosis.report_other_builds(file, tallies)
             if not (len(tallies.ips) or len(tallies.traces) or tallies.accesses):
                 inputs = paths[0] if len(paths) == 1 else f"{len(paths):,} recordings"
@@ -88,6 +89,12 @@ def read_counts(
     return recordings._counts_of(file, pid)
 
 
+def contexts_of(recordings: Recordings) -> Contexts:
+    if recordings._sums.contexts is None:
+        raise UsageError("no recording was read with its call stacks")
+    return recordings._sums.contexts
+
+
 def _as_counts(tallies: Tallies) -> Counts:
     traces = Traces(*summed(*tallies.traces.T))
     is_range = (traces.target <= traces.end) & (traces.end != OUTSIDE)
@@ -95,7 +102,7 @@ def _as_counts(tallies: Tallies) -> Counts:
     accesses = {
         place: Accesses(*summed(*rows.T[[0, 1, 3]])) for place, rows in tallies.accesses.items()
     }
-    own_accesses = accesses.get(Region.TARGET, Accesses(*np.zeros((3, 0), np.uint64)))
+    own_accesses = accesses.get(Region.OWN, Accesses(*np.zeros((3, 0), np.uint64)))
     files = sorted((place for place in accesses if isinstance(place, MappedFile)), key=repr)
     return Counts(
         traces=traces,
@@ -114,8 +121,8 @@ def _as_counts(tallies: Tallies) -> Counts:
 
 
 def _remainders(tallies: Tallies, good_ranges: int) -> dict[tuple[str, str], Remainder]:
-    found = {(BAD_RANGE, ""): Remainder(0, tallies.ranges[Region.TARGET] - good_ranges)}
-    for place in tallies.samples.keys() - {Region.TARGET}:
+    found = {(BAD_RANGE, ""): Remainder(0, tallies.ranges[Region.OWN] - good_ranges)}
+    for place in tallies.samples.keys() - {Region.OWN}:
         key = (
             (ANOTHER_BINARY, place.path) if isinstance(place, MappedFile) else (REASONS[place], "")
         )

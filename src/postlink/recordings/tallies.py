@@ -1,23 +1,27 @@
-"""The counts of one recording for one binary, and the sum of several."""
+"""The running sums of a pass: those of one recording, and those of several added up."""
 
 import collections
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
+from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from postlink.core.arrays import Array
-from postlink.core.errors import warn
-from postlink.recordings._counter import Counter, Tally
+from postlink.core.errors import UsageError, warn
+from postlink.recordings._counter import SampleCounter, Tally
 from postlink.recordings._mappings import Region
-from postlink.recordings.address_spaces import AddressSpaces
+from postlink.recordings.address_spaces import AddressSpaces, Sought
+from postlink.recordings.contexts import Contexts, ContextSum
+from postlink.recordings.events import Recording
 from postlink.recordings.formats import open_recording
-from postlink.recordings.perf_text import SCRIPT_COMMAND
+from postlink.recordings.perf_text import SCRIPT_COMMAND, STACKS_SCRIPT_COMMAND
 from postlink.recordings.target import MappedFile, Target
 
-#: A `Region`, or another file.
-Place = Region | MappedFile
+#: Where an address is, as one binary sees it.
+Where = Region | MappedFile
 
 
 class Total(Enum):
@@ -43,14 +47,14 @@ def _no_rows() -> Array:
 
 @dataclass
 class Tallies:
-    """The arrays are rows of a `Tally`: three words of key and a count, in no particular order."""
+    """Those of one binary. Arrays are rows of a `Tally`: three words of key, and a count."""
 
     traces: Array = field(default_factory=_no_rows)
     ips: Array = field(default_factory=_no_rows)
     #: By where the data is.
-    accesses: dict[Place, Array] = field(default_factory=dict)
-    samples: collections.Counter[Place] = field(default_factory=collections.Counter)
-    ranges: collections.Counter[Place] = field(default_factory=collections.Counter)
+    accesses: dict[Where, Array] = field(default_factory=dict)
+    samples: collections.Counter[Where] = field(default_factory=collections.Counter)
+    ranges: collections.Counter[Where] = field(default_factory=collections.Counter)
     totals: collections.Counter[Total] = field(default_factory=collections.Counter)
     #: For each other build of the binary, how many recordings were left out, and the first one.
     left_out: dict[bytes, tuple[int, str]] = field(default_factory=dict)
@@ -58,73 +62,131 @@ class Tallies:
     lack: tuple[str, str] | None = None
 
 
-def count_recording(target: Target, pid: int | None, path: str) -> Tallies:
-    with open_recording(path, target) as recording:
-        spaces = AddressSpaces(target, pid, recording.is_text)
-        counter = Counter(spaces)
+class Sums(NamedTuple):
+    by_target: list[Tallies]
+    contexts: Contexts | None = None
+
+
+def count_recording(
+    targets: Sequence[Target], pid: int | None, with_contexts: bool, path: str
+) -> Sums:
+    is_alone = len(targets) == 1
+    with open_recording(path, targets[0] if is_alone else None) as recording:
+        spaces = AddressSpaces(targets, pid, recording.is_text)
+        counter = SampleCounter(spaces)
         is_first = True
-        for changes, samples in recording.iter_batches():
+        for changes, samples in recording.iter_batches(with_contexts):
             for change in changes:
                 spaces.apply(change)
             if is_first and len(samples.ip):
                 is_first = False
                 if recording.is_text and not spaces.has_mappings:
+                    if not is_alone:
+                        return _count_one_by_one(targets, pid, with_contexts, path)
                     spaces.assume_link_addresses()
             counter.count(samples)
-    if spaces.other_builds and not spaces.maps_target:
-        return Tallies(left_out={min(spaces.other_builds): (1, path)})
-    if spaces.is_ambiguous:
+            if with_contexts:
+                counter.count_contexts(samples)
+    by_target = [_gather(counter, spaces, each, recording, path) for each in spaces.sought]
+    if spaces.is_ambiguous and not all(tallies.left_out for tallies in by_target):
         warn(
             f"{path}: another program ran at the binary's addresses, and the text does not say "
             f"whose each sample is; print it with: {SCRIPT_COMMAND}"
         )
-    counts = _gather(counter, [*Region, *spaces.files])
-    counts.totals[Total.WITH_CALL_STACKS] = int(recording.has_call_stacks)
+    if not with_contexts:
+        return Sums(by_target)
+    rows = (counter.frames.rows(), counter.stack_entries.rows())
+    contexts = Contexts([*targets, *Region, *spaces.files], *rows, counter.stacks)
+    _check_frames(contexts, recording, path)
+    return Sums(by_target, contexts)
+
+
+def _count_one_by_one(
+    targets: Sequence[Target], pid: int | None, with_contexts: bool, path: str
+) -> Sums:
+    """A text with no mappings has no address space that the binaries could share."""
+    if with_contexts or not Path(path).is_file():
+        cause = "the text shows no mappings, to tell binaries apart by; print it with"
+        raise UsageError(f"{cause}: {STACKS_SCRIPT_COMMAND}", path)
+    return Sums([count_recording([each], pid, False, path).by_target[0] for each in targets])
+
+
+def _check_frames(contexts: Contexts, recording: Recording, path: str) -> None:
+    trie, nowhere = contexts.trie, contexts.binaries.index(Region.NO_MAPPING)
+    printing = f"print it with: {STACKS_SCRIPT_COMMAND}"
+    if not recording.has_call_stacks:
+        cure = f"record with -g, and {printing}" if recording.is_text else "record with -g"
+        warn(f"{path}: it has no call stacks, so its samples have no callers; {cure}")
+    elif recording.is_text and trie.counts[trie.binary == nowhere].any():
+        warn(f"{path}: some of its frames are at no mapped address; {printing}")
+
+
+def _gather(
+    counter: SampleCounter, spaces: AddressSpaces, sought: Sought, recording: Recording, path: str
+) -> Tallies:
+    if sought.other_builds and not sought.is_mapped:
+        return Tallies(left_out={min(sought.other_builds): (1, path)})
+    number = sought.number
+    regions: list[Where] = [*Region, *spaces.files]
+    tallies = Tallies(counter.traces[number].rows(), counter.ips[number].rows())
+    cells = np.array([counter.samples_by_cell, counter.ranges_by_cell])
+    cells = cells.reshape(2, -1, len(spaces.sought) + 1)
+    by_region = cells.sum(axis=2) - cells[:, :, number]
+    by_region[:, Region.OWN : Region.OWN + 1] = cells[:, :, number].sum(axis=1, keepdims=True)
+    for where, samples, ranges in zip(regions, *by_region.tolist(), strict=False):
+        if samples or ranges:
+            tallies.samples[where], tallies.ranges[where] = samples, ranges
+    accesses = counter.accesses[number].rows()
+    accessed = accesses[:, 2].copy()
+    accesses[:, 2] = 0
+    for region in set(accessed.tolist()):
+        tallies.accesses[regions[region]] = accesses[accessed == region]
+
     has_frames = recording.is_text and recording.has_call_stacks and spaces.has_mappings
     # A sample with a branch stack can do without its frames.
-    needs_frames = has_frames and counter.branch_samples < counts.samples.total()
-    is_unplaced = needs_frames and counts.samples[Region.NO_MAPPING] > 0
-    counts.totals[Total.WITH_UNPLACED_FRAMES] = int(is_unplaced)
-    counts.totals[Total.HIDING_THE_KERNEL] = int(spaces.hides_kernel)
-    counts.lack = (recording.lack, path) if recording.lack else None
-    counts.totals[Total.WITH_SEVERAL_EVENTS] = int(recording.has_several_events)
-    counts.totals[Total.WITHOUT_MAPPINGS] = int(recording.is_text and not spaces.has_mappings)
-    counts.totals[Total.MAPPING_THE_TARGET] = int(spaces.maps_target)
-    return counts
+    needs_frames = has_frames and counter.branch_samples < tallies.samples.total()
+    totals = {
+        Total.RECORDINGS: 1,
+        Total.BRANCH_SAMPLES: counter.branch_samples,
+        Total.FILTERED_SAMPLES: counter.filtered_samples,
+        Total.DATA_ACCESSES: counter.data_accesses,
+        Total.ZERO_ENTRIES: counter.zero_entries,
+        Total.KERNEL_ENTRIES: counter.kernel_entries[number],
+        Total.WITH_CALL_STACKS: recording.has_call_stacks,
+        Total.WITH_UNPLACED_FRAMES: needs_frames and tallies.samples[Region.NO_MAPPING] > 0,
+        Total.WITH_SEVERAL_EVENTS: recording.has_several_events,
+        Total.HIDING_THE_KERNEL: sought.is_hidden,
+        Total.WITHOUT_MAPPINGS: recording.is_text and not spaces.has_mappings,
+        Total.MAPPING_THE_TARGET: sought.is_mapped,
+    }
+    tallies.totals.update({total: int(count) for total, count in totals.items()})
+    tallies.lack = (recording.lack, path) if recording.lack else None
+    return tallies
 
 
-def _gather(counter: Counter, places: list[Place]) -> Tallies:
-    counts = Tallies(counter.traces.rows(), counter.ips.rows())
-    for place, samples, ranges in zip(places, *counter.by_region(), strict=False):
-        if samples or ranges:
-            counts.samples[place], counts.ranges[place] = samples, ranges
-    accesses = counter.accesses.rows()
-    regions = accesses[:, 2].copy()
-    accesses[:, 2] = 0
-    for region in set(regions.tolist()):
-        counts.accesses[places[region]] = accesses[regions == region]
-    counts.totals.update(
-        {
-            Total.RECORDINGS: 1,
-            Total.BRANCH_SAMPLES: counter.branch_samples,
-            Total.FILTERED_SAMPLES: counter.filtered_samples,
-            Total.DATA_ACCESSES: counter.data_accesses,
-            Total.ZERO_ENTRIES: counter.zero_entries,
-            Total.KERNEL_ENTRIES: counter.kernel_entries,
-        }
-    )
-    return counts
-
-
-def add_up(parts: Iterable[Tallies]) -> Tallies:
-    result = Tallies()
-    traces, ips = Tally(), Tally()
-    accesses: dict[Place, Tally] = collections.defaultdict(Tally)
+def add_up(target_count: int, parts: Iterable[Sums]) -> Sums:
+    sums, contexts = [_TalliesSum() for _ in range(target_count)], None
     for part in parts:
-        traces.add_rows(part.traces)
-        ips.add_rows(part.ips)
-        for place, rows in part.accesses.items():
-            accesses[place].add_rows(rows)
+        for running, tallies in zip(sums, part.by_target, strict=True):
+            running.add(tallies)
+        if part.contexts:
+            contexts = contexts or ContextSum()
+            contexts.add(part.contexts)
+    return Sums([running.total() for running in sums], contexts.total() if contexts else None)
+
+
+class _TalliesSum:
+    def __init__(self) -> None:
+        self._result = Tallies()
+        self._traces, self._ips = Tally(), Tally()
+        self._accesses: dict[Where, Tally] = collections.defaultdict(Tally)
+
+    def add(self, part: Tallies) -> None:
+        result = self._result
+        self._traces.add_rows(part.traces)
+        self._ips.add_rows(part.ips)
+        for where, rows in part.accesses.items():
+            self._accesses[where].add_rows(rows)
         result.samples.update(part.samples)
         result.ranges.update(part.ranges)
         result.totals.update(part.totals)
@@ -132,6 +194,9 @@ def add_up(parts: Iterable[Tallies]) -> Tallies:
         for build_id, (count, path) in part.left_out.items():
             earlier, first_path = result.left_out.get(build_id, (0, path))
             result.left_out[build_id] = (earlier + count, first_path)
-    result.traces, result.ips = traces.rows(), ips.rows()
-    result.accesses = {place: tally.rows() for place, tally in accesses.items()}
-    return result
+
+    def total(self) -> Tallies:
+        result = self._result
+        result.traces, result.ips = self._traces.rows(), self._ips.rows()
+        result.accesses = {where: tally.rows() for where, tally in self._accesses.items()}
+        return result

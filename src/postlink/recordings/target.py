@@ -1,4 +1,4 @@
-"""The binary that samples are counted for: how it is recognized, and where it was loaded."""
+"""A binary that samples are counted for: how it is recognized, and where it was loaded."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -75,7 +75,7 @@ class Target:
 
     names: frozenset[str]
     build_id: bytes | None
-    segments: Sequence[Segment]
+    segments: tuple[Segment, ...]
     #: For a kernel, the link addresses of the symbols by which perf says where it was loaded.
     kernel_symbols: dict[str, int] = field(compare=False)
 
@@ -92,7 +92,8 @@ class Target:
         is_kernel = code_start >> 8 * file.address_size - 1 or path.name.startswith("vmlinu")
         symbols = {name: file.symbols.address_of(name) for name in _KERNEL_SYMBOLS if is_kernel}
         known = {name: address for name, address in symbols.items() if address is not None}
-        return Target(frozenset({path.name, path.resolve().name}), file.build_id, segments, known)
+        names = frozenset({path.name, path.resolve().name})
+        return Target(names, file.build_id, tuple(segments), known)
 
     def has_name_of(self, mapping: Mapping) -> bool:
         if mapping.path.startswith(KERNEL_PATH):
@@ -103,6 +104,12 @@ class Target:
         if self.build_id and mapping.build_id:
             return same_build_id(self.build_id, mapping.build_id)
         return self.has_name_of(mapping)
+
+    def overlaps(self, link_address: int, size: int) -> bool:
+        return any(
+            link_address < each.address + each.memory_size and each.address < link_address + size
+            for each in self.segments
+        )
 
     def load_bias(self, code: Mapping) -> int | None:
         """What was added to link addresses, given a mapping of the binary's code."""
