@@ -14,7 +14,8 @@ from kit import POSTLINK, gnu_as
 from kit.corpus import output_of
 from kit.resampling import recording, split, write_with_samples
 from postlink.program.binary import image_of
-from postlink.recordings.samples import OUTSIDE, read_counts
+from postlink.recordings.counts import OUTSIDE
+from postlink.recordings.reading import read_counts
 
 SMALL_BYTES = 210_000_000
 PEER = "perf script -F ip,brstack"
@@ -30,7 +31,7 @@ def check_against_perf(program, path):
         if word.count(f"({program})") == 2
     )
     with postlink.open(program) as binary:
-        source, target, counts = read_counts(image_of(binary), path).branches
+        source, target, counts = read_counts(image_of(binary).file, path).branches
     ours = counts[(source != OUTSIDE) & (target != OUTSIDE)].tolist()
     if not ours or sorted(ours) != sorted(theirs.values()):
         sys.exit("postlink and perf script disagree about the taken branches")
@@ -66,5 +67,5 @@ def main():
 
 def seconds_to_read(program, path):
     with postlink.open(program) as binary:
-        runs = timeit.repeat(lambda: read_counts(image_of(binary), path), number=1, repeat=3)
+        runs = timeit.repeat(lambda: read_counts(image_of(binary).file, path), number=1, repeat=3)
     return statistics.median(runs)

@@ -17,9 +17,6 @@ from postlink.core.formats.tables import write_csv
 from postlink.demo import PROGRAM
 from postlink.dwarf.symbolizer import Symbolizer
 from postlink.jobs import readobj
-from postlink.jobs.profgen.generate import Job
-from postlink.profiles.lines import address_counts
-from postlink.profiles.lines.program import Program
 from postlink.program.binary import image_of, images_of
 
 
@@ -121,10 +118,9 @@ def optimize_by_recording(path):
 
 
 def read_address_counts(path):
-    image = image_of(demo())
-    job = Job(image, Program(image.file), None, None)
-    counts = address_counts.from_text(job.program, [str(path)], job.program.base_address(False))
-    postlink.write_sample_profile(job.profile(counts, None, False, True, True), os.devnull)
+    shaping = {"totals_from_lines": True, "trim_cold": True}
+    profile = postlink.sample_profile(demo(), (), unsymbolized=path, **shaping)
+    postlink.write_sample_profile(profile, os.devnull)
 
 
 def bound_stack(option):

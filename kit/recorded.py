@@ -14,7 +14,7 @@ from kit.block_map import Block, Record, add_map
 from kit.perf import Recording
 from postlink.program.binary import image_of
 from postlink.recordings.formats import open_recording
-from postlink.recordings.samples import read_counts
+from postlink.recordings.reading import read_counts
 
 BUILD_ID = bytes(range(1, 21))
 BASE = 0x5555_0000_0000
@@ -51,7 +51,7 @@ def busy(app, base=BASE, **options):
 
 def counted(binary, *paths, **options):
     with postlink.open(binary) as opened:
-        return read_counts(image_of(opened), paths, **options)
+        return read_counts(image_of(opened).file, paths, **options)
 
 
 def as_dict(columns):

@@ -5,7 +5,7 @@ import math
 from postlink.core.errors import warn
 from postlink.core.wording import counted
 from postlink.profiles.sampled_code import share
-from postlink.recordings.samples import SampleCounts
+from postlink.recordings.counts import Counts
 
 #: The rule of three: n samples miss code that takes 3/n of the time in one recording of twenty.
 _FEWEST_SAMPLES = 300
@@ -15,7 +15,7 @@ _MOST_UNSEEN = 0.05
 _STACK_DEPTH = 32
 
 
-def warn_if_too_few(name: str, counts: SampleCounts) -> None:
+def warn_if_too_few(name: str, counts: Counts) -> None:
     samples, taken = int(counts.ips.counts.sum()), counts.branches.counts
     if len(taken):
         # A sample whose ip is in another file may still hold branches of this one.

@@ -7,10 +7,12 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Array
 from postlink.core.errors import AbsentError, FileError, PostlinkError, UsageError, warn
+from postlink.core.suffixes import without_version
 from postlink.objfile.debug_files import is_file, open_elf, with_debug_file
 from postlink.objfile.symbols import SymbolIndex, Symbols, SymbolType
 from postlink.profiles.lines.program import Program
-from postlink.recordings.samples import MappedFile, SampleCounts
+from postlink.recordings.counts import Counts
+from postlink.recordings.target import MappedFile
 
 VTABLE_PREFIX = "_ZTV"
 
@@ -18,7 +20,7 @@ VTABLE_PREFIX = "_ZTV"
 VtableReads: TypeAlias = Counter[tuple[int, str | None, str | None]]
 
 
-def read_vtables(program: Program, samples: SampleCounts) -> VtableReads:
+def read_vtables(program: Program, samples: Counts) -> VtableReads:
     if not samples.data_accesses:
         cause = (
             "the recordings have no data addresses: either no virtual call was sampled, "
@@ -59,7 +61,5 @@ def _vtables_at(symbols: Symbols, addresses: Addresses) -> list[str | None]:
     index = SymbolIndex(symbols, (symbols.type == SymbolType.DATA) & (symbols.section > 0))
     entries, rows = np.unique(index.containing(addresses), return_inverse=True)
     # The copy of a library's vtable in the program has the library's version after an "@".
-    names = [
-        index.name(entry).partition("@")[0] if entry >= 0 else "" for entry in entries.tolist()
-    ]
+    names = [without_version(index.name(entry)) if entry >= 0 else "" for entry in entries.tolist()]
     return [names[row] if names[row].startswith(VTABLE_PREFIX) else None for row in rows.tolist()]

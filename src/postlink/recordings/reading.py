@@ -27,7 +27,7 @@ from postlink.recordings.counts import (
     summed,
 )
 from postlink.recordings.diagnosis import REASONS
-from postlink.recordings.tallies import Tallies, Total, add_up, count_recording
+from postlink.recordings.tallies import Sums, Tallies, Total, add_up, count_recording
 from postlink.recordings.target import MappedFile, Target
 
 
@@ -48,7 +48,7 @@ class Recordings:
         self._targets = list(dict.fromkeys(map(Target.of, files)))
         read = functools.partial(count_recording, self._targets, pid, with_contexts)
         merge = functools.partial(add_up, len(self._targets))
-        self._sums = map_and_merge(self._paths, read, merge, workers)
+        self._sums: Sums = map_and_merge(self._paths, read, merge, workers)
         self._counts: dict[int, Counts] = {}
 
     def __repr__(self) -> str:

@@ -10,7 +10,8 @@ from kit import layout_program
 from kit.perf import Recording
 from kit.tools import cli, cli_error, run
 from postlink.program.binary import image_of
-from postlink.recordings.samples import OUTSIDE, read_counts
+from postlink.recordings.counts import OUTSIDE
+from postlink.recordings.reading import read_counts
 
 OPTIMIZE = ["-reorder-blocks=ext-tsp", "-reorder-functions=cdsort", "-split-functions"]
 
@@ -34,7 +35,7 @@ def edges_seen_by_bolt(program, profile, folder):
 def write_traces(program, recording, path):
     """The recording in the form that perf2bolt reads with --pa."""
     with postlink.open(program) as binary:
-        traces = read_counts(image_of(binary), recording).traces
+        traces = read_counts(image_of(binary).file, recording).traces
     rows = zip(*(column.tolist() for column in traces), strict=True)
     path.write_text(
         "".join(

@@ -12,10 +12,6 @@ from kit.mutation import damaged
 from kit.perf import Recording
 from kit.profiles import BASE, CLANG, add_walks, build, llvm_profile, our_profile, recorded
 from kit.tools import cli, cli_error, run
-from postlink.objfile.debug_files import open_elf
-from postlink.profiles.lines import address_counts
-from postlink.profiles.lines.program import Program
-from postlink.profiles.lines.source_counts import symbolize
 
 
 def refusal(program, *flags):
@@ -158,14 +154,14 @@ def test_bad_unsymbolized_profile(app, tmp_path, text, cause):
 @pytest.mark.filterwarnings("ignore::postlink.PostlinkWarning")
 def test_damaged_unsymbolized_profile_gives_a_profile_or_an_error(app, script, tmp_path):
     original = our_profile(app, script, "--skip-symbolization", "--no-use-offset").encode()
-    program, path = Program(open_elf(app)), tmp_path / "raw"
+    binary, path = postlink.open(app), tmp_path / "raw"
     digits = st.tuples(st.integers(0, len(original) - 1), st.sampled_from([b"0", b"9", b"f" * 12]))
 
     @given(damaged(original) | digits.map(lambda d: original[: d[0]] + d[1] + original[d[0] :]))
     def attempt(data):
         path.write_bytes(data)
         with contextlib.suppress(postlink.PostlinkError):
-            symbolize(program, address_counts.from_text(program, [str(path)], 0), None)
+            postlink.sample_profile(binary, (), unsymbolized=path, offsets_from=None)
 
     attempt()
 

@@ -1,11 +1,14 @@
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 import click
 
+import postlink
 from postlink.cli import options
 from postlink.cli.drop_in import DropIn
 from postlink.core.errors import UnsupportedError, UsageError, warn
+from postlink.profiles.formats import SAMPLE_FORMATS
 
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
 _MODES_OF_FLAGS = {
@@ -65,7 +68,7 @@ def _switch(*names: str, help: str) -> Callable[[options.F], options.F]:
 @_switch("--vtables", help="Add vtable counts from the recordings. Needs LLVM 22 to be read.")
 @click.option("-o", "--output", type=options.OUTPUT, required=True, help="The profile to write.")
 @click.option(
-    "--format", type=click.Choice(["extbinary", "text"]), default="extbinary", show_default=True
+    "--format", type=click.Choice(list(SAMPLE_FORMATS)), default="extbinary", show_default=True
 )
 @options.debug_binary
 @options.dwp
@@ -100,24 +103,38 @@ def command(**given: Any) -> None:
       clang++ -O2 -gline-tables-only -fdebug-info-for-profiling \\
           -fprofile-sample-use=app.prof app.cc -o app
     """
-    from types import SimpleNamespace
-
-    from postlink.jobs.profgen.generate import Job
-    from postlink.profiles.lines.program import Program
-    from postlink.program.binary import Binary, image_of
-
     flags = SimpleNamespace(**given)
     flags.recordings += flags.perfdata + flags.perfscript
     _check_flags(flags)
-    image = image_of(Binary(flags.binary, debug_binary=flags.debug_binary))
-    program = Program(image.file, flags.dwp)
-    program.require_known_machine()
-    if not flags.use_dwarf_correlation:
-        program.refuse_pseudo_probes()
-    if not flags.skip_symbolization:
-        program.require_symbolizer()  # Before the long wait for the recordings.
-    with options.workers(flags.jobs, flags.cluster, flags.keep_going) as workers:
-        _generate(Job(image, program, flags.pid, workers), flags)
+    segment = "first" if flags.use_first_loadable_segment_as_base else "code"
+    reading: dict[str, Any] = {
+        "pid": flags.pid,
+        "unsymbolized": flags.unsymbolized_profile,
+        "offsets_from": segment if flags.use_offset else None,
+        "ignore_probes": flags.use_dwarf_correlation,
+        "ignore_call_stacks": flags.ignore_stack_samples,
+    }
+    with options.open_binary(flags.binary) as binary, options.reading_inputs() as workers:
+        if flags.skip_symbolization:
+            postlink.write_unsymbolized_profile(
+                binary, flags.recordings, flags.output, workers=workers, **reading
+            )
+            return
+        profile = postlink.sample_profile(
+            binary,
+            flags.recordings,
+            vtables=flags.vtables,
+            data_recordings=flags.data_access_perftrace,
+            dwp=flags.dwp,
+            workers=workers,
+            all_functions=flags.fill_zero_for_all_funcs,
+            totals_from_lines=flags.update_total_samples,
+            trim_cold=flags.trim_cold_profile,
+            **reading,
+        )
+    postlink.write_sample_profile(
+        profile, flags.output, format=flags.format, hash_names=flags.use_md5
+    )
 
 
 def _check_flags(flags: Any) -> None:
@@ -133,37 +150,3 @@ def _check_flags(flags: Any) -> None:
         warn("--pid has no effect on an unsymbolized profile, which names no process")
     if flags.use_md5 and (flags.format == "text" or flags.skip_symbolization):
         warn("--use-md5 has no effect on text")
-
-
-def _generate(job: Any, flags: Any) -> None:
-    from postlink.core.files import output_file
-    from postlink.core.typed import expand_inputs
-    from postlink.profiles.formats import llvm as writer
-    from postlink.profiles.lines import address_counts
-    from postlink.profiles.sample_size import warn_if_too_few
-
-    base = job.program.base_address(flags.use_first_loadable_segment_as_base) * flags.use_offset
-    samples = job.read(flags.recordings) if flags.recordings else None
-    if samples is None:
-        paths = expand_inputs(flags.unsymbolized_profile)
-        counts = address_counts.from_text(job.program, paths, base)
-    else:
-        counts = job.address_counts(samples, flags.ignore_stack_samples)
-    if flags.skip_symbolization:
-        with output_file(flags.output) as stream:
-            writer.write_unsymbolized(counts, stream, base)
-        return
-
-    reads = job.vtable_reads(samples if flags.vtables else None, flags.data_access_perftrace)
-    profile = job.profile(
-        counts,
-        reads,
-        all_functions=flags.fill_zero_for_all_funcs,
-        totals_from_lines=flags.update_total_samples,
-        trim_cold=flags.trim_cold_profile,
-    )
-    writer.write_sample_profile(
-        profile, flags.output, format=flags.format, hash_names=flags.use_md5
-    )
-    if samples is not None:
-        warn_if_too_few(job.program.file.name, samples)

@@ -1,10 +1,10 @@
 import click
 
+import postlink
 from postlink.cli import options
-from postlink.cli.repeats import RefusesRepeats
 
 
-@click.command("vtables", cls=RefusesRepeats)
+@options.command("vtables")
 @click.argument("file", type=options.PATH)
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
 @options.top
@@ -19,13 +19,8 @@ def command(
     recordings: tuple[str, ...],
     top: int | None,
     pid: int | None,
-    debug_binary: str | None,
     dwp: str | None,
     table_format: str,
-    output: str | None,
-    jobs: int,
-    cluster: str | None,
-    keep_going: bool,
 ) -> None:
     """Show which types each virtual call sees.
 
@@ -37,18 +32,12 @@ def command(
       postlink record -o app.data -- ./app
       postlink vtables app app.data
     """
-    from postlink.core.files import output_file
-    from postlink.jobs.vtables import render as report
-    from postlink.jobs.vtables.sites import virtual_calls
-    from postlink.program.binary import Binary
+    from postlink.jobs.vtables import render
 
-    with (
-        Binary(file, debug_binary=debug_binary) as binary,
-        options.workers(jobs, cluster, keep_going) as workers,
-    ):
-        table = virtual_calls(binary, recordings, dwp=dwp, pid=pid, workers=workers)
+    with options.open_binary(file) as binary, options.reading_inputs() as workers:
+        table = postlink.virtual_calls(binary, recordings, dwp=dwp, pid=pid, workers=workers)
     if table_format == "table":
-        with output_file(output) as stream:
-            report.write(table, stream, top)
+        with options.open_output() as stream:
+            render.write(table, top, stream)
     else:
-        options.write_table(table, table_format, output)
+        options.print_table(table)

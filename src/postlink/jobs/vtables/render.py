@@ -8,7 +8,7 @@ from postlink.core.table import Table
 from postlink.core.wording import counted
 
 
-def write(table: Table, stream: BinaryIO, top: int | None) -> None:
+def write(table: Table, top: int | None, stream: BinaryIO) -> None:
     """Shows the `top` busiest sites, or all of them, and sums up the rest."""
     sites = [list(rows) for _, rows in groupby(table, key=lambda row: row.site)]
     shown, hidden = sites[:top], sites[top:] if top else []

@@ -10,7 +10,6 @@ from postlink.core.errors import AbsentError, warn
 from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
-from postlink.core.typed import Paths
 from postlink.dwarf.columns import location_columns
 from postlink.dwarf.symbolizer import Locations
 from postlink.objfile.compilers import DEBUG_INFORMATION
@@ -18,7 +17,8 @@ from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.lines.program import Program
 from postlink.profiles.vtable_reads import VtableReads, read_vtables
 from postlink.program.binary import Binary, image_of
-from postlink.recordings.samples import SampleCounts, read_counts
+from postlink.recordings.counts import Counts
+from postlink.recordings.reading import Recorded, read_counts
 
 #: A site is as good as monomorphic if one type has this share of at least so many samples.
 MONOMORPHIC_SHARE, MONOMORPHIC_SAMPLES = 0.95, 20
@@ -26,7 +26,7 @@ MONOMORPHIC_SHARE, MONOMORPHIC_SAMPLES = 0.95, 20
 
 def virtual_calls(
     binary: Binary,
-    recordings: Paths,
+    recordings: Recorded,
     *,
     debug_binary: PathLike | None = None,
     dwp: PathLike | None = None,
@@ -34,12 +34,11 @@ def virtual_calls(
     workers: Workers | None = None,
 ) -> Table:
     """A row for each type at each site: the busiest site first, and in it the commonest type."""
-    image = image_of(binary, debug_binary)
-    program = Program(image.file, dwp)
-    return site_table(program, read_counts(image, recordings, workers=workers, pid=pid))
+    program = Program(image_of(binary, debug_binary).file, dwp)
+    return site_table(program, read_counts(program.file, recordings, workers, pid))
 
 
-def site_table(program: Program, samples: SampleCounts) -> Table:
+def site_table(program: Program, samples: Counts) -> Table:
     reads = _at_virtual_calls(program, read_vtables(program, samples))
     ips = np.array(sorted({ip for ip, _, _ in reads}), np.uint64)
     locations = _locate(program, ips)

@@ -1,16 +1,15 @@
-"""LLVM's sample profiles: text, the extensible binary form, and unsymbolized text."""
+"""LLVM's sample profiles: text, and the extensible binary form."""
 
 import re
 import struct
 from collections import Counter
 from collections.abc import Iterator
 from enum import IntEnum
-from typing import BinaryIO, Literal
+from typing import BinaryIO
 
 from postlink.core.errors import UsageError
-from postlink.core.files import PathLike, output_file
 from postlink.core.names import encode
-from postlink.profiles.lines.address_counts import AddressCounts
+from postlink.core.suffixes import UNIQUE_MARKER
 from postlink.profiles.model import FunctionProfile, SampleProfile, percentiles
 
 INFERRED_COMMENT = "# Inferred from timer samples: these counts are estimates."
@@ -20,6 +19,8 @@ _MAGIC, _VERSION = 0x5350524F46343204, 103
 _PARTIAL, _FLOW_SENSITIVE, _HAS_VTABLES = 1 << 32, 1 << 34, 1 << 37
 _HASHED_NAMES, _UNIQUE_SUFFIXES = 3 << 32, 1 << 34
 _LARGEST = 2**64 - 1
+#: Type, flags, offset and size.
+_SECTION_ENTRY = struct.Struct("<4Q")
 
 
 class _Section(IntEnum):
@@ -34,27 +35,8 @@ class _Section(IntEnum):
     METADATA = 5
 
 
-def write_sample_profile(
-    profile: SampleProfile,
-    path: PathLike | None = None,
-    *,
-    format: Literal["extbinary", "text"] = "extbinary",
-    hash_names: bool = False,
-) -> None:
-    """Write the file that `clang -fprofile-sample-use` reads. None is standard output.
-
-    With `hash_names`, extbinary holds the MD5 of each name in its place.
-    """
-    if format not in ("extbinary", "text"):
-        raise UsageError(f"the format must be extbinary or text, not {format!r}")
-    with output_file(path) as stream:
-        if format == "text":
-            write_text(profile, stream)
-        else:
-            write_extbinary(profile, stream, hash_names)
-
-
-def write_text(profile: SampleProfile, stream: BinaryIO) -> None:
+def write_text(profile: SampleProfile, stream: BinaryIO, hash_names: bool = False) -> None:
+    """Text has no form with hashed names."""
     for name in _names_in(profile):
         if re.search("[\n\r]", name):
             raise UsageError(f"the name {name!r} would break a text profile; use extbinary")
@@ -133,13 +115,13 @@ def write_extbinary(profile: SampleProfile, stream: BinaryIO, hash_names: bool =
         | _FLOW_SENSITIVE * profile.flow_sensitive
         | _HAS_VTABLES * has_vtables,
         _Section.NAMES: _HASHED_NAMES * hash_names
-        | _UNIQUE_SUFFIXES * any(".__uniq." in name for name in names),
+        | _UNIQUE_SUFFIXES * any(UNIQUE_MARKER in name for name in names),
     }
     header = _leb128([_MAGIC, _VERSION]) + struct.pack("<Q", len(_Section))
-    position = len(header) + 32 * len(_Section)
+    position = len(header) + _SECTION_ENTRY.size * len(_Section)
     for section in _Section:
         size = len(contents.get(section, b""))
-        header += struct.pack("<4Q", section, flags.get(section, 0), position, size)
+        header += _SECTION_ENTRY.pack(section, flags.get(section, 0), position, size)
         position += size
     stream.writelines([header, *contents.values()])
 
@@ -182,17 +164,6 @@ def _summary(profile: SampleProfile) -> list[int]:
         len(rows),
         *(number for row in rows for number in row),
     ]
-
-
-def write_unsymbolized(counts: AddressCounts, stream: BinaryIO, base: int) -> None:
-    lines = []
-    for pairs, separator in ((counts.ranges, "-"), (counts.branches, "->")):
-        lines.append(f"{len(pairs.counts)}\n")
-        lines += (
-            f"{(first - base) & _LARGEST:x}{separator}{(second - base) & _LARGEST:x}:{count}\n"
-            for (first, second), count in pairs.as_counter().items()
-        )
-    stream.write("".join(lines).encode())
 
 
 def _leb128(numbers: list[int]) -> bytearray:

@@ -2,12 +2,14 @@
 
 import os
 from functools import cached_property
+from typing import Literal, TypeAlias
 
+from postlink.arch import find_architecture
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError
 from postlink.core.files import PathLike
 from postlink.core.wording import option
 from postlink.dwarf.symbolizer import Symbolizer
-from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.base import ObjectFile
 from postlink.objfile.compilers import DEBUG_INFORMATION
 from postlink.objfile.debug_files import Rejoined
 from postlink.objfile.elf import ElfFile
@@ -15,6 +17,9 @@ from postlink.objfile.elf_layout import PT_LOAD
 from postlink.objfile.symbols import how_to_unstrip
 
 _PAGE = 4096
+
+#: What the addresses of an unsymbolized profile count from: a segment, or with None from 0.
+OffsetBase: TypeAlias = Literal["code", "first"] | None
 
 
 class Program:
@@ -44,13 +49,14 @@ class Program:
         raise AbsentError(f"{cause}, or give {option('--debug-binary')}", self.file.name)
 
     def require_known_machine(self) -> None:
-        if self.file.machine not in (Machine.X86_64, Machine.AARCH64):
+        architecture = find_architecture(self.file)
+        if not (architecture and architecture.has_sample_profiles):
             cause = f"sample profiles are for x86-64 and AArch64, not {self.file.machine_name}"
             raise UnsupportedError(cause, self.file.name)
 
     def refuse_pseudo_probes(self) -> None:
         if self.file.section_named(".pseudo_probe"):
-            ignoring = option("--use-dwarf-correlation", "it to the profgen command")
+            ignoring = option("--use-dwarf-correlation", "ignore_probes=True")
             cause = (
                 "pseudo-probe profiles are not supported; build without "
                 f"-fpseudo-probe-for-profiling, or pass {ignoring} for a line-based one"
@@ -61,10 +67,13 @@ class Program:
     def is_flow_sensitive(self) -> bool:
         return len(self.file.symbols.rows_named("__llvm_fs_discriminator__")) > 0
 
-    def base_address(self, first_loadable: bool) -> int:
-        """What the offsets of an unsymbolized profile count from."""
+    def base_address(self, offsets_from: OffsetBase) -> int:
+        if offsets_from is None:
+            return 0
+        if offsets_from not in ("code", "first"):
+            raise UsageError(f"offsets_from must be 'code', 'first' or None, not {offsets_from!r}")
         loaded = [segment for segment in self.file.segments if segment.type == PT_LOAD]
-        if first_loadable:  # llvm-profgen passes over a segment in page 0.
+        if offsets_from == "first":  # llvm-profgen passes over a segment in page 0.
             wanted = [segment for segment in loaded if segment.address >= _PAGE]
         else:
             wanted = [segment for segment in loaded if segment.is_executable]

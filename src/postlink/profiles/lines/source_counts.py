@@ -8,18 +8,22 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Array, Indices, Mask, pick, run_heads
 from postlink.core.errors import AbsentError, LimitError, warn
+from postlink.core.suffixes import sample_profile_name
 from postlink.core.wording import option
 from postlink.dwarf.symbolizer import NO_FILE, Locations, Scope
 from postlink.objfile.compilers import DEBUG_INFORMATION, Advice
 from postlink.profiles.lines import discriminators
-from postlink.profiles.lines.address_counts import AddressCounts, Pairs
-from postlink.profiles.lines.functions import Functions, canonical
 from postlink.profiles.lines.program import Program
 from postlink.profiles.model import FunctionProfile, Location, SampleProfile
 from postlink.profiles.sampled_code import SampledCode
 from postlink.profiles.vtable_reads import VtableReads
+from postlink.program.functions import DwarfFunctions, Functions
+from postlink.recordings.counts import Branches, Counts
 
 _UNDESCRIBED_TO_WARN = 0.1
+#: Leaves room in 64 bits for a size or a duplication factor.
+_MOST_RUNS = 2**50
+_LINE_OFFSET_MASK = 0xFFFF
 # Any clang code of this many instructions has a line with two blocks.
 _SURELY_DISCRIMINATED = 1000
 _FOR_DISCRIMINATORS = Advice(
@@ -30,21 +34,21 @@ _FOR_DISCRIMINATORS = Advice(
 
 
 def symbolize(
-    program: Program, counts: AddressCounts, reads: VtableReads | None, fill_all: bool = False
+    program: Program, counts: Counts, reads: VtableReads | None, fill_all: bool = False
 ) -> SampleProfile:
     """With `fill_all`, functions that have no samples are listed too, with counts of 0."""
     symbolizer = program.require_symbolizer()
     ranges, branches = counts.ranges, counts.branches
-    if ranges.counts.sum(dtype=float) >= 2**50:  # Leaves room for a size or a factor.
+    if ranges.counts.sum(dtype=float) >= _MOST_RUNS:
         raise LimitError("the counts are too large for a profile's 64 bits", program.file.name)
-    symbols = program.file.symbols
-    hot = symbols.address[symbols.is_function] if fill_all else ranges.first
-    functions = Functions(symbolizer, symbols, np.concatenate([hot, branches.second]))
+    named = Functions(program.file)
+    hot = named.symbol_address if fill_all else ranges.start
+    functions = DwarfFunctions(named, symbolizer, np.concatenate([hot, branches.target]))
 
     # Code that never ran in a function that did gets a count of 0, which says that it is cold.
     zero_firsts, zero_lasts = functions.all_ranges_of(hot)
-    firsts = np.concatenate([ranges.first, zero_firsts])
-    lasts = np.concatenate([ranges.second, zero_lasts])
+    firsts = np.concatenate([ranges.start, zero_firsts])
+    lasts = np.concatenate([ranges.end, zero_lasts])
     code = SampledCode(program.file, firsts, lasts)
     listed = code.add_up(firsts, lasts, 1) > 0
     runs = code.add_up(*ranges)[listed]
@@ -53,7 +57,7 @@ def symbolize(
     locations = symbolizer.locate(code.address[listed])
     _check_described(program, locations, runs)
     builder.add_lines(locations, runs, code.instructions.size[listed])
-    builder.add_calls(branches, functions.entered_at(branches.second))
+    builder.add_calls(branches, functions.entered_at(branches.target))
     if reads is not None:
         builder.add_vtables(reads)
     builder.profile.inferred = counts.inferred
@@ -66,7 +70,7 @@ class _Builder:
         self._symbolizer = program.require_symbolizer()
         whole = self.profile.flow_sensitive
         self._unpack = cache(lambda bits: (bits, 1) if whole else discriminators.unpack(bits))
-        self._canonical = cache(canonical)
+        self._canonical = cache(sample_profile_name)
 
     def add_lines(self, locations: Locations, runs: Array, sizes: Array) -> None:
         """A location counts as its most frequent instruction; a total is in executed bytes."""
@@ -82,9 +86,9 @@ class _Builder:
                 profile.total += size
                 profile.lines[location] = max(count * factor, profile.lines.get(location, 0))
 
-    def add_calls(self, branches: Pairs, callees: list[str | None]) -> None:
+    def add_calls(self, branches: Branches, callees: list[str | None]) -> None:
         is_call = np.array([callee is not None for callee in callees], bool)
-        places = self._places_of(branches.first[is_call])
+        places = self._places_of(branches.source[is_call])
         counts = branches.counts[is_call].tolist()
         for place, callee, count in zip(places, filter(None, callees), counts, strict=True):
             self._function(callee).head += count
@@ -125,7 +129,7 @@ class _Builder:
         for scope, line, bits in zip(*(column[rows].tolist() for column in columns), strict=True):
             if scope >= 0 and (profile := profiles[scope]):
                 base, factor = self._unpack(bits)
-                yield profile, (line - declared[scope] & 0xFFFF, base), factor
+                yield profile, (line - declared[scope] & _LINE_OFFSET_MASK, base), factor
             else:
                 yield None
 
@@ -137,7 +141,10 @@ class _Builder:
             if name and scope.parent < 0:
                 profile = self._function(name)
             elif name and (caller := profiles[scope.parent]):
-                offset = scope.call_line - (scopes[scope.parent].declaration.line or 0) & 0xFFFF
+                offset = (
+                    scope.call_line - (scopes[scope.parent].declaration.line or 0)
+                    & _LINE_OFFSET_MASK
+                )
                 key = ((offset, self._unpack(scope.call_discriminator)[0]), name)
                 profile = caller.inlined.get(key)
                 if profile is None:

@@ -10,10 +10,10 @@ import numpy as np
 
 from postlink.arch.flow import Flow
 from postlink.core.arrays import Addresses, Array, Indices, run_heads
-from postlink.profiles.lines.address_counts import EXTERNAL, AddressCounts, Pairs
 from postlink.profiles.lines.program import Program
 from postlink.profiles.sampled_code import SampledCode
 from postlink.program.control_flow import decoded_blocks, direct_edges
+from postlink.recordings.counts import OUTSIDE, Branches, Counts, Ranges, summed
 from postlink.tables.block_map import Blocks
 
 # One sample stands for this many instructions, about as many as one branch stack covers.
@@ -23,7 +23,7 @@ _NEIGHBOUR_WEIGHT = 32
 _ROUNDS = 100
 
 
-def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) -> AddressCounts:
+def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) -> Counts:
     code = SampledCode.around(program.file, ips)
     instructions = code.instructions
     rows = code.rows_at(ips)
@@ -42,20 +42,20 @@ def infer(program: Program, blocks: Blocks | None, ips: Addresses, hits: Array) 
     estimate = _balance(samples * _INSTRUCTIONS_A_SAMPLE, length, source[live], target[live])
     runs = np.maximum(np.rint(estimate), samples > 0).astype(np.uint64)
     ran = runs > 0
-    ranges = Pairs(code.address[first_row[ran]], code.address[last_row[ran]], runs[ran])
+    ranges = Ranges(code.address[first_row[ran]], code.address[last_row[ran]], runs[ran])
 
     # A direct call is made as often as its block runs. Callers that drew no sample, or that call
     # through a pointer, show only in the count of the callee's first block.
     calls = instructions.having(Flow.CALL, Flow.JUMP) & ran[block]
-    branches = Pairs(code.address[calls], instructions.target[calls], runs[block[calls]])
-    target_rows = code.rows_at(branches.second)
+    branches = Branches(code.address[calls], instructions.target[calls], runs[block[calls]])
+    target_rows = code.rows_at(branches.target)
     known = np.bincount(target_rows + 1, branches.counts, len(block) + 1)[1:].astype(np.uint64)
     entries = np.unique(instructions.first[instructions.first < len(block)])
     unexplained = entries[runs[block[entries]] > known[entries]]
-    counter = branches.as_counter()
-    for row in unexplained.tolist():
-        counter[EXTERNAL, int(code.address[row])] = int(runs[block[row]] - known[row])
-    return AddressCounts(ranges, Pairs.of(counter), inferred=True)
+    outside = np.full(len(unexplained), OUTSIDE, np.uint64)
+    rest = (outside, code.address[unexplained], runs[block[unexplained]] - known[unexplained])
+    columns = summed(*map(np.concatenate, zip(branches, rest, strict=True)))
+    return Counts(ranges, Branches(*columns), inferred=True)
 
 
 def _balance(executed: Array, length: Array, source: Indices, target: Indices) -> Array:
