@@ -10,10 +10,11 @@ from pathlib import Path
 
 import iced_x86 as iced
 
-from postlink.recordings.sampler import linux, state
-from postlink.recordings.sampler.arena import Arena
-from postlink.recordings.sampler.state import SLOT, State
-from postlink.recordings.sampler.stubs import cpu_flags
+from postlink.arch.x86_64.emulator import state
+from postlink.arch.x86_64.emulator.arena import Arena
+from postlink.arch.x86_64.emulator.state import SLOT, State
+from postlink.arch.x86_64.emulator.stubs import cpu_flags
+from postlink.recordings.sampler import linux
 
 #: Raise this for a longer search.
 EFFORT = int(os.environ.get("POSTLINK_SELF_CHECK_EFFORT", "1"))
@@ -61,7 +62,7 @@ class Checker:
         _freeze(_other_threads(thread))
         sampler.reader.read_general(thread.tid)
         sampler.reader.read_vectors(thread.tid)
-        machine = sampler._machine
+        machine = sampler._emulator
         start = sampler.reader.values[SLOT["rip"]]
         stretch = machine.run(thread.tid, thread.process.fingerprints, 6000)
         predicted = [tuple(row) for row in stretch.branches.tolist()]

@@ -8,8 +8,10 @@ import numpy as np
 from postlink.arch.catalog import Catalog
 from postlink.arch.instructions import Instructions
 from postlink.arch.interrupts import Interrupts
+from postlink.arch.patch_sites import PatchSites
 from postlink.arch.steps import Registers
 from postlink.core.arrays import Addresses, Array, Mask
+from postlink.core.errors import UnsupportedError
 from postlink.objfile.abi import abi_of
 from postlink.objfile.base import ObjectFile
 
@@ -79,6 +81,10 @@ class Architecture(ABC):
     def hides_switch_tables(self) -> bool:
         """Whether a switch's table lies among the instructions, with nothing to mark it."""
         return False
+
+    @property
+    def patch_sites(self) -> PatchSites:
+        raise UnsupportedError(f"cannot check the code of {self.name} kernels", self.file.name)
 
     def pointers_to(self, functions: Addresses) -> Addresses:
         """The reverse of `ObjectFile.code_addresses`."""

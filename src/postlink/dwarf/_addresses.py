@@ -5,6 +5,7 @@ import numpy as np
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import I32s, I32sOut, U64s, i32, u8, u32, u64
 from cython.cimports.postlink.core.vector import Vector
+from cython.cimports.postlink.dwarf import constants as dw
 
 from postlink.core.arrays import Indices
 from postlink.dwarf.layout import LineRows
@@ -41,34 +42,39 @@ class LineProgram:
         self._start_sequence()
 
     def run(
-        self, cursor: Cursor, step: u8, line_base: i32, line_range: u8, operand_counts: bytes
+        self,
+        cursor: Cursor,
+        step: u8,
+        line_base: i32,
+        line_range: u8,
+        standard_opcode_lengths: bytes,
     ) -> LineRows:
         """`step` is the least length of an instruction. `line_range` must not be 0."""
-        first_special: cython.int = len(operand_counts) + 1
+        opcode_base: cython.int = len(standard_opcode_lengths) + 1
         while not cursor.at_end():
             opcode: u8 = cursor.uint8()
-            if opcode >= first_special:
-                self.address += (opcode - first_special) // line_range * step
-                self.line += line_base + (opcode - first_special) % line_range
+            if opcode >= opcode_base:
+                self.address += (opcode - opcode_base) // line_range * step
+                self.line += line_base + (opcode - opcode_base) % line_range
                 self._add_row()
-            elif opcode == 0:
+            elif opcode == dw.DW_LNS_extended_op:
                 self._run_extended(cursor)
-            elif opcode == 1:  # copy
+            elif opcode == dw.DW_LNS_copy:
                 self._add_row()
-            elif opcode == 2:  # advance_pc
+            elif opcode == dw.DW_LNS_advance_pc:
                 self.address += cursor.uleb() * step
-            elif opcode == 3:  # advance_line
+            elif opcode == dw.DW_LNS_advance_line:
                 self.line += cursor.sleb()
-            elif opcode == 4:  # set_file
+            elif opcode == dw.DW_LNS_set_file:
                 self.file = cursor.uleb()
-            elif opcode == 5:  # set_column
+            elif opcode == dw.DW_LNS_set_column:
                 self.column = cursor.uleb()
-            elif opcode == 8:  # const_add_pc
-                self.address += (255 - first_special) // line_range * step
-            elif opcode == 9:  # fixed_advance_pc
+            elif opcode == dw.DW_LNS_const_add_pc:
+                self.address += (255 - opcode_base) // line_range * step
+            elif opcode == dw.DW_LNS_fixed_advance_pc:
                 self.address += cursor.uint16()
             else:
-                operands: u8 = operand_counts[opcode - 1]
+                operands: u8 = standard_opcode_lengths[opcode - 1]
                 for _ in range(operands):
                     cursor.uleb()
         rows = (self.addresses, self.files, self.lines, self.columns, self.discriminators)
@@ -79,16 +85,16 @@ class LineProgram:
         length: cython.Py_ssize_t = cursor.fitting(cursor.uleb(), 1)
         end: cython.Py_ssize_t = cursor.position + length
         opcode: u8 = cursor.uint8() if length else 0
-        if opcode == 1:  # end_sequence
+        if opcode == dw.DW_LNE_end_sequence:
             self.firsts.push(self.sequence_start)
             self.lasts.push(self.addresses.length)
             self._add_row()
             self._start_sequence()
-        elif opcode == 2:  # set_address
+        elif opcode == dw.DW_LNE_set_address:
             if length > 9:
                 raise cursor.corrupt(f"an address of {length - 1} bytes")
             self.address = cursor.unsigned(length - 1)
-        elif opcode == 4:  # set_discriminator
+        elif opcode == dw.DW_LNE_set_discriminator:
             self.discriminator = cursor.uleb()
         return cursor.seek(end)
 

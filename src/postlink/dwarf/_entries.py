@@ -1,4 +1,4 @@
-"""The decoder of one unit's entries."""
+"""The decoder of one unit's debugging information entries (DIEs)."""
 
 import cython
 import numpy as np
@@ -13,20 +13,20 @@ from postlink.core.arrays import Addresses
 from postlink.dwarf import layout
 from postlink.dwarf.layout import Attribute, Meaning, ScopeRows, Storage, Tag
 
-SUBPROGRAM = cython.declare(u64, Tag.SUBPROGRAM)
-INLINED_SUBROUTINE = cython.declare(u64, Tag.INLINED_SUBROUTINE)
+DW_TAG_subprogram = cython.declare(u64, Tag.SUBPROGRAM)
+DW_TAG_inlined_subroutine = cython.declare(u64, Tag.INLINED_SUBROUTINE)
 
-NAME = cython.declare(u8, Attribute.NAME)
-LINKAGE_NAME = cython.declare(u8, Attribute.LINKAGE_NAME)
-DECL_LINE = cython.declare(u8, Attribute.DECL_LINE)
-ABSTRACT_ORIGIN = cython.declare(u8, Attribute.ABSTRACT_ORIGIN)
-LOW_PC = cython.declare(u8, Attribute.LOW_PC)
-HIGH_PC = cython.declare(u8, Attribute.HIGH_PC)
-RANGES = cython.declare(u8, Attribute.RANGES)
-CALL_FILE = cython.declare(u8, Attribute.CALL_FILE)
-CALL_LINE = cython.declare(u8, Attribute.CALL_LINE)
-CALL_COLUMN = cython.declare(u8, Attribute.CALL_COLUMN)
-DISCRIMINATOR = cython.declare(u8, Attribute.GNU_DISCRIMINATOR)
+DW_AT_name = cython.declare(u8, Attribute.NAME)
+DW_AT_linkage_name = cython.declare(u8, Attribute.LINKAGE_NAME)
+DW_AT_decl_line = cython.declare(u8, Attribute.DECL_LINE)
+DW_AT_abstract_origin = cython.declare(u8, Attribute.ABSTRACT_ORIGIN)
+DW_AT_low_pc = cython.declare(u8, Attribute.LOW_PC)
+DW_AT_high_pc = cython.declare(u8, Attribute.HIGH_PC)
+DW_AT_ranges = cython.declare(u8, Attribute.RANGES)
+DW_AT_call_file = cython.declare(u8, Attribute.CALL_FILE)
+DW_AT_call_line = cython.declare(u8, Attribute.CALL_LINE)
+DW_AT_call_column = cython.declare(u8, Attribute.CALL_COLUMN)
+DW_AT_GNU_discriminator = cython.declare(u8, Attribute.GNU_DISCRIMINATOR)
 LAST_STANDARD_ATTRIBUTE = cython.declare(u64, Attribute.DWO_NAME)
 
 CONSTANT = cython.declare(u8, Meaning.CONSTANT)
@@ -43,12 +43,15 @@ STRING = cython.declare(u8, Storage.STRING)
 SIXTEEN_BYTES = cython.declare(u8, Storage.SIXTEEN_BYTES)
 INDIRECT = cython.declare(u8, Storage.INDIRECT)
 BLOCK = cython.declare(u8, Storage.BLOCK)
-REF_ADDR = cython.declare(u64, layout.FORM_REF_ADDR)
-IMPLICIT_CONST = cython.declare(u64, layout.FORM_IMPLICIT_CONST)
+DW_FORM_ref_addr = cython.declare(u64, layout.FORM_REF_ADDR)
+DW_FORM_implicit_const = cython.declare(u64, layout.FORM_IMPLICIT_CONST)
 
+# The sizes of the arrays that are indexed by form, and by attribute less one.
+STANDARD_FORMS = cython.declare(u64, 64)
+LAST_SLOT = cython.declare(u8, 127)
 FORM_STORAGE = cython.declare(u8[64])
 FORM_MEANING = cython.declare(u8[64])
-for _form in range(64):
+for _form in range(STANDARD_FORMS):
     FORM_STORAGE[_form], FORM_MEANING[_form] = layout.FORMS.get(_form, (Storage.UNKNOWN, 0))
 
 
@@ -89,11 +92,11 @@ class Entries:
 
     def attribute(self, number: u8) -> tuple[int, int] | None:
         """The meaning and value of one of the current entry's attributes."""
-        number &= 127
+        number &= LAST_SLOT
         return (self.meanings[number], self.values[number]) if self._has(number) else None
 
     def low_address(self) -> int:
-        return self._address_of(LOW_PC) if self._has(LOW_PC) else 0
+        return self._address_of(DW_AT_low_pc) if self._has(DW_AT_low_pc) else 0
 
     def ranges(self) -> tuple[Addresses, Addresses]:
         """The starts and ends of the current entry's code."""
@@ -122,18 +125,18 @@ class Entries:
         while not self.info.at_end():
             position: u64 = self.info.position
             tag: u64 = self._read_entry()
-            scope: i32 = -1 if tag == SUBPROGRAM else enclosing[depth]
-            if tag == SUBPROGRAM or (tag == INLINED_SUBROUTINE and scope >= 0):
+            scope: i32 = -1 if tag == DW_TAG_subprogram else enclosing[depth]
+            if tag == DW_TAG_subprogram or (tag == DW_TAG_inlined_subroutine and scope >= 0):
                 self._read_ranges(starts, ends)
                 # A call without code of its own may still have a child that has some.
                 if starts.length > owners.length or (scope >= 0 and self.has_children):
                     parents.push(scope)
                     scope = entries.length
                     entries.push(self._naming_entry(position))
-                    files.push(self._constant(CALL_FILE))
-                    lines.push(self._constant(CALL_LINE))
-                    columns.push(self._constant(CALL_COLUMN))
-                    discriminators.push(self._constant(DISCRIMINATOR))
+                    files.push(self._constant(DW_AT_call_file))
+                    lines.push(self._constant(DW_AT_call_line))
+                    columns.push(self._constant(DW_AT_call_column))
+                    discriminators.push(self._constant(DW_AT_GNU_discriminator))
                     while owners.length < starts.length:
                         owners.push(scope)
             if self.has_children:
@@ -153,15 +156,15 @@ class Entries:
     @cython.exceptval(0xBAD, check=True)
     def read_value(self, cursor: Cursor, form: u64, offset_size: cython.int) -> u64:
         """One value, or for a string its position. Sets `meaning`."""
-        while form < 64 and FORM_STORAGE[form] == INDIRECT:
+        while form < STANDARD_FORMS and FORM_STORAGE[form] == INDIRECT:
             form = cursor.uleb()
-        if form >= 64:
+        if form >= STANDARD_FORMS:
             return self._read_vendor_value(cursor, form, offset_size)
         self.meaning = FORM_MEANING[form]
         storage: u8 = FORM_STORAGE[form]
         if storage <= 8:
             return cursor.unsigned(storage)
-        if storage == ADDRESS or (form == REF_ADDR and self.version == 2):
+        if storage == ADDRESS or (form == DW_FORM_ref_addr and self.version == 2):
             return cursor.address()
         if storage == OFFSET:
             return cursor.unsigned(offset_size)
@@ -206,24 +209,24 @@ class Entries:
             return 0
         if not self.abbreviations.find(code):
             raise self.info.corrupt(f"abbreviation {code} is not defined")
-        layouts: Cursor = self.abbreviations.cursor
-        tag: u64 = layouts.uleb()
-        self.has_children = layouts.uint8() != 0
+        specs: Cursor = self.abbreviations.cursor
+        tag: u64 = specs.uleb()
+        self.has_children = specs.uint8() != 0
         while True:
-            attribute: u64 = layouts.uleb()
-            form: u64 = layouts.uleb()
+            attribute: u64 = specs.uleb()
+            form: u64 = specs.uleb()
             value: u64
-            if form == IMPLICIT_CONST:
-                value, self.meaning = layouts.sleb(), CONSTANT
+            if form == DW_FORM_implicit_const:
+                value, self.meaning = specs.sleb(), CONSTANT
             elif form == 0 and attribute == 0:
                 return tag
             else:
                 value = self.read_value(self.info, form, self.offset_size)
             if attribute > LAST_STANDARD_ATTRIBUTE:
                 attribute = layout.VENDOR_ATTRIBUTES.get(attribute, 0) if attribute >> 8 else 0
-            self.stamps[attribute & 127] = self.serial
-            self.values[attribute & 127] = value
-            self.meanings[attribute & 127] = self.meaning
+            self.stamps[attribute & LAST_SLOT] = self.serial
+            self.values[attribute & LAST_SLOT] = value
+            self.meanings[attribute & LAST_SLOT] = self.meaning
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -239,10 +242,13 @@ class Entries:
     @cython.exceptval(check=False)
     def _naming_entry(self, position: u64) -> u64:
         """The origin if the entry only points there, so that many calls share one look-up."""
-        if self._has(NAME) or self._has(LINKAGE_NAME) or self._has(DECL_LINE):
+        if self._has(DW_AT_name) or self._has(DW_AT_linkage_name) or self._has(DW_AT_decl_line):
             return position
-        is_local = self._has(ABSTRACT_ORIGIN) and self.meanings[ABSTRACT_ORIGIN] == ENTRY_IN_UNIT
-        return self.values[ABSTRACT_ORIGIN] if is_local else position
+        is_local = (
+            self._has(DW_AT_abstract_origin)
+            and self.meanings[DW_AT_abstract_origin] == ENTRY_IN_UNIT
+        )
+        return self.values[DW_AT_abstract_origin] if is_local else position
 
     @cython.cfunc
     def _address_of(self, attribute: u8) -> u64:
@@ -252,13 +258,13 @@ class Entries:
 
     @cython.cfunc
     def _read_ranges(self, starts: Vector, ends: Vector) -> cython.int:
-        if self._has(LOW_PC) and self._has(HIGH_PC):
-            start: u64 = self._address_of(LOW_PC)
-            end: u64 = self._address_of(HIGH_PC)
-            is_size: cython.bint = self.meanings[HIGH_PC] == CONSTANT
+        if self._has(DW_AT_low_pc) and self._has(DW_AT_high_pc):
+            start: u64 = self._address_of(DW_AT_low_pc)
+            end: u64 = self._address_of(DW_AT_high_pc)
+            is_size: cython.bint = self.meanings[DW_AT_high_pc] == CONSTANT
             return self.tables.add(starts, ends, start, start + end if is_size else end)
-        if not self._has(RANGES):
+        if not self._has(DW_AT_ranges):
             return 0
-        is_index: cython.bint = self.meanings[RANGES] == RANGE_LIST_INDEX
-        size: u64 = self.tables.add_list(starts, ends, self.values[RANGES], is_index)
+        is_index: cython.bint = self.meanings[DW_AT_ranges] == RANGE_LIST_INDEX
+        size: u64 = self.tables.add_list(starts, ends, self.values[DW_AT_ranges], is_index)
         return self.abbreviations.budget.spend(size)

@@ -1,31 +1,51 @@
-"""The decoder of `.eh_frame` and `.debug_frame`. It follows only the rule for the frame's base."""
+"""The decoder of `.eh_frame` and `.debug_frame`. It follows only the rule for the CFA.
+
+That, the canonical frame address, is the caller's stack pointer.
+"""
 
 import cython
 import numpy as np
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import i64, u64
 from cython.cimports.postlink.core.vector import Vector
+from cython.cimports.postlink.dwarf import constants as dw
 
 from postlink.core.arrays import Array
 
-# The operands of the instructions from DW_CFA_nop on, where the frame's base is not concerned:
-# u and s are LEB128 numbers, b is a block, and a digit is a number of bytes.
-_OPERANDS = {0: "", 2: "1", 3: "2", 4: "4", 5: "uu", 6: "u", 7: "u", 8: "u", 9: "uu", 0x10: "ub"}
-_OPERANDS |= {0x11: "us", 0x14: "uu", 0x15: "us", 0x16: "ub", 0x1D: "8", 0x2C: "", 0x2D: ""}
-_OPERANDS |= {0x2E: "u", 0x2F: "uu"}
-_SIZES = cython.declare(bytes, bytes([0, 0, 2, 4, 8, 0, 0, 0]))  # By a pointer encoding's low bits.
-_OMITTED = cython.declare(cython.int, 0xFF)
+# The operands of the instructions that leave the CFA alone: u and s are LEB128 numbers, b is a
+# block, and a digit is a number of bytes.
+_OPERANDS = {
+    dw.DW_CFA_advance_loc1: "1",
+    dw.DW_CFA_advance_loc2: "2",
+    dw.DW_CFA_advance_loc4: "4",
+    dw.DW_CFA_offset_extended: "uu",
+    dw.DW_CFA_restore_extended: "u",
+    dw.DW_CFA_undefined: "u",
+    dw.DW_CFA_same_value: "u",
+    dw.DW_CFA_register: "uu",
+    dw.DW_CFA_expression: "ub",
+    dw.DW_CFA_offset_extended_sf: "us",
+    dw.DW_CFA_val_offset: "uu",
+    dw.DW_CFA_val_offset_sf: "us",
+    dw.DW_CFA_val_expression: "ub",
+    dw.DW_CFA_MIPS_advance_loc8: "8",
+    dw.DW_CFA_AARCH64_negate_ra_state_with_pc: "",
+    dw.DW_CFA_GNU_window_save: "",
+    dw.DW_CFA_GNU_args_size: "u",
+    dw.DW_CFA_GNU_negative_offset_extended: "uu",
+}
+_SIZES = cython.declare(bytes, bytes([0, 0, 2, 4, 8, 0, 0, 0]))  # By DW_EH_PE_WIDTH.
+_NO_REGISTER = cython.declare(i64, -1)
+_NO_ROW_YET = cython.declare(i64, -2)
 
 
 @cython.final
 @cython.cclass
-class _Common:
-    """A common information entry."""
-
-    scale: i64
+class _CommonInformationEntry:
+    data_alignment_factor: i64
     pointer_encoding: cython.int
-    handler_encoding: cython.int
-    has_extras: cython.bint
+    lsda_encoding: cython.int
+    has_augmentation_data: cython.bint
     register: i64
     offset: i64
 
@@ -36,9 +56,9 @@ class Decoder:
     cursor: Cursor
     base: u64
     stack_register: i64
-    commons: dict[int, _Common]
+    cies: dict[int, _CommonInformationEntry]
     fields: Vector
-    # While instructions run. The register is -1 if an expression gives the base.
+    # While instructions run. The register is `_NO_REGISTER` if an expression gives the CFA.
     register: i64
     offset: i64
     deepest: i64
@@ -50,120 +70,125 @@ class Decoder:
         self.fields = Vector(np.int64)
 
     def finish(self) -> Array:
-        """A row an entry: start, size, first and greatest depth, and the three flags."""
+        """A row an FDE: start, size, first and greatest depth, and the three flags."""
         rows: Array = self.fields.finish().reshape(-1, 7)
         return rows
 
     def read_section(self, cursor: Cursor, base: u64, is_debug: cython.bint) -> None:
-        self.cursor, self.base, self.commons = cursor, base, {}
+        self.cursor, self.base, self.cies = cursor, base, {}
         while cursor.remaining() >= 4:
             start: i64 = cursor.position
             length: u64 = cursor.uint32()
-            is_wide: cython.bint = length == 0xFFFFFFFF
-            length = cursor.fitting(cursor.uint64() if is_wide else length, 1)
+            is_dwarf64: cython.bint = length == 0xFFFFFFFF
+            length = cursor.fitting(cursor.uint64() if is_dwarf64 else length, 1)
             here: i64 = cursor.position
             if length:
-                mark: i64 = cursor.uint64() if is_wide and is_debug else cursor.uint32()
-                if mark in (-1, 0xFFFFFFFF) if is_debug else mark == 0:
-                    self.commons[start] = self.read_common(here + length)
+                cie_id: i64 = cursor.uint64() if is_dwarf64 and is_debug else cursor.uint32()
+                if cie_id in (-1, 0xFFFFFFFF) if is_debug else cie_id == 0:
+                    self.cies[start] = self.read_cie(here + length)
                 else:
-                    self.read_entry(mark if is_debug else here - mark, here + length)
+                    self.read_fde(cie_id if is_debug else here - cie_id, here + length)
             cursor.seek(here + length)
 
     @cython.cfunc
-    def read_common(self, end: i64) -> _Common:
+    def read_cie(self, end: i64) -> _CommonInformationEntry:
         cursor: Cursor = self.cursor
-        common: _Common = _Common()
+        cie: _CommonInformationEntry = _CommonInformationEntry()
         version: cython.int = cursor.uint8()
-        letters: bytes = cursor.string()
-        if version not in (1, 3, 4) or letters[:1] not in (b"", b"z"):
-            raise cursor.unsupported(f"version {version} with augmentation {letters[:20]!r}")
-        cursor.skip(2 if version == 4 else 0)
-        cursor.uleb()
-        common.scale = cython.cast(cython.int, cursor.sleb())
-        cursor.uint8() if version == 1 else cursor.uleb()
-        common.has_extras, common.handler_encoding = len(letters) > 0, _OMITTED
-        if common.has_extras:
-            extras_end: i64 = cursor.fitting(cursor.uleb(), 1)
-            extras_end += cursor.position
-            for letter in letters:
+        augmentation: bytes = cursor.string()
+        if version not in (1, 3, 4) or augmentation[:1] not in (b"", b"z"):
+            raise cursor.unsupported(f"version {version} with augmentation {augmentation[:20]!r}")
+        cursor.skip(2 if version == 4 else 0)  # The sizes of an address and a segment.
+        cursor.uleb()  # The code alignment factor.
+        cie.data_alignment_factor = cython.cast(cython.int, cursor.sleb())
+        cursor.uint8() if version == 1 else cursor.uleb()  # The return address register.
+        cie.has_augmentation_data, cie.lsda_encoding = len(augmentation) > 0, dw.DW_EH_PE_omit
+        if cie.has_augmentation_data:
+            data_end: i64 = cursor.fitting(cursor.uleb(), 1)
+            data_end += cursor.position
+            for letter in augmentation:
                 if letter == ord("R"):
-                    common.pointer_encoding = cursor.uint8()
+                    cie.pointer_encoding = cursor.uint8()
                 elif letter == ord("L"):
-                    common.handler_encoding = cursor.uint8()
+                    cie.lsda_encoding = cursor.uint8()
                 elif letter == ord("P"):
                     self.pointer(cursor.uint8())
-            cursor.seek(extras_end)
-        self.register, self.offset = -1, 0
-        self.run(common, end)
-        common.register, common.offset = self.register, self.offset
-        return common
+            cursor.seek(data_end)
+        self.register, self.offset = _NO_REGISTER, 0
+        self.run(cie, end)
+        cie.register, cie.offset = self.register, self.offset
+        return cie
 
     @cython.cfunc
-    def read_entry(self, common_at: i64, end: i64) -> cython.int:
-        if common_at not in self.commons:
+    def read_fde(self, cie_pointer: i64, end: i64) -> cython.int:
+        if cie_pointer not in self.cies:
             raise self.cursor.corrupt("an entry refers to no common information entry")
-        common: _Common = self.commons[common_at]
-        self.fields.push(self.pointer(common.pointer_encoding))
-        self.fields.push(self.pointer(common.pointer_encoding & 15))
-        has_handler: cython.bint = False
-        if common.has_extras:
-            extras_end: i64 = self.cursor.fitting(self.cursor.uleb(), 1)
-            extras_end += self.cursor.position
-            if common.handler_encoding != _OMITTED:
-                has_handler = self.pointer(common.handler_encoding & 15) != 0
-            self.cursor.seek(extras_end)
-        self.register, self.offset = common.register, common.offset
-        self.run(common, end)
+        cie: _CommonInformationEntry = self.cies[cie_pointer]
+        self.fields.push(self.pointer(cie.pointer_encoding))
+        self.fields.push(self.pointer(cie.pointer_encoding & dw.DW_EH_PE_FORMAT))
+        has_lsda: cython.bint = False
+        if cie.has_augmentation_data:
+            data_end: i64 = self.cursor.fitting(self.cursor.uleb(), 1)
+            data_end += self.cursor.position
+            if cie.lsda_encoding != dw.DW_EH_PE_omit:
+                has_lsda = self.pointer(cie.lsda_encoding & dw.DW_EH_PE_FORMAT) != 0
+            self.cursor.seek(data_end)
+        self.register, self.offset = cie.register, cie.offset
+        self.run(cie, end)
         self.fields.push(self.first_offset)
         self.fields.push(self.deepest)
         self.fields.push(self.is_fixed)
-        self.fields.push(has_handler)
-        self.fields.push(common.handler_encoding != _OMITTED)
+        self.fields.push(has_lsda)
+        self.fields.push(cie.lsda_encoding != dw.DW_EH_PE_omit)
         return 0
 
     @cython.cfunc
     def pointer(self, encoding: cython.int) -> u64:
         here: u64 = self.base + self.cursor.position
-        size: cython.int = _SIZES[encoding & 7]
+        size: cython.int = _SIZES[encoding & dw.DW_EH_PE_WIDTH]
         value: u64
-        if encoding & 7 == 1:
-            value = self.cursor.sleb() if encoding & 8 else self.cursor.uleb()
+        if encoding & dw.DW_EH_PE_WIDTH == dw.DW_EH_PE_uleb128:
+            value = self.cursor.sleb() if encoding & dw.DW_EH_PE_signed else self.cursor.uleb()
         else:
             value = self.cursor.unsigned(size or self.cursor.address_size)
-        if encoding & 8 and 0 < size < 8 and value >> 8 * size - 1:
+        if encoding & dw.DW_EH_PE_signed and 0 < size < 8 and value >> 8 * size - 1:
             value -= cython.cast(u64, 1) << 8 * size
-        return value + here if encoding & 0x70 == 0x10 else value
+        return value + here if encoding & dw.DW_EH_PE_APPLICATION == dw.DW_EH_PE_pcrel else value
 
     @cython.cfunc
-    def run(self, common: _Common, end: i64) -> cython.int:
+    def run(self, cie: _CommonInformationEntry, end: i64) -> cython.int:
         cursor: Cursor = self.cursor
-        self.deepest, self.first_offset, self.is_fixed = 0, -2, True
+        self.deepest, self.first_offset, self.is_fixed = 0, _NO_ROW_YET, True
         remembered = []
         while cursor.position < end:
             code: cython.int = cursor.uint8()
-            if code >> 6 == 1 or 1 <= code <= 4:  # The location advances.
+            if code & dw.DW_CFA_HIGH_BITS:
+                code &= dw.DW_CFA_HIGH_BITS
+            if code == dw.DW_CFA_advance_loc or dw.DW_CFA_set_loc <= code <= dw.DW_CFA_advance_loc4:
                 self.note_row()
-            if code >> 6 == 2:
+            if code == dw.DW_CFA_offset:
                 cursor.uleb()
-            elif code >> 6 or code == 0:
+            elif code in (dw.DW_CFA_nop, dw.DW_CFA_advance_loc, dw.DW_CFA_restore):
                 continue
-            elif code == 1:
-                self.pointer(common.pointer_encoding)
-            elif code == 0x0A:
+            elif code == dw.DW_CFA_set_loc:
+                self.pointer(cie.pointer_encoding)
+            elif code == dw.DW_CFA_remember_state:
                 remembered.append((self.register, self.offset))
-            elif code == 0x0B and remembered:
+            elif code == dw.DW_CFA_restore_state and remembered:
                 self.register, self.offset = remembered.pop()
-            elif code == 0x0F:
-                self.register = -1
+            elif code == dw.DW_CFA_def_cfa_expression:
+                self.register = _NO_REGISTER
                 cursor.skip(cursor.uleb())
-            elif code in (0x0C, 0x0D, 0x0E, 0x12, 0x13):
-                if code in (0x0C, 0x0D, 0x12):
+            elif code == dw.DW_CFA_def_cfa_register:
+                self.register = cursor.uleb32()
+            elif code in (dw.DW_CFA_def_cfa, dw.DW_CFA_def_cfa_offset):
+                if code == dw.DW_CFA_def_cfa:
                     self.register = cursor.uleb32()
-                if code in (0x0C, 0x0E):
-                    self.offset = cython.cast(cython.int, cursor.uleb())
-                elif code != 0x0D:
-                    self.offset = cython.cast(cython.int, cursor.sleb()) * common.scale
+                self.offset = cython.cast(cython.int, cursor.uleb())
+            elif code in (dw.DW_CFA_def_cfa_sf, dw.DW_CFA_def_cfa_offset_sf):
+                if code == dw.DW_CFA_def_cfa_sf:
+                    self.register = cursor.uleb32()
+                self.offset = cython.cast(cython.int, cursor.sleb()) * cie.data_alignment_factor
             else:
                 self.skip_operands(code)
         self.note_row()
@@ -173,7 +198,7 @@ class Decoder:
     @cython.exceptval(check=False)
     def note_row(self) -> cython.void:
         on_stack: cython.bint = self.register == self.stack_register
-        if self.first_offset == -2:
+        if self.first_offset == _NO_ROW_YET:
             self.first_offset = self.offset if on_stack else -1
         self.is_fixed &= on_stack
         if on_stack:

@@ -6,6 +6,7 @@ import cython
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import u8, u64
 from cython.cimports.postlink.core.vector import Vector
+from cython.cimports.postlink.dwarf import constants as dw
 
 
 class RangeTables:
@@ -76,25 +77,25 @@ class RangeTables:
         start: u64
         while True:
             kind: u8 = lists.uint8()
-            if kind == 0:  # end_of_list
+            if kind == dw.DW_RLE_end_of_list:
                 return 0
-            if kind == 1:  # base_addressx
+            if kind == dw.DW_RLE_base_addressx:
                 base = self.address_at(lists.uleb())
-            elif kind == 2:  # startx_endx
+            elif kind == dw.DW_RLE_startx_endx:
                 start = self.address_at(lists.uleb())
                 self.add(starts, ends, start, self.address_at(lists.uleb()))
-            elif kind == 3:  # startx_length
+            elif kind == dw.DW_RLE_startx_length:
                 start = self.address_at(lists.uleb())
                 self.add(starts, ends, start, start + lists.uleb())
-            elif kind == 4:  # offset_pair
+            elif kind == dw.DW_RLE_offset_pair:
                 start = base + lists.uleb()
                 self.add(starts, ends, start, base + lists.uleb())
-            elif kind == 5:  # base_address
+            elif kind == dw.DW_RLE_base_address:
                 base = lists.unsigned(width)
-            elif kind == 6:  # start_end
+            elif kind == dw.DW_RLE_start_end:
                 start = lists.unsigned(width)
                 self.add(starts, ends, start, lists.unsigned(width))
-            elif kind == 7:  # start_length
+            elif kind == dw.DW_RLE_start_length:
                 start = lists.unsigned(width)
                 self.add(starts, ends, start, start + lists.uleb())
             else:

@@ -9,11 +9,11 @@ from postlink.dwarf._frame_info import Decoder
 from postlink.objfile.abi import abi_of
 from postlink.objfile.base import ObjectFile
 
-_NO_REGISTER = -2
+_UNKNOWN_REGISTER = -2  # No rule for the CFA names it.
 
 
 class FrameInfo(NamedTuple):
-    """One row an entry, in the file's order. Depths count from the caller's stack pointer."""
+    """One row an FDE, in the file's order. Depths count from the caller's stack pointer."""
 
     address: Addresses
     size: Addresses
@@ -24,13 +24,13 @@ class FrameInfo(NamedTuple):
     is_fixed: Mask
     #: Whether there is a table of landing pads.
     catches: Mask
-    #: Whether its common entry allows for one, which is what lld goes by.
+    #: Whether its CIE allows for one, which is what lld goes by.
     may_catch: Mask
 
 
 def read_frame_info(file: ObjectFile) -> FrameInfo:
     stack_register = abi_of(file).dwarf_stack_register
-    decoder = Decoder(_NO_REGISTER if stack_register is None else stack_register)
+    decoder = Decoder(_UNKNOWN_REGISTER if stack_register is None else stack_register)
     for section in file.sections_named(".eh_frame", ".debug_frame"):
         decoder.read_section(file.cursor(section), section.address, section.name != ".eh_frame")
     address, size, first_depth, depth, *flags = decoder.finish().T

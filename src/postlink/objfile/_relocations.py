@@ -11,6 +11,14 @@ from postlink.objfile.relocations import ULEB128, Operation, Relocations, Rule
 
 ADD = cython.declare(cython.int, Operation.ADD)
 SUBTRACT = cython.declare(cython.int, Operation.SUBTRACT)
+R_NONE = cython.declare(u32, 0)
+# CREL's header is a count, a flag, and the shift of offsets. Each entry says what differs.
+CREL_HDR_SHIFT = cython.declare(u64, 3)
+CREL_HDR_ADDEND = cython.declare(u64, 4)
+CREL_HDR_BITS = cython.declare(cython.int, 3)
+CREL_NEW_SYMBOL = cython.declare(u64, 1)
+CREL_NEW_TYPE = cython.declare(u64, 2)
+CREL_NEW_ADDEND = cython.declare(u64, 4)
 
 
 def decode_fixed(cursor: Cursor, has_addends: bool, mips64: bool) -> Relocations:
@@ -39,7 +47,7 @@ def decode_fixed(cursor: Cursor, has_addends: bool, mips64: bool) -> Relocations
 def decode_compact(cursor: Cursor) -> Relocations:
     """A CREL section: each entry holds only its differences from the one before."""
     header: u64 = cursor.uleb()
-    has_addends: cython.bint = header & 4 != 0
+    has_addends: cython.bint = header & CREL_HDR_ADDEND != 0
     flag_bits: cython.int = 3 if has_addends else 2
     offsets: Vector = Vector(np.uint64)
     symbols: Vector = Vector(np.uint32)
@@ -49,19 +57,19 @@ def decode_compact(cursor: Cursor) -> Relocations:
     symbol: u64 = 0
     kind: u64 = 0
     addend: u64 = 0
-    for _ in range(cursor.fitting(header >> 3, 1)):
+    for _ in range(cursor.fitting(header >> CREL_HDR_BITS, 1)):
         # With its flags the step can need 67 bits, so the first byte is read apart.
         first: u64 = cursor.uint8()
         offset += (first & 0x7F) >> flag_bits
         if first & 0x80:
             offset += cursor.uleb() << (7 - flag_bits)
-        if first & 1:
+        if first & CREL_NEW_SYMBOL:
             symbol += cursor.sleb()
-        if first & 2:
+        if first & CREL_NEW_TYPE:
             kind += cursor.sleb()
-        if first & 4 and has_addends:
+        if first & CREL_NEW_ADDEND and has_addends:
             addend += cursor.sleb()
-        place: u64 = offset << (header & 3)
+        place: u64 = offset << (header & CREL_HDR_SHIFT)
         offsets.push(place if cursor.address_size == 8 else cython.cast(u32, place))
         symbols.push(symbol)
         types.push(kind)
@@ -91,7 +99,7 @@ def apply(
     for i in range(len(offsets)):
         offset: u64 = offsets[i]
         rule = rules.get(types[i])
-        if rule is None and strict and types[i] != 0:
+        if rule is None and strict and types[i] != R_NONE:
             cause = f"relocation type {types[i]} is not supported for this machine"
             raise UnsupportedError(cause, cursor.file, cursor.section, offset)
         if rule is None or rule.bits == 0:

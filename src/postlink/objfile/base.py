@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, Mask, pick
+from postlink.core.arrays import Addresses, Array, Indices, Mask, pick
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError
 from postlink.core.ranges import RangeIndex
@@ -207,6 +207,20 @@ class ObjectFile:
                 values[rows[inside]] = at_every_byte[offsets[inside]]
                 found[rows[inside]] = True
         return values, found
+
+    def read_bytes(self, addresses: Addresses, count: int) -> Array:
+        """A row of `count` bytes for each address. What the file does not hold reads as 0."""
+        result = np.zeros((len(addresses), count), np.uint8)
+        numbers = self.section_at(addresses)
+        for number in np.unique(numbers[numbers >= 0]).tolist():
+            section = self.sections[number]
+            content = np.frombuffer(self.content(section), np.uint8)
+            rows = np.flatnonzero(numbers == number)
+            offsets = addresses[rows] - np.uint64(section.address)
+            for position in range(count):
+                inside = offsets < max(len(content) - position, 0)
+                result[rows[inside], position] = content[offsets[inside] + np.uint64(position)]
+        return result
 
     def code_addresses(self, pointers: Addresses) -> Addresses:
         """Where the code of each function starts. On Arm and MIPS, bit 0 picks the encoding."""

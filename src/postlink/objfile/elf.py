@@ -12,17 +12,18 @@ from postlink.core.compression import Codec, inflate
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError, UnsupportedError
 from postlink.core.names import StringTable, decode
+from postlink.core.suffixes import whole_of_part
 from postlink.objfile import _relocations
 from postlink.objfile import elf_layout as elf
 from postlink.objfile.abi import abi_of
 from postlink.objfile.base import NOBITS, Machine, ObjectFile, Section, SectionFlag
 from postlink.objfile.elf_layout import SectionType, Segment
 from postlink.objfile.relocations import Relocations
-from postlink.objfile.symbols import NO_SECTION, PART_NAME, UNDEFINED, Symbols, SymbolType
+from postlink.objfile.symbols import NO_SECTION, UNDEFINED, Symbols, SymbolType
 
-_CODECS: dict[int, Codec] = {1: "zlib", 2: "zstd"}
+_CODECS: dict[int, Codec] = {elf.ELFCOMPRESS_ZLIB: "zlib", elf.ELFCOMPRESS_ZSTD: "zstd"}
 RELOCATION_TYPES = frozenset({SectionType.REL, SectionType.RELA, SectionType.CREL})
-_GNU_BUILD_ID = 3
+_NOTE_HEADER_SIZE = 12
 
 # Where a relocatable object is placed. All of it stays below 2 GiB, within reach of 32-bit fields,
 # and clear of 0, so that null pointers stay null.
@@ -37,10 +38,14 @@ class ElfFile(ObjectFile):
     def __init__(self, data: memoryview, name: str, member: str | None = None) -> None:
         super().__init__(data, name, member)
         ident = self._array(np.dtype(np.uint8), 0, elf.IDENT_SIZE, "ELF header")
-        if ident[4] not in (1, 2) or ident[5] not in (1, 2):
-            raise CorruptError("unknown word size or byte order", name, "ELF header", 4)
-        self.address_size = 4 * int(ident[4])
-        self.big_endian = bool(ident[5] == 2)
+        word_size, byte_order = ident[[elf.EI_CLASS, elf.EI_DATA]].tolist()
+        if word_size not in elf.ADDRESS_SIZES or byte_order not in (
+            elf.ELFDATA2LSB,
+            elf.ELFDATA2MSB,
+        ):
+            raise CorruptError("unknown word size or byte order", name, "ELF header", elf.EI_CLASS)
+        self.address_size = elf.ADDRESS_SIZES[word_size]
+        self.big_endian = byte_order == elf.ELFDATA2MSB
         self.layout = elf.layout(self.address_size, self.big_endian)
         self.header = self._array(self.layout.header, elf.IDENT_SIZE, 1, "ELF header")[0]
         self.machine = int(self.header["machine"])
@@ -54,7 +59,7 @@ class ElfFile(ObjectFile):
     @cached_property
     def segments(self) -> list[Segment]:
         count = int(self.header["segment_count"])
-        if count == elf.ESCAPE and self.sections:
+        if count == elf.PN_XNUM and self.sections:
             count = self.sections[0].info
         rows = self._array(
             self.layout.segment, self.header["segments_at"], count, "program headers"
@@ -117,7 +122,7 @@ class ElfFile(ObjectFile):
         for section in self.sections_of_type(SectionType.NOTE):
             cursor = self.cursor(section)
             alignment = 8 if section.alignment == 8 else 4
-            while cursor.remaining() >= 12:
+            while cursor.remaining() >= _NOTE_HEADER_SIZE:
                 owner_size, body_size, kind = cursor.uint32(), cursor.uint32(), cursor.uint32()
                 if owner_size + body_size > cursor.remaining():
                     break  # Tools put other things in note sections, BOLT among them.
@@ -129,7 +134,7 @@ class ElfFile(ObjectFile):
     @cached_property
     def build_id(self) -> bytes | None:
         notes = self.iter_notes()
-        return next((body for *key, body in notes if key == [b"GNU", _GNU_BUILD_ID]), None)
+        return next((body for *key, body in notes if key == [b"GNU", elf.NT_GNU_BUILD_ID]), None)
 
     @cached_property
     def producers(self) -> list[str]:
@@ -158,7 +163,7 @@ class ElfFile(ObjectFile):
     def read_symbols(self, section: Section) -> Symbols:
         entries = self._symbol_entries(section)
         numbers = self._symbol_section_numbers(section, entries)
-        types = entries["info"] & 0xF
+        bindings, types = np.divmod(entries["info"], 1 << elf.SYMBOL_TYPE_BITS)
         address, size = self._symbol_values(entries, numbers), entries["size"].astype(np.uint64)
         if self.is_relocatable:  # So that an import with an addend is still found by address.
             imports = np.flatnonzero(numbers == UNDEFINED)[1:]
@@ -167,9 +172,9 @@ class ElfFile(ObjectFile):
         address[code] = self.code_addresses(address[code])
         names = self._strings(section.link, entries["name"].astype(np.uint32), section.name)
         labels = np.flatnonzero((types == SymbolType.NONE) & (size > 0) & (numbers > 0))
-        is_part = [bool(PART_NAME.fullmatch(name)) for name in names.take(labels)]
+        is_part = [whole_of_part(name) is not None for name in names.take(labels)]
         types[labels[is_part]] = SymbolType.FUNCTION_PART
-        return Symbols(names, address, size, types, entries["info"] >> 4, numbers)
+        return Symbols(names, address, size, types, bindings, numbers)
 
     def _array(self, dtype: np.dtype[np.generic], offset: int, count: int, what: str) -> Array:
         offset = int(offset)
@@ -192,7 +197,7 @@ class ElfFile(ObjectFile):
         first = self._array(dtype, offset, 1, "section headers")[0]
         count = int(self.header["section_count"] or first["size"])
         names_section = int(self.header["names_section"])
-        if names_section == elf.ESCAPE:
+        if names_section == elf.SHN_XINDEX:
             names_section = int(first["link"])
 
         headers = self._array(dtype, offset, count, "section headers")
@@ -321,8 +326,8 @@ class ElfFile(ObjectFile):
 
     def _symbol_section_numbers(self, section: Section, entries: Array) -> Indices:
         numbers: Indices = entries["section"].astype(np.int64)
-        escaped = np.flatnonzero(numbers == elf.ESCAPE)
-        numbers[numbers >= elf.FIRST_RESERVED_INDEX] = NO_SECTION
+        escaped = np.flatnonzero(numbers == elf.SHN_XINDEX)
+        numbers[numbers >= elf.SHN_LORESERVE] = NO_SECTION
         if len(escaped):
             tables = self.sections_of_type(SectionType.SYMTAB_SHNDX)
             content = next((self.inflated(s) for s in tables if s.link == section.number), b"")

@@ -7,15 +7,20 @@ from typing import NamedTuple
 import numpy as np
 
 MAGIC = b"\x7fELF"
-IDENT_SIZE = 16
+IDENT_SIZE, EI_CLASS, EI_DATA = 16, 4, 5
+ELFCLASS32, ELFCLASS64, ELFDATA2LSB, ELFDATA2MSB = 1, 2, 1, 2
+ADDRESS_SIZES = {ELFCLASS32: 4, ELFCLASS64: 8}
 RELOCATABLE, EXECUTABLE, SHARED, CORE = 1, 2, 3, 4  # File types.
-PT_LOAD = 1
-PT_INTERP = 3
+PT_LOAD, PT_INTERP, PF_X = 1, 3, 1
+ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD = 1, 2
+NT_GNU_BUILD_ID = 3
+#: Of `st_info`. The binding is above them.
+SYMBOL_TYPE_BITS = 4
 DT_NEEDED, DT_SONAME, DT_FLAGS_1, DF_1_PIE = 1, 14, 0x6FFFFFFB, 0x08000000
 #: Section indices from here up have special meanings.
-FIRST_RESERVED_INDEX = 0xFF00
+SHN_LORESERVE = 0xFF00
 #: "The real value did not fit, and is stored elsewhere."
-ESCAPE = 0xFFFF
+SHN_XINDEX = PN_XNUM = 0xFFFF
 
 
 class SectionType(IntEnum):
@@ -40,10 +45,10 @@ class Segment(NamedTuple):
 
     @property
     def is_executable(self) -> bool:
-        return bool(self.flags & 1)
+        return bool(self.flags & PF_X)
 
 
-class Layout(NamedTuple):
+class Structures(NamedTuple):
     header: np.dtype[np.void]
     section: np.dtype[np.void]
     segment: np.dtype[np.void]
@@ -52,7 +57,7 @@ class Layout(NamedTuple):
 
 
 @cache
-def layout(address_size: int, big_endian: bool) -> Layout:
+def layout(address_size: int, big_endian: bool) -> Structures:
     def structure(fields: str) -> np.dtype[np.void]:
         """Fields are `name:bytes`, or a bare name for one as wide as an address."""
         order = ">" if big_endian else "<"
@@ -60,7 +65,7 @@ def layout(address_size: int, big_endian: bool) -> Layout:
         return np.dtype([(name, f"{order}u{width or address_size}") for name, _, width in parts])
 
     wide = address_size == 8
-    return Layout(
+    return Structures(
         header=structure(
             "type:2 machine:2 version:4 entry segments_at sections_at flags:4 header_size:2 "
             "segment_size:2 segment_count:2 section_size:2 section_count:2 names_section:2"

@@ -6,7 +6,7 @@ from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import u64
 from cython.cimports.postlink.core.vector import Vector
 
-from postlink.tables.call_graph_layout import Layout, Records, TargetKind
+from postlink.tables.call_graph_layout import Records, Revision, TargetKind
 
 IS_TARGET = cython.declare(u64, 1)
 HAS_CALLEES = cython.declare(u64, 2)
@@ -44,15 +44,15 @@ class Decoder:
         self.called_type = Vector(np.uint64)
         self.site = Vector(np.uint64)
 
-    def read_section(self, cursor: Cursor, layout: Layout) -> int:
+    def read_section(self, cursor: Cursor, layout: Revision) -> int:
         """Return how many records the section holds."""
         before = self.address.length
-        is_released: cython.bint = layout is Layout.RELEASED
+        is_released: cython.bint = layout is Revision.RELEASED
         while not cursor.at_end():
             if is_released:
                 self._read_released(cursor)
             else:
-                self._read_draft(cursor, layout is Layout.DRAFT)
+                self._read_draft(cursor, layout is Revision.DRAFT)
         return int(self.address.length - before)
 
     def finish(self) -> Records:

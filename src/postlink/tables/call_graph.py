@@ -25,8 +25,8 @@ from postlink.tables.call_graph_layout import (
     DRAFT_SECTION_NAME,
     SECTION_NAME,
     SECTION_TYPE,
-    Layout,
     Records,
+    Revision,
     TargetKind,
 )
 from postlink.tables.reader import (
@@ -108,7 +108,7 @@ def read_sections(file: ObjectFile, sections: Sequence[Section]) -> CallGraphRea
             "indirect_calls": Table(indirect_calls),
         },
         size=sum(section.size for section in sections),
-        versions=[layout.value for layout in Layout if layout in layouts],
+        versions=[layout.value for layout in Revision if layout in layouts],
         covered_bytes=lambda: function_bytes(file, addresses),
         counts={
             "functions_without_information": unlisted + _count(kind, TargetKind.NO_INFORMATION),
@@ -128,13 +128,13 @@ def _count(kinds: Array, kind: TargetKind) -> int:
 
 def _decode(
     file: ObjectFile, sections: Sequence[Section]
-) -> tuple[Records, list[int], set[Layout]]:
+) -> tuple[Records, list[int], set[Revision]]:
     decoder = Decoder(sum(len(file.content(section)) for section in sections))
     counts, layouts = [], set()
     for section in sections:
         cursor = file.cursor(section)
         is_draft = section.name == DRAFT_SECTION_NAME and section.type != SECTION_TYPE
-        layout = _draft_layout(cursor) if is_draft else Layout.RELEASED
+        layout = _draft_layout(cursor) if is_draft else Revision.RELEASED
         cursor.seek(0)
         counts.append(decoder.read_section(cursor, layout))
         layouts.add(layout)
@@ -143,10 +143,10 @@ def _decode(
     return records._replace(address=address, callee=callee), counts, layouts
 
 
-def _draft_layout(cursor: Cursor) -> Layout:
+def _draft_layout(cursor: Cursor) -> Revision:
     """The first layout that takes the section exactly, since the name covered several."""
     errors = []
-    for layout in Layout:
+    for layout in Revision:
         cursor.seek(0)
         try:
             Decoder().read_section(cursor, layout)

@@ -10,7 +10,7 @@ SECTION_NAME = ".llvm.callgraph"
 DRAFT_SECTION_NAME = ".callgraph"
 
 
-class Layout(Enum):
+class Revision(Enum):
     """All three call themselves version 0. A draft section is tried as each, in this order."""
 
     DRAFT = "draft"  # With direct callees, from llvm-project PR 155706.

@@ -8,9 +8,10 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Mask
 from postlink.core.ranges import RangeIndex
+from postlink.core.suffixes import whole_of_part
 from postlink.core.table import ColumnSource, Table
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.symbols import PART_NAME, SymbolType
+from postlink.objfile.symbols import SymbolType
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +62,7 @@ def described_functions(file: ObjectFile, starts: Addresses) -> Mask:
     parts = np.flatnonzero(file.symbols.type[functions.rows] == SymbolType.FUNCTION_PART)
     if len(parts):
         names = set(file.symbols.names.take(functions.rows[listed]))
-        wholes = (PART_NAME.sub(r"\1", functions.name(part)) for part in parts.tolist())
+        wholes = (whole_of_part(functions.name(part)) for part in parts.tolist())
         listed[parts] |= np.array([whole in names for whole in wholes])
     return listed
 

@@ -17,17 +17,18 @@ from hypothesis import strategies as st
 
 from kit import stepping
 from kit.tools import need
-from postlink.recordings.sampler import bursts, linux, state, stubs
-from postlink.recordings.sampler._machine import End, Machine
+from postlink.arch.x86_64.emulator import state, stubs
+from postlink.arch.x86_64.emulator._emulator import Emulator, End
+from postlink.arch.x86_64.emulator.state import SLOT
+from postlink.recordings.sampler import bursts, linux
 from postlink.recordings.sampler.record import record
-from postlink.recordings.sampler.state import SLOT
 
 pytestmark = pytest.mark.filterwarnings("ignore::postlink.PostlinkWarning")
 
 
 @pytest.fixture(scope="module")
 def machine():
-    return Machine(linux.memory_reader())
+    return Emulator(linux.memory_reader())
 
 
 def check_against_stepping(command, monkeypatch, tmp_path):

@@ -3,10 +3,12 @@
 import numpy as np
 
 from postlink.arch.aarch64 import decoding, effects
+from postlink.arch.aarch64.patch_sites import Arm64PatchSites
 from postlink.arch.base import Architecture, ThunkSizes
 from postlink.arch.catalog import Catalog, WordCatalog
 from postlink.arch.instructions import Instructions
 from postlink.arch.mapping_symbols import Encoding, encodings
+from postlink.arch.patch_sites import PatchSites
 from postlink.core.arrays import Addresses, Array, Mask
 
 
@@ -28,3 +30,7 @@ class AArch64(Architecture):
     def may_point_to_instruction(self, pointers: Addresses) -> Mask:
         is_code = encodings(self.file, pointers, Encoding.CODE) != Encoding.DATA
         return np.array(is_code & (pointers % decoding.WIDTH == 0))
+
+    @property
+    def patch_sites(self) -> PatchSites:
+        return Arm64PatchSites(self.file)

@@ -10,6 +10,7 @@ from postlink.core.arrays import Addresses, Array
 from postlink.objfile.base import ObjectFile
 
 WIDTH = 4
+NOP = 0xD503201F
 _PATTERNS = [
     Pattern(0xFC000000, 0x94000000, Flow.CALL, offset(0, 26, 4)),
     Pattern(0xFC000000, 0x14000000, Flow.JUMP, offset(0, 26, 4)),

@@ -1,5 +1,6 @@
 """The effects of AArch64 instructions, whose fields are regular enough to read directly."""
 
+from postlink.arch.aarch64.decoding import NOP
 from postlink.arch.steps import (
     DESTINATION,
     SPARE,
@@ -16,8 +17,6 @@ _FP, _LR, _SP = 29, 30, 31
 REGISTERS = Registers(32, _SP, register_set(_FP), _LR, register_set(*range(19, 30)))
 #: What `adrp` counts in.
 PAGE = 4096
-
-_NOP = 0xD503201F
 
 
 class _Word(int):
@@ -37,7 +36,7 @@ class _Word(int):
 
 def effect_of(bits: int) -> Effect:
     word, effect = _Word(bits), Effect()
-    if word in (_NOP, 0):
+    if word in (NOP, 0):
         effect.add(Op.PADDING)
     elif word.matches(0x1C000000, 0x10000000):
         _with_immediate(word, effect)

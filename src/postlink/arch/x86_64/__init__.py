@@ -3,7 +3,9 @@
 from postlink.arch.base import Architecture, ThunkSizes
 from postlink.arch.catalog import Catalog
 from postlink.arch.instructions import Instructions
+from postlink.arch.patch_sites import PatchSites
 from postlink.arch.x86_64 import decoding
+from postlink.arch.x86_64.patch_sites import X86PatchSites
 from postlink.arch.x86_64.registers import REGISTERS
 from postlink.core.arrays import Addresses, Array
 
@@ -23,3 +25,7 @@ class X86_64(Architecture):
         from postlink.arch.x86_64.catalog import X86Catalog  # iced-x86 is slow to load.
 
         return X86Catalog(self.file)
+
+    @property
+    def patch_sites(self) -> PatchSites:
+        return X86PatchSites(self.file)

@@ -8,6 +8,7 @@ from postlink.arch.flow import Flow
 from postlink.arch.instructions import Instructions, iter_runs
 from postlink.arch.x86_64 import apx
 from postlink.arch.x86_64._splitter import Splitter
+from postlink.arch.x86_64.opcodes import ENDBR64
 from postlink.core.arrays import Addresses, Array, group_starts
 from postlink.objfile.base import ObjectFile
 
@@ -35,8 +36,8 @@ def sweep(
 
 def decode_one(code: bytes, address: int) -> tuple[int, int, int]:
     """The size, flow and direct target of the instruction that `code` starts with."""
-    if code.startswith(b"\xf3\x0f\x1e\xfa"):  # endbr64 opens most functions of some systems.
-        return 4, Flow.PLAIN, 0
+    if code.startswith(ENDBR64):  # It opens most functions of some systems.
+        return len(ENDBR64), Flow.PLAIN, 0
     import iced_x86
 
     instruction = iced_x86.Decoder(64, code, ip=address).decode()

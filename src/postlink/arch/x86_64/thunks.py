@@ -15,14 +15,15 @@ import numpy as np
 
 from postlink.arch.flow import Flow
 from postlink.arch.instructions import Instructions
+from postlink.arch.x86_64 import opcodes as op
+from postlink.arch.x86_64.patch_sites import RETURN_THUNK, short_targets
 from postlink.core.arrays import Addresses, Array, Indices, Mask
 from postlink.objfile.base import ObjectFile
 
 # What a thunk goes through, if not one of the 16 registers.
 _NO_THUNK, RETURN_ADDRESS = -1, 16
-# Instructions, as little-endian numbers. The masks leave out the bits that name a register.
-_CALL, _JMP, _SHORT_JMP, _RET, _REX_B = 0xE8, 0xE9, 0xEB, 0xC3, 0x41
-_ENDBR64, _LFENCE, _DROP_TOP = 0xFA1E0FF3, 0xE8AE0F, 0x0824648D48
+_DROP_TOP = b"\x48\x8d\x64\x24\x08"  # lea 8(%rsp), %rsp
+# As little-endian numbers. The masks leave out the bits that name a register.
 _STORE_TO_TOP, _STORE_MASK = 0x24048948, 0xFFC7FFFB
 _JMP_REGISTER, _JMP_MASK = 0xE0FF, 0xF8FF
 
@@ -31,7 +32,7 @@ class Thunks:
     def __init__(self, file: ObjectFile) -> None:
         self._file = file
         # The kernel's is a bare `ret` until it boots, as any empty function is.
-        self._named = file.symbols.address[file.symbols.rows_named("__x86_return_thunk")]
+        self._named = file.symbols.address[file.symbols.rows_named(RETURN_THUNK)]
 
     def find_branches(self, rows: Instructions) -> tuple[Indices, Array, Mask]:
         """The rows that go to thunks, the register that each goes through, and which are calls."""
@@ -49,14 +50,15 @@ class Thunks:
 
     def _thunk_at(self, addresses: Addresses, follows_jumps: bool = True) -> Array:
         """What the thunk at each address goes through."""
-        starts = addresses + np.uint64(4) * (self._read(addresses, 4) == _ENDBR64)
+        starts = addresses + np.uint64(len(op.ENDBR64)) * self._has(addresses, op.ENDBR64)
         through = np.full(len(starts), _NO_THUNK)
-        calls = self._read(starts, 1) == _CALL
+        calls = self._has(starts, op.CALL)
         through[calls] = self._landing_at(self._target(starts[calls]), follows_jumps)
         # Against load value injection, and on AMD: `lfence; jmp *%reg`.
-        fenced = np.flatnonzero(self._read(starts, 4) & 0xFFFFFF == _LFENCE)
-        is_high = self._read(starts[fenced] + np.uint64(3), 1) == _REX_B
-        jump = self._read(starts[fenced] + np.uint64(3) + is_high, 2)
+        fenced = np.flatnonzero(self._has(starts, op.LFENCE))
+        jumps = starts[fenced] + np.uint64(len(op.LFENCE))
+        is_high = self._has(jumps, op.REX_B)
+        jump = self._read(jumps + is_high, 2)
         through[fenced] = np.where(
             jump & _JMP_MASK == _JMP_REGISTER, (jump >> 8 & 7) + 8 * is_high, _NO_THUNK
         )
@@ -64,10 +66,7 @@ class Thunks:
         return through
 
     def _landing_at(self, addresses: Addresses, follows_jumps: bool = True) -> Array:
-        head = self._read(addresses, 4)
-        drops = (head == _DROP_TOP & 0xFFFFFFFF) & (
-            self._read(addresses + np.uint64(4), 1) == _DROP_TOP >> 32
-        )
+        head, drops = self._read(addresses, 4), self._has(addresses, _DROP_TOP)
         rows = np.flatnonzero(drops | (head & _STORE_MASK == _STORE_TO_TOP))
         rows = rows[self._returns(addresses[rows] + np.uint64(4) + drops[rows], follows_jumps)]
         through = np.full(len(addresses), _NO_THUNK)
@@ -77,23 +76,23 @@ class Thunks:
 
     def _returns(self, addresses: Addresses, follows_jumps: bool) -> Mask:
         """Where there is a `ret`, or a jump to one or to a return thunk."""
-        opcodes = self._read(addresses, 1)
-        returns: Mask = opcodes == _RET
+        returns = self._has(addresses, op.RET)
         if follows_jumps:
-            jumps = np.isin(opcodes, (_JMP, _SHORT_JMP))
+            jumps = self._has(addresses, op.JMP) | self._has(addresses, op.SHORT_JMP)
             targets = self._target(addresses[jumps])
-            returns[jumps] = (self._read(targets, 1) == _RET) | (
+            returns[jumps] = self._has(targets, op.RET) | (
                 self._thunk_at(targets, False) == RETURN_ADDRESS
             )
         return returns
 
     def _target(self, branches: Addresses) -> Addresses:
-        distances = self._read(branches + np.uint64(1), 4).astype(np.int32)
-        is_short = self._read(branches, 1) == _SHORT_JMP
-        steps = np.where(
-            is_short, distances.astype(np.int8).astype(int) + 2, distances.astype(int) + 5
-        )
-        return np.array(branches + steps.astype(np.uint64))
+        distances = self._read(branches + np.uint64(1), 4).astype(np.int32).astype(np.int64)
+        near = branches + (distances + op.NEAR_SIZE).view(np.uint64)
+        is_short = self._has(branches, op.SHORT_JMP)
+        return np.where(is_short, short_targets(self._file, branches), near)
+
+    def _has(self, addresses: Addresses, code: bytes) -> Mask:
+        return np.array((self._file.read_bytes(addresses, len(code)) == list(code)).all(axis=1))
 
     def _read(self, addresses: Addresses, width: int) -> Array:
         return self._file.read_integers(addresses, width)[0].astype(np.int64)

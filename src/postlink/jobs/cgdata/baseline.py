@@ -5,7 +5,6 @@ copy `f.Tgm`, and counts on the linker to fold the copies. Round one has done th
 module, and round two undoes that for every group that is not kept.
 """
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
@@ -13,33 +12,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from postlink.arch import find_architecture
+from postlink.arch.base import ThunkSizes
 from postlink.core.arrays import Array
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError, warn
 from postlink.core.names import encode
+from postlink.core.suffixes import codegen_data_name
 from postlink.dwarf.frame_info import read_frame_info
 from postlink.jobs.cgdata.gather import target_of
 from postlink.jobs.cgdata.groups import Groups, Verdict
-from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.base import ObjectFile
 from postlink.program.binary import Binary, image_of
 from postlink.tables.cgdata.model import FunctionMap
 
-
-class _CodeSizes(NamedTuple):
-    jump: int
-    #: Putting a constant, which is most often an address, in a register.
-    argument: int
-    alignment: int
-
-
-_CODE_SIZES: dict[int, _CodeSizes] = {
-    Machine.AARCH64: _CodeSizes(jump=4, argument=8, alignment=4),
-    Machine.X86_64: _CodeSizes(jump=5, argument=7, alignment=2),
-}
 #: A merged group has one more function, so one more entry in `.eh_frame` and its index.
 _UNWIND_ENTRY = 28
-_COPY_SUFFIX = b".Tgm"
-#: The map stores names without what ThinLTO and -funique-internal-linkage-names append.
-_UNSTABLE_SUFFIX = re.compile(rb"\.(llvm|__uniq)\..*", re.DOTALL)
+_COPY_SUFFIX = ".Tgm"
 
 
 class _Body(NamedTuple):
@@ -51,7 +39,7 @@ class _Body(NamedTuple):
 @dataclass(frozen=True)
 class Baseline:
     file: ObjectFile
-    sizes: _CodeSizes
+    sizes: ThunkSizes
     #: By name, smallest first. Static functions may share a name.
     bodies: Mapping[bytes, list[_Body]]
     #: The `.Tgm` copies, under the names of their thunks.
@@ -74,7 +62,8 @@ def read_baseline(binary: Binary) -> Baseline:
     file = image_of(binary).file
     if file.is_relocatable or not file.code_size:
         raise UsageError("a baseline must be the linked program of round one", file.name)
-    if file.format != "ELF" or file.machine not in _CODE_SIZES:
+    architecture = find_architecture(file)
+    if file.format != "ELF" or not (architecture and architecture.thunk_sizes):
         cause = f"sizes are modelled for aarch64 and x86-64 ELF, not for {target_of(file)}"
         raise UnsupportedError(cause, file.name)
     if file.is_stripped:
@@ -86,11 +75,11 @@ def read_baseline(binary: Binary) -> Baseline:
     copies: dict[bytes, list[_Body]] = defaultdict(list)
     rows = np.flatnonzero(symbols.is_function)
     for row in rows[np.argsort(symbols.size[rows], kind="stable")].tolist():
-        name, address = encode(symbols.names[row]), symbols.address.item(row)
+        name, address = symbols.names[row], symbols.address.item(row)
         body = _Body(symbols.size.item(row), address, address in catching)
-        stable_name = _UNSTABLE_SUFFIX.sub(b"", name.removesuffix(_COPY_SUFFIX))
+        stable_name = encode(codegen_data_name(name.removesuffix(_COPY_SUFFIX)))
         (copies if name.endswith(_COPY_SUFFIX) else bodies)[stable_name].append(body)
-    return Baseline(file, _CODE_SIZES[file.machine], dict(bodies), dict(copies))
+    return Baseline(file, architecture.thunk_sizes, dict(bodies), dict(copies))
 
 
 def predict(

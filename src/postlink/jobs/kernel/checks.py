@@ -5,31 +5,21 @@ from typing import TypeAlias, cast
 
 import numpy as np
 
-from postlink.arch.instructions import Flow
+from postlink.arch.flow import Flow
+from postlink.arch.patch_sites import holds
+from postlink.arch.x86_64 import opcodes
+from postlink.arch.x86_64.patch_sites import LOCK_PREFIXES, TRAMPOLINE_SIGNATURE, branches_at
 from postlink.core.arrays import Addresses, Mask, find_sorted, pick, run_heads
 from postlink.core.table import Column
-from postlink.jobs.kernel.code import (
-    JUMP,
-    LONG_NOP,
-    SHORT_JUMP,
-    SHORT_NOP,
-    Code,
-    branches_at,
-    holds,
-    out_of_short_reach,
-)
-from postlink.objfile.base import Machine, ObjectFile
+from postlink.jobs.kernel.code import KernelCode
+from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel import bugs, orc
 from postlink.tables.kernel.entries import KernelReading
 from postlink.tables.kernel.landmarks import addresses_named, rows_with_prefix
-from postlink.tables.kernel.memory import bytes_at
 from postlink.tables.kernel.static_calls import KEY_PREFIX, TRAMPOLINE_PREFIX
 
 Faults: TypeAlias = Iterator[tuple[Addresses, str]]
 
-_RETURN = "c3"
-_ARM64_JUMP, _ARM64_CALL = 0b000101, 0b100101  # The top bits of b and bl.
-_ARM64_NOP, _ARM64_BUG = "1f 20 03 d5", "00 00 21 d4"
 # Link order goes back and forth between sections thousands of times. Damage does a few times.
 _MOST_DESCENTS_OF_A_SORTED_TABLE = 100
 
@@ -43,12 +33,12 @@ def _descents(sites: Addresses) -> Addresses:
     return sites[1:][sites[1:] < sites[:-1]]
 
 
-def _unlisted(code: Code, reading: KernelReading, needed: Mask, what: str) -> Faults:
+def _unlisted(code: KernelCode, reading: KernelReading, needed: Mask, what: str) -> Faults:
     """Completeness, where `needed` chooses among the branches of the code."""
     yield np.setdiff1d(code.branches.site[needed], reading.sites), f"this {what} is not listed"
 
 
-def _instructions(code: Code, sites: Addresses, addresses: Addresses, what: str) -> Faults:
+def _instructions(code: KernelCode, sites: Addresses, addresses: Addresses, what: str) -> Faults:
     yield sites[~code.file.is_code(addresses)], f"the {what} is not in executable code"
     yield sites[code.is_inside_instruction(addresses)], f"the {what} is inside an instruction"
 
@@ -64,7 +54,7 @@ def _trampolines_of(file: ObjectFile, keys: Column) -> Addresses:
     return pick(np.array([trampolines.get(name, 0) for name in keys.names], np.uint64), keys.values)
 
 
-def check_static_calls(code: Code, reading: KernelReading) -> Faults:
+def check_static_calls(code: KernelCode, reading: KernelReading) -> Faults:
     sites, found = reading.sites, branches_at(code.file, reading.sites)
     is_branch, tail = found.flow != Flow.PLAIN, reading.table["tail"]
     own = _trampolines_of(code.file, reading.table.column("key"))
@@ -77,7 +67,7 @@ def check_static_calls(code: Code, reading: KernelReading) -> Faults:
     yield from _unlisted(code, reading, needed, "branch to a trampoline")
 
 
-def _check_trampolines(code: Code) -> Faults:
+def _check_trampolines(code: KernelCode) -> Faults:
     file = code.file
     named, keys = _by_name(file, TRAMPOLINE_PREFIX), _by_name(file, KEY_PREFIX)
     pairs = np.array([(at, keys[name]) for name, at in named.items() if name in keys], np.uint64)
@@ -86,21 +76,21 @@ def _check_trampolines(code: Code) -> Faults:
     known &= file.is_code(trampolines)
     trampolines, targets = trampolines[known], targets[known]
     found = branches_at(file, trampolines)
-    returns = code.is_return(found) | holds(file, trampolines, _RETURN)
+    returns = code.is_return(found) | holds(file, trampolines, opcodes.RET)
     right = np.where(targets == 0, returns, (found.flow == Flow.JUMP) & (found.target == targets))
     yield trampolines[~right], "the trampoline does not go to its key's initial target"
-    signed = holds(file, trampolines + np.uint64(5), "0f b9 cc")
+    signed = holds(file, trampolines + np.uint64(opcodes.NEAR_SIZE), TRAMPOLINE_SIGNATURE)
     if signed.any():  # Older kernels sign none.
         yield trampolines[~signed], "the trampoline's signature is missing"
 
 
-def check_trampoline_keys(code: Code, reading: KernelReading) -> Faults:
+def check_trampoline_keys(code: KernelCode, reading: KernelReading) -> Faults:
     own = _trampolines_of(code.file, reading.table.column("key"))
     wrong = (reading.sites != own) | code.file.is_code(reading.table["key_address"])
     yield reading.sites[wrong], "this is not the trampoline of the entry's key"
 
 
-def check_orc(code: Code, reading: KernelReading) -> Faults:
+def check_orc(code: KernelCode, reading: KernelReading) -> Faults:
     file, sites, table = code.file, reading.sites, reading.table
     in_code = file.is_code(sites) | file.is_code(sites - np.uint64(1))
     yield sites[~in_code], "the address is not in executable code"
@@ -115,11 +105,10 @@ def check_orc(code: Code, reading: KernelReading) -> Faults:
         yield sites[:-1][hidden], "the state is hidden by another at the same address"
 
 
-def check_jump_labels(code: Code, reading: KernelReading) -> Faults:
+def check_jump_labels(code: KernelCode, reading: KernelReading) -> Faults:
     file, sites, table = code.file, reading.sites, reading.table
     targets, keys = table["target"], table["key_address"]
-    decode = _arm64_labels if file.machine == Machine.AARCH64 else _x86_labels
-    is_nop, is_jump, astray = decode(file, sites, targets)
+    is_nop, is_jump, astray = code.patch_sites.jump_labels(sites, targets)
     enabled = table.column("initially_enabled")
     disagrees = enabled.has_value() & np.where(enabled.values ^ table["likely"], is_nop, is_jump)
     is_data = (file.section_at(keys) >= 0) | table.column("key").has_value()
@@ -132,27 +121,7 @@ def check_jump_labels(code: Code, reading: KernelReading) -> Faults:
     yield sites[~is_data | file.is_code(keys)], "the key is not in the data"
 
 
-def _x86_labels(file: ObjectFile, sites: Addresses, targets: Addresses) -> tuple[Mask, Mask, Mask]:
-    """Which sites are nops, which are jumps, and which miss their target or would."""
-    short_nop, short_jump = holds(file, sites, SHORT_NOP), holds(file, sites, f"{SHORT_JUMP:x}")
-    long_jump = holds(file, sites, f"{JUMP:x}")
-    short_distance = bytes_at(file, sites, 2)[:, 1].astype(np.int8).astype(np.int64) + 2
-    astray = short_nop & out_of_short_reach(sites, targets)
-    astray |= short_jump & (sites + short_distance.view(np.uint64) != targets)
-    astray |= long_jump & (branches_at(file, sites).target != targets)
-    return short_nop | holds(file, sites, LONG_NOP), short_jump | long_jump, astray
-
-
-def _arm64_labels(file: ObjectFile, sites: Addresses, targets: Addresses) -> tuple[Mask, ...]:
-    words = bytes_at(file, sites, 4).view("<i4").ravel()
-    is_jump = (words >> 26 == _ARM64_JUMP) & file.is_code(sites)
-    astray = is_jump & (words << 6 >> 4 != (targets - sites).view(np.int64))
-    if file.is_relocatable:  # A jump to another section is left to the loader.
-        astray &= file.section_at(sites) == file.section_at(targets)
-    return holds(file, sites, _ARM64_NOP), is_jump, astray
-
-
-def check_exceptions(code: Code, reading: KernelReading) -> Faults:
+def check_exceptions(code: KernelCode, reading: KernelReading) -> Faults:
     file, sites = code.file, reading.sites
     yield from _repeated(sites)
     yield from _instructions(code, sites, sites, "site")
@@ -162,9 +131,9 @@ def check_exceptions(code: Code, reading: KernelReading) -> Faults:
         yield _descents(sites), "the site is lower than the one before it"
 
 
-def check_bugs(code: Code, reading: KernelReading) -> Faults:
+def check_bugs(code: KernelCode, reading: KernelReading) -> Faults:
     file, sites, entries = code.file, reading.sites, reading.entries
-    traps = holds(file, sites, _ARM64_BUG if file.machine == Machine.AARCH64 else "0f 0b")
+    traps = holds(file, sites, code.patch_sites.bug)
     if "format" in entries:
         traps |= (entries["flags"] & bugs.HAS_ARGUMENTS != 0) & file.is_code(sites)
     yield from _repeated(sites)
@@ -174,7 +143,7 @@ def check_bugs(code: Code, reading: KernelReading) -> Faults:
         yield sites[~named], "the file name is not a string that names a file"
 
 
-def check_alternatives(code: Code, reading: KernelReading) -> Faults:
+def check_alternatives(code: KernelCode, reading: KernelReading) -> Faults:
     sites, table = reading.sites, reading.table
     lengths, replacement_lengths = table["length"], table["replacement_length"]
     distinct, which = np.unique(sites, return_inverse=True)
@@ -187,31 +156,32 @@ def check_alternatives(code: Code, reading: KernelReading) -> Faults:
     yield sites[replacement_lengths > longest[which]], "the replacement is longer than the site"
 
 
-def check_paravirt(code: Code, reading: KernelReading) -> Faults:
-    sites = reading.sites
-    yield sites[~holds(code.file, sites, "ff 15")], "there is no indirect call at the site"
-    yield sites[reading.table["length"] != 6], "the site's length is not 6"
+def check_paravirt(code: KernelCode, reading: KernelReading) -> Faults:
+    sites, size = reading.sites, opcodes.CALL_THROUGH_RIP_SIZE
+    is_call = holds(code.file, sites, opcodes.CALL_THROUGH_RIP)
+    yield sites[~is_call], "there is no indirect call at the site"
+    yield sites[reading.table["length"] != size], f"the site's length is not {size}"
 
 
-def check_pci_fixups(code: Code, reading: KernelReading) -> Faults:
+def check_pci_fixups(code: KernelCode, reading: KernelReading) -> Faults:
     file, sites = code.file, reading.sites
     starts = file.functions.starting_at(sites) >= 0 if code.has_symbols else file.is_code(sites)
     yield sites[~starts], "the hook is not the start of a function"
 
 
-def check_smp_locks(code: Code, reading: KernelReading) -> Faults:
-    locked = holds(code.file, reading.sites, "f0", "66 f0")
+def check_smp_locks(code: KernelCode, reading: KernelReading) -> Faults:
+    locked = holds(code.file, reading.sites, *LOCK_PREFIXES)
     yield reading.sites[~locked], "there is no lock prefix at the site"
 
 
-def true_sites(code: Code, sites: Addresses, is_right: Mask) -> Mask:
+def true_sites(code: KernelCode, sites: Addresses, is_right: Mask) -> Mask:
     """`is_right`, but for bytes that only look like the branch, inside another instruction."""
     if not code.has_symbols:
         return is_right
     return is_right & (find_sorted(code.branches.site, sites) >= 0)
 
 
-def check_retpoline_sites(code: Code, reading: KernelReading) -> Faults:
+def check_retpoline_sites(code: KernelCode, reading: KernelReading) -> Faults:
     sites = reading.sites
     right = true_sites(code, sites, code.is_retpoline(branches_at(code.file, sites)))
     yield from _repeated(sites)
@@ -221,45 +191,45 @@ def check_retpoline_sites(code: Code, reading: KernelReading) -> Faults:
         yield from _unlisted(code, reading, needed, "branch to an indirect thunk")
 
 
-def check_return_sites(code: Code, reading: KernelReading) -> Faults:
+def check_return_sites(code: KernelCode, reading: KernelReading) -> Faults:
     sites = reading.sites
     right = true_sites(code, sites, code.is_return(branches_at(code.file, sites)))
     yield from _repeated(sites)
     yield sites[~right], "there is no jump to the return thunk at the site"
 
 
-def check_call_sites(code: Code, reading: KernelReading) -> Faults:
+def check_call_sites(code: KernelCode, reading: KernelReading) -> Faults:
     sites = reading.sites
-    right = true_sites(code, sites, branches_at(code.file, sites).flow == Flow.CALL)
+    right = true_sites(code, sites, code.patch_sites.is_call(sites))
     yield from _repeated(sites)
     yield sites[~right], "there is no direct call at the site"
 
 
-def check_endbr_seals(code: Code, reading: KernelReading) -> Faults:
+def check_endbr_seals(code: KernelCode, reading: KernelReading) -> Faults:
     sites = reading.sites
     yield from _repeated(sites)
-    yield sites[~holds(code.file, sites, "f3 0f 1e fa")], "there is no endbr64 at the site"
+    yield sites[~holds(code.file, sites, opcodes.ENDBR64)], "there is no endbr64 at the site"
 
 
-def check_mcount(code: Code, reading: KernelReading) -> Faults:
-    file, sites = code.file, reading.sites
-    if file.machine == Machine.AARCH64:
-        right = holds(file, sites, _ARM64_NOP)
+def check_mcount(code: KernelCode, reading: KernelReading) -> Faults:
+    file, sites, patching = code.file, reading.sites, code.patch_sites
+    if (callee := patching.ftrace_callee) is None:
+        right = holds(file, sites, patching.nop)
         if not right.any():  # Builds with -pg call _mcount instead.
-            right = bytes_at(file, sites, 4)[:, 3] >> 2 == _ARM64_CALL
+            right = patching.is_call(sites)
         yield sites[~right], "there is no nop or call at the site"
         return
     found = branches_at(file, sites)
-    right = (found.flow == Flow.CALL) & code.goes_to(found, addresses_named(file, "__fentry__"))
+    right = (found.flow == Flow.CALL) & code.goes_to(found, addresses_named(file, callee))
     if not right.any():  # Some builds turn all the calls into nops.
-        right = holds(file, sites, LONG_NOP)
-    yield sites[~right], "there is no call to __fentry__ at the site"
+        right = holds(file, sites, patching.nop)
+    yield sites[~right], f"there is no call to {callee} at the site"
     descents = _descents(sites)
     if not file.is_relocatable and len(descents) <= _MOST_DESCENTS_OF_A_SORTED_TABLE:
         yield descents, "the site is lower than the one before it"
 
 
-CHECKS: dict[str, Callable[[Code, KernelReading], Faults]] = {
+CHECKS: dict[str, Callable[[KernelCode, KernelReading], Faults]] = {
     "static_calls": check_static_calls,
     "trampoline_keys": check_trampoline_keys,
     "orc": check_orc,

@@ -5,17 +5,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from postlink.arch.patch_sites import holds
+from postlink.arch.x86_64.patch_sites import LONG_LABELS, SHORT_LABELS, out_of_short_reach
 from postlink.core.arrays import Addresses, Mask, pick
 from postlink.core.errors import UsageError
 from postlink.core.files import PathLike
-from postlink.jobs.kernel.code import (
-    JUMP,
-    LONG_NOP,
-    SHORT_JUMP,
-    SHORT_NOP,
-    holds,
-    out_of_short_reach,
-)
 from postlink.jobs.kernel.moves import Moves, read_moves
 from postlink.jobs.kernel.patches import Patch, read_for_rewriting, replacing, write_patched
 from postlink.jobs.kernel.relocate_orc import relocate_orc
@@ -117,9 +111,8 @@ def _check_sites(file: ObjectFile, name: str, reading: KernelReading, moves: Mov
         targets = entries.addresses("target")
         new_sites, new_targets = moves.forward(sites), moves.forward(targets)
         # The code may be at its new place already, with a jump of another size, or not yet.
-        short, long = (SHORT_NOP, f"{SHORT_JUMP:x}"), (LONG_NOP, f"{JUMP:x}")
-        arrived = holds(file, new_sites, *short, *long)
-        is_short = holds(file, np.where(arrived, new_sites, sites), *short)
+        arrived = holds(file, new_sites, *SHORT_LABELS, *LONG_LABELS)
+        is_short = holds(file, np.where(arrived, new_sites, sites), *SHORT_LABELS)
         stretched = is_short & (new_targets - new_sites != targets - sites)
         too_far = stretched & out_of_short_reach(new_sites, new_targets)
         _refuse(file, sites[too_far], "is a 2-byte jump label that would not reach its target")

@@ -19,7 +19,6 @@ from postlink.core.errors import UnsupportedError
 from postlink.jobs.kernel.moves import Moves
 from postlink.jobs.kernel.patches import Patch, replacing
 from postlink.objfile.base import ObjectFile
-from postlink.tables.kernel.memory import bytes_at
 from postlink.tables.kernel.orc import OrcReading
 
 # int3, and nops of every length.
@@ -80,7 +79,7 @@ def _without_padding_entries(
     rows = np.concatenate([rows[paired], rows[~paired]])
     kept = np.ones(len(addresses), bool)
     for batch in np.split(rows, range(1024, len(rows), 1024)):
-        codes = bytes_at(file, addresses[batch], _LONGEST_PADDING)
+        codes = file.read_bytes(addresses[batch], _LONGEST_PADDING)
         for row, code in zip(batch.tolist(), codes, strict=True):
             if excess <= 0:
                 return kept

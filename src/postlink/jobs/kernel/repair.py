@@ -4,12 +4,15 @@ from collections import Counter
 
 import numpy as np
 
-from postlink.arch.instructions import Flow
+from postlink.arch.flow import Flow
+from postlink.arch.x86_64.opcodes import INT3
+from postlink.arch.x86_64.patch_sites import PADDED_BRANCH, NearBranches, padded_branches
 from postlink.core.arrays import Addresses, Mask, run_heads
 from postlink.core.errors import AbsentError, UnsupportedError, warn
 from postlink.core.files import PathLike
+from postlink.core.suffixes import split_from
 from postlink.core.wording import counted, option
-from postlink.jobs.kernel.code import CALL, JUMP, Branches, Code
+from postlink.jobs.kernel.code import KernelCode
 from postlink.jobs.kernel.patches import Patch, read_for_rewriting, replacing, write_patched
 from postlink.jobs.kernel.readings import Readings
 from postlink.jobs.kernel.verify import find_violations
@@ -19,8 +22,7 @@ from postlink.tables.kernel.entries import KernelReading
 from postlink.tables.kernel.memory import describe_place, places_before, places_of
 
 TABLES = ("retpoline_sites", "return_sites", "call_sites")
-_TRAP = b"\xcc"
-_DECOY_SIZE = 8
+_DECOY_SIZE = PADDED_BRANCH.itemsize
 _MARGIN = 64  # Traps to leave on each side of the decoys.
 
 
@@ -30,7 +32,7 @@ def repair_kernel(binary: Binary, output: PathLike) -> dict[str, int]:
     Returns how many entries of each table were replaced.
     """
     file, readings = image_of(binary).file, read_for_rewriting(binary, output)
-    code = Code(file)
+    code = KernelCode(file)
     if not code.has_symbols:
         cause = f"cannot locate the thunks without symbols; give {option('--system-map')}"
         raise AbsentError(cause, file.name)
@@ -57,7 +59,9 @@ def repair_kernel(binary: Binary, output: PathLike) -> dict[str, int]:
     return counts
 
 
-def _true_sites(code: Code, name: str, reading: KernelReading, decoys: "_Decoys") -> Addresses:
+def _true_sites(
+    code: KernelCode, name: str, reading: KernelReading, decoys: "_Decoys"
+) -> Addresses:
     """The table's entries, where the slots of stale ones go to branches that it lacks."""
     sites = reading.sites.copy()
     allowed, wanted = _branches_for(code, name)
@@ -87,7 +91,7 @@ def _true_sites(code: Code, name: str, reading: KernelReading, decoys: "_Decoys"
     return sites
 
 
-def _branches_for(code: Code, name: str) -> tuple[Branches, Branches]:
+def _branches_for(code: KernelCode, name: str) -> tuple[NearBranches, NearBranches]:
     """The branches that a table may list, and those that objtool would."""
     branches = code.branches
     if name != "call_sites":
@@ -104,14 +108,15 @@ def _branches_for(code: Code, name: str) -> tuple[Branches, Branches]:
 def _never_listed(file: ObjectFile, missing: Addresses, sites: Addresses) -> Mask:
     """Which branches are in a function without entries: a build keeps a few files from objtool."""
     functions = places_of(file, missing)[0]
-    split_off = np.array([name is None or ".cold" in name for name in functions.to_numpy()], bool)
+    names = functions.to_numpy()
+    split_off = np.array([name is None or split_from(name) is not None for name in names], bool)
     has_entries = np.isin(functions.values, places_before(file, sites)[0].values)
     never: Mask = ~has_entries & ~split_off
     return never
 
 
 class _Decoys:
-    """Branches that never run, written into the filler of `.text`, for entries with no site left.
+    """NearBranches that never run, written into the filler of `.text`, for entries with no site left.
 
     A table cannot shrink, as its bounds are compiled into the code, and the kernel warns of any
     entry that is not a branch still to be patched.
@@ -122,20 +127,18 @@ class _Decoys:
         self.patches: list[Patch] = []
         self._used_up_to = 0
 
-    def make(self, name: str, count: int, examples: Branches) -> Addresses:
+    def make(self, name: str, count: int, examples: NearBranches) -> Addresses:
         if count == 0:
             return np.zeros(0, np.uint64)
         text, size = self.file.section_named(".text"), count * _DECOY_SIZE
         content = bytes(self.file.content(text)) if text else b""
-        found = content.find(_TRAP * (size + 2 * _MARGIN), self._used_up_to)
+        found = content.find(INT3 * (size + 2 * _MARGIN), self._used_up_to)
         if text is None or found < 0 or len(examples.site) == 0:
             cause = f"cannot repair {name}: {count:,} entries are left with nowhere safe to point"
             raise UnsupportedError(cause, self.file.name)
         offset = found + _MARGIN
         self._used_up_to = offset + size
         sites = np.arange(0, size, _DECOY_SIZE, dtype=np.uint64) + np.uint64(text.address + offset)
-        code = np.zeros(count, [("opcode", "u1"), ("distance", "<i4"), ("traps", "S3")])
-        code["opcode"], code["traps"] = JUMP if name == "return_sites" else CALL, _TRAP * 3
-        code["distance"] = (examples.target.min() - sites).view(np.int64) - 5
-        self.patches.append(Patch(text.file_offset + offset, code.tobytes()))
+        code = padded_branches(sites, examples.target.min(), is_call=name != "return_sites")
+        self.patches.append(Patch(text.file_offset + offset, code))
         return sites

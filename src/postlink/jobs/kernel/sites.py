@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from postlink.arch.x86_64.patch_sites import branches_at
 from postlink.core.arrays import Addresses, Indices
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.ranges import RangeIndex
 from postlink.core.table import Column, Table
 from postlink.core.wording import option
-from postlink.jobs.kernel.code import branches_at
 from postlink.jobs.kernel.readings import read_all
 from postlink.objfile.base import ObjectFile
 from postlink.program.binary import Binary, image_of
+from postlink.program.functions import Functions
 from postlink.program.lookup_names import find_symbols
 from postlink.tables.kernel import bugs
 from postlink.tables.kernel.entries import KernelReading, site_columns
@@ -50,17 +51,13 @@ def kernel_sites(binary: Binary, function: str) -> Table:
 
 
 def _extent(file: ObjectFile, function: str) -> tuple[Addresses, Addresses]:
-    symbols = file.symbols
-    if len(symbols) == 0:
+    if len(file.symbols) == 0:
         cause = f"cannot locate a function without symbols; give {option('--system-map')}"
         raise AbsentError(cause, file.name)
-    rows = find_symbols(file, function)
-    wanted, functions = set(symbols.names.take(rows)), np.flatnonzero(symbols.section > 0)
-    wholes = (name.partition(".cold")[0] for name in symbols.names.take(functions))
-    rows = np.union1d(rows, functions[[whole in wanted for whole in wholes]])
-    if not symbols.size[rows].any():
+    starts, sizes = Functions(file).ranges_of(find_symbols(file, function))
+    if not sizes.any():
         raise UsageError(f"{function} has no size, so its end is unknown", file.name)
-    return symbols.address[rows], symbols.size[rows]
+    return starts, sizes
 
 
 def _orc_states(reading: OrcReading, addresses: Addresses) -> list[tuple[int, str, str]]:

@@ -9,7 +9,7 @@ from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.table import Column, Kind, Table
 from postlink.core.wording import option
 from postlink.jobs.kernel.checks import CHECKS
-from postlink.jobs.kernel.code import Code
+from postlink.jobs.kernel.code import KernelCode
 from postlink.jobs.kernel.readings import Readings, read_all
 from postlink.objfile.base import ObjectFile
 from postlink.program.binary import Binary, image_of
@@ -29,7 +29,7 @@ class KernelVerification:
 def verify_kernel(binary: Binary) -> KernelVerification:
     """Check every table of a kernel or module. One that cannot be read is itself a violation."""
     image = image_of(binary)
-    readings, code = read_all(image, quiet=True), Code(image.file)
+    readings, code = read_all(image, quiet=True), KernelCode(image.file)
     unchecked = {n: e.cause for n, e in readings.errors.items() if isinstance(e, AbsentError)}
     if not code.has_symbols and not image.file.is_relocatable:
         left_out = ", ".join(["branch targets", "completeness", *unchecked])
@@ -41,7 +41,7 @@ def verify_kernel(binary: Binary) -> KernelVerification:
     return KernelVerification(image.for_users(find_violations(code, readings)), checked, unchecked)
 
 
-def find_violations(code: Code, readings: Readings) -> Table:
+def find_violations(code: KernelCode, readings: Readings) -> Table:
     faults: list[tuple[str, Addresses | None, str]] = []
     for name, error in readings.errors.items():
         if not isinstance(error, AbsentError):

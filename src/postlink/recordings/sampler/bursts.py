@@ -1,6 +1,6 @@
 """Takes a burst from a stopped thread, and turns it into samples.
 
-The machine cannot pass a system call, or an instruction such as `rdtsc`. The real thread then runs
+The emulator cannot pass a system call, or an instruction such as `rdtsc`. The real thread then runs
 to just past that point, and the burst goes on from there. So a burst is a list of *stretches*.
 """
 
@@ -8,12 +8,12 @@ import signal
 from dataclasses import dataclass, field
 from enum import Enum
 
+from postlink.arch.x86_64.emulator._emulator import Emulator, End, Stretch
+from postlink.arch.x86_64.emulator.state import SLOT
 from postlink.recordings.sampler import linux
-from postlink.recordings.sampler._machine import End, Machine, Stretch
 from postlink.recordings.sampler.perf_writer import PerfWriter
 from postlink.recordings.sampler.processes import Process
 from postlink.recordings.sampler.selection import stack_spacing
-from postlink.recordings.sampler.state import SLOT
 
 #: The work that one burst may do, in instructions.
 BUDGET = 24_000
@@ -50,8 +50,8 @@ class Thread:
 
 class Sampler:
     def __init__(self, writer: PerfWriter) -> None:
-        self._machine = Machine(linux.memory_reader())
-        self.reader = linux.RegisterReader(self._machine.state)
+        self._emulator = Emulator(linux.memory_reader())
+        self.reader = linux.RegisterReader(self._emulator.state)
         self._writer = writer
         self.bursts = 0
         #: Bursts that failed, because the code is not 64-bit or its memory is closed to us.
@@ -71,7 +71,7 @@ class Sampler:
         if values[SLOT["orig_rax"]] >= 0 and values[SLOT["rax"]] in _RESTARTS:
             return
         self.reader.read_vectors(thread.tid)
-        stretch = self._machine.run(thread.tid, thread.process.fingerprints, thread.budget)
+        stretch = self._emulator.run(thread.tid, thread.process.fingerprints, thread.budget)
         if stretch.end is End.UNREADABLE and not stretch.instructions:
             self.unreadable += 1
             return

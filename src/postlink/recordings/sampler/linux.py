@@ -9,8 +9,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import NamedTuple
 
+from postlink.arch.x86_64.emulator.state import SLOT, State
 from postlink.recordings import perf_layout as perf
-from postlink.recordings.sampler.state import SLOT, State
 
 _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long

@@ -6,11 +6,11 @@ import time
 from collections.abc import Iterable
 from typing import BinaryIO
 
+from postlink.arch.x86_64.emulator._emulator import Stretch
 from postlink.recordings import perf_layout as perf
 from postlink.recordings.perf_layout import AttrFlag, Feature, Record
-from postlink.recordings.sampler._machine import Stretch
 from postlink.recordings.sampler._stacks import FIELDS, pack_samples
-from postlink.recordings.sampler.processes import Mapping, Process
+from postlink.recordings.sampler.processes import MapsEntry, Process
 
 _FLAGS = (
     AttrFlag.EXCLUDE_KERNEL
@@ -48,7 +48,7 @@ class PerfWriter:
         body = perf.COMM_BODY.pack(pid, tid) + _padded(name)
         self._write_event(Record.COMM, perf.MISC_COMM_EXEC * is_exec, body, pid)
 
-    def write_mappings(self, pid: int, mappings: Iterable[Mapping]) -> None:
+    def write_mappings(self, pid: int, mappings: Iterable[MapsEntry]) -> None:
         for mapping in mappings:
             misc, identity = perf.MISC_USER, _FILE_IDENTITY.pack(*mapping.identity)
             if build_id := mapping.build_id[:_BUILD_ID_SIZE]:

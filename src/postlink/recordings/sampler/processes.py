@@ -21,7 +21,7 @@ _OF_USE = re.compile(rb"^\S+ (?:..x|\S+ \S+ \S+ [1-9]).*", re.MULTILINE)
 _DELETED = b" (deleted)"
 
 
-class Mapping(NamedTuple):
+class MapsEntry(NamedTuple):
     start: int
     end: int
     file_offset: int
@@ -46,14 +46,14 @@ class Process:
     def __init__(self, pid: int) -> None:
         self.pid = pid
         #: Those of code, and the others of the same files, by their line in /proc.
-        self.mappings: dict[bytes, Mapping] = {}
+        self.mappings: dict[bytes, MapsEntry] = {}
         #: Of the pages of code that the machine has met.
         self.fingerprints: dict[int, int] = {}
         #: The start and end of each of `mappings` that holds code, and of each from a file.
         self.code_bounds = self.file_bounds = _bounds([])
         self._lines: list[bytes] = []
 
-    def read_mappings(self, tid: int) -> list[Mapping]:
+    def read_mappings(self, tid: int) -> list[MapsEntry]:
         """Catch up with the process, and return the mappings that are new, those of code first."""
         try:
             lines = _OF_USE.findall(linux.read_proc(tid, "maps"))
@@ -72,19 +72,21 @@ class Process:
         return sorted(new.values(), key=lambda mapping: not mapping.is_code)
 
 
-def _bounds(mappings: Iterable[Mapping]) -> Addresses:
+def _bounds(mappings: Iterable[MapsEntry]) -> Addresses:
     return np.array([edge for m in mappings for edge in (m.start, m.end)], np.uint64)
 
 
-def _parse(line: bytes) -> Mapping:
+def _parse(line: bytes) -> MapsEntry:
     span, permissions, offset, device, inode, *path = line.split(maxsplit=5)
     start, end = (int(part, 16) for part in span.split(b"-"))
     major, minor = (int(part, 16) for part in device.split(b":"))
     identity = major, minor, int(inode)
-    return Mapping(start, end, int(offset, 16), permissions, identity, b"".join(path) or b"//anon")
+    return MapsEntry(
+        start, end, int(offset, 16), permissions, identity, b"".join(path) or b"//anon"
+    )
 
 
-def _identified(mapping: Mapping, tid: int) -> Mapping:
+def _identified(mapping: MapsEntry, tid: int) -> MapsEntry:
     """With its build id, and with the name that its file had even if that has been deleted."""
     if not mapping.is_file:
         return mapping

@@ -8,7 +8,7 @@ would take in a fixed time: many for a tight loop, few for a walk through cold m
     stacks      [--]        [--]        [--]        [--]        the shorter that is, the denser
 """
 
-from postlink.recordings.sampler._machine import Stretch
+from postlink.arch.x86_64.emulator._emulator import Stretch
 from postlink.recordings.sampler._stacks import DEPTH
 
 #: About how many stacks a burst gives.

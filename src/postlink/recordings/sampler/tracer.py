@@ -6,11 +6,11 @@ import os
 import signal
 import time
 
+from postlink.arch.x86_64.emulator.state import SLOT
 from postlink.recordings.sampler import linux
 from postlink.recordings.sampler.bursts import Sampler, Thread, Waiting
 from postlink.recordings.sampler.linux import Request
 from postlink.recordings.sampler.processes import Process
-from postlink.recordings.sampler.state import SLOT
 from postlink.recordings.sampler.timers import Timers
 
 _IGNORED_BY_DEFAULT = frozenset({signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH})

@@ -7,8 +7,8 @@ from postlink.tables.kernel.entries import (
     ABSOLUTE,
     RELATIVE32,
     Entries,
+    EntryFormat,
     KernelReading,
-    Layout,
     made_by,
     points_to_code,
     read_entries,
@@ -34,15 +34,15 @@ def _fits(file: ObjectFile, entries: Entries) -> Mask:
     return file.is_code(entries.addresses("site")) & replaced
 
 
-def _layout(**fields: str) -> Layout:
+def _layout(**fields: str) -> EntryFormat:
     start = {"site": RELATIVE32, "replacement": RELATIVE32, "feature": "<u2"}
-    return Layout(start | fields, ("site", "replacement"), _fits)
+    return EntryFormat(start | fields, ("site", "replacement"), _fits)
 
 
 _PLAIN = _layout(length="u1", replacement_length="u1")
 _FROM_6_3 = _layout(flags="<u2", length="u1", replacement_length="u1")
 _BEFORE_5_13 = _layout(length="u1", replacement_length="u1", pad_length="u1")
-_PARAVIRT = Layout(
+_PARAVIRT = EntryFormat(
     {"site": ABSOLUTE, "type": "u1", "length": "u1", "padding": "V6"},
     fits=points_to_code,
     alignment_bytes=6,

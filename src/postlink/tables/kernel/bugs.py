@@ -12,8 +12,8 @@ from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import (
     RELATIVE32,
     Entries,
+    EntryFormat,
     KernelReading,
-    Layout,
     described,
     made_by,
     read_entries,
@@ -51,10 +51,10 @@ _SITE, _FORMAT = {"site": RELATIVE32}, {"format": RELATIVE32}
 _SOURCE = {"file": RELATIVE32, "line": "<u2", "flags": "<u2"}
 _NO_SOURCE = {"flags": "<u2", "padding": "<u2"}  # Without CONFIG_DEBUG_BUGVERBOSE.
 _LAYOUTS = (
-    Layout(_SITE | _SOURCE, fits=_fits),
-    Layout(_SITE | _FORMAT | _SOURCE, fits=_fits),
-    Layout(_SITE | _NO_SOURCE, fits=_fits),
-    Layout(_SITE | _FORMAT | _NO_SOURCE, fits=_fits, note="with format"),
+    EntryFormat(_SITE | _SOURCE, fits=_fits),
+    EntryFormat(_SITE | _FORMAT | _SOURCE, fits=_fits),
+    EntryFormat(_SITE | _NO_SOURCE, fits=_fits),
+    EntryFormat(_SITE | _FORMAT | _NO_SOURCE, fits=_fits, note="with format"),
 )
 
 

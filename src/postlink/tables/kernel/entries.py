@@ -20,7 +20,7 @@ RELATIVE32, RELATIVE64, ABSOLUTE = "<i4", "<i8", "<u8"
 
 
 @dataclass(frozen=True)
-class Layout:
+class EntryFormat:
     fields: Mapping[str, str]
     #: The fields that point to code, and so follow it when it moves.
     code: tuple[str, ...] = ("site",)
@@ -43,7 +43,7 @@ class Layout:
 class Entries:
     """A table's slots, and which of them are in use. Indexing gives a field of those in use."""
 
-    layout: Layout
+    layout: EntryFormat
     spans: Sequence[Span]
     slots: Array
     slot_addresses: Addresses
@@ -105,7 +105,7 @@ class KernelReading(Reading):
     sites: Addresses
 
 
-def read_entries(file: ObjectFile, location: Location, *layouts: Layout) -> Entries | None:
+def read_entries(file: ObjectFile, location: Location, *layouts: EntryFormat) -> Entries | None:
     """A table in whichever layout its content bears out; of equals, the first."""
     spans = locate(file, location)
     if spans is None:
@@ -142,7 +142,7 @@ def read_entries(file: ObjectFile, location: Location, *layouts: Layout) -> Entr
     return best
 
 
-def _entries(file: ObjectFile, layout: Layout, spans: Sequence[Span]) -> Entries:
+def _entries(file: ObjectFile, layout: EntryFormat, spans: Sequence[Span]) -> Entries:
     step = layout.dtype.itemsize
     content = b"".join(bytes(span.content(file)) + bytes(-span.size % step) for span in spans)
     starts = [np.arange(0, s.size, step, dtype=np.uint64) + np.uint64(s.address) for s in spans]

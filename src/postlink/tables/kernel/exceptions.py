@@ -10,8 +10,8 @@ from postlink.objfile.base import Machine, ObjectFile
 from postlink.tables.kernel.entries import (
     RELATIVE32,
     Entries,
+    EntryFormat,
     KernelReading,
-    Layout,
     points_to_code,
     read_entries,
     reading_of,
@@ -39,15 +39,15 @@ def _has_handler(file: ObjectFile, entries: Entries) -> Mask:
 
 
 _PLACES = {"site": RELATIVE32, "fixup": RELATIVE32}
-_X86 = Layout(
+_X86 = EntryFormat(
     {**_PLACES, "type": "u1", "register_and_flags": "u1", "immediate": "<i2"},
     tuple(_PLACES),
     _has_type,
 )
-_X86_BEFORE_5_16 = Layout(
+_X86_BEFORE_5_16 = EntryFormat(
     {**_PLACES, "handler": RELATIVE32}, (*_PLACES, "handler"), _has_handler, "with handler"
 )
-_ARM64 = Layout({**_PLACES, "type": "<u2", "data": "<u2"}, tuple(_PLACES), _has_type)
+_ARM64 = EntryFormat({**_PLACES, "type": "<u2", "data": "<u2"}, tuple(_PLACES), _has_type)
 
 
 def read(file: ObjectFile) -> KernelReading | None:

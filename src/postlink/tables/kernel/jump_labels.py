@@ -7,8 +7,8 @@ from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import (
     RELATIVE32,
     RELATIVE64,
+    EntryFormat,
     KernelReading,
-    Layout,
     made_by,
     points_to_code,
     read_entries,
@@ -21,7 +21,7 @@ from postlink.tables.reader import Reader
 _LOCATION = Location(
     "__jump_table", "__start___jump_table", "__stop___jump_table", X86_AND_ARM, needs_symbols=True
 )
-_LAYOUT = Layout(
+_LAYOUT = EntryFormat(
     {"site": RELATIVE32, "target": RELATIVE32, "key": RELATIVE64},
     code=("site", "target"),
     fits=points_to_code,

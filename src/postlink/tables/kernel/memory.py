@@ -2,27 +2,12 @@
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, pick
+from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.names import decode
 from postlink.core.table import Column
 from postlink.objfile.base import ObjectFile
 
 _LONGEST_STRING = 4096
-
-
-def bytes_at(file: ObjectFile, addresses: Addresses, count: int) -> Array:
-    """A row of `count` bytes for each address. What the file does not hold reads as 0."""
-    result = np.zeros((len(addresses), count), np.uint8)
-    numbers = file.section_at(addresses)
-    for number in np.unique(numbers[numbers >= 0]).tolist():
-        section = file.sections[number]
-        content = np.frombuffer(file.content(section), np.uint8)
-        rows = np.flatnonzero(numbers == number)
-        offsets = addresses[rows] - np.uint64(section.address)
-        for position in range(count):
-            inside = offsets < max(len(content) - position, 0)
-            result[rows[inside], position] = content[offsets[inside] + np.uint64(position)]
-    return result
 
 
 def strings_at(file: ObjectFile, addresses: Addresses) -> Column:

@@ -14,8 +14,8 @@ from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import (
     RELATIVE32,
     Entries,
+    EntryFormat,
     KernelReading,
-    Layout,
     described,
     made_by,
     read_entries,
@@ -27,8 +27,8 @@ from postlink.tables.reader import Reader
 _ADDRESSES = Location(".orc_unwind_ip", "__start_orc_unwind_ip", "__stop_orc_unwind_ip")
 _STATES = Location(".orc_unwind", "__start_orc_unwind", "__stop_orc_unwind")
 _HEADER = Location(".orc_header", "__start_orc_header", "__stop_orc_header")
-_ADDRESS_LAYOUT = Layout({"site": RELATIVE32})
-_STATE_LAYOUT = Layout({"sp_offset": "<i2", "bp_offset": "<i2", "bits": "<u2"}, code=())
+_ADDRESS_LAYOUT = EntryFormat({"site": RELATIVE32})
+_STATE_LAYOUT = EntryFormat({"sp_offset": "<i2", "bp_offset": "<i2", "bits": "<u2"}, code=())
 _BOLT_PADDING = 2**64 - 1  # The address that BOLT gives to the slots that it does not need.
 
 TYPES = ("undefined", "end_of_stack", "call", "regs", "partial_regs")

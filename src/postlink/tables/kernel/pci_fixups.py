@@ -7,8 +7,8 @@ from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import (
     RELATIVE32,
     Entries,
+    EntryFormat,
     KernelReading,
-    Layout,
     made_by,
     points_to_code,
     read_entries,
@@ -25,7 +25,7 @@ _PASSES = (
 _LOCATION = Location(
     ".pci_fixup", "__start_pci_fixups_early", "__end_pci_fixups_suspend_late", X86_AND_ARM
 )
-_LAYOUT = Layout(
+_LAYOUT = EntryFormat(
     {"vendor": "<u2", "device": "<u2", "class": "<u4", "class_shift": "<u4", "site": RELATIVE32},
     fits=points_to_code,
 )

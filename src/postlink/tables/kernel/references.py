@@ -6,11 +6,10 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Mask, pick
 from postlink.objfile.base import ObjectFile
-from postlink.tables.kernel.entries import ABSOLUTE, RELATIVE32, Entries, Layout, read_entries
+from postlink.tables.kernel.entries import ABSOLUTE, RELATIVE32, Entries, EntryFormat, read_entries
 from postlink.tables.kernel.locate import Location
-from postlink.tables.kernel.memory import bytes_at
 
-_SITES = Layout({"site": RELATIVE32})
+_SITES = EntryFormat({"site": RELATIVE32})
 _RUNTIME_CONSTANTS = ("runtime_ptr_", "runtime_shift_")
 _CFI_SITES = Location(".cfi_sites", "__cfi_sites", "__cfi_sites_end")
 _KPROBE_BLACKLIST = Location(
@@ -20,11 +19,13 @@ _KPROBE_BLACKLIST = Location(
 
 def _has_name(file: ObjectFile, entries: Entries) -> Mask:
     names = entries.addresses("name")
-    named: Mask = ~file.is_code(names) & (bytes_at(file, names, 1)[:, 0] != 0)
+    named: Mask = ~file.is_code(names) & (file.read_bytes(names, 1)[:, 0] != 0)
     return named
 
 
-_EXPORT = Layout({"site": RELATIVE32, "name": RELATIVE32, "namespace": RELATIVE32}, fits=_has_name)
+_EXPORT = EntryFormat(
+    {"site": RELATIVE32, "name": RELATIVE32, "namespace": RELATIVE32}, fits=_has_name
+)
 
 
 def _section(name: str) -> Location:
@@ -46,7 +47,7 @@ def iter_anchors(file: ObjectFile) -> Iterator[tuple[str, Addresses, Addresses]]
     """Each table that ties code to its symbol, with the start and size of that code."""
     if entries := read_entries(file, _CFI_SITES, _SITES):
         yield _CFI_SITES.section, entries.addresses("site"), np.ones(len(entries), np.uint64)
-    if entries := read_entries(file, _KPROBE_BLACKLIST, Layout({"site": ABSOLUTE})):
+    if entries := read_entries(file, _KPROBE_BLACKLIST, EntryFormat({"site": ABSOLUTE})):
         starts = entries.addresses("site")
         sizes = pick(file.functions.size, file.functions.starting_at(starts), 1)
         yield "the kprobe blacklist", starts, sizes

@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from postlink.core.arrays import find_sorted
+from postlink.objfile.abi import abi_of
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.tables.kernel.entries import (
     ABSOLUTE,
     RELATIVE32,
     Entries,
+    EntryFormat,
     KernelReading,
-    Layout,
     made_by,
     read_entries,
     reading_of,
@@ -21,8 +22,7 @@ from postlink.tables.kernel.landmarks import is_module
 from postlink.tables.kernel.locate import X86_AND_ARM, Location
 from postlink.tables.reader import Reader
 
-_RELATIVE, _ABSOLUTE = Layout({"site": RELATIVE32}), Layout({"site": ABSOLUTE})
-_ARM64_RELATIVE = 1027
+_RELATIVE, _ABSOLUTE = EntryFormat({"site": RELATIVE32}), EntryFormat({"site": ABSOLUTE})
 _PATCHABLE = "__patchable_function_entries"  # On x86 it lists padding, not ftrace sites.
 _MCOUNT = Location(
     "__mcount_loc", "__start_mcount_loc", "__stop_mcount_loc", X86_AND_ARM, needs_symbols=True
@@ -58,11 +58,12 @@ def read_mcount(file: ObjectFile) -> KernelReading | None:
 
 def _with_boot_relocations(file: ElfFile, entries: Entries) -> Entries:
     """An arm64 kernel is position independent: its pointers are 0 until it relocates itself."""
-    slots = entries.slots.copy()
+    slots, types = entries.slots.copy(), abi_of(file).dynamic
+    assert types is not None
     for section in file.sections_named(".rela.dyn"):
         relocations = file.read_relocations(section)
         rows = find_sorted(entries.slot_addresses, relocations.offset)
-        applies = (rows >= 0) & (relocations.type == _ARM64_RELATIVE)
+        applies = (rows >= 0) & (relocations.type == types.relative)
         if relocations.addend is not None:
             slots["site"][rows[applies]] = relocations.addend[applies].astype(np.uint64)
     return replace(entries, slots=slots)

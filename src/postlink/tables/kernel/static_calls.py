@@ -11,8 +11,8 @@ from postlink.core.table import Column, Kind
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import (
     RELATIVE32,
+    EntryFormat,
     KernelReading,
-    Layout,
     made_by,
     read_entries,
     reading_of,
@@ -25,7 +25,7 @@ from postlink.tables.reader import Reader
 KEY_PREFIX, TRAMPOLINE_PREFIX = "__SCK__", "__SCT__"
 _TAIL, _INIT = 1, 2  # The low bits of a key's address.
 
-_LAYOUT = Layout({"site": RELATIVE32, "key": RELATIVE32})
+_LAYOUT = EntryFormat({"site": RELATIVE32, "key": RELATIVE32})
 _SITES = Location(
     ".static_call_sites",
     "__start_static_call_sites",

@@ -1,4 +1,4 @@
-# What the decoder makes of an instruction, for the machine to carry out.
+# What the decoder makes of an instruction, for the emulator to carry out.
 from postlink.core.native cimport u8, u32, u64
 
 cdef enum Kind:

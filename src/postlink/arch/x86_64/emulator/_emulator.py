@@ -1,6 +1,6 @@
 """Runs a stopped thread ahead on a private copy of its state, and lists the branches it takes.
 
-The machine itself only moves data and follows branches; `stubs` does the arithmetic. Nothing that
+The emulator itself only moves data and follows branches; `stubs` does the arithmetic. Nothing that
 happens here is seen by the traced program.
 """
 
@@ -10,18 +10,23 @@ from typing import Any, NamedTuple
 import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy
+from cython.cimports.postlink.arch.x86_64.emulator._decoder import Decoder
+from cython.cimports.postlink.arch.x86_64.emulator._memory import (
+    MOST_PAGES,
+    PAGE_SIZE,
+    Memory,
+    Page,
+)
+from cython.cimports.postlink.arch.x86_64.emulator.operation import Kind, Operation, Stub
 from cython.cimports.postlink.core.native import U8sOut, U32sOut, U64sOut, i64, u8, u32, u64
-from cython.cimports.postlink.recordings.sampler._decoder import Decoder
-from cython.cimports.postlink.recordings.sampler._memory import MOST_PAGES, PAGE_SIZE, Memory, Page
-from cython.cimports.postlink.recordings.sampler.operation import Kind, Operation, Stub
 
+from postlink.arch.x86_64.emulator import state, stubs
+from postlink.arch.x86_64.emulator.arena import Arena
 from postlink.core.arrays import Addresses
-from postlink.recordings.sampler import state, stubs
-from postlink.recordings.sampler.arena import Arena
 
 
 class End(Enum):
-    """Why the machine stopped. The state's `rip` is then the instruction that it did not run."""
+    """Why the emulator stopped. The state's `rip` is then the instruction that it did not run."""
 
     BUDGET = 0
     SYSTEM_CALL = 1
@@ -32,7 +37,7 @@ class End(Enum):
 
 
 class Stretch(NamedTuple):
-    """What one run of the machine saw. Its arrays last until the next run."""
+    """What one run of the emulator saw. Its arrays last until the next run."""
 
     end: End
     #: The address that follows an obstacle, or 0 if that is unknown.
@@ -74,7 +79,7 @@ LOW_BYTES = cython.declare(u64[17], [(1 << 8 * min(n, 8)) - 1 for n in range(17)
 
 @cython.final
 @cython.cclass
-class Machine:
+class Emulator:
     state = cython.declare(object, visibility="readonly")
     decoder: Decoder
     memory: Memory

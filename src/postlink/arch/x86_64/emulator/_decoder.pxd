@@ -1,6 +1,6 @@
 cimport cython
 from postlink.core.native cimport u8, u32
-from postlink.recordings.sampler.operation cimport Operation
+from postlink.arch.x86_64.emulator.operation cimport Operation
 
 
 @cython.final

@@ -5,8 +5,7 @@ from typing import TYPE_CHECKING, Any
 import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy
-from cython.cimports.postlink.core.native import U8sOut, u64
-from cython.cimports.postlink.recordings.sampler._memory import (
+from cython.cimports.postlink.arch.x86_64.emulator._memory import (
     MOST_PAGES,
     PAGE_SIZE,
     PLACES,
@@ -14,6 +13,7 @@ from cython.cimports.postlink.recordings.sampler._memory import (
     Reader,
     Span,
 )
+from cython.cimports.postlink.core.native import U8sOut, u64
 
 
 class Memory:

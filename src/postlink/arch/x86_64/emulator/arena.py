@@ -3,9 +3,11 @@
 import ctypes
 import mmap
 
+from postlink.arch.x86_64.emulator import state
+from postlink.arch.x86_64.emulator.stubs import in_state
+from postlink.arch.x86_64.opcodes import RET
+from postlink.arch.x86_64.registers import RDI
 from postlink.core.errors import UnsupportedError
-from postlink.recordings.sampler import state
-from postlink.recordings.sampler.stubs import RDI, RETURN, in_state
 
 _ROOM = 64 << 20
 
@@ -39,7 +41,7 @@ class Arena:
         """One stub that takes on the thread's rounding mode, and one that puts ours back."""
         save_own = in_state(b"\x0f\xae", 3, RDI, state.OWN_MXCSR)
         theirs, own = (in_state(b"\x0f\xae", 2, RDI, at) for at in (state.MXCSR, state.OWN_MXCSR))
-        return self.add(save_own + theirs + RETURN), self.add(own + RETURN)
+        return self.add(save_own + theirs + RET), self.add(own + RET)
 
     def wide_offsets(self) -> tuple[int, int, int]:
         """Where this CPU saves AVX-512's masks, upper halves and extra registers."""

@@ -6,14 +6,14 @@ import cython
 import iced_x86 as iced
 import numpy as np
 from cython.cimports.libc.string import memcpy
+from cython.cimports.postlink.arch.x86_64.emulator.operation import Kind, Operation, Stub
 from cython.cimports.postlink.core.native import U8sOut, u8, u32, u64
-from cython.cimports.postlink.recordings.sampler.operation import Kind, Operation, Stub
 from iced_x86 import Code, ConditionCode, Mnemonic, OpKind
 from iced_x86 import Register as R
 
-from postlink.recordings.sampler.arena import Arena
-from postlink.recordings.sampler.state import SLOT
-from postlink.recordings.sampler.stubs import SLOT_OF_NUMBER, StubWriter, number_of
+from postlink.arch.x86_64.emulator.arena import Arena
+from postlink.arch.x86_64.emulator.state import SLOT
+from postlink.arch.x86_64.emulator.stubs import SLOT_OF_NUMBER, StubWriter, number_of
 
 _CAPACITY = 1 << 22
 _ZERO = cython.declare(u8, SLOT["zero"])
@@ -57,7 +57,7 @@ _DIVISIONS = {Mnemonic.DIV: Kind.DIVIDE, Mnemonic.IDIV: Kind.SIGNED_DIVIDE}
 
 
 def _condition_bits() -> dict[int, int]:
-    """For each condition, its truth table. `_machine` packs the flags in the same order."""
+    """For each condition, its truth table. `_emulator` packs the flags in the same order."""
     tables: dict[int, int] = {}
     for row in range(32):
         carry, overflow, parity, zero, sign = (bool(row >> bit & 1) for bit in range(5))

@@ -18,25 +18,25 @@ import iced_x86 as iced
 from iced_x86 import Code, CpuidFeature, Instruction, Mnemonic, OpAccess, OpKind
 from iced_x86 import Register as R
 
-from postlink.recordings.sampler import state
-
-_GENERAL = (
-    "rax",
-    "rcx",
-    "rdx",
-    "rbx",
-    "rsp",
-    "rbp",
-    "rsi",
-    "rdi",
-    *(f"r{n}" for n in range(8, 16)),
+from postlink.arch.x86_64.emulator import state
+from postlink.arch.x86_64.opcodes import RET, REX_B
+from postlink.arch.x86_64.registers import (
+    CALLEE_SAVED,
+    NAMES,
+    RAX,
+    RBP,
+    RBX,
+    RCX,
+    RDI,
+    RDX,
+    RSI,
+    RSP,
 )
+
 #: Where each general register lies in the state, by its number in machine code.
-SLOT_OF_NUMBER = [state.SLOT[name] for name in _GENERAL]
-_RSP, RDI = 4, 7
-_CALLEE_SAVED = frozenset({3, 5, 12, 13, 14, 15})
+SLOT_OF_NUMBER = [state.SLOT[name] for name in NAMES]
 #: Candidates for holding the state's address. None needs a prefix, which would rule out `ah`.
-_SPARE = (RDI, 6, 1, 2, 0, 3, 5)
+_SPARE = (RDI, RSI, RCX, RDX, RAX, RBX, RBP)
 
 # The oldest instructions are allowed by name, since they share their features with ones that are
 # privileged or that reach memory in other ways.
@@ -78,7 +78,6 @@ _SHIFTS = frozenset(
 )
 _ALL_FLAGS = 0x3F
 _ONLY_READ = (OpAccess.READ, OpAccess.COND_READ)
-RETURN = b"\xc3"
 _PUSH_FLAGS, _POP_FLAGS = b"\x9c", b"\x9d"
 _VZEROUPPER, _FNINIT = b"\xc5\xf8\x77", b"\xdb\xe3"
 
@@ -177,8 +176,8 @@ class StubWriter:
         hosts = {r - R.RAX: r - R.RAX for r in written if R.RAX <= r <= R.R15}
         spare = (number for number in _SPARE if number not in hosts)
         base = next(spare)
-        if _RSP in hosts:
-            hosts[_RSP] = next(spare)
+        if RSP in hosts:
+            hosts[RSP] = next(spare)
 
         # Each pair goes around all the earlier ones.
         pairs = [_flag_moves(instruction, base)]
@@ -188,11 +187,11 @@ class StubWriter:
         pairs += self._vector_moves(instruction, written, base)
         if base != RDI:
             pairs.append((bytes([0x48, 0x89, 0xF8 | base]), b""))  # mov base, rdi
-        pairs += map(_push_and_pop, _CALLEE_SAVED & {base, *hosts.values()})
-        befores, afters = zip(*pairs, (b"", RETURN), strict=True)
+        pairs += map(_push_and_pop, CALLEE_SAVED & {base, *hosts.values()})
+        befores, afters = zip(*pairs, (b"", RET), strict=True)
         writes_memory = memory is not None and info.op_access(memory) not in _ONLY_READ
         return _Frame(
-            b"".join(befores[::-1]), b"".join(afters), base, hosts.get(_RSP), writes_memory
+            b"".join(befores[::-1]), b"".join(afters), base, hosts.get(RSP), writes_memory
         )
 
     def _is_allowed(self, instruction: Instruction) -> bool:
@@ -245,7 +244,7 @@ def _point_at_operand(instruction: Instruction) -> None:
 
 def _replace_stack_pointer(instruction: Instruction, host: int) -> None:
     """The real stack pointer must stay ours, in case a signal arrives."""
-    low_byte = R.AL + host if host < _RSP else R.SPL + host - _RSP
+    low_byte = R.AL + host if host < RSP else R.SPL + host - RSP
     names = {R.SPL: low_byte, R.SP: R.AX + host, R.ESP: R.EAX + host, R.RSP: R.RAX + host}
     for n in range(instruction.op_count):
         if instruction.op_kind(n) == OpKind.REGISTER and instruction.op_register(n) in names:
@@ -271,7 +270,7 @@ def _general_moves(number: int, host: int, base: int) -> tuple[bytes, bytes]:
 
 
 def _push_and_pop(number: int) -> tuple[bytes, bytes]:
-    prefix = b"\x41" * (number >> 3)
+    prefix = REX_B * (number >> 3)
     return prefix + bytes([0x50 | number & 7]), prefix + bytes([0x58 | number & 7])
 
 
