@@ -30,7 +30,7 @@ class Target(NamedTuple):
 
 def print_as_readobj(binary):
     request = readobj.Request(block_map=True, call_graph=True, stack_sizes=True, ratios=True)
-    readobj.write(images_of(binary), request, io.BytesIO())
+    readobj.write([image.file for image in images_of(binary)], request, io.BytesIO())
 
 
 def read_object(path):

@@ -13,7 +13,6 @@ from postlink.core.table import Table as Table
 from postlink.jobs.calls.queries import call_graph as call_graph
 from postlink.jobs.cgdata.groups import MergeCosts as MergeCosts
 from postlink.jobs.cgdata.merge import merge_codegen_data as merge_codegen_data
-from postlink.jobs.cgdata.merge import read_codegen_data as read_codegen_data
 from postlink.jobs.cgdata.report import codegen_report as codegen_report
 from postlink.jobs.diff.compare import diff as diff
 from postlink.jobs.hot.drawing import draw_flow_graph as draw_flow_graph
@@ -40,4 +39,5 @@ from postlink.profiles.recorded import read_recordings as read_recordings
 from postlink.program.binary import Binary as Binary
 from postlink.program.binary import open as open
 from postlink.recordings.sampler.record import record as record
+from postlink.tables.cgdata.stored import read_codegen_data as read_codegen_data
 from postlink.tables.cgdata.writer import write_codegen_data as write_codegen_data

@@ -25,9 +25,13 @@ _MACHINES = {
 _IMAGE_MAGIC = b"MZ"
 _ANONYMOUS_MAGIC = b"\0\0\xff\xff"  # A big object, or an entry of an import library.
 _BIG_OBJECT_CLASS = bytes.fromhex("c7a1bad1eebaa94baf20faf66aa4dcb8")
-_IS_DLL = 0x2000
-_UNINITIALIZED, _EXECUTE, _NOT_LOADED = 0x80, 0x20000000, 0x02000800
-_EXTERNAL, _STATIC = 2, 3
+_IMAGE_FILE_DLL = 0x2000
+_IMAGE_SCN_CNT_UNINITIALIZED_DATA, _IMAGE_SCN_MEM_EXECUTE = 0x80, 0x20000000
+_IMAGE_SCN_LNK_REMOVE, _IMAGE_SCN_MEM_DISCARDABLE = 0x800, 0x02000000
+_NOT_LOADED = _IMAGE_SCN_LNK_REMOVE | _IMAGE_SCN_MEM_DISCARDABLE
+_IMAGE_SYM_CLASS_EXTERNAL, _IMAGE_SYM_CLASS_STATIC = 2, 3
+_E_LFANEW = slice(0x3C, 0x40)  # In the DOS header: where the PE header is.
+_SECTION_HEADER = struct.Struct("<8s4I12xI")
 _LONGEST_NAME = 4096  # Of a section. Any number of them may point into one long string.
 _FIRST_PLACE = 1 << 16  # Where an object's sections are put, clear of null pointers.
 
@@ -51,7 +55,9 @@ class CoffFile(ObjectFile):
         cursor = Cursor(data, name, "COFF header")
         is_anonymous = data[:4] == _ANONYMOUS_MAGIC
         count = self._read_big_header(cursor) if is_anonymous else self._read_header(cursor)
-        limits.SECTIONS.check(cursor.fitting(count, 40), f"a count of {count:,} sections", name)
+        limits.SECTIONS.check(
+            cursor.fitting(count, _SECTION_HEADER.size), f"a count of {count:,} sections", name
+        )
         self.sections = [NULL_SECTION]
         for _ in range(count):
             self.sections.append(self._read_section(cursor))
@@ -66,10 +72,13 @@ class CoffFile(ObjectFile):
             for _ in range(auxiliaries):
                 next(entries, None)
             # A static symbol with auxiliary records only describes its section.
-            if section > 0 and (storage == _EXTERNAL or (storage == _STATIC and not auxiliaries)):
+            is_external = storage == _IMAGE_SYM_CLASS_EXTERNAL
+            if section > 0 and (
+                is_external or (storage == _IMAGE_SYM_CLASS_STATIC and not auxiliaries)
+            ):
                 offset = len(strings) if any(name[:4]) else int.from_bytes(name[4:], "little")
                 strings += name + b"\0"
-                rows.append((offset, value, section, storage == _EXTERNAL))
+                rows.append((offset, value, section, is_external))
         offsets, values, sections, is_global = np.array(rows, np.int64).reshape(-1, 4).T
         address = values.astype(np.uint64) + self._section_starts.take(sections, mode="clip")
         names = StringTable(bytes(strings), offsets)
@@ -95,7 +104,7 @@ class CoffFile(ObjectFile):
 
     def _read_header(self, cursor: Cursor) -> int:
         if not self.is_relocatable:
-            start = int.from_bytes(self.data[0x3C:0x40], "little")
+            start = int.from_bytes(self.data[_E_LFANEW], "little")
             if bytes(self.data[start : start + 4]) != b"PE\0\0":
                 raise FileError("not an object file: it begins with MZ but is not PE", self.name)
             cursor.seek(start + 4)
@@ -104,7 +113,7 @@ class CoffFile(ObjectFile):
         self._set_machine(machine)
         optional = cursor.take(optional_size)
         if not self.is_relocatable:
-            self.kind = "shared object" if flags & _IS_DLL else "executable"
+            self.kind = "shared object" if flags & _IMAGE_FILE_DLL else "executable"
             self._image_base = int.from_bytes(optional[32 - self.address_size : 32], "little")
         return int(count)
 
@@ -121,18 +130,21 @@ class CoffFile(ObjectFile):
         return int(count)
 
     def _read_section(self, cursor: Cursor) -> Section:
-        name, used, address, size, offset, traits = struct.unpack("<8s4I12xI", cursor.take(40))
-        kind = NOBITS if traits & _UNINITIALIZED else PROGBITS
+        header = _SECTION_HEADER.unpack(cursor.take(_SECTION_HEADER.size))
+        name, virtual_size, address, size, offset, characteristics = header
+        kind = NOBITS if characteristics & _IMAGE_SCN_CNT_UNINITIALIZED_DATA else PROGBITS
         if self.is_relocatable:
             address = self._next_place
             self._next_place += (size + 32) & ~15
         else:
             address += self._image_base
-            size = used if kind == NOBITS else min(used, size)  # The file pads each section.
+            size = (
+                virtual_size if kind == NOBITS else min(virtual_size, size)
+            )  # The file pads each section.
         if (address + size) >> 64:
             raise cursor.corrupt("a section does not fit the address space")
-        flags = 0 if traits & _NOT_LOADED else SectionFlag.ALLOC.value
-        flags |= SectionFlag.EXECUTE.value if traits & _EXECUTE else 0
+        flags = 0 if characteristics & _NOT_LOADED else SectionFlag.ALLOC.value
+        flags |= SectionFlag.EXECUTE.value if characteristics & _IMAGE_SCN_MEM_EXECUTE else 0
         name = self._section_name(name.rstrip(b"\0"), cursor)
         return Section(len(self.sections), name, kind, flags, address, offset, size)
 

@@ -39,9 +39,14 @@ _VARIANTS = {
     (0x100000C, 2): "arm64e",
 }
 _KINDS = {1: "object", 2: "executable", 6: "shared object", 8: "bundle"}
-_SEGMENT, _SYMTAB, _SEGMENT_64, _UUID = 0x1, 0x2, 0x19, 0x1B
-_ZERO_FILLED = (0x1, 0xC, 0x12)
-_HAS_INSTRUCTIONS, _IS_DEBUG = 0x80000400, 0x02000000
+_LC_SEGMENT, _LC_SYMTAB, _LC_SEGMENT_64, _LC_UUID = 0x1, 0x2, 0x19, 0x1B
+_CPU_SUBTYPE_MASK, _SECTION_TYPE = 0xFF000000, 0xFF
+_S_ZEROFILL, _S_GB_ZEROFILL, _S_THREAD_LOCAL_ZEROFILL = 0x1, 0xC, 0x12
+_ZERO_FILLED = (_S_ZEROFILL, _S_GB_ZEROFILL, _S_THREAD_LOCAL_ZEROFILL)
+_S_ATTR_PURE_INSTRUCTIONS, _S_ATTR_SOME_INSTRUCTIONS, _S_ATTR_DEBUG = 0x80000000, 0x400, 0x02000000
+_HAS_INSTRUCTIONS = _S_ATTR_PURE_INSTRUCTIONS | _S_ATTR_SOME_INSTRUCTIONS
+_N_STAB, _N_TYPE, _N_SECT, _N_EXT = 0xE0, 0x0E, 0x0E, 0x01
+_SECTION_32_SIZE = 68
 
 
 def is_universal(data: memoryview) -> bool:
@@ -65,7 +70,7 @@ def iter_slices(data: memoryview, name: str) -> Iterator[tuple[str, memoryview]]
 
 def _architecture(cpu: int, subtype: int) -> str:
     family = _CPUS[cpu][0] if cpu in _CPUS else f"cpu {cpu:#x}"
-    return _VARIANTS.get((cpu, subtype & 0xFFFFFF), family)
+    return _VARIANTS.get((cpu, subtype & ~_CPU_SUBTYPE_MASK), family)
 
 
 class MachOFile(ObjectFile):
@@ -97,7 +102,7 @@ class MachOFile(ObjectFile):
         stored = self._cursor_at(offset, "symbol table").take(count * dtype.itemsize)
         strings = self._cursor_at(strings_offset, "string table").take(strings_size)
         entries = np.frombuffer(stored, dtype)
-        entries = entries[entries["type"] & 0xEE == 0x0E]  # In a section, and not for debuggers.
+        entries = entries[entries["type"] & (_N_STAB | _N_TYPE) == _N_SECT]
         # The assembler labels the start of each section for its own use.
         entries = entries[[not strings.startswith(b"ltmp", n) for n in entries["name"].tolist()]]
         return sized_symbols(
@@ -105,7 +110,7 @@ class MachOFile(ObjectFile):
             StringTable(strings, entries["name"].astype(np.uint32)),
             entries["value"].astype(np.uint64),
             entries["section"].astype(np.int32),
-            entries["type"] & 1 == 1,
+            entries["type"] & _N_EXT != 0,
         )
 
     @property
@@ -120,17 +125,17 @@ class MachOFile(ObjectFile):
     def _read_command(self, cursor: Cursor) -> None:
         start = cursor.position
         kind, size = cursor.uint32(), cursor.uint32()
-        if kind in (_SEGMENT, _SEGMENT_64):
-            cursor.skip(24 + 4 * self.address_size)
-            count = cursor.fitting(cursor.uint32(), 68)
+        if kind in (_LC_SEGMENT, _LC_SEGMENT_64):
+            cursor.skip(24 + 4 * self.address_size)  # From segname to initprot.
+            count = cursor.fitting(cursor.uint32(), _SECTION_32_SIZE)
             total = len(self.sections) + count
             limits.SECTIONS.check(total, f"a count of {total:,} sections", self.name)
             cursor.skip(4)
             for _ in range(count):
                 self.sections.append(self._read_section(cursor))
-        elif kind == _SYMTAB:
+        elif kind == _LC_SYMTAB:
             self._symbol_table = cursor.uint32(), cursor.uint32(), cursor.uint32(), cursor.uint32()
-        elif kind == _UUID:
+        elif kind == _LC_UUID:
             self.build_id = cursor.take(16)
         if cursor.position > start + size:
             raise cursor.corrupt(f"a load command is longer than its declared {size} bytes")
@@ -141,10 +146,10 @@ class MachOFile(ObjectFile):
         address, size, offset = cursor.address(), cursor.address(), cursor.uint32()
         if (address + size) >> 64:
             raise cursor.corrupt(f"section {name} does not fit the address space")
-        cursor.skip(12)
+        cursor.skip(12)  # align, reloff, nreloc
         attributes = cursor.uint32()
         cursor.skip(4 + self.address_size)
-        flags = 0 if attributes & _IS_DEBUG else SectionFlag.ALLOC.value
+        flags = 0 if attributes & _S_ATTR_DEBUG else SectionFlag.ALLOC.value
         flags |= SectionFlag.EXECUTE.value if attributes & _HAS_INSTRUCTIONS else 0
-        kind = NOBITS if attributes & 0xFF in _ZERO_FILLED else PROGBITS
+        kind = NOBITS if attributes & _SECTION_TYPE in _ZERO_FILLED else PROGBITS
         return Section(len(self.sections), name, kind, flags, address, offset, size)

@@ -1,12 +1,10 @@
-import contextlib
 import sys
-from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import click
 from click.core import ParameterSource
 
+import postlink
 from postlink.cli import options
 from postlink.cli.drop_in import DropIn
 
@@ -114,49 +112,34 @@ def _chosen_action(given: dict[str, Any]) -> str:
     return chosen[0]
 
 
-@contextlib.contextmanager
-def _merge_arguments(given: dict[str, Any]) -> Iterator[dict[str, Any]]:
-    from postlink.core.typed import expand_inputs
-    from postlink.jobs.cgdata.groups import MergeCosts
-    from postlink.jobs.cgdata.merge import SUFFIXES
-    from postlink.program.binary import Binary
-
-    # A directory may hold the output of an earlier run, which would count everything twice.
-    paths = expand_inputs(given["inputs"], SUFFIXES)
-    if given["merge"] and (given["output"] or "").endswith((".cgdata", ".cgtext")):
-        output = Path(given["output"]).resolve()
-        paths = [p for p in paths if Path(p).resolve() != output]
-    with options.workers(given["jobs"], given["cluster"], given["keep_going"]) as workers:
-        yield {
-            "inputs": paths,
-            "costs": MergeCosts(**{n: given[n] for n in _COSTS if given[n] is not None}),
-            "baseline": None if given["baseline"] is None else Binary(given["baseline"]),
-            "architecture": given["arch"],
-            "workers": workers,
-        }
+def _weighing(given: dict[str, Any]) -> dict[str, Any]:
+    return {
+        "inputs": given["inputs"],
+        "costs": postlink.MergeCosts(**{n: given[n] for n in _COSTS if given[n] is not None}),
+        "baseline": None if given["baseline"] is None else postlink.open(given["baseline"]),
+        "architecture": given["arch"],
+    }
 
 
 def _merge(given: dict[str, Any]) -> None:
-    from postlink.jobs.cgdata.merge import merge_codegen_data
-    from postlink.tables.cgdata.writer import write_codegen_data
-
-    with _merge_arguments(given) as arguments:
-        data = merge_codegen_data(**arguments, trim=not given["skip_trim"])
-    text = given["form"] == "text"
-    write_codegen_data(data, given["output"], text=text, version=given["output_version"])
+    output, text = given["output"], given["form"] == "text"
+    exclude = output if (output or "").endswith((".cgdata", ".cgtext")) else None
+    with options.reading_inputs() as workers:
+        data = postlink.merge_codegen_data(
+            **_weighing(given), workers=workers, trim=not given["skip_trim"], exclude=exclude
+        )
+    postlink.write_codegen_data(data, output, text=text, version=given["output_version"])
     if given["combined_hash"]:
-        stream = sys.stderr if given["output"] in (None, "-") else sys.stdout
+        stream = sys.stderr if output in (None, "-") else sys.stdout
         click.echo(f"Combined hash: {data.combined_hash:#018x}", file=stream)
 
 
 def _report(given: dict[str, Any]) -> None:
-    from postlink.core.files import output_file
     from postlink.jobs.cgdata.render import write_report, write_report_json
-    from postlink.jobs.cgdata.report import codegen_report
 
-    with _merge_arguments(given) as arguments:
-        report = codegen_report(**arguments)
-    with output_file(given["output"]) as stream:
+    with options.reading_inputs() as workers:
+        report = postlink.codegen_report(**_weighing(given), workers=workers)
+    with options.open_output() as stream:
         if given["as_json"]:
             write_report_json(report, stream)
         else:
@@ -164,14 +147,14 @@ def _report(given: dict[str, Any]) -> None:
 
 
 def _convert_or_show(given: dict[str, Any]) -> None:
-    from postlink.jobs.cgdata.merge import read_codegen_data
-    from postlink.tables.cgdata.writer import write_codegen_data, write_summary
-
     if len(given["inputs"]) > 1:
         raise click.UsageError("only one input file is allowed")
-    data = read_codegen_data(given["inputs"][0])
+    data = postlink.read_codegen_data(given["inputs"][0])
     if given["show"]:
-        write_summary(data, given["output"], given["cgdata_version"])
+        from postlink.jobs.cgdata.render import write_summary
+
+        with options.open_output() as stream:
+            write_summary(data, given["cgdata_version"], stream)
     else:
-        text = given["form"] != "binary"
-        write_codegen_data(data, given["output"], text=text, version=given["output_version"])
+        text, version = given["form"] != "binary", given["output_version"]
+        postlink.write_codegen_data(data, given["output"], text=text, version=version)

@@ -1,8 +1,8 @@
 import click
 
+import postlink
 from postlink.cli import options
 from postlink.cli.messages import print_note
-from postlink.cli.repeats import RefusesRepeats
 
 _file = click.argument("file", type=options.PATH)
 _new_kernel = click.option(
@@ -10,7 +10,7 @@ _new_kernel = click.option(
 )
 
 
-@click.group("kernel")
+@click.group("kernel", cls=options.Group)
 def command() -> None:
     """Show, check and rewrite the tables by which Linux patches itself.
 
@@ -22,15 +22,13 @@ def command() -> None:
     """
 
 
-@command.command(cls=RefusesRepeats, epilog=options.NAMING)
+@command.command(epilog=options.NAMING)
 @_file
 @click.argument("function")
 @options.table_format
 @options.output
 @options.system_map
-def sites(
-    file: str, function: str, table_format: str, output: str | None, system_map: str | None
-) -> None:
+def sites(file: str, function: str) -> None:
     """List all that the kernel patches or looks up in a function.
 
     Its cold parts are included.
@@ -39,19 +37,16 @@ def sites(
     Example:
       postlink kernel sites vmlinux vfs_write
     """
-    from postlink.jobs.kernel.sites import kernel_sites
-    from postlink.program.binary import Binary
-
-    with Binary(file, system_map=system_map) as binary:
-        options.write_table(kernel_sites(binary, function), table_format, output)
+    with options.open_binary(file) as binary:
+        options.print_table(postlink.kernel_sites(binary, function))
 
 
-@command.command(cls=RefusesRepeats)
+@command.command()
 @_file
 @options.as_json
 @options.output
 @options.system_map
-def verify(file: str, as_json: bool, output: str | None, system_map: str | None) -> None:
+def verify(file: str) -> None:
     """Check that the tables of a kernel or module agree with its code.
 
     The exit status is 1 if there is a violation.
@@ -60,20 +55,16 @@ def verify(file: str, as_json: bool, output: str | None, system_map: str | None)
     Example:
       postlink kernel verify vmlinux.bolt --json
     """
-    from postlink.core.files import output_file
     from postlink.jobs.kernel.render import write_verification, write_verification_json
-    from postlink.jobs.kernel.verify import verify_kernel
-    from postlink.program.binary import Binary
 
-    with Binary(file, system_map=system_map) as binary:
-        result = verify_kernel(binary)
-    with output_file(output) as stream:
-        (write_verification_json if as_json else write_verification)(result, stream)
+    with options.open_binary(file) as binary:
+        result = postlink.verify_kernel(binary)
+    options.print_result(write_verification, write_verification_json, result)
     if len(result.violations):
         click.get_current_context().exit(1)
 
 
-@command.command(cls=RefusesRepeats)
+@command.command()
 @_file
 @click.option(
     "--map",
@@ -85,7 +76,7 @@ def verify(file: str, as_json: bool, output: str | None, system_map: str | None)
 )
 @_new_kernel
 @options.system_map
-def relocate(file: str, moves: str, output: str, system_map: str | None) -> None:
+def relocate(file: str, moves: str, output: str) -> None:
     """Rewrite every table of vmlinux to follow code that has moved.
 
     Only the tables change. Move the code itself before or after.
@@ -95,18 +86,17 @@ def relocate(file: str, moves: str, output: str, system_map: str | None) -> None
       echo 0xffffffff814558d9 0xffffffff81455a4a 0xffffffff81d00009 > moves.txt
       postlink kernel relocate vmlinux --map moves.txt -o vmlinux.new
     """
-    from postlink.jobs.kernel.relocate import relocate_kernel
-    from postlink.program.binary import Binary
+    from postlink.jobs.kernel.render import describe_entries
 
-    with Binary(file, system_map=system_map) as binary:
-        _report("entries moved", relocate_kernel(binary, moves, output))
+    with options.open_binary(file) as binary:
+        print_note(describe_entries("moved", postlink.relocate_kernel(binary, moves, output)))
 
 
-@command.command(cls=RefusesRepeats)
+@command.command()
 @_file
 @_new_kernel
 @options.system_map
-def repair(file: str, output: str, system_map: str | None) -> None:
+def repair(file: str, output: str) -> None:
     """Rebuild the return, retpoline and call sites of a rewritten vmlinux.
 
     BOLT leaves these three tables stale.
@@ -115,13 +105,7 @@ def repair(file: str, output: str, system_map: str | None) -> None:
     Example:
       postlink kernel repair vmlinux.bolt -o vmlinux
     """
-    from postlink.jobs.kernel.repair import repair_kernel
-    from postlink.program.binary import Binary
+    from postlink.jobs.kernel.render import describe_entries
 
-    with Binary(file, system_map=system_map) as binary:
-        _report("entries replaced", repair_kernel(binary, output))
-
-
-def _report(what: str, counts: dict[str, int]) -> None:
-    each = ", ".join(f"{count:,} in {name}" for name, count in counts.items() if count)
-    print_note(f"{what}: {each or 'none'}")
+    with options.open_binary(file) as binary:
+        print_note(describe_entries("replaced", postlink.repair_kernel(binary, output)))

@@ -28,24 +28,10 @@ def command(files: tuple[str, ...], style: str, **flags: bool) -> None:
     Example:
       postlink readobj --bb-addr-map --elf-output-style=JSON app
     """
-    from postlink.core.errors import warn
-    from postlink.core.files import output_file
-    from postlink.jobs import readobj
-    from postlink.objfile.formats import read_objects
-    from postlink.program.image import Image
+    from postlink.jobs.readobj import Request, write_files
 
-    request = readobj.Request(json=style == "JSON", gnu=style == "GNU", **flags)
-    if request.ratios and not request.block_map:
-        warn("--pretty-pgo-analysis-map has no effect without --bb-addr-map")
-    if request.gnu and request.block_map:
-        warn("the GNU style has no form for the block map; use --elf-output-style=LLVM or JSON")
-    if not (request.block_map or request.call_graph or request.stack_sizes):
-        warn("no table was asked for; add --bb-addr-map, --call-graph-info or --stack-sizes")
-    # Not through Binary, which would add what is in a debug file. llvm-readobj does not.
-    images = [Image(each) for file in files for each in read_objects(file)]
-    with output_file(None) as stream:
-        faults = readobj.write(images, request, stream)
-    if faults:
-        for fault in faults[:-1]:
-            warn(str(fault))
-        raise faults[-1]
+    request = Request(json=style == "JSON", gnu=style == "GNU", **flags)
+    with options.open_output() as stream:
+        fault = write_files(files, request, stream)
+    if fault:
+        raise fault

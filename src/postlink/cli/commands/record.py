@@ -6,6 +6,7 @@ from pathlib import Path
 
 import click
 
+import postlink
 from postlink.cli import options
 from postlink.cli.messages import print_note
 from postlink.core.wording import counted
@@ -46,9 +47,7 @@ def command(output: str, frequency: int | None, words: tuple[str, ...]) -> None:
       postlink record -o app.data -- ./app input.txt
       postlink hot app app.data
     """
-    from postlink.recordings.sampler.record import record
-
-    result = record(words, output, frequency=frequency, env=_original_environment())
+    result = postlink.record(words, output, frequency=frequency, env=_original_environment())
     samples = counted(result.samples, "sample")
     print_note(f"{output}: {samples} from {counted(result.interrupts, 'interrupt')}")
     if result.returncode < 0:

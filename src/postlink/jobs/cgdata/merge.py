@@ -1,53 +1,19 @@
-"""Reading one file of codegen data, and merging the data of many objects."""
+"""Merging the codegen data of many objects."""
 
-import os
-from dataclasses import dataclass
+from pathlib import Path
 
-from postlink.core.errors import CorruptError, FileError, UsageError, warn
-from postlink.core.files import PathLike, map_file
+from postlink.core.errors import UsageError, warn
+from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.typed import Paths, expand_inputs
 from postlink.jobs.cgdata.baseline import Prediction, predict, read_baseline
 from postlink.jobs.cgdata.gather import Gathered, gather
 from postlink.jobs.cgdata.groups import Groups, MergeCosts, judge
-from postlink.objfile.data_file import CodegenDataFile
 from postlink.program.binary import Binary
-from postlink.tables.cgdata.model import FunctionMap, Tree, TreeUnion
-from postlink.tables.cgdata.stored import read_records
+from postlink.tables.cgdata.model import CodegenData
 
 #: What is taken from a directory.
 SUFFIXES = (".o", ".obj", ".a", ".lib", ".cgdata", ".cgtext")
-
-
-@dataclass(frozen=True)
-class CodegenData:
-    """What one file for round two holds. Give it to `write_codegen_data`."""
-
-    tree: Tree | None
-    functions: FunctionMap | None
-    #: That of the input, or 0 for text.
-    version: int
-    #: After a merge, a hash of all the input's data, in order.
-    combined_hash: int | None = None
-
-
-def read_codegen_data(path: PathLike) -> CodegenData:
-    """One indexed or text file, as it is: nothing is trimmed."""
-    file = CodegenDataFile(map_file(path), os.fspath(path))
-    if not file.data:
-        raise CorruptError("empty codegen data", file.name)
-    if not file.is_indexed and b"\0" in bytes(file.data[:64]):
-        cause = "malformed codegen data: not an indexed or text file; to read objects, merge them"
-        raise FileError(cause, file.name)
-    records = read_records(file)
-    union = TreeUnion()
-    for tree in records.trees:
-        union.add(tree)
-    return CodegenData(
-        union.finish() if records.trees else None,
-        records.maps[0].in_llvm_order() if records.maps else None,
-        max(records.versions, default=0),
-    )
 
 
 def merge_codegen_data(
@@ -58,14 +24,22 @@ def merge_codegen_data(
     baseline: Binary | None = None,
     architecture: str | None = None,
     workers: Workers | None = None,
+    exclude: PathLike | None = None,
 ) -> CodegenData:
     """Merge objects, archives, data files, directories and `@lists` of them.
 
     Given the linked program of round one as `baseline`, keep only what will make it smaller.
-    `architecture` picks one part of universal Mach-O files.
+    `architecture` picks one part of universal Mach-O files. `exclude` is a file to pass over, such
+    as an earlier result that lies among the inputs, and would count everything twice.
     """
     if baseline is not None and not trim:
         raise UsageError("a baseline is for trimming, so the trim cannot be skipped")
+    if exclude is not None:
+        inputs = [
+            p
+            for p in expand_inputs(inputs, SUFFIXES)
+            if Path(p).resolve() != Path(exclude).resolve()
+        ]
     gathered, groups, _ = weigh(inputs, costs, baseline, architecture, workers)
     tree, functions = gathered.trees[0], groups.trimmed() if trim else groups.untrimmed()
     if baseline is not None and len(groups.functions) and not len(functions):

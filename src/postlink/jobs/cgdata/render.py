@@ -1,14 +1,18 @@
-"""The report on a merge of codegen data, for people and as JSON."""
+"""The summary of codegen data; and the report on a merge, for people and as JSON."""
 
 from collections import Counter, defaultdict
 from typing import Any, BinaryIO
 
+import numpy as np
+
+from postlink.core.errors import warn
 from postlink.core.formats.json import write_json
 from postlink.core.formats.tables import write_aligned
 from postlink.core.names import display, printable
 from postlink.core.table import Table
 from postlink.jobs.cgdata.groups import Verdict
 from postlink.jobs.cgdata.report import CodegenReport
+from postlink.tables.cgdata.model import CodegenData
 
 _MEANINGS = {
     Verdict.KEPT: "will be merged",
@@ -25,6 +29,29 @@ _MEANINGS = {
     Verdict.SAVES_TOO_LITTLE: "thunks and unwind data would eat the saving",
 }
 _MEMBERS_SHOWN = 4
+
+
+def write_summary(data: CodegenData, with_version: bool, stream: BinaryIO) -> None:
+    """What `llvm-cgdata --show` prints."""
+    lines = [f"Version: {data.version}"] if with_version else []
+    if data.tree is not None:
+        lines += [
+            "Outlined hash tree:",
+            f"  Total Node Count: {len(data.tree)}",
+            f"  Terminal Node Count: {np.count_nonzero(data.tree.terminals)}",
+            f"  Depth: {data.tree.depth.max()}",
+        ]
+    if data.functions is not None:
+        members = np.diff(data.functions.group_starts())
+        lines += [
+            "Stable function map:",
+            f"  Unique hash Count: {len(members)}",
+            f"  Total function Count: {members.sum()}",
+            f"  Mergeable function Count: {members[members > 1].sum()}",
+        ]
+    if data.tree is None and data.functions is None:
+        warn("the file holds neither a hash tree nor a function map")
+    stream.write("".join(f"{line}\n" for line in lines).encode())
 
 
 def write_report_json(report: CodegenReport, stream: BinaryIO) -> None:

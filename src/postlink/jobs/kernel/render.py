@@ -1,4 +1,4 @@
-"""The result of `kernel verify`, for people and as JSON."""
+"""The results of the kernel's jobs, for people and as JSON."""
 
 from collections import Counter
 from typing import BinaryIO
@@ -22,7 +22,14 @@ def write_verification(result: KernelVerification, stream: BinaryIO) -> None:
     if counts:
         write_aligned(result.violations, stream, keep_order=True)
         stream.write(b"\n")
-        each = ", ".join(f"{count:,} in {name}" for name, count in counts.items())
-        verdict = f"{counted(counts.total(), 'violation')} ({each})"
+        verdict = f"{counted(counts.total(), 'violation')} ({_by_table(counts)})"
     entries, tables = sum(result.checked.values()), len(result.checked)
     stream.write(f"{entries:,} entries in {counted(tables, 'table')}: {verdict}\n".encode())
+
+
+def describe_entries(verb: str, counts: dict[str, int]) -> str:
+    return f"entries {verb}: {_by_table(counts) or 'none'}"
+
+
+def _by_table(counts: dict[str, int]) -> str:
+    return ", ".join(f"{count:,} in {name}" for name, count in counts.items() if count)

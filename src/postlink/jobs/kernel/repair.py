@@ -106,7 +106,7 @@ def _branches_for(code: KernelCode, name: str) -> tuple[NearBranches, NearBranch
 
 
 def _never_listed(file: ObjectFile, missing: Addresses, sites: Addresses) -> Mask:
-    """Which branches are in a function without entries: a build keeps a few files from objtool."""
+    """Which are in a function without entries: a build keeps a few files from objtool."""
     functions = places_of(file, missing)[0]
     names = functions.to_numpy()
     split_off = np.array([name is None or split_from(name) is not None for name in names], bool)
@@ -116,7 +116,7 @@ def _never_listed(file: ObjectFile, missing: Addresses, sites: Addresses) -> Mas
 
 
 class _Decoys:
-    """NearBranches that never run, written into the filler of `.text`, for entries with no site left.
+    """Branches that never run, written into the filler of `.text`, for entries with no site left.
 
     A table cannot shrink, as its bounds are compiled into the code, and the kernel warns of any
     entry that is not a branch still to be patched.

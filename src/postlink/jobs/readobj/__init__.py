@@ -12,9 +12,10 @@ from postlink.jobs.readobj._printer import Printer
 from postlink.jobs.readobj.call_records import check_call_graph, print_call_graph
 from postlink.jobs.readobj.naming import FunctionNames, file_summary, name_encoder
 from postlink.jobs.readobj.salvage import read_sound_sections
-from postlink.objfile.base import Section
+from postlink.objfile.base import ObjectFile, Section
 from postlink.objfile.elf import ElfFile
-from postlink.program.image import Image, absent
+from postlink.objfile.formats import read_objects
+from postlink.program.image import absent
 from postlink.tables import block_map, call_graph, stack_sizes
 from postlink.tables.reader import Reader, stale_warnings
 
@@ -31,13 +32,21 @@ class Request:
     gnu: bool = False
 
 
-def write(images: Sequence[Image], request: Request, stream: BinaryIO) -> list[PostlinkError]:
-    """Print all that can be read, and return what is wrong with the rest.
+def write_files(paths: Sequence[str], request: Request, stream: BinaryIO) -> PostlinkError | None:
+    """Print all that can be read. Returns the last fault in the rest, and warns of the others."""
+    _warn_of_futile(request)
+    # Not through Binary, which would add what is in a debug file. llvm-readobj does not.
+    faults = write([file for path in paths for file in read_objects(path)], request, stream)
+    stream.flush()
+    for fault in faults[:-1]:
+        warn(str(fault))
+    return faults[-1] if faults else None
 
-    Every table is decoded first, so a file that is refused leaves no partial output.
-    """
+
+def write(files: Sequence[ObjectFile], request: Request, stream: BinaryIO) -> list[PostlinkError]:
+    """Every table is decoded first, so a file that is refused leaves no partial output."""
     encode = name_encoder(request.json, stream.isatty())
-    reports = [_Report(image, request, encode) for image in images]
+    reports = [_Report(file, request, encode) for file in files]
     out = OutputBuffer(stream.write)
     printer = Printer(out, request.json, request.indent_json)
     printer.begin_document()
@@ -51,11 +60,19 @@ def write(images: Sequence[Image], request: Request, stream: BinaryIO) -> list[P
     return [fault for report in reports for fault in report.faults]
 
 
+def _warn_of_futile(request: Request) -> None:
+    if request.ratios and not request.block_map:
+        warn("--pretty-pgo-analysis-map has no effect without --bb-addr-map")
+    if request.gnu and request.block_map:
+        warn("the GNU style has no form for the block map; use --elf-output-style=LLVM or JSON")
+    if not (request.block_map or request.call_graph or request.stack_sizes):
+        warn("no table was asked for; add --bb-addr-map, --call-graph-info or --stack-sizes")
+
+
 class _Report:
     """The tables that were asked for, of one file."""
 
-    def __init__(self, image: Image, request: Request, encode: Callable[[str], bytes]) -> None:
-        file = image.file
+    def __init__(self, file: ObjectFile, request: Request, encode: Callable[[str], bytes]) -> None:
         if not isinstance(file, ElfFile):
             raise UnsupportedError(f"readobj reads ELF files, and this is {file.format}", file.name)
         self.file, self.request = file, request

@@ -191,3 +191,15 @@ class Records:
     maps: Sequence[FunctionMap] = ()
     #: The version of an indexed file, or those whose layouts the maps have. Text has none.
     versions: Sequence[int] = ()
+
+
+@dataclass(frozen=True)
+class CodegenData:
+    """What one file for round two holds. Give it to `write_codegen_data`."""
+
+    tree: Tree | None
+    functions: FunctionMap | None
+    #: That of the input, or 0 for text.
+    version: int
+    #: After a merge, a hash of all the input's data, in order.
+    combined_hash: int | None = None

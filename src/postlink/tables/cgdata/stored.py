@@ -1,13 +1,35 @@
 """Finds codegen data where it is stored: in an object's sections, or in a file of its own."""
 
+import os
+
 from postlink.core.cursor import Cursor
-from postlink.core.errors import CorruptError
+from postlink.core.errors import CorruptError, FileError
+from postlink.core.files import PathLike, map_file
 from postlink.objfile.base import ObjectFile, Section
 from postlink.objfile.data_file import INDEXED_MAGIC, CodegenDataFile
 from postlink.tables.cgdata import layout
 from postlink.tables.cgdata._records import MapDecoder, read_tree, skip_empty_records
 from postlink.tables.cgdata.layout import Kinds
-from postlink.tables.cgdata.model import FunctionMap, Records, Tree, TreeUnion
+from postlink.tables.cgdata.model import CodegenData, FunctionMap, Records, Tree, TreeUnion
+
+
+def read_codegen_data(path: PathLike) -> CodegenData:
+    """One indexed or text file, as it is: nothing is trimmed."""
+    file = CodegenDataFile(map_file(path), os.fspath(path))
+    if not file.data:
+        raise CorruptError("empty codegen data", file.name)
+    if not file.is_indexed and b"\0" in bytes(file.data[:64]):
+        cause = "malformed codegen data: not an indexed or text file; to read objects, merge them"
+        raise FileError(cause, file.name)
+    records = read_records(file)
+    union = TreeUnion()
+    for tree in records.trees:
+        union.add(tree)
+    return CodegenData(
+        union.finish() if records.trees else None,
+        records.maps[0].in_llvm_order() if records.maps else None,
+        max(records.versions, default=0),
+    )
 
 
 def data_sections(file: ObjectFile) -> list[Section]:

@@ -1,21 +1,19 @@
-"""Codegen data as clang reads it, indexed or as text, and llvm-cgdata's summary of it."""
+"""Codegen data as clang reads it, indexed or as text."""
 
 import re
 import struct
 import unicodedata
 from typing import BinaryIO
 
-import numpy as np
-
 from postlink.core.errors import UsageError, warn
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import decode
 from postlink.core.output_buffer import OutputBuffer
-from postlink.jobs.cgdata.merge import CodegenData
 from postlink.objfile.data_file import INDEXED_MAGIC
 from postlink.tables.cgdata import layout
 from postlink.tables.cgdata._writer import MapWriter, TreeWriter
 from postlink.tables.cgdata.layout import Kinds
+from postlink.tables.cgdata.model import CodegenData
 
 # Which names LLVM's YAML writer leaves bare, and which it puts in single or double quotes.
 _BARE = re.compile(rb"[\w^.][\w^., \t-]*(?<![ \t])")
@@ -95,26 +93,3 @@ def _escape(character: str) -> str:
         return character
     code = ord(character)
     return f"\\x{code:02X}" if code < 256 else f"\\U{code:08X}" if code >> 16 else f"\\u{code:04X}"
-
-
-def write_summary(data: CodegenData, path: PathLike | None, with_version: bool) -> None:
-    lines = [f"Version: {data.version}"] if with_version else []
-    if data.tree is not None:
-        lines += [
-            "Outlined hash tree:",
-            f"  Total Node Count: {len(data.tree)}",
-            f"  Terminal Node Count: {np.count_nonzero(data.tree.terminals)}",
-            f"  Depth: {data.tree.depth.max()}",
-        ]
-    if data.functions is not None:
-        members = np.diff(data.functions.group_starts())
-        lines += [
-            "Stable function map:",
-            f"  Unique hash Count: {len(members)}",
-            f"  Total function Count: {members.sum()}",
-            f"  Mergeable function Count: {members[members > 1].sum()}",
-        ]
-    if data.tree is None and data.functions is None:
-        warn("the file holds neither a hash tree nor a function map")
-    with output_file(path) as stream:
-        stream.write("".join(f"{line}\n" for line in lines).encode())
