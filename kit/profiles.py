@@ -6,7 +6,8 @@ import numpy as np
 
 from kit.perf import PID, Recording
 from kit.tools import cli, run
-from postlink.arch.instructions import Flow, decode
+from postlink.arch import architecture_of
+from postlink.arch.flow import Flow
 from postlink.objfile.debug_files import open_elf
 
 CLANG = ("clang++-22", "-fuse-ld=lld", "-gline-tables-only", "-fdebug-info-for-profiling")
@@ -69,7 +70,7 @@ def base_of(program):
 
 def instructions_of(program):
     file = open_elf(program)
-    return decode(file, file.functions.address, file.functions.size)
+    return architecture_of(file).decode(file.functions.address, file.functions.size)
 
 
 def walks(program, count, seed=1, among=None, from_libc=True):

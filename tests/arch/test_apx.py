@@ -8,7 +8,8 @@ import pytest
 import postlink
 from kit.stack_programs import causes, depth_of, hosted
 from kit.tools import run
-from postlink.arch.instructions import Flow, decode
+from postlink.arch import architecture_of
+from postlink.arch.flow import Flow
 from postlink.program.binary import image_of
 
 INSTRUCTIONS = """
@@ -32,7 +33,7 @@ def test_sizes_are_those_of_llvm_objdump(tmp_path):
     listing = run("llvm-objdump-22", "-d", "--no-show-raw-insn", program).stdout
     lines = re.findall(r"^ *([0-9a-f]+):\s+(\S+)", listing.replace("lock\n ", "lock "), re.M)
     file = image_of(postlink.open(program)).file
-    code = decode(file, file.functions.address, file.functions.size)
+    code = architecture_of(file).decode(file.functions.address, file.functions.size)
     assert code.address.tolist() == [int(address, 16) for address, _ in lines]
     flows = [flow for flow in code.flow.tolist() if flow != Flow.PLAIN]
     assert flows == [Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP, Flow.INDIRECT_JUMP, Flow.RETURN]

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from kit.elf import Elf
 from kit.tools import run
-from postlink.arch.instructions import Flow, decode
+from postlink.arch import architecture_of
+from postlink.arch.flow import Flow
 from postlink.arch.x86_64 import decoding as x86
 from postlink.core.errors import UnsupportedError
 from postlink.core.files import map_file
@@ -40,7 +41,7 @@ def test_x86_tables_agree_with_iced_on_every_opcode():
         for _ in range(12)
     ]
     starts = START + 16 * np.arange(len(samples))
-    code = decode(holding(b"".join(samples)), starts, np.ones(len(samples)))
+    code = architecture_of(holding(b"".join(samples))).decode(starts, np.ones(len(samples)))
     for sample, (address, *found) in zip(samples, rows(code), strict=True):
         expected = x86.decode_one(sample[:15], address)
         # The tables do not know every pairing of prefix and operand that a processor refuses.
@@ -50,7 +51,7 @@ def test_x86_tables_agree_with_iced_on_every_opcode():
 
 def test_ranges_keep_their_order_and_those_outside_the_file_are_empty():
     file = holding(bytes.fromhex("e8 01000000 c3 ffd0 06 0f0b e8"))
-    code = decode(file, [START + 6, 5, START], [100, 4, 6])
+    code = architecture_of(file).decode([START + 6, 5, START], [100, 4, 6])
     assert code.first.tolist() == [0, 4, 4, 6]
     assert code.owner.tolist() == [0, 0, 0, 0, 2, 2]
     assert rows(code) == [
@@ -65,7 +66,7 @@ def test_ranges_keep_their_order_and_those_outside_the_file_are_empty():
 
 def test_other_machines_are_refused_by_name():
     with pytest.raises(UnsupportedError, match="cannot decode riscv code"):
-        decode(holding(b"\0\0", Machine.RISCV), [START], [2])
+        architecture_of(holding(b"\0\0", Machine.RISCV))
 
 
 CONDITION = "(eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)"
@@ -100,7 +101,7 @@ def test_libgcc_decodes_as_llvm_objdump_has_it(compiler, triple, tmp_path):
         for address, text in re.findall(r"^ *([0-9a-f]+): +\t([a-z].*)", listing.stdout, re.M)
     }
     file = ElfFile(map_file(program), "libgcc")
-    code = decode(file, file.functions.address, file.functions.size)
+    code = architecture_of(file).decode(file.functions.address, file.functions.size)
     assert len(code) > 10_000
     for address, _, flow, target in rows(code):
         if flow != Flow.DATA and (text := expected.get(address)):
@@ -121,7 +122,9 @@ def test_libgcc_decodes_as_llvm_objdump_has_it(compiler, triple, tmp_path):
     st.lists(st.tuples(st.integers(START - 4, START + 90), st.integers(0, 2**64 - 1)), max_size=4),
 )
 def test_any_bytes_and_ranges_give_rows_that_touch(machine, data, ranges):
-    code = decode(holding(data, machine), [r[0] for r in ranges], [r[1] for r in ranges])
+    code = architecture_of(holding(data, machine)).decode(
+        [r[0] for r in ranges], [r[1] for r in ranges]
+    )
     same_range = code.owner[1:] == code.owner[:-1]
     assert ((code.address + code.size)[:-1] == code.address[1:])[same_range].all()
     assert (code.address < START + len(data)).all()

@@ -12,7 +12,7 @@ from kit.elf import Elf
 from kit.mutation import damaged
 from kit.tools import run
 from postlink import AbsentError, LimitError, PostlinkError, UsageError
-from postlink.arch.instructions import decode
+from postlink.arch import architecture_of
 from postlink.dwarf.columns import location_columns
 from postlink.dwarf.symbolizer import NO_FILE, Symbolizer
 from postlink.objfile.debug_files import open_elf, with_debug_file
@@ -110,7 +110,7 @@ def test_every_instruction_of_a_real_program(gtest, tmp_path):
     copy = tmp_path / "gtest"
     copy.write_bytes(gtest.read_bytes())
     file = open_elf(copy)
-    addresses = decode(file, file.functions.address, file.functions.size).address
+    addresses = architecture_of(file).decode(file.functions.address, file.functions.size).address
     assert len(addresses) > 50_000
     check(copy, addresses)
 

@@ -95,40 +95,40 @@ class Storage(IntEnum):
 FORM_REF_ADDR, FORM_IMPLICIT_CONST = 0x10, 0x21
 
 FORMS: dict[int, tuple[int, Meaning]] = {
-    0x01: (Storage.ADDRESS, Meaning.ADDRESS),
-    0x03: (Storage.BLOCK + 2, Meaning.OTHER),
-    0x04: (Storage.BLOCK + 4, Meaning.OTHER),
-    0x05: (2, Meaning.CONSTANT),
-    0x06: (4, Meaning.CONSTANT),
-    0x07: (8, Meaning.CONSTANT),
-    0x08: (Storage.STRING, Meaning.STRING_HERE),
-    0x09: (Storage.BLOCK + Storage.ULEB, Meaning.OTHER),
-    0x0A: (Storage.BLOCK + 1, Meaning.OTHER),
-    0x0B: (1, Meaning.CONSTANT),
-    0x0C: (1, Meaning.OTHER),  # flag
-    0x0D: (Storage.SLEB, Meaning.CONSTANT),
-    0x0E: (Storage.OFFSET, Meaning.STRING_OFFSET),
-    0x0F: (Storage.ULEB, Meaning.CONSTANT),
+    0x01: (Storage.ADDRESS, Meaning.ADDRESS),  # DW_FORM_addr
+    0x03: (Storage.BLOCK + 2, Meaning.OTHER),  # DW_FORM_block2
+    0x04: (Storage.BLOCK + 4, Meaning.OTHER),  # DW_FORM_block4
+    0x05: (2, Meaning.CONSTANT),  # DW_FORM_data2
+    0x06: (4, Meaning.CONSTANT),  # DW_FORM_data4
+    0x07: (8, Meaning.CONSTANT),  # DW_FORM_data8
+    0x08: (Storage.STRING, Meaning.STRING_HERE),  # DW_FORM_string
+    0x09: (Storage.BLOCK + Storage.ULEB, Meaning.OTHER),  # DW_FORM_block
+    0x0A: (Storage.BLOCK + 1, Meaning.OTHER),  # DW_FORM_block1
+    0x0B: (1, Meaning.CONSTANT),  # DW_FORM_data1
+    0x0C: (1, Meaning.OTHER),  # DW_FORM_flag
+    0x0D: (Storage.SLEB, Meaning.CONSTANT),  # DW_FORM_sdata
+    0x0E: (Storage.OFFSET, Meaning.STRING_OFFSET),  # DW_FORM_strp
+    0x0F: (Storage.ULEB, Meaning.CONSTANT),  # DW_FORM_udata
     FORM_REF_ADDR: (Storage.OFFSET, Meaning.ENTRY_IN_SECTION),
-    **{0x11 + n: (1 << n, Meaning.ENTRY_IN_UNIT) for n in range(4)},
-    0x15: (Storage.ULEB, Meaning.ENTRY_IN_UNIT),
-    0x16: (Storage.INDIRECT, Meaning.OTHER),
-    0x17: (Storage.OFFSET, Meaning.CONSTANT),  # sec_offset
-    0x18: (Storage.BLOCK + Storage.ULEB, Meaning.OTHER),  # exprloc
-    0x19: (0, Meaning.OTHER),  # flag_present
-    0x1A: (Storage.ULEB, Meaning.STRING_INDEX),
-    0x1B: (Storage.ULEB, Meaning.ADDRESS_INDEX),
-    0x1C: (4, Meaning.ENTRY_IN_SUPPLEMENT),
-    0x1D: (Storage.OFFSET, Meaning.SUPPLEMENT_STRING_OFFSET),
-    0x1E: (Storage.SIXTEEN_BYTES, Meaning.OTHER),
-    0x1F: (Storage.OFFSET, Meaning.LINE_STRING_OFFSET),
-    0x20: (8, Meaning.OTHER),  # ref_sig8
+    **{0x11 + n: (1 << n, Meaning.ENTRY_IN_UNIT) for n in range(4)},  # DW_FORM_ref1 to ref8
+    0x15: (Storage.ULEB, Meaning.ENTRY_IN_UNIT),  # DW_FORM_ref_udata
+    0x16: (Storage.INDIRECT, Meaning.OTHER),  # DW_FORM_indirect
+    0x17: (Storage.OFFSET, Meaning.CONSTANT),  # DW_FORM_sec_offset
+    0x18: (Storage.BLOCK + Storage.ULEB, Meaning.OTHER),  # DW_FORM_exprloc
+    0x19: (0, Meaning.OTHER),  # DW_FORM_flag_present
+    0x1A: (Storage.ULEB, Meaning.STRING_INDEX),  # DW_FORM_strx
+    0x1B: (Storage.ULEB, Meaning.ADDRESS_INDEX),  # DW_FORM_addrx
+    0x1C: (4, Meaning.ENTRY_IN_SUPPLEMENT),  # DW_FORM_ref_sup4
+    0x1D: (Storage.OFFSET, Meaning.SUPPLEMENT_STRING_OFFSET),  # DW_FORM_strp_sup
+    0x1E: (Storage.SIXTEEN_BYTES, Meaning.OTHER),  # DW_FORM_data16
+    0x1F: (Storage.OFFSET, Meaning.LINE_STRING_OFFSET),  # DW_FORM_line_strp
+    0x20: (8, Meaning.OTHER),  # DW_FORM_ref_sig8
     FORM_IMPLICIT_CONST: (Storage.IN_ABBREVIATION, Meaning.CONSTANT),
-    0x22: (Storage.ULEB, Meaning.OTHER),  # loclistx
-    0x23: (Storage.ULEB, Meaning.RANGE_LIST_INDEX),
-    0x24: (8, Meaning.ENTRY_IN_SUPPLEMENT),
-    **{0x25 + n: (1 + n, Meaning.STRING_INDEX) for n in range(4)},
-    **{0x29 + n: (1 + n, Meaning.ADDRESS_INDEX) for n in range(4)},
+    0x22: (Storage.ULEB, Meaning.OTHER),  # DW_FORM_loclistx
+    0x23: (Storage.ULEB, Meaning.RANGE_LIST_INDEX),  # DW_FORM_rnglistx
+    0x24: (8, Meaning.ENTRY_IN_SUPPLEMENT),  # DW_FORM_ref_sup8
+    **{0x25 + n: (1 + n, Meaning.STRING_INDEX) for n in range(4)},  # DW_FORM_strx1 to strx4
+    **{0x29 + n: (1 + n, Meaning.ADDRESS_INDEX) for n in range(4)},  # DW_FORM_addrx1 to addrx4
 }
 
 #: GNU's forms from before DWARF 5, as the standard ones that are stored alike.

@@ -15,6 +15,7 @@ from cython.cimports.postlink.core.native import U64sOut, i64, u8, u64
 from cython.cimports.postlink.core.vector import Vector
 
 from postlink.arch.flow import Flow
+from postlink.arch.x86_64 import opcodes as op
 from postlink.core.arrays import Array
 
 # What follows each opcode, sixteen opcodes to a word:
@@ -40,6 +41,17 @@ _MASKS = cython.declare(bytes, b"\xff" * 16 + bytes(16))
 _LAST_BYTE = cython.declare(u64, int.from_bytes(bytes(7) + b"\1", sys.byteorder))
 _CACHE_BITS = cython.declare(cython.int, 15)
 _SCATTER = cython.declare(u64, 0x9E3779B97F4A7C15)
+
+# Opcodes, with 0x100 added to those that follow the escape.
+_TWO_BYTES = cython.declare(cython.int, 0x100)
+_ESCAPE = cython.declare(cython.int, op.ESCAPE)
+_OPERAND_SIZE = cython.declare(cython.int, ord(op.OPERAND_SIZE))
+_CALL_OPCODE = cython.declare(cython.int, ord(op.CALL))
+_JMP = cython.declare(cython.int, ord(op.JMP))
+_SHORT_JMP = cython.declare(cython.int, ord(op.SHORT_JMP))
+_RET = cython.declare(cython.int, ord(op.RET))
+_INT3 = cython.declare(cython.int, ord(op.INT3))
+_UD2 = cython.declare(cython.int, _TWO_BYTES | op.UD2[1])
 
 _PLAIN = cython.declare(u8, Flow.PLAIN)
 _CALL = cython.declare(u8, Flow.CALL)
@@ -175,18 +187,18 @@ class Splitter:
         word: cython.int = 4  # The size of a "z" immediate.
         wide: cython.bint = False
         while at < _LONGEST and operands[code[at]] == ord("p"):
-            word = 2 if code[at] == 0x66 else word
+            word = 2 if code[at] == _OPERAND_SIZE else word
             at += 1
         if code[at] & 0xF0 == 0x40:  # REX.
             wide = code[at] & 8
             word = 4 if wide else word
             at += 1
         opcode: cython.int = code[at]
-        if opcode == 0x0F:
+        if opcode == _ESCAPE:
             at += 1
-            opcode = 0x100 | code[at]
+            opcode = _TWO_BYTES | code[at]
         at += 1
-        self.flow = _RETURN if opcode == 0xC3 else _TRAP if opcode in (0xCC, 0x10B) else _PLAIN
+        self.flow = _RETURN if opcode == _RET else _TRAP if opcode in (_INT3, _UD2) else _PLAIN
         self.target = self.distance_at = self.distance_width = 0
 
         form: cython.char = operands[opcode]
@@ -200,8 +212,8 @@ class Splitter:
             return at + (1 if form == ord("b") else 8 if form == ord("v") and wide else word)
         if form == ord("j") or (form == ord("J") and word == 4):
             self.distance_at, self.distance_width = at, 1 if form == ord("j") else 4
-            jump: u8 = _JUMP if opcode in (0xE9, 0xEB) else _CONDITIONAL_JUMP
-            self.flow = _CALL if opcode == 0xE8 else jump
+            jump: u8 = _JUMP if opcode in (_JMP, _SHORT_JMP) else _CONDITIONAL_JUMP
+            self.flow = _CALL if opcode == _CALL_OPCODE else jump
             return at + self.distance_width
         if form == ord("g"):
             immediate: cython.int = self.group(opcode, code[at] >> 3 & 7, word)
