@@ -1,13 +1,16 @@
 """postlink beside the newest LLVM and perf, from Debian unstable."""
 
 import collections
+import functools
 import re
 
 import pytest
 
 import postlink
-from kit import PROGRAMS, cgdata_inputs, profiles, unstable
+from kit import PROGRAMS, cgdata_inputs, profiles, real_perf, unstable
 from kit.clang import ALL_TABLES, compile_object, link
+from kit.perf import Recording
+from kit.recorded import BASE, samples_of, stack, write_app
 from kit.tools import cli, need, run
 
 pytestmark = pytest.mark.kernel
@@ -84,7 +87,10 @@ def test_profgen(gtest, tmp_path):
     assert same
 
 
-@pytest.mark.parametrize("flags", ["", "-z", "-g", "--no-buildid-mmap"])
+@pytest.mark.parametrize(
+    "flags", ["", "-z", "-g", "--no-buildid-mmap", "--call-graph dwarf,64", "-e task-clock:u"]
+)
+@pytest.mark.filterwarnings("ignore:.*several events are added together")
 def test_recordings(tmp_path, flags):
     source = PROGRAMS / "touch_pages.c"
     library, program, path = tmp_path / "libpages.so", tmp_path / "pages", tmp_path / "data"
@@ -104,3 +110,22 @@ def test_recordings(tmp_path, flags):
         hottest = next(iter(heat.functions))
         assert (hottest.function, hottest.samples) == ("spin", theirs["spin"])
         assert heat.samples == theirs.total()
+
+
+@pytest.mark.parametrize("pie", ["-pie", "-no-pie"])
+def test_call_stacks(tmp_path, pie):
+    real_perf.check_call_stacks(functools.partial(newest, "perf"), tmp_path, pie)
+
+
+@pytest.mark.parametrize("fields", ["ip,brstack", "ip,brstack,dso"])
+def test_branches_that_were_not_taken(tmp_path, fields):
+    branches = stack((0x102E, 0x1010), (0x1014, 0x1016), (0x1018, 0x1040))
+    recording = Recording().load(write_app(tmp_path / "app"), BASE)
+    data, text = (
+        recording.sample(branches=branches, not_taken=[1]).write(tmp_path / "r"),
+        tmp_path / "text",
+    )
+    text.write_text(newest("perf", "script", "-f", "-i", data, "-F", fields).stdout)
+    assert "/PN/" in text.read_text()
+    for path in (data, text):
+        assert [taken for _, _, taken in samples_of(path)] == [branches[::2]]
