@@ -22,6 +22,8 @@ ANOTHER_PROCESS = cython.declare(u32, Region.ANOTHER_PROCESS)
 KERNEL_START = cython.declare(u64, 1 << 63)
 IN_KERNEL = cython.declare(u32, events.IN_KERNEL)
 FILTERED_BRANCHES = cython.declare(u32, events.FILTERED_BRANCHES)
+#: The binaries at both ends of a branch share a word of its key.
+BINARY_BITS = cython.declare(u64, 32)
 SLOTS_A_ROW = cython.declare(u64, 4)
 MOST_PENDING = cython.declare(cython.Py_ssize_t, 256)
 # Odd numbers with well-mixed bits, one for each word of a key.
@@ -179,6 +181,10 @@ class SampleCounter:
     span: Span
     target: u32
     link_bias: u64
+    # The answer before it: a call into another file is soon followed by the return.
+    earlier_span: Span
+    earlier_target: u32
+    earlier_link_bias: u64
 
     def __init__(self, spaces: Any) -> None:
         self.spaces = spaces
@@ -275,7 +281,9 @@ class SampleCounter:
         source = self.locate(source)
         source_binary: u64 = self.binary()
         target = self.locate(target)
-        return self.stack_entries.find_row(source_binary << 32 | self.binary(), source, target)
+        return self.stack_entries.find_row(
+            source_binary << BINARY_BITS | self.binary(), source, target
+        )
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -306,11 +314,11 @@ class SampleCounter:
             return 0
         found = self.spaces.find(pid, time)
         self.pid, self.target = pid, NO_TARGET
+        self.span = self.earlier_span = Span(1, 0, 0, NO_MAPPING, -1)
         if found is None:
             self.span = Span(0, OUTSIDE, 0, ANOTHER_PROCESS, -1)
             self.since, self.until = 0, OUTSIDE
         else:
-            self.span = Span(1, 0, 0, NO_MAPPING, -1)
             roots, self.since, self.until = found
             self.files_root, self.targets_root = roots[0], roots[1]
         return 0
@@ -321,7 +329,11 @@ class SampleCounter:
     def locate(self, address: u64) -> u64:
         """The link address, if this leaves a `target`. Otherwise the address within its region."""
         if address < self.span.first or address > self.span.last:
-            self.search(address)
+            self.span, self.earlier_span = self.earlier_span, self.span
+            self.target, self.earlier_target = self.earlier_target, self.target
+            self.link_bias, self.earlier_link_bias = self.earlier_link_bias, self.link_bias
+            if address < self.span.first or address > self.span.last:
+                self.search(address)
         return address - (self.link_bias if self.target != NO_TARGET else self.span.bias)
 
     @cython.cfunc
@@ -348,6 +360,10 @@ class SampleCounter:
         self.span.first, self.span.last = max(self.span.first, first), min(self.span.last, last)
 
     @cython.cfunc
+    @cython.inline
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    @cython.initializedcheck(False)
     @cython.exceptval(-1, check=False)
     def count_ip(self, ip: u64, in_kernel: cython.bint, weight: u64) -> cython.int:
         address: u64 = self.locate(ip)

@@ -25,6 +25,9 @@ from postlink.recordings.target import MappedFile, Target
 #: `link_addresses`. In a `Region`, or a file without code, they are as they were at run time.
 Place = Target | MappedFile | Region
 
+#: In the key of an entry, the first word is the source's binary times this, plus the target's.
+_MOST_BINARIES = 1 << 32
+
 
 class ContextTrie(NamedTuple):
     """A parent comes before its children. A caller's address is where its call returns to."""
@@ -62,7 +65,9 @@ class Contexts:
 
     @property
     def entries(self) -> StackEntries:
-        source_binary, target_binary = np.divmod(self.entry_rows[:, 0].astype(np.intp), 1 << 32)
+        source_binary, target_binary = np.divmod(
+            self.entry_rows[:, 0].astype(np.intp), _MOST_BINARIES
+        )
         return StackEntries(
             source_binary, self.entry_rows[:, 1], target_binary, self.entry_rows[:, 2]
         )
@@ -89,7 +94,9 @@ class ContextSum:
         binary, old = np.array(numbers, np.uint64), part.entries
         frames, entries = part.frame_rows.copy(), part.entry_rows.copy()
         frames[:, 1] = binary[frames[:, 1]]
-        entries[:, 0] = binary[old.source_binary] << np.uint64(32) | binary[old.target_binary]
+        entries[:, 0] = (
+            binary[old.source_binary] * np.uint64(_MOST_BINARIES) + binary[old.target_binary]
+        )
         contexts = (self._frames.add_numbered(frames, is_tree=True)[1:] - 1).tolist()
         rows = self._entries.add_numbered(entries, is_tree=False)[1:] - 1
         for context, stack, count in part.iter_branch_stacks():
