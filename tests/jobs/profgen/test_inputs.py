@@ -70,8 +70,11 @@ def test_renamed_binary_is_found_by_its_build_id(app, script, tmp_path):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        (["-g0"], "no debug information; build with -gline-tables-only -fdebug-info-for-profiling"),
-        (["-fno-debug-info-for-profiling"], "compiled without -fdebug-info-for-profiling"),
+        (
+            ["-g0"],
+            "no debug information; compile with -gline-tables-only -fdebug-info-for-profiling",
+        ),
+        (["-fno-debug-info-for-profiling"], "its functions have no declared line; compile with"),
         (["-s"], "it is stripped; use the unstripped file"),
         (["-g", "-gsplit-dwarf"], "main.dwo and 1 more is missing or stale; restore it"),
     ],
