@@ -4,6 +4,9 @@ main: 0x1000 to 0x1040, with blocks 0, 1 and 5 of 16 bytes, and padding
 leaf: 0x1040 to 0x1060, with one block
 bare: 0x1060 to 0x1080, with no block map
 then 32 bytes of code with no symbol
+
+None of it decodes, so it contradicts no branch that a test makes up. Tests of the checks against
+the code assemble their own.
 """
 
 import struct
@@ -20,11 +23,12 @@ BUILD_ID = bytes(range(1, 21))
 BASE = 0x5555_0000_0000
 LIBC = 0x7F00_0000_0000
 KERNEL = 0xFFFF_FFFF_8100_0000
+_NO_INSTRUCTION = b"\x06"  # `push es`, which x86-64 lacks.
 
 
 def write_app(path, build_id=BUILD_ID, start=0x1000, symbols=()):
     file = elf.Elf(type=elf.SHARED)
-    file.code(bytes(0xA0), start)
+    file.code(_NO_INSTRUCTION * 0xA0, start)
     for name, offset, size in [("main", 0, 0x40), ("leaf", 0x40, 0x20), ("bare", 0x60, 0x20)]:
         file.symbol(name, start + offset, size)
     for name in symbols:

@@ -13,10 +13,12 @@ A recording of another build is made of little else.
 
 from dataclasses import replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from postlink.arch.instructions import MACHINES, Flow, decode
+from postlink.arch import architecture_of, find_architecture
+from postlink.arch.flow import Flow
 from postlink.core.arrays import (
     Addresses,
     Array,
@@ -26,25 +28,24 @@ from postlink.core.arrays import (
     find_sorted,
     group_starts,
     pick,
-    sum_by_key,
 )
 from postlink.core.errors import UsageError, warn
 from postlink.core.parallel import Workers
 from postlink.core.ranges import RangeIndex
-from postlink.core.typed import Paths
 from postlink.objfile.base import ObjectFile
 from postlink.program.control_flow import ALWAYS_TAKEN, BRANCHES, DIRECT, DIRECT_JUMPS
 from postlink.program.image import Image
-from postlink.recordings.samples import (
+from postlink.recordings.counts import (
     BAD_RANGE,
     OUTSIDE,
     Branches,
+    Counts,
     Ranges,
     Remainder,
-    SampleCounts,
     Traces,
-    read_counts,
+    summed,
 )
+from postlink.recordings.reading import Recorded, Recordings, read_counts
 from postlink.recordings.target import Target
 
 # Hardware records a few impossible branches, but in another binary nearly all are.
@@ -52,6 +53,9 @@ _MISFITS_TO_WARN, _MISFITS_TO_FAIL = 0.05, 0.5
 #: In another binary, a good part of the samples fall on an instruction's start by chance.
 _MISPLACED_TO_FAIL = 0.25
 _ANOTHER_BUILD = "give the very binary that was recorded"
+
+#: So that the jobs which share one reading of the recordings also share its check.
+_checked: WeakKeyDictionary[Recordings, dict[tuple[int, bool], Counts]] = WeakKeyDictionary()
 
 
 class SampledCode:
@@ -73,7 +77,7 @@ class SampledCode:
         pieces = pieces[np.isin(file.section_at(bounds[pieces]), numbers)]
         self.file = file
         self._starts, self._sizes = bounds[pieces], bounds[pieces + 1] - bounds[pieces]
-        self.instructions = decode(file, self._starts, self._sizes)
+        self.instructions = architecture_of(file).decode(self._starts, self._sizes)
         self.address = self.instructions.address
 
     @staticmethod
@@ -156,8 +160,7 @@ class SampledCode:
         A sweep loses its step at data or an unknown instruction, and code may jump past a prefix.
         """
         code = self.instructions
-        # Bytes with no branch at all, such as zeros, only hold a place for the code that ran.
-        is_sure = (np.diff(code.first) > 0) & code.having(*BRANCHES).any()
+        is_sure = np.diff(code.first) > 0
         is_sure[code.owner[code.having(Flow.INVALID)]] = False
         jumps = np.flatnonzero(code.having(*DIRECT_JUMPS))
         owner, target = code.owner[jumps], code.target[jumps]
@@ -166,16 +169,38 @@ class SampledCode:
         return RangeIndex(self._starts[is_sure], self._sizes[is_sure])
 
 
+def read_once(
+    image: Image, recordings: Recorded, workers: Workers | None, pid: int | None
+) -> Recordings:
+    """For a job that runs several others: one pass, unless its own caller has made that."""
+    if not isinstance(recordings, Recordings):
+        return Recordings([image.file], recordings, workers, pid)
+    read_counts(image.file, recordings, pid=pid)  # Refuses those of another binary or process.
+    return recordings
+
+
 def read_checked_counts(
-    image: Image, paths: Paths, workers: Workers | None, pid: int | None, refuse: bool = False
-) -> SampleCounts:
+    image: Image,
+    recordings: Recorded,
+    workers: Workers | None,
+    pid: int | None,
+    refuse: bool = False,
+) -> Counts:
     """Like `read_counts`, less the branches and ranges that the code rules out.
 
     Recordings that seem to be of another build get a warning, or with `refuse` an error.
     """
-    file, counts = image.file, read_counts(image, paths, workers, pid)
+    counts = read_counts(image.file, recordings, workers, pid)
+    done = _checked.setdefault(recordings, {}) if isinstance(recordings, Recordings) else {}
+    key = id(counts), refuse  # The recordings keep each binary's counts alive.
+    if key not in done:
+        done[key] = _check(image.file, counts, refuse)
+    return done[key]
+
+
+def _check(file: ObjectFile, counts: Counts, refuse: bool) -> Counts:
     # A kernel rewrites its own calls and jumps, so its file cannot say what ran.
-    if file.machine not in MACHINES or Target.of(file).kernel_symbols:
+    if find_architecture(file) is None or Target.of(file).kernel_symbols:
         return counts
     if not len(counts.branches.counts):
         SampledCode.around(file, counts.ips.address).check_samples_fit(*counts.ips, refuse)
@@ -194,9 +219,9 @@ def read_checked_counts(
     keys = [source[kept], target[kept], np.where(dropped, np.uint64(OUTSIDE), end)[kept]]
     return replace(
         counts,
-        traces=Traces(*sum_by_key(keys, [times[kept]])),
-        branches=Branches(*sum_by_key(keys[:2], [times[kept]])),
-        ranges=Ranges(*sum_by_key([target[ran], end[ran]], [times[ran]])),
+        traces=Traces(*summed(*keys, times[kept])),
+        branches=Branches(*summed(*keys[:2], times[kept])),
+        ranges=Ranges(*summed(target[ran], end[ran], times[ran])),
         remainders=counts.remainders | ({(BAD_RANGE, ""): Remainder(0, bad)} if bad else {}),
     )
 

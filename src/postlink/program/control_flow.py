@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from postlink.arch import find_architecture
 from postlink.arch.flow import Flow
-from postlink.arch.instructions import MACHINES, Instructions, decode
+from postlink.arch.instructions import Instructions
 from postlink.core.arrays import (
     Addresses,
     Array,
@@ -28,6 +29,7 @@ from postlink.core.arrays import (
 from postlink.core.errors import UnsupportedError, UsageError
 from postlink.core.ranges import RangeIndex
 from postlink.objfile.base import ObjectFile
+from postlink.program.functions import Functions
 from postlink.program.image import Image
 from postlink.tables import block_map
 from postlink.tables.block_map_layout import Metadata
@@ -162,6 +164,12 @@ def check_is_as_linked(file: ObjectFile) -> None:
         raise UsageError("an object file does not run; use the linked program", file.name)
 
 
+def require_block_map(image: Image) -> None:
+    """Refuse a file that has no map, or one that does not tell where its blocks ran."""
+    check_is_as_linked(image.file)
+    image.required(block_map.READER)
+
+
 def mapped_blocks(image: Image, addresses: Addresses) -> BasicBlocks:
     """All blocks of each function that holds one of the addresses; with no map, it is one block."""
     check_is_as_linked(image.file)
@@ -191,9 +199,8 @@ def mapped_blocks(image: Image, addresses: Addresses) -> BasicBlocks:
 
 def _whole_functions(file: ObjectFile, addresses: Addresses, mapped: Addresses) -> BasicBlocks:
     """A block for each function that holds one of the addresses, unless it starts in `mapped`."""
-    functions = file.functions
-    rows = np.unique(functions.containing(addresses))
-    rows = rows[rows >= 0]
+    functions = Functions(file)
+    rows = functions.holding(addresses)
     rows = rows[~np.isin(functions.address[rows], mapped)]
     none = np.zeros(len(rows), np.int64)
     return BasicBlocks(
@@ -209,9 +216,9 @@ def _whole_functions(file: ObjectFile, addresses: Addresses, mapped: Addresses) 
 
 def instructions_of(file: ObjectFile, blocks: BasicBlocks) -> Instructions | None:
     """The code of mapped blocks, a range for each; None if the machine cannot be decoded."""
-    if file.machine not in MACHINES:
+    if (architecture := find_architecture(file)) is None:
         return None
-    return decode(file, blocks.address, blocks.size * (blocks.id >= 0))
+    return architecture.decode(blocks.address, blocks.size * (blocks.id >= 0))
 
 
 def decoded_blocks(code: Instructions, leaders: Indices) -> tuple[BasicBlocks, Instructions]:

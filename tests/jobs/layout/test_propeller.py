@@ -10,8 +10,8 @@ import postlink
 from kit import layout_program
 from kit.perf import Recording
 from kit.tools import cli, cli_error, run
-from postlink.jobs.layout.plan import Cluster, plan_layout
-from postlink.profiles.formats.clusters import write_clusters
+from postlink.jobs.layout.plan import plan_layout
+from postlink.profiles.formats.clusters import Cluster, write_clusters
 
 
 def plan(program, recording, **options):

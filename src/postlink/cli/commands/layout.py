@@ -1,13 +1,11 @@
-import contextlib
-
 import click
 
+import postlink
 from postlink.cli import options
-from postlink.cli.repeats import RefusesRepeats
 from postlink.core.errors import UsageError
 
 
-@click.command("layout", cls=RefusesRepeats)
+@options.command("layout")
 @click.argument("file", type=options.PATH)
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
 @click.option(
@@ -41,11 +39,7 @@ def command(
     bolt: str | None,
     no_split: bool,
     as_json: bool,
-    debug_binary: str | None,
     pid: int | None,
-    jobs: int,
-    cluster: str | None,
-    keep_going: bool,
 ) -> None:
     """Turn recordings into a faster code layout, or a BOLT profile.
 
@@ -59,53 +53,25 @@ def command(
       clang -O2 -ffunction-sections -fbasic-block-sections=list=clusters.txt \\
         -fuse-ld=lld -Wl,--symbol-ordering-file=order.txt app.c -o app
     """
-    from postlink.core.files import output_file
-    from postlink.jobs.layout.bolt import profile_of
-    from postlink.jobs.layout.plan import layout_of
-    from postlink.jobs.layout.render import format_summary, write_as_json, write_for_people
-    from postlink.profiles.formats.clusters import format_clusters, format_symbol_order
-    from postlink.profiles.formats.fdata import format_bolt_profile
-    from postlink.profiles.sample_size import warn_if_too_few
-    from postlink.profiles.sampled_code import read_checked_counts
-    from postlink.program.binary import Binary, image_of
-    from postlink.program.control_flow import check_is_as_linked
-    from postlink.tables import block_map
+    from postlink.jobs.layout import render
+    from postlink.jobs.layout.plan import check_can_lay_out
 
     outputs = [path for path in (clusters, symbol_order, bolt) if path is not None]
     if outputs.count("-") + as_json > 1:
         raise UsageError("it is already an input or another output", "standard output")
     wants_layout = outputs != [bolt] or as_json
     move_blocks = clusters is not None or symbol_order is None
-    with Binary(file, debug_binary=debug_binary) as binary:
-        image = image_of(binary)
-        # Before the recordings are read, which can take long.
-        check_is_as_linked(image.file)
-        if wants_layout and move_blocks:
-            image.required(block_map.READER)
-        with options.workers(jobs, cluster, keep_going) as workers:
-            counts = read_checked_counts(image, recordings, workers, pid, refuse=True)
-        layout, contents = None, {}
+    layout = profile = None
+    with options.open_binary(file) as binary:
+        check_can_lay_out(binary, wants_layout and move_blocks)
+        with options.reading_inputs() as workers:
+            read = postlink.read_recordings(binary, recordings, pid=pid, workers=workers)
         if wants_layout:
-            layout = layout_of(image, counts, not no_split, move_blocks)
-            wanted = ((clusters, format_clusters), (symbol_order, format_symbol_order))
-            contents = {path: as_bytes(layout) for path, as_bytes in wanted if path is not None}
+            layout = postlink.plan_layout(binary, read, split=not no_split, move_blocks=move_blocks)
         if bolt is not None:
-            contents[bolt] = format_bolt_profile(profile_of(image, counts))
-    _write_all(contents)
-    warn_if_too_few(image.file.name, counts)
+            profile = postlink.bolt_profile(binary, read)
+    render.write_files(layout, profile, clusters, symbol_order, bolt)
     if layout and "-" in outputs:
-        click.echo(format_summary(layout, counts.samples), err=True, nl=False)
+        click.echo(render.format_summary(layout), err=True, nl=False)
     elif layout:
-        with output_file(None) as stream:
-            (write_as_json if as_json else write_for_people)(layout, counts.samples, stream)
-
-
-def _write_all(contents: dict[str, bytes]) -> None:
-    """No file is replaced unless all are written, since the two halves of a layout must match."""
-    from postlink.core.files import output_file
-
-    with contextlib.ExitStack() as files:
-        for path, content in contents.items():
-            stream = files.enter_context(output_file(path))
-            stream.write(content)
-            stream.flush()
+        options.print_result(render.write_for_people, render.write_as_json, layout)

@@ -1,10 +1,10 @@
 import click
 
+import postlink
 from postlink.cli import options
-from postlink.cli.repeats import RefusesRepeats
 
 
-@click.command("report", cls=RefusesRepeats)
+@options.command("report")
 @click.argument("file", type=options.PATH)
 @options.recordings
 @click.option(
@@ -14,17 +14,7 @@ from postlink.cli.repeats import RefusesRepeats
 @options.system_map
 @options.pid
 @options.many_inputs
-def command(
-    file: str,
-    recordings: tuple[str, ...],
-    output: str,
-    debug_binary: str | None,
-    system_map: str | None,
-    pid: int | None,
-    jobs: int,
-    cluster: str | None,
-    keep_going: bool,
-) -> None:
+def command(file: str, recordings: tuple[str, ...], output: str, pid: int | None) -> None:
     """Write one HTML page about a file, which works offline.
 
     It shows the file's tables, functions, deepest stacks and kernel sites. A recording adds a map
@@ -34,11 +24,5 @@ def command(
     Example:
       postlink report app --recording app.data -o app.html
     """
-    from postlink.jobs.report.page import write_report
-    from postlink.program.binary import Binary
-
-    with (
-        Binary(file, debug_binary=debug_binary, system_map=system_map) as binary,
-        options.workers(jobs, cluster, keep_going) as workers,
-    ):
-        write_report(binary, output, recordings, pid=pid, workers=workers)
+    with options.open_binary(file) as binary, options.reading_inputs() as workers:
+        postlink.write_report(binary, output, recordings, pid=pid, workers=workers)

@@ -1,6 +1,7 @@
 """One function's weighted control-flow graph, as DOT or SVG. Only what ran is drawn."""
 
 import heapq
+import io
 import math
 import os
 from collections import defaultdict
@@ -45,19 +46,24 @@ class _Picture(NamedTuple):
     arrows: list[_Arrow]
 
 
-def draw_flow_graph(graphs: FlowGraphs, function_address: int, path: PathLike | None) -> None:
-    """Draw the function that starts at this address: as SVG if `path` ends in .svg, else DOT."""
+def draw_flow_graph(
+    graphs: FlowGraphs, function_address: int, path: PathLike | io.BytesIO | None
+) -> None:
+    """Draw the function at this address: as SVG for a .svg `path` or a `BytesIO`, or else DOT."""
     if isinstance(function_address, str):
         raise UsageError("give the function's address, as in graphs.blocks['function_address']")
+    if isinstance(path, io.BytesIO):
+        _write_svg(graphs, function_address, path)
+        return
     name = "" if path is None else os.fspath(path).lower()
     if name.endswith((".png", ".pdf", ".jpg")):
         raise UsageError("a graph is drawn as .svg or .dot; Graphviz converts the latter")
     is_svg = name.endswith(".svg")
     with output_file(path) as stream:
-        (write_flow_svg if is_svg else write_flow_dot)(graphs, function_address, stream)
+        (_write_svg if is_svg else _write_dot)(graphs, function_address, stream)
 
 
-def write_flow_dot(graphs: FlowGraphs, function_address: int, stream: BinaryIO) -> None:
+def _write_dot(graphs: FlowGraphs, function_address: int, stream: BinaryIO) -> None:
     """Write the graph of the function that starts at this address. Taken jumps are dashed."""
     title, boxes, arrows = _picture(graphs, function_address)
     nodes: Iterator[tuple[int, Attributes]] = (
@@ -80,7 +86,7 @@ def write_flow_dot(graphs: FlowGraphs, function_address: int, stream: BinaryIO) 
     write_dot(stream, title, nodes, edges, {"label": title, "labelloc": "t"})
 
 
-def write_flow_svg(graphs: FlowGraphs, function_address: int, stream: BinaryIO) -> None:
+def _write_svg(graphs: FlowGraphs, function_address: int, stream: BinaryIO) -> None:
     """Draw the function that starts at this address as it lies in memory, from top to bottom.
 
     Fall-throughs go straight down, forward jumps down the right, and backward jumps up the left.

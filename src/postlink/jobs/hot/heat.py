@@ -5,25 +5,22 @@ from pathlib import Path
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, cover, pick, sum_by_key
-from postlink.core.errors import AbsentError, UsageError, warn
-from postlink.core.names import readable
+from postlink.core.arrays import Addresses, Array, Indices, pick, sum_by_key
+from postlink.core.errors import warn
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
-from postlink.core.typed import Paths
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import how_to_unstrip
+from postlink.profiles.flow.observed import runs_through
 from postlink.profiles.sampled_code import read_checked_counts
 from postlink.program.binary import Binary, image_of
-from postlink.program.image import Image
-from postlink.program.lookup_names import as_address, find_symbols
-from postlink.recordings.samples import BAD_RANGE, Remainder, SampleCounts
+from postlink.recordings.counts import BAD_RANGE, Ranges, Remainder
+from postlink.recordings.reading import Recorded
 from postlink.tables import block_map
 from postlink.tables.block_map import Blocks
 from postlink.tables.reader import stale_warnings
 
 NO_FUNCTION = "no function"
-_FUNCTION_ADDRESSES = ("function_address", "caller_address", "callee_address")
 
 
 @dataclass(frozen=True)
@@ -55,18 +52,14 @@ class Heat:
 
 def hot(
     binary: Binary,
-    recordings: Paths,
+    recordings: Recorded,
     *,
     workers: Workers | None = None,
     pid: int | None = None,
 ) -> Heat:
     """Sum recordings, directories of them and `@lists`, by function and by block."""
     image = image_of(binary)
-    return heat_of(image, read_checked_counts(image, recordings, workers, pid))
-
-
-def heat_of(image: Image, counts: SampleCounts) -> Heat:
-    """Like `hot`, for recordings that have been read."""
+    counts = read_checked_counts(image, recordings, workers, pid)
     file, ips, ranges = image.file, counts.ips, counts.ranges
     reading = image.reading(block_map.READER)
     blocks = reading.blocks if reading and not stale_warnings(file, "the block map") else None
@@ -92,7 +85,8 @@ def heat_of(image: Image, counts: SampleCounts) -> Heat:
     hits = (function[known], block[known], sampled[known], started[known])
     by_block = None
     if blocks is not None:
-        executions = _executions(blocks, start, end, runs)
+        executions = runs_through(Ranges(start, end, runs), blocks.fields.address)
+        executions[blocks.fields.size == 0] = 0
         by_block = _block_table(file, blocks, counts.samples, hits, executions)
     return Heat(
         functions=_function_table(file, counts.samples, *sum_by_key(hits[:1], hits[2:])),
@@ -104,32 +98,6 @@ def heat_of(image: Image, counts: SampleCounts) -> Heat:
     )
 
 
-def find_function(heat: Heat, file: ObjectFile, wanted: str) -> int:
-    """The address of the one sampled function that `wanted` names."""
-    named = as_address(file, wanted)
-    # In a stripped file, the block map knows of functions that have no symbol.
-    if named is None or named[0] not in heat.functions["address"]:
-        named = file.symbols.address[find_symbols(file, wanted)]
-    matches = heat.functions.take(np.isin(heat.functions["address"], named))
-    if len(matches) > 1:
-        choices = (f"{row.address:#x} {readable(row.function)}" for row in matches.take(slice(4)))
-        cause = f"{len(matches)} sampled functions match {wanted}; give an address"
-        raise UsageError(f"{cause}: {', '.join(choices)}", file.name)
-    if not len(matches):
-        raise AbsentError(f"{wanted} has no samples", file.name)
-    return int(matches["address"][0])
-
-
-def busiest_rows(flow: Table, function_address: int | None) -> Table:
-    """The edges or calls that ran, busiest first: all of them, or those of one function."""
-    chosen = flow["count"] > 0
-    if function_address is not None:
-        ends = [name for name in _FUNCTION_ADDRESSES if name in flow]
-        chosen &= np.any([flow[name] == function_address for name in ends], axis=0)
-    flow = flow.take(chosen)
-    return flow.take(np.argsort(~flow["count"], kind="stable"))
-
-
 def _locate(file: ObjectFile, blocks: Blocks | None, address: Addresses) -> tuple[Indices, Array]:
     """The row of each address's block or -1, and the address of its function or 0."""
     function = pick(file.functions.address, file.functions.containing(address))
@@ -139,17 +107,6 @@ def _locate(file: ObjectFile, blocks: Blocks | None, address: Addresses) -> tupl
     # The cold part of a split function has a symbol of its own, but is not another function.
     owner = pick(blocks.function_address, pick(blocks.record, block, -1))
     return block, np.where(block >= 0, owner, function)
-
-
-def _executions(blocks: Blocks, start: Addresses, end: Addresses, runs: Array) -> Array:
-    """For each block, how many ranges hold its first instruction."""
-    order = np.argsort(blocks.fields.address, kind="stable")
-    starts = blocks.fields.address[order]
-    low, high = np.searchsorted(starts, start, "left"), np.searchsorted(starts, end, "right")
-    executions = np.empty(len(blocks), np.uint64)
-    executions[order] = cover(low, high, runs, len(blocks))
-    executions[blocks.fields.size == 0] = 0
-    return executions
 
 
 def _function_table(

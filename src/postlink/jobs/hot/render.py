@@ -8,28 +8,43 @@ from postlink.core.names import display, printable
 from postlink.core.table import Table
 from postlink.core.wording import counted
 from postlink.jobs.hot.heat import Heat
+from postlink.program.binary import Binary, image_of
+from postlink.tables import block_map
 
 # The cells of a row that come after its samples and percent. The last is a name.
 _Cells = Callable[[Any], list[str]]
 
 
-def write_heat(
-    heat: Heat, functions: Table | None, blocks: Table | None, top: int | None, stream: BinaryIO
-) -> None:
-    """Write the `top` rows of each table that is given, and then the remainders."""
+def write_heat(heat: Heat, by: str | None, top: int | None, stream: BinaryIO) -> None:
+    """Write the `top` rows by function, by block or else of both, and then the remainders."""
     inputs = f" in {heat.recordings:,} recordings" if heat.recordings > 1 else ""
     ranges = f", with {heat.ranges:,} ranges between branches" if heat.ranges else ""
     parts = [f"{counted(heat.samples, 'sample')}{inputs}{ranges}"]
-    if functions is not None:
+    if by != "block":
         titles = ["ranges", "address", "function"]
-        parts.append(_section(heat, functions, top, titles, _function_cells))
-    if blocks is not None:
+        parts.append(_section(heat, heat.functions, top, titles, _function_cells))
+    if by != "function" and heat.blocks is not None:
         titles = ["executions", "address", "size", "block", "function"]
-        parts.append(_section(heat, blocks, top, titles, _block_cells))
+        parts.append(_section(heat, heat.blocks, top, titles, _block_cells))
     if len(heat.remainders):
         titles = ["ranges", "elsewhere"]
         parts.append(_section(heat, heat.remainders, top, titles, _remainder_cells))
     stream.write(("\n\n".join(parts) + "\n").encode())
+
+
+def note_on_blocks(binary: Binary) -> str | None:
+    """How to get blocks, if the file has no map."""
+    image, reader = image_of(binary), block_map.READER
+    if image.reading(reader):
+        return None
+    return f"blocks need a block map; {reader.how_to_get('blocks', image.file)}"
+
+
+def note_on_rows(kind: str, shown: Table, rows: Table) -> str | None:
+    """What a table of edges or calls leaves unsaid."""
+    if len(shown) < len(rows):
+        return f"{len(rows) - len(shown):,} more; --top 0 shows all"
+    return None if len(rows) else f"no {kind} was sampled"
 
 
 def _function_cells(row: Any) -> list[str]:

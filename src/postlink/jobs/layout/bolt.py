@@ -10,8 +10,9 @@ from functools import partial
 
 import numpy as np
 
-from postlink.arch import instructions
-from postlink.arch.instructions import Flow, Instructions
+from postlink.arch import architecture_of
+from postlink.arch.flow import Flow
+from postlink.arch.instructions import Instructions
 from postlink.core.arrays import (
     Array,
     Indices,
@@ -25,7 +26,6 @@ from postlink.core.arrays import (
 from postlink.core.errors import AbsentError, warn
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
-from postlink.core.typed import Paths
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import LOCAL, UNDEFINED, SymbolType, how_to_unstrip
 from postlink.profiles.flow.observed import signed
@@ -39,12 +39,13 @@ from postlink.program.control_flow import (
     block_starts,
     check_is_as_linked,
 )
-from postlink.program.image import Image
-from postlink.recordings.samples import Branches, SampleCounts
+from postlink.program.functions import Functions
+from postlink.recordings.counts import Branches, Counts
+from postlink.recordings.reading import Recorded
 
 
 def bolt_profile(
-    binary: Binary, recordings: Paths, *, pid: int | None = None, workers: Workers | None = None
+    binary: Binary, recordings: Recorded, *, pid: int | None = None, workers: Workers | None = None
 ) -> Table:
     """A row for each branch and fall-through, with BOLT's names for the symbols.
 
@@ -54,14 +55,12 @@ def bolt_profile(
     image = image_of(binary)
     check_is_as_linked(image.file)
     counts = read_checked_counts(image, recordings, workers, pid, refuse=True)
-    profile = profile_of(image, counts)
+    profile = _profile(image.file, counts)
     warn_if_too_few(image.file.name, counts)
     return profile
 
 
-def profile_of(image: Image, counts: SampleCounts) -> Table:
-    """Like `bolt_profile`, for recordings that have been read."""
-    file = image.file
+def _profile(file: ObjectFile, counts: Counts) -> Table:
     if len(counts.branches.counts):
         *ends, count = _branch_rows(file, counts)
     else:
@@ -86,12 +85,11 @@ def profile_of(image: Image, counts: SampleCounts) -> Table:
     return Table({**columns, "count": count}).take(known)
 
 
-def _branch_rows(file: ObjectFile, counts: SampleCounts) -> Branches:
+def _branch_rows(file: ObjectFile, counts: Counts) -> Branches:
     """Jumps, calls and fall-throughs. BOLT takes a return to be a sign of a stale profile."""
-    functions, taken = file.functions, counts.branches
-    touched = np.unique(functions.containing(np.concatenate([taken.source, taken.target])))
-    touched = touched[touched >= 0]
-    code = instructions.decode(file, functions.address[touched], functions.size[touched])
+    functions, taken = Functions(file), counts.branches
+    touched = functions.holding(np.concatenate([taken.source, taken.target]))
+    code = architecture_of(file).decode(functions.address[touched], functions.size[touched])
     row_at = partial(find_rows, code.address)
     source, target, end = map(row_at, counts.traces[:3])
     passing = _passes(code, source, target, end, signed(counts.traces.counts))

@@ -6,14 +6,14 @@ several static functions. clang tells those apart by the file name in their debu
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, find_rows
+from postlink.core.arrays import Addresses
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.symbols import SymbolType
+from postlink.program.functions import Functions
 
 #: Neither file has a way to quote a name.
 _WRITABLE_NAME = re.compile(r"[^\s#/][^\s/]*")
@@ -35,22 +35,9 @@ class FunctionNames(NamedTuple):
 
 
 def name_functions(file: ObjectFile, starts: Addresses, by_source_file: bool) -> FunctionNames:
-    symbols = file.symbols
-    # An empty function has the address of the next one. An ifunc has that of its resolver.
-    rows = np.flatnonzero(
-        symbols.is_function & (symbols.type == SymbolType.FUNCTION) & (symbols.size > 0)
-    )
-    found = find_rows(starts, symbols.address[rows])
-    places: dict[str, set[int]] = defaultdict(set)
-    names: list[list[str]] = [[] for _ in starts]
-    for row, address, position in zip(
-        rows.tolist(), symbols.address[rows].tolist(), found.tolist(), strict=True
-    ):
-        name = symbols.names[row]
-        if position >= 0 and address not in places[name] and _WRITABLE_NAME.fullmatch(name):
-            names[position].append(name)
-        places[name].add(address)
-
+    functions = Functions(file)
+    names = [list(filter(_WRITABLE_NAME.fullmatch, own)) for own in functions.aliases(starts)]
+    places = functions.starts_by_name
     shared = {name: places[name] for own in names for name in own if len(places[name]) > 1}
     source_files = _source_files(file, set().union(*shared.values())) if by_source_file else {}
     uses = Counter((name, source_files.get(place)) for name in shared for place in shared[name])

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
@@ -11,79 +10,73 @@ from postlink.core.arrays import Indices, Mask, group_starts
 from postlink.core.errors import AbsentError, warn
 from postlink.core.names import display
 from postlink.core.parallel import Workers
-from postlink.core.typed import Paths
+from postlink.core.suffixes import COLD_SUFFIX
 from postlink.jobs.layout.figures import LayoutFigures, measure_planned, measure_present
 from postlink.jobs.layout.naming import FunctionNames, name_functions
 from postlink.jobs.layout.orders import order_blocks, order_functions
 from postlink.objfile.compilers import Advice
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.flow.graphs import FlowCounts, find_flow, function_columns
+from postlink.profiles.formats.clusters import Cluster, Placement
 from postlink.profiles.sample_size import warn_if_too_few
 from postlink.profiles.sampled_code import read_checked_counts
 from postlink.program.binary import Binary, image_of
-from postlink.program.control_flow import check_is_as_linked
+from postlink.program.control_flow import check_is_as_linked, require_block_map
 from postlink.program.image import Image
-from postlink.recordings.samples import SampleCounts
+from postlink.recordings.counts import Counts
+from postlink.recordings.reading import Recorded
 from postlink.tables import block_map
 from postlink.tables.block_map_layout import Metadata
 
 _FOR_UNIQUE_NAMES = Advice("compile with -funique-internal-linkage-names")
 
 
-class Cluster(NamedTuple):
-    """The hot part of one function."""
-
-    #: The function's linkage names. Any of them may be the one that clang knows it by.
-    names: tuple[str, ...]
-    #: The compilation unit, if other units have a function of the same name.
-    source_file: str | None
-    #: Block ids in their new order. The function's other blocks are split off.
-    blocks: tuple[int, ...]
-
-
 @dataclass(frozen=True)
-class Layout:
-    clusters: list[Cluster]
-    #: The functions that ran, in their new order.
-    symbols: list[str]
-    #: The symbols that clang will give to the split-off parts, where they can be foreseen.
-    cold_symbols: list[str]
+class CodeLayout(Placement):
+    """A placement, with the figures of what it is expected to gain."""
+
     before: LayoutFigures
     after: LayoutFigures
     #: How many functions ran, and how many of their blocks ran and did not.
     functions: int
     hot_blocks: int
     cold_blocks: int
-    #: Whether the program was built by a clang before 18, which reads an older cluster syntax.
-    old_syntax: bool
+    #: In the recordings that it rests on.
+    samples: int
 
 
 def plan_layout(
     binary: Binary,
-    recordings: Paths,
+    recordings: Recorded,
     *,
     split: bool = True,
     move_blocks: bool = True,
     pid: int | None = None,
     workers: Workers | None = None,
-) -> Layout:
+) -> CodeLayout:
     """Order blocks and functions. Unless `split`, blocks that never ran stay in their function.
 
     Unless `move_blocks`, only whole functions are ordered, which takes no block map, and no
     more than a new link.
     """
+    check_can_lay_out(binary, move_blocks)
     image = image_of(binary)
-    check_is_as_linked(image.file)
-    if move_blocks:
-        image.required(block_map.READER)
     counts = read_checked_counts(image, recordings, workers, pid, refuse=True)
-    layout = layout_of(image, counts, split, move_blocks)
+    layout = _plan(image, counts, split, move_blocks)
     warn_if_too_few(image.file.name, counts)
     return layout
 
 
-def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool) -> Layout:
-    """Like `plan_layout`, for recordings that have been read."""
+def check_can_lay_out(binary: Binary, move_blocks: bool) -> None:
+    """To be asked before the recordings are read, which can take long."""
+    image = image_of(binary)
+    if move_blocks:
+        require_block_map(image)
+    else:
+        check_is_as_linked(image.file)
+
+
+def _plan(image: Image, counts: Counts, split: bool, move_blocks: bool) -> CodeLayout:
     flow = find_flow(image, counts)
     nodes, hot = flow.nodes, flow.repaired.blocks > 0
     is_mapped = nodes.id[nodes.entries] >= 0
@@ -112,7 +105,7 @@ def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool
     is_split[nodes.function[~kept]] = True
     names = [naming.names[function] for function in functions.tolist()]
     split_names = (naming.names[function] for function in functions[is_split[functions]].tolist())
-    return Layout(
+    return CodeLayout(
         clusters=_clusters(flow, naming, by_function, functions[movable[functions]]),
         symbols=list(dict.fromkeys(name for own in names for name in own)),
         cold_symbols=_cold_symbols(split_names),
@@ -122,6 +115,7 @@ def layout_of(image: Image, counts: SampleCounts, split: bool, move_blocks: bool
         hot_blocks=int((hot & (nodes.id >= 0)).sum()),
         cold_blocks=int((~hot & (nodes.id >= 0)).sum()),
         old_syntax=old_syntax,
+        samples=counts.samples,
     )
 
 
@@ -154,7 +148,7 @@ def _cold_symbols(names: Iterable[list[str]]) -> list[str]:
     may be compiled in many files, and lld would warn about each copy that it discards.
     """
     certain = (own[0] for own in names if len(own) == 1 and not re.match("_Z[^L]", own[0]))
-    return list(dict.fromkeys(f"{name}.cold" for name in certain))
+    return list(dict.fromkeys(name + COLD_SUFFIX for name in certain))
 
 
 def _needs_old_syntax(image: Image) -> bool:

@@ -1,16 +1,42 @@
-"""The figures of a layout, for people and as JSON."""
+"""The files of a layout, and its figures for people and as JSON."""
 
+import contextlib
 from dataclasses import asdict
 from typing import BinaryIO
 
+from postlink.core.files import output_file
 from postlink.core.formats.json import write_json
+from postlink.core.table import Table
 from postlink.core.wording import counted
-from postlink.jobs.layout.plan import Layout
+from postlink.jobs.layout.plan import CodeLayout
+from postlink.profiles.formats.clusters import format_clusters, format_symbol_order
+from postlink.profiles.formats.fdata import format_bolt_profile
 
 
-def write_as_json(layout: Layout, samples: int, stream: BinaryIO) -> None:
+def write_files(
+    layout: CodeLayout | None,
+    profile: Table | None,
+    clusters: str | None,
+    symbol_order: str | None,
+    bolt: str | None,
+) -> None:
+    """No file is replaced unless all are written, since the two halves of a layout must match."""
+    contents = {}
+    if layout is not None:
+        wanted = ((clusters, format_clusters), (symbol_order, format_symbol_order))
+        contents = {path: as_bytes(layout) for path, as_bytes in wanted if path is not None}
+    if profile is not None and bolt is not None:
+        contents[bolt] = format_bolt_profile(profile)
+    with contextlib.ExitStack() as files:
+        for path, content in contents.items():
+            stream = files.enter_context(output_file(path))
+            stream.write(content)
+            stream.flush()
+
+
+def write_as_json(layout: CodeLayout, stream: BinaryIO) -> None:
     document = {
-        "samples": samples,
+        "samples": layout.samples,
         "functions": layout.functions,
         "hot_blocks": layout.hot_blocks,
         "cold_blocks": layout.cold_blocks,
@@ -20,17 +46,17 @@ def write_as_json(layout: Layout, samples: int, stream: BinaryIO) -> None:
     write_json(document, stream)
 
 
-def write_for_people(layout: Layout, samples: int, stream: BinaryIO) -> None:
-    stream.write(format_summary(layout, samples).encode())
+def write_for_people(layout: CodeLayout, stream: BinaryIO) -> None:
+    stream.write(format_summary(layout).encode())
 
 
-def format_summary(layout: Layout, samples: int) -> str:
+def format_summary(layout: CodeLayout) -> str:
     ran = f"{counted(layout.functions, 'function')} ran"
     if layout.hot_blocks:
         blocks = f"{layout.hot_blocks:,} blocks ran and {layout.cold_blocks:,} did not"
         ran = f"in {layout.functions:,} functions, {blocks}"
     lines = [
-        f"{samples:,} samples; {ran}",
+        f"{layout.samples:,} samples; {ran}",
         f"{'':16}{'before':>14}{'after':>14}{'change':>10}",
     ]
     labels = {

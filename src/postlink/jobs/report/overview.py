@@ -1,6 +1,7 @@
 """Everything that a report shows, gathered from the other analyses."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -9,20 +10,25 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Array, find_rows
 from postlink.core.errors import AbsentError, PostlinkError, PostlinkWarning, warn
+from postlink.core.parallel import Workers
+from postlink.core.suffixes import origin
 from postlink.core.table import Column, ColumnSource, Kind, Table, concatenate
-from postlink.jobs.diff.compare import sites_by_key
-from postlink.jobs.hot.heat import Heat
+from postlink.core.typed import as_list
+from postlink.jobs.hot.heat import Heat, hot
 from postlink.jobs.inspect.inspection import Inspection, inspect
-from postlink.jobs.sql.catalog import Catalog
 from postlink.jobs.stack.depths import stack_depths
 from postlink.jobs.stack.results import RootDepth, StackDepths
-from postlink.profiles.flow.graphs import FlowGraphs
-from postlink.program.binary import image_of, images_of
+from postlink.jobs.vtables.sites import virtual_calls
+from postlink.profiles.flow.graphs import FlowGraphs, flow_graphs
+from postlink.profiles.sampled_code import read_once
+from postlink.program.binary import Binary, image_of, images_of
 from postlink.program.image import Image
+from postlink.recordings.reading import Recorded, Recordings, read_counts
 from postlink.tables import kernel
 
 T = TypeVar("T")
 
+_NO_NAME = "(no symbol)"
 _MOST_CELLS = 4096
 _SMALLEST_CELL = 16
 _COLUMNS = {
@@ -62,28 +68,35 @@ class Overview:
     notes: list[str] = field(default_factory=list)
 
 
-def overview(catalog: Catalog) -> Overview:
+def overview(
+    binary: Binary, recordings: Recorded, pid: int | None, workers: Workers | None
+) -> Overview:
     """A part that cannot be worked out is left out with a warning, and hides no other."""
-    result = Overview(inspect(catalog.binary))
+    result = Overview(inspect(binary))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PostlinkWarning)
         for error in result.inspection.errors.values():
             warn(str(error))
-        _add_parts(result, catalog)
+        if isinstance(recordings, Recordings) or (recordings := as_list(recordings)):
+            _add_samples(result, binary, read_once(image_of(binary), recordings, workers, pid))
+        _add_tables(result, binary)
     result.notes = list(dict.fromkeys(str(warning.message) for warning in caught))
     for note in result.notes:
         warn(note)
     return result
 
 
-def _add_parts(result: Overview, catalog: Catalog) -> None:
-    binary, tables = catalog.binary, result.inspection.tables
-    if catalog.recordings:
-        result.heat = catalog.heat
-        result.heat_map = _heat_map(image_of(binary), *catalog.counts.ips)
-        if result.heat.blocks is not None:
-            result.flow = _if_possible("block graphs", lambda: catalog.flow)
-        result.virtual_calls = _if_possible("virtual calls", catalog.virtual_calls)
+def _add_samples(result: Overview, binary: Binary, recorded: Recordings) -> None:
+    image = image_of(binary)
+    result.heat = hot(binary, recorded)
+    result.heat_map = _heat_map(image, *read_counts(image.file, recorded).ips)
+    if result.heat.blocks is not None:
+        result.flow = _if_possible("block graphs", lambda: flow_graphs(binary, recorded))
+    result.virtual_calls = _if_possible("virtual calls", lambda: virtual_calls(binary, recorded))
+
+
+def _add_tables(result: Overview, binary: Binary) -> None:
+    tables = result.inspection.tables
     if "functions" in tables:
         parts = [_functions(image, result) for image in images_of(binary)]
         result.functions = concatenate([part for part in parts if part is not None])
@@ -94,7 +107,14 @@ def _add_parts(result: Overview, catalog: Catalog) -> None:
         result.stacks = sorted(roots, key=lambda root: (root.bounded, -root.bytes))
     for name in (name for reader in kernel.READERS for name in reader.tables if name in tables):
         if tables[name].rows:
-            result.kernel_sites[name] = sites_by_key(binary, name).most_common()
+            result.kernel_sites[name] = _sites_by_key(binary.table(name))
+
+
+def _sites_by_key(sites: Table) -> list[tuple[str, int]]:
+    """In a table without keys, by function. Its clones and parts count as the function."""
+    column = next((column for column in ("key", "function") if column in sites), None)
+    keys = sites[column].tolist() if column else [None] * len(sites)
+    return Counter(_NO_NAME if key is None else origin(key) for key in keys).most_common()
 
 
 def _if_possible(part: str, work: Callable[[], T]) -> T | None:

@@ -13,13 +13,12 @@ from postlink.core.files import PathLike, output_file
 from postlink.core.names import display, printable
 from postlink.core.parallel import Workers
 from postlink.core.table import Table
-from postlink.core.typed import Paths
-from postlink.jobs.hot.drawing import write_flow_svg
+from postlink.jobs.hot.drawing import draw_flow_graph
 from postlink.jobs.inspect.render import format_bytes
 from postlink.jobs.report.overview import HeatMap, Overview, overview
-from postlink.jobs.sql.catalog import Catalog
 from postlink.jobs.stack.results import RootDepth, StackDepths
 from postlink.program.binary import Binary
+from postlink.recordings.reading import Recorded
 
 T = TypeVar("T")
 
@@ -36,13 +35,13 @@ _LONGEST_NAME = 240
 def write_report(
     binary: Binary,
     path: PathLike,
-    recordings: Paths = (),
+    recordings: Recorded = (),
     *,
     pid: int | None = None,
     workers: Workers | None = None,
 ) -> None:
     """Write a page that works offline, and shows what the file and its recordings hold."""
-    page = _render(overview(Catalog(binary, recordings, pid, workers)))
+    page = _render(overview(binary, recordings, pid, workers))
     with output_file(path) as stream:
         stream.write(page.encode())
 
@@ -136,7 +135,7 @@ def _graphs(found: Overview) -> list[dict[str, str]]:
     graphs, budget = [], _GRAPH_BYTES
     for row in islice((r for r in found.heat.functions if r.address in drawable), _MOST_GRAPHS):
         svg = io.BytesIO()
-        write_flow_svg(found.flow, row.address, svg)
+        draw_flow_graph(found.flow, row.address, svg)
         if svg.tell() <= budget:
             budget -= svg.tell()
             label = f"{row.percent:.1f}%  {_name(row.function, 90)}"

@@ -9,15 +9,14 @@ from postlink.core.arrays import Array, find_rows, pick
 from postlink.core.errors import AbsentError, UsageError
 from postlink.core.parallel import Workers
 from postlink.core.table import Table
-from postlink.core.typed import Paths, as_list
+from postlink.core.typed import as_list
 from postlink.core.wording import did_you_mean, option
-from postlink.jobs.hot.heat import Heat, heat_of
-from postlink.jobs.vtables.sites import site_table
-from postlink.profiles.flow.graphs import FlowGraphs, graphs_of
-from postlink.profiles.lines.program import Program
-from postlink.profiles.sampled_code import read_checked_counts
+from postlink.jobs.hot.heat import Heat, hot
+from postlink.jobs.vtables.sites import virtual_calls
+from postlink.profiles.flow.graphs import FlowGraphs, flow_graphs
+from postlink.profiles.sampled_code import read_once
 from postlink.program.binary import Binary, image_of
-from postlink.recordings.samples import SampleCounts
+from postlink.recordings.reading import Recorded, Recordings, read_counts
 from postlink.tables import block_map, table_names
 
 
@@ -25,26 +24,23 @@ class Catalog:
     """Recordings are read once, when the first table that needs them is asked for."""
 
     def __init__(
-        self, binary: Binary, recordings: Paths, pid: int | None, workers: Workers | None
+        self, binary: Binary, recordings: Recorded, pid: int | None, workers: Workers | None
     ) -> None:
         self.binary = binary
-        self.recordings = as_list(recordings)
+        self.recordings = recordings if isinstance(recordings, Recordings) else as_list(recordings)
         self._pid, self._workers = pid, workers
 
     @cached_property
-    def counts(self) -> SampleCounts:
-        return read_checked_counts(image_of(self.binary), self.recordings, self._workers, self._pid)
+    def recorded(self) -> Recordings:
+        return read_once(image_of(self.binary), self.recordings, self._workers, self._pid)
 
     @cached_property
     def heat(self) -> Heat:
-        return heat_of(image_of(self.binary), self.counts)
+        return hot(self.binary, self.recorded)
 
     @cached_property
     def flow(self) -> FlowGraphs:
-        return graphs_of(image_of(self.binary), self.counts)
-
-    def virtual_calls(self) -> Table:
-        return site_table(Program(image_of(self.binary).file), self.counts)
+        return flow_graphs(self.binary, self.recorded)
 
     def present(self) -> list[str]:
         names = [name for name in table_names() if self.binary.has_table(name)]
@@ -52,7 +48,8 @@ class Catalog:
             names += ["function_samples", "other_samples"]
             if self.heat.blocks is not None:
                 names += ["block_samples", "block_counts", "edge_counts", "call_counts"]
-            if len(self.counts.accesses.counts) or self.counts.foreign_accesses:
+            counts = read_counts(image_of(self.binary).file, self.recorded)
+            if len(counts.accesses.counts) or counts.foreign_accesses:
                 names.append("virtual_calls")
         return names
 
@@ -80,20 +77,20 @@ class Catalog:
 
     def _with_function_samples(self, functions: Table) -> Table:
         """An alias gets none, so that sums stay true."""
-        hot = self.heat.functions
-        rows = find_rows(hot["address"], functions["address"])
+        sampled = self.heat.functions
+        rows = find_rows(sampled["address"], functions["address"])
         rows[functions.column("alias_of").has_value()] = -1
-        return functions.with_columns({"samples": pick(hot["samples"], rows)})
+        return functions.with_columns({"samples": pick(sampled["samples"], rows)})
 
     def _with_block_samples(self, blocks: Table) -> Table:
-        hot = self.block_samples()
-        hot = hot.take(hot.column("id").has_value())
+        sampled = self.block_samples()
+        sampled = sampled.take(sampled.column("id").has_value())
         index = image_of(self.binary).required(block_map.READER).blocks.index
-        rows = index.find(hot.column("address").values)
+        rows = index.find(sampled.column("address").values)
 
         def spread(name: str) -> Array:
             values = np.zeros(len(blocks), np.uint64)
-            np.add.at(values, rows, hot.column(name).values)
+            np.add.at(values, rows, sampled.column(name).values)
             return values
 
         return blocks.with_columns({name: spread(name) for name in ("samples", "executions")})
@@ -106,5 +103,5 @@ _FROM_RECORDINGS: dict[str, Callable[[Catalog], Table]] = {
     "block_counts": lambda catalog: catalog.flow.blocks,
     "edge_counts": lambda catalog: catalog.flow.edges,
     "call_counts": lambda catalog: catalog.flow.calls,
-    "virtual_calls": Catalog.virtual_calls,
+    "virtual_calls": lambda catalog: virtual_calls(catalog.binary, catalog.recorded),
 }

@@ -9,10 +9,10 @@ from postlink.core.errors import AbsentError, CorruptError, UnsupportedError, Us
 from postlink.core.extras import require
 from postlink.core.parallel import Workers
 from postlink.core.table import Kind, Table
-from postlink.core.typed import Paths
 from postlink.core.wording import option
 from postlink.jobs.sql.catalog import Catalog
 from postlink.program.binary import Binary
+from postlink.recordings.reading import Recorded
 
 _UNKNOWN_TABLE = re.compile(r"Table with name (.*?) does not exist")
 _LISTS_TABLES = re.compile(
@@ -31,7 +31,7 @@ _PLAIN_TYPES = re.compile(
 def sql(
     binary: Binary,
     query: str,
-    recordings: Paths = (),
+    recordings: Recorded = (),
     *,
     pid: int | None = None,
     workers: Workers | None = None,
@@ -51,7 +51,7 @@ def sql(
         raise UsageError("the query is not valid UTF-8") from error
 
 
-def _hint(cause: str, recordings: Paths) -> str:
+def _hint(cause: str, recordings: Recorded) -> str:
     if re.search(r'column "(samples|executions)" not found', cause) and not recordings:
         return f" (samples come with {option('--recording', 'recordings=')})"
     if re.search(r'syntax error at or near "x[0-9a-f]+"', cause, re.I):

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from postlink.arch.instructions import MACHINES, Flow
-from postlink.core.arrays import Array, Indices, Mask, pick
+from postlink.arch import find_architecture
+from postlink.arch.flow import Flow
+from postlink.core.arrays import Array, Indices, Mask, pick, totals
 from postlink.core.errors import warn
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
-from postlink.core.typed import Paths
-from postlink.profiles.flow.observed import Observed, count_branches, count_timer_samples
+from postlink.profiles.flow.estimates import runs_by_size
+from postlink.profiles.flow.observed import Observed, count_branches, signed
 from postlink.profiles.flow.reconcile import reconcile
 from postlink.profiles.flow.repair import Repaired, repair
 from postlink.profiles.sampled_code import SampledCode, read_checked_counts
@@ -19,15 +20,15 @@ from postlink.program.control_flow import (
     BasicBlocks,
     Calls,
     Edges,
-    check_is_as_linked,
     instructions_of,
     mapped_blocks,
     merge_edges,
     possible_flow,
+    require_block_map,
 )
 from postlink.program.image import Image
-from postlink.recordings.samples import OUTSIDE, SampleCounts
-from postlink.tables import block_map
+from postlink.recordings.counts import OUTSIDE, Counts
+from postlink.recordings.reading import Recorded
 from postlink.tables.block_map_layout import Metadata
 
 
@@ -60,27 +61,21 @@ class FlowGraphs:
 
 
 def flow_graphs(
-    binary: Binary, recordings: Paths, *, pid: int | None = None, workers: Workers | None = None
+    binary: Binary, recordings: Recorded, *, pid: int | None = None, workers: Workers | None = None
 ) -> FlowGraphs:
     """How often each block, edge and call ran. Needs a block address map."""
     image = image_of(binary)
-    check_is_as_linked(image.file)
-    return graphs_of(image, read_checked_counts(image, recordings, workers, pid))
-
-
-def graphs_of(image: Image, counts: SampleCounts) -> FlowGraphs:
-    """Like `flow_graphs`, for recordings that have been read."""
-    image.required(block_map.READER)
-    flow = find_flow(image, counts)
+    require_block_map(image)
+    flow = find_flow(image, read_checked_counts(image, recordings, workers, pid))
     return FlowGraphs(_block_table(image, flow), _edge_table(image, flow), _call_table(image, flow))
 
 
-def find_flow(image: Image, counts: SampleCounts) -> FlowCounts:
+def find_flow(image: Image, counts: Counts) -> FlowCounts:
     branches, has_branches = counts.branches, len(counts.branches.counts) > 0
     places = np.concatenate(branches[:2]) if has_branches else counts.ips.address
     nodes = mapped_blocks(image, places[places != OUTSIDE])
     returns = pick(nodes.having(Metadata.HAS_RETURN), nodes.containing(branches.source))
-    if has_branches and image.file.machine in MACHINES:
+    if has_branches and find_architecture(image.file) is not None:
         code = SampledCode.around(image.file, places, nodes.address)
         nodes = reconcile(nodes, code, counts)
         is_decoded = code.rows_at(branches.source) >= 0
@@ -93,7 +88,8 @@ def find_flow(image: Image, counts: SampleCounts) -> FlowCounts:
             f"{image.file.name}: the recording has no branch samples, so edge and call counts are "
             "guessed; record with `postlink record`, or with `perf record -b`"
         )
-        seen = Observed(count_timer_samples(nodes, counts.ips), possible.edges, possible.calls)
+        samples = totals(nodes.containing(places), signed(counts.ips.counts), len(nodes))
+        seen = Observed(runs_by_size(samples, nodes.size), possible.edges, possible.calls)
     edges = merge_edges(possible.edges, seen.edges)
     repaired = repair(nodes, seen.blocks, edges, has_branches)
     calls = seen.calls

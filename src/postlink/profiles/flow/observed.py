@@ -4,12 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, pick, totals
+from postlink.core.arrays import Addresses, Array, Indices, Mask, cover, group_starts, pick, totals
 from postlink.program.control_flow import BasicBlocks, Calls, Edges, merge_edges
-from postlink.recordings.samples import Branches, Ips, Ranges
-
-#: A block of this size counts as run once for each timer sample in it.
-_BYTES_A_SAMPLE = 256
+from postlink.recordings.counts import Branches, Ranges
 
 
 class Observed(NamedTuple):
@@ -56,10 +53,15 @@ def count_branches(nodes: BasicBlocks, branches: Branches, returns: Mask, runs: 
     )
 
 
-def count_timer_samples(nodes: BasicBlocks, ips: Ips) -> Array:
-    """A guess at how often each node ran: a long block collects more samples for each run."""
-    samples = totals(nodes.containing(ips.address), signed(ips.counts), len(nodes))
-    result: Array = -(-samples * _BYTES_A_SAMPLE // np.maximum(nodes.size, 1))
+def runs_through(runs: Ranges, addresses: Addresses) -> Array:
+    """How many of the runs hold each address.
+
+    At a block's first instruction this is the `executions` of `hot`: only what was seen, of any
+    block. `count_branches` also believes the edges in and out, since its counts are to balance.
+    """
+    places, ranks = np.unique(addresses, return_inverse=True)
+    low, high = places.searchsorted(runs.start), places.searchsorted(runs.end, "right")
+    result: Array = cover(low, high, runs.counts, len(places))[ranks]
     return result
 
 
@@ -88,9 +90,7 @@ def _busiest_instruction(nodes: BasicBlocks, runs: Ranges) -> Array:
 
     The runs before and after a call belong to one pass through the block, so no sum would do.
     """
-    starts, ends, count = runs.start, runs.end, signed(runs.counts)
-    places, ranks = np.unique(np.concatenate([starts, ends]), return_inverse=True)
-    started, ended = (totals(half, count, len(places)) for half in np.split(ranks, 2))
+    places = np.concatenate([runs.start, runs.end])
     busiest = np.zeros(len(nodes) + 1, np.int64)
-    np.maximum.at(busiest, nodes.containing(places), np.cumsum(started - ended) + ended)
+    np.maximum.at(busiest, nodes.containing(places), signed(runs_through(runs, places)))
     return busiest[:-1]

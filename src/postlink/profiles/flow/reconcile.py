@@ -12,14 +12,14 @@ from postlink.core.arrays import Mask, cover, pick
 from postlink.core.errors import CorruptError
 from postlink.profiles.sampled_code import SampledCode, share
 from postlink.program.control_flow import JUMPS, BasicBlocks
-from postlink.recordings.samples import Branches, Ranges, SampleCounts
+from postlink.recordings.counts import Branches, Counts, Ranges
 from postlink.tables.block_map_layout import Metadata
 
 #: Inline assembly may jump to a label of its own in another block, but not this often.
 _STRAY_JUMPS_TO_FAIL = 0.05
 
 
-def reconcile(nodes: BasicBlocks, code: SampledCode, counts: SampleCounts) -> BasicBlocks:
+def reconcile(nodes: BasicBlocks, code: SampledCode, counts: Counts) -> BasicBlocks:
     """The nodes, with each fall-through and each way out that was seen."""
     branches = counts.branches
     source, target = nodes.containing(branches.source), nodes.containing(branches.target)

@@ -1,26 +1,51 @@
 """The two files of a code layout: clusters for clang, and the symbol order for the linker."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from postlink.core.errors import UsageError
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import encode
-from postlink.jobs.layout.plan import Cluster, Layout
 
 
-def write_clusters(layout: Layout, path: PathLike | None) -> None:
+class Cluster(NamedTuple):
+    """The hot part of one function."""
+
+    #: The function's linkage names. Any of them may be the one that clang knows it by.
+    names: tuple[str, ...]
+    #: The compilation unit, if other units have a function of the same name.
+    source_file: str | None
+    #: Block ids in their new order. The function's other blocks are split off.
+    blocks: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Placement:
+    """What the two files hold."""
+
+    clusters: list[Cluster]
+    #: The functions that ran, in their new order.
+    symbols: list[str]
+    #: The symbols that clang will give to the split-off parts, where they can be foreseen.
+    cold_symbols: list[str]
+    #: Whether the program was built by a clang before 18, which reads an older cluster syntax.
+    old_syntax: bool
+
+
+def write_clusters(layout: Placement, path: PathLike | None) -> None:
     """Write the file for `clang -fbasic-block-sections=list=FILE`."""
     with output_file(path) as stream:
         stream.write(format_clusters(layout))
 
 
-def write_symbol_order(layout: Layout, path: PathLike | None) -> None:
+def write_symbol_order(layout: Placement, path: PathLike | None) -> None:
     """Write the file for `ld.lld --symbol-ordering-file=FILE`."""
     with output_file(path) as stream:
         stream.write(format_symbol_order(layout))
 
 
-def format_clusters(layout: Layout) -> bytes:
+def format_clusters(layout: Placement) -> bytes:
     _check(layout)
     describe = _old_lines if layout.old_syntax else _lines
     lines = [] if layout.old_syntax else ["v1"]
@@ -28,7 +53,7 @@ def format_clusters(layout: Layout) -> bytes:
     return _join(lines)
 
 
-def format_symbol_order(layout: Layout) -> bytes:
+def format_symbol_order(layout: Placement) -> bytes:
     return _join([*layout.symbols, *layout.cold_symbols])
 
 
@@ -48,7 +73,7 @@ def _old_lines(cluster: Cluster) -> Iterator[str]:
     yield f"!!{' '.join(map(str, cluster.blocks))}"
 
 
-def _check(layout: Layout) -> None:
+def _check(layout: Placement) -> None:
     """clang would pass over some of these mistakes in silence, and stop the build for others."""
     seen: set[tuple[str, str | None]] = set()
     for names, source_file, blocks in layout.clusters:

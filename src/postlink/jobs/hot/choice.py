@@ -1,0 +1,59 @@
+"""Which function, and which rows, `postlink hot` is to show."""
+
+import numpy as np
+
+from postlink.core.errors import AbsentError, UsageError
+from postlink.core.names import readable
+from postlink.core.table import Table, concatenate
+from postlink.jobs.hot.heat import Heat
+from postlink.program.binary import Binary, image_of
+from postlink.program.control_flow import require_block_map
+from postlink.program.lookup_names import as_address, find_symbols
+
+_FUNCTION_ADDRESSES = ("function_address", "caller_address", "callee_address")
+
+
+def check_has_blocks(binary: Binary) -> None:
+    """To be asked before the recordings are read, which can take long."""
+    require_block_map(image_of(binary))
+
+
+def find_function(heat: Heat, binary: Binary, wanted: str) -> int:
+    """The address of the one sampled function that `wanted` names."""
+    file = image_of(binary).file
+    named = as_address(file, wanted)
+    # In a stripped file, the block map knows of functions that have no symbol.
+    if named is None or named[0] not in heat.functions["address"]:
+        named = file.symbols.address[find_symbols(file, wanted)]
+    matches = heat.functions.take(np.isin(heat.functions["address"], named))
+    if len(matches) > 1:
+        choices = (f"{row.address:#x} {readable(row.function)}" for row in matches.take(slice(4)))
+        cause = f"{len(matches)} sampled functions match {wanted}; give an address"
+        raise UsageError(f"{cause}: {', '.join(choices)}", file.name)
+    if not len(matches):
+        raise AbsentError(f"{wanted} has no samples", file.name)
+    return int(matches["address"][0])
+
+
+def busiest_rows(flow: Table, function_address: int | None) -> Table:
+    """The edges or calls that ran, busiest first: all of them, or those of one function."""
+    chosen = flow["count"] > 0
+    if function_address is not None:
+        ends = [name for name in _FUNCTION_ADDRESSES if name in flow]
+        chosen &= np.any([flow[name] == function_address for name in ends], axis=0)
+    flow = flow.take(chosen)
+    return flow.take(np.argsort(~flow["count"], kind="stable"))
+
+
+def hottest_with_blocks(heat: Heat, binary: Binary) -> int:
+    mapped = {row.function_address for row in heat.blocks or () if row.id is not None}
+    for row in heat.functions:
+        if row.address in mapped:
+            return int(row.address)
+    raise AbsentError("no function with a block map has samples", binary.path)
+
+
+def sample_rows(heat: Heat, by_block: bool) -> Table:
+    """One table for scripts, whose rows add up to the totals."""
+    table = heat.blocks if by_block and heat.blocks is not None else heat.functions
+    return concatenate([table, heat.remainders])
