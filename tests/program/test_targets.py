@@ -2,8 +2,10 @@
 
 import pytest
 
+import postlink
 from kit.painted_stack import measured_depth
 from kit.stack_programs import causes, depth_of, freestanding, hosted
+from kit.tools import cli, run
 
 pytestmark = pytest.mark.filterwarnings("ignore::postlink.PostlinkWarning")
 
@@ -57,6 +59,52 @@ CASTS = {
 def test_a_cast_is_seen_though_the_targets_own_type_is_called(folder, name, target):
     program = freestanding(folder, f"cast {name} {target}", CAST + CASTS[name], target)
     assert 900 < measured_depth(program, target) <= depth_of(program).bytes
+
+
+def test_a_budget_that_rests_on_type_ids_is_warned_of(tmp_path):
+    source = f"""{CAST} F heap[4], *volatile block = heap;
+    KEEP void put(F *p, F f) {{ p[one] = f; }} KEEP int get(F *p) {{ return p[one](0) + 1; }}
+    KEEP void fill(void) {{ put(block, (F)text); }} KEEP int pass(F *p) {{ return get(p) + 1; }}
+    int root(void) {{ fill(); return pass(block) + 1; }}"""
+    program = freestanding(tmp_path, "heap", source)
+    assert depth_of(program).bytes < 500 < measured_depth(program, X86)  # The cast is missed.
+    gate = ("stack", program, "--root=root")
+    for policy in ("check", "trust"):
+        (line,) = cli(*gate, "--budget=500", "--type-ids", policy).stderr.splitlines()
+        assert "the budget of root rests on the type ids" in line
+    assert "rests on" not in cli(*gate, "--budget=500", "--type-ids=ignore", status=1).stderr
+    assert "rests on" not in cli(*gate, "--budget=8", status=1).stderr
+    assert cli(*gate, "--budget=5000").stderr == ""
+
+
+# Read as distances, the vector at 0x2c and the literal at 0x110 lead to the last two functions.
+COINCIDENCES = """.syntax unified
+.macro function name, at, body="bx lr"
+.org \\at; .type \\name, %%function; \\name: \\body; .size \\name, . - \\name
+.endm
+.word 0x20008000, _start; .org 0x2c; .word handler
+.org 0x100; .globl _start; .type _start, %%function
+_start: ldr r0, 1f; %s; bx lr; .org 0x110; 1: .word callback; .size _start, . - _start
+function callback, 0x140; function handler, 0x180
+function past_vector, 0x1ac; function past_literal, 0x250
+"""
+
+
+@pytest.mark.parametrize(("code", "may_be_distance"), [("nop", False), ("adr r1, 1f", True)])
+def test_a_pointer_is_not_a_distance_too(tmp_path, code, may_be_distance):
+    flags = "--target=thumbv7m-none-eabi -nostdlib -fuse-ld=lld -Wl,-Ttext=0,--image-base=0"
+    run(
+        "clang-22",
+        *flags.split(),
+        "-xassembler",
+        "-",
+        "-o",
+        tmp_path / "fw",
+        input=COINCIDENCES % code,
+    )
+    with postlink.open(tmp_path / "fw") as binary:
+        functions = postlink.call_graph(binary).functions("callback", "past_vector", "past_literal")
+    assert [f.address_taken for f in functions] == [True, False, may_be_distance]
 
 
 FOREIGN = "(a pointer read from outside the file)"

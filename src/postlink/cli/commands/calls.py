@@ -2,12 +2,12 @@ from typing import Literal
 
 import click
 
+import postlink
 from postlink.cli import options
 from postlink.cli.messages import print_note
-from postlink.cli.repeats import RefusesRepeats
 
 
-@click.command("calls", cls=RefusesRepeats, epilog=options.NAMING)
+@options.command("calls", epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
 @click.argument("functions", metavar="[FUNCTION]...", nargs=-1)
 @click.option("--callers", is_flag=True, help="Show what calls the functions, not what they call.")
@@ -34,8 +34,6 @@ def command(
     depth: int | None,
     style: str,
     type_ids: Literal["check", "trust", "ignore"],
-    debug_binary: str | None,
-    output: str | None,
 ) -> None:
     """Show callees, callers, paths, recursion and unreachable functions.
 
@@ -54,14 +52,12 @@ def command(
         raise click.UsageError("--path takes two functions, --callers some, and --cycles none.")
     if depth is not None and (path or cycles or unreachable):
         raise click.UsageError("--depth is only for callers and callees.")
-    import postlink
-    from postlink.core.files import output_file
     from postlink.jobs.calls import render
 
-    with postlink.open(file, debug_binary=debug_binary) as binary:
+    with options.open_binary(file) as binary:
         graph = postlink.call_graph(binary, type_ids=type_ids)
     note = ""
-    with output_file(output) as stream:
+    with options.open_output() as stream:
         if path:
             render.write_path(calls := graph.path(*functions), style, stream)
             if not len(calls):

@@ -3,9 +3,9 @@ from typing import Literal
 
 import click
 
+import postlink
 from postlink.cli import options
 from postlink.cli.messages import print_error
-from postlink.cli.repeats import RefusesRepeats
 
 
 def _size(text: str) -> int:
@@ -16,7 +16,7 @@ def _size(text: str) -> int:
     return number << {"": 0, "k": 10, "m": 20}[match[3]]
 
 
-@click.command("stack", cls=RefusesRepeats, epilog=options.NAMING)
+@options.command("stack", epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
 @click.option(
     "--root",
@@ -54,9 +54,6 @@ def command(
     annotations: str | None,
     stack_usage: tuple[str, ...],
     type_ids: Literal["check", "trust", "ignore"],
-    as_json: bool,
-    debug_binary: str | None,
-    output: str | None,
 ) -> None:
     """Bound the stack that a program can use, or say why there is no bound.
 
@@ -65,11 +62,9 @@ def command(
       postlink stack firmware.elf
       postlink stack firmware.elf --annotations stack.toml --budget 4096
     """
-    import postlink
-    from postlink.core.files import output_file
     from postlink.jobs.stack.render import broken_budgets, write_stack_json, write_stack_text
 
-    with postlink.open(file, debug_binary=debug_binary) as binary:
+    with options.open_binary(file) as binary:
         depths = postlink.stack_depths(
             binary,
             roots,
@@ -78,8 +73,7 @@ def command(
             budget=budget,
             type_ids=type_ids,
         )
-    with output_file(output) as stream:
-        (write_stack_json if as_json else write_stack_text)(depths, stream)
+    options.print_result(write_stack_text, write_stack_json, depths)
     for message in broken_budgets(depths):
         print_error(f"{file}: {message}")
     click.get_current_context().exit(0 if depths.within_budget else 1)

@@ -107,7 +107,9 @@ class CallGraph:
 
     def _thunks(self) -> Indices:
         graph = self._graph
-        nodes = graph.starting_at(graph.survey.thunks.used if graph.survey else graph.address[:0])
+        nodes = graph.starting_at(
+            graph.survey.catalog.thunks if graph.survey else graph.address[:0]
+        )
         return nodes[nodes >= 0]
 
     def _run_by_others(self) -> list[int]:

@@ -10,7 +10,6 @@ from functools import cached_property
 
 import numpy as np
 
-from postlink.arch.arm.cortex_m import moves_vectors
 from postlink.core.arrays import Array
 from postlink.core.names import readable
 from postlink.jobs.stack.annotations import Annotations
@@ -52,13 +51,22 @@ class Claims:
             model.origin[is_reached].tolist(), *(chain[-1] for _, chain in self._notes.impossible)
         )
         taken, causes = self._taken, {}
-        if graph.survey and moves_vectors(graph.survey, graph.vectors):
+        if self._moves_vectors():
             # That some pointer call may reach it does not show that it is no handler.
             cause = "its address is taken, and the program installs another vector table"
             causes = dict.fromkeys(taken - self._claimed, cause)
         causes |= dict.fromkeys(taken - known, "its address is taken, but no root reaches it")
         causes |= dict.fromkeys(graph.constructors() - known, "it runs before or after main")
         return [Gap("unreached", graph.names[node], causes[node]) for node in sorted(causes)]
+
+    def _moves_vectors(self) -> bool:
+        survey = self._graph.survey
+        if not (survey and (interrupts := survey.arch.interrupts)):
+            return False
+        formed = survey.references[survey.references["value"] == Value.CONSTANT]
+        return interrupts.moves_vectors(
+            self._graph.vectors, formed["function"], formed["number"], survey.functions.containing
+        )
 
     def _left_out(self, node: int, calls: Array) -> Iterator[Gap]:
         graph, listed = self._graph, self._notes.calls[node]

@@ -5,7 +5,8 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-from postlink.arch.arm.cortex_m import PADDING, exception_frame, is_cortex_m, saved_context
+from postlink.arch import find_architecture
+from postlink.arch.interrupts import Interrupts
 from postlink.core.errors import AbsentError, PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import readable
@@ -138,7 +139,7 @@ def _choose_roots(
 
 
 def _check_handlers_are_known(graph: Graph, notes: Annotations, budget: int | None) -> None:
-    if len(graph.vectors.handlers) or notes.levels or not is_cortex_m(graph.file):
+    if len(graph.vectors.handlers) or notes.levels or not _interrupts(graph):
         return
     cause = (
         "no vector table was found, so interrupts are not counted; "
@@ -155,7 +156,7 @@ def _warn_of_unchecked_budgets(
     if others := [graph.names[node] for node in notes.budgets if node not in chosen]:
         warn(f"{notes.file}: {_first_of(others)} has a budget, but is not among the roots")
     is_gated = budget is not None or not notes.budgets.keys().isdisjoint(chosen)
-    if is_gated and is_cortex_m(graph.file) and not _has_interrupts(graph, notes):
+    if is_gated and _interrupts(graph) and not _has_interrupts(graph, notes):
         warn(
             f"{graph.file.name}: no vector table was found, so no exception frame is counted; "
             "give it as interrupts.frame in the annotations"
@@ -166,22 +167,28 @@ def _least(*budgets: int | None) -> int | None:
     return min((budget for budget in budgets if budget is not None), default=None)
 
 
+def _interrupts(graph: Graph) -> Interrupts | None:
+    arch = find_architecture(graph.file)
+    return arch.interrupts if arch else None
+
+
 def _has_interrupts(graph: Graph, notes: Annotations) -> bool:
     return bool(len(graph.vectors.handlers) or notes.levels) or notes.exception_frame is not None
 
 
 def _exception_frames(graph: Graph, notes: Annotations) -> tuple[int, int]:
     """What entering a handler pushes, and what the code that it interrupts must have room for."""
-    stated = notes.exception_frame
-    if not (graph.survey and is_cortex_m(graph.file) and _has_interrupts(graph, notes)):
+    stated, interrupts = notes.exception_frame, _interrupts(graph)
+    if not (graph.survey and interrupts and _has_interrupts(graph, notes)):
         return stated or 0, stated or 0
-    pushed = exception_frame(graph.survey)
-    if stated is not None and stated < pushed - PADDING:
+    has_fp = graph.survey.catalog.uses_floating_point
+    pushed = interrupts.exception_frame(has_fp)
+    if stated is not None and stated < pushed - interrupts.padding:
         known = f"this program's exception frame takes {pushed} bytes"
         warn(f"{notes.file}: {known}, so interrupts.frame of {stated} is ignored")
     elif stated is not None:
         pushed = stated
-    return pushed, pushed + saved_context(graph.survey)
+    return pushed, pushed + interrupts.saved_context(has_fp)
 
 
 def _nest(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from postlink.core.arrays import Addresses, Array
-from postlink.objfile.base import Machine
+from postlink.objfile.abi import abi_of
 from postlink.program.calls.build import fresh_table
 from postlink.program.calls.graph import Graph, Role
 from postlink.program.image import Image
@@ -38,7 +38,7 @@ class Frames:
 def read_frames(image: Image, graph: Graph, usage: tuple[Addresses, Array]) -> Frames:
     size, source, seen = np.zeros((3, len(graph)), np.int64)
     frames = Frames(size, source, seen, {})
-    is_x86 = graph.file.machine in (Machine.X86_64, Machine.I386)
+    return_address = graph.file.address_size * abi_of(graph.file).call_pushes_address
 
     def take(source: str, addresses: Addresses, sizes: Array) -> None:
         nodes = graph.starting_at(addresses)
@@ -53,7 +53,7 @@ def read_frames(image: Image, graph: Graph, usage: tuple[Addresses, Array]) -> F
     take("call_frame_information", info.address[info.is_fixed], info.depth[info.is_fixed])
     take("su_file", *usage)
     if (table := fresh_table(image, "stack_sizes")) is not None:
-        sizes = np.minimum(table["size"], _LARGEST) + np.uint64(is_x86 * graph.file.address_size)
+        sizes = np.minimum(table["size"], _LARGEST) + np.uint64(return_address)
         take("stack_sizes", table["address"], sizes)
     frames.problems = _problems(graph, frames)
     return frames
@@ -64,7 +64,7 @@ def _problems(graph: Graph, frames: Frames) -> dict[int, tuple[str, str]]:
     if survey := graph.survey:
         findings = survey.findings.copy()
         findings[~survey.is_walked] = Finding.UNDECODED
-        if graph.file.is_stripped and graph.file.machine == Machine.ARM:
+        if survey.arch.hides_switch_tables:
             # Without mapping symbols, a switch's table cannot be told from the cases after it.
             findings[findings & Finding.DISPATCHES > 0] |= np.uint8(Finding.UNDECODED)
         for finding, problem in _PROBLEMS.items():

@@ -8,6 +8,7 @@ import numpy as np
 from postlink.core.arrays import Addresses, Array
 from postlink.core.demangling import demangle
 from postlink.core.errors import CorruptError, warn
+from postlink.core.suffixes import stack_usage_name
 from postlink.core.typed import Paths, expand_inputs, iter_typed_lines
 from postlink.objfile.base import ObjectFile
 from postlink.program.lookup_names import bare_name
@@ -16,7 +17,6 @@ from postlink.program.lookup_names import bare_name
 _LINE = re.compile(
     r"(?:.*?:\d+:(?:\d+:)?|[^:]*:)(.+?)\s+(\d{1,9})\s+(static|dynamic|dynamic,bounded)"
 )
-_CLONE_NUMBER = re.compile(r"\.\d+$")
 
 
 def read_stack_usage(paths: Paths, file: ObjectFile) -> tuple[Addresses, Array]:
@@ -45,4 +45,4 @@ def read_stack_usage(paths: Paths, file: ObjectFile) -> tuple[Addresses, Array]:
 
 
 def _key(name: str) -> str:
-    return bare_name(demangle(_CLONE_NUMBER.sub("", name)))
+    return bare_name(demangle(stack_usage_name(name)))

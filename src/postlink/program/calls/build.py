@@ -5,13 +5,13 @@ from typing import Any, get_args
 
 import numpy as np
 
-from postlink.arch.arm.cortex_m import find_vectors, is_cortex_m
-from postlink.arch.instructions import MACHINES
+from postlink.arch import architecture_of, why_unsupported
+from postlink.arch.interrupts import Vectors
 from postlink.core.arrays import Addresses, Array, Mask, find_sorted
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError, warn
 from postlink.core.table import Table
 from postlink.dwarf.frame_info import read_frame_info
-from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.base import ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.program.calls.graph import (
@@ -113,17 +113,16 @@ def _addresses(table: Table | None) -> Addresses:
 def _why_unchecked(file: ObjectFile) -> str:
     if file.format != "ELF":
         return f"its code cannot be followed: it is {file.format}, not ELF"
-    if file.machine not in MACHINES or (file.machine != Machine.ARM and file.address_size == 4):
-        machine = f"{8 * file.address_size}-bit {file.machine_name}"
-        return f"its code cannot be followed: it is {machine}, not x86-64, AArch64 or Arm"
+    if reason := why_unsupported(file):
+        return f"its code cannot be followed: {reason}"
     if file.is_relocatable:
         return "its code cannot be followed until it is linked"
     if isinstance(file, ElfFile) and file.sections_of_type(*_ANDROID_RELOCATIONS):
         return "its code cannot be followed: its relocations are packed in Android's format"
     if not file.holds_code:
         return "it has no section of code"
-    if file.machine == Machine.ARM and file.is_stripped and not is_cortex_m(file):
-        return "its code cannot be followed: without symbols, Arm and Thumb cannot be told apart"
+    if reason := architecture_of(file).why_ambiguous:
+        return f"its code cannot be followed: {reason}"
     return ""
 
 
@@ -136,14 +135,16 @@ def _from_tables_alone(image: Image, reason: str, recorded: Addresses) -> Progra
 def _from_code(image: Image, fixed: Addresses, recorded: Addresses) -> Program:
     file = image.file
     assert isinstance(file, ElfFile)
-    frames, vectors = read_frame_info(file), find_vectors(file)
+    frames, interrupts = read_frame_info(file), architecture_of(file).interrupts
+    vectors = interrupts.find_vectors() if interrupts else Vectors()
     starts = np.append(file.code_addresses(np.array([file.entry], np.uint64)), vectors.handlers)
     starts = np.append(starts[starts != 0], recorded)
     survey = Survey(file, frames, fixed, starts, *read_patches(image))
-    if survey.apx_address is not None:
+    if extension := survey.catalog.unsupported:
         warn(
-            f"{file.name}: APX instructions, as at {survey.apx_address:#x}, are not supported; "
-            "frames and calls through pointers are incomplete. Build without APX"
+            f"{file.name}: {extension.name} instructions, as at {extension.address:#x}, are not "
+            "supported; frames and calls through pointers are incomplete. "
+            f"Build without {extension.name}"
         )
     functions = survey.functions
     if len(functions) == 0:
@@ -181,7 +182,7 @@ def _table_edges(image: Image, program: Program, externals: Externals) -> Array:
         callees[addresses == 0] = -1
         known = (callees < 0) & (addresses != 0)
         callees[known] = nodes_at(program, externals, addresses[known])
-        callees[np.isin(addresses, program.survey.thunks.used)] = -1
+        callees[np.isin(addresses, program.survey.catalog.thunks)] = -1
     else:
         callees = program.starting_at(addresses)
         names = calls.column("callee").take(callees < 0).to_numpy()
@@ -203,7 +204,7 @@ def _start_main(program: Program, survey: Survey, sites: Sites) -> tuple[Array, 
     if main < 0:  # Without its name, it is what the entry point has the address of.
         passed = functions_referenced(program, survey, entry)
         return edges_between(entry, passed, Source.ADDRESS_TAKEN, WHOLE_FRAME), []
-    pointer = program.address[main] | np.uint64(file.machine == Machine.ARM)
+    pointer = program.address[main] | np.uint64(survey.arch.pointer_tag)
     is_formed = (references["value"] == Value.CONSTANT) & (references["number"] == pointer)
     places = survey.pointers.place[survey.pointers.value == pointer]
     places = places[~survey.linkage.in_got(places)]

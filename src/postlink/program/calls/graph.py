@@ -10,7 +10,7 @@ from enum import IntEnum, IntFlag
 
 import numpy as np
 
-from postlink.arch.arm.cortex_m import Vectors
+from postlink.arch.interrupts import Vectors
 from postlink.core.arrays import (
     Addresses,
     Array,

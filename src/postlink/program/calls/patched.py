@@ -2,14 +2,16 @@
 
 import numpy as np
 
+from postlink.arch import architecture_of
 from postlink.arch.flow import Flow
-from postlink.arch.instructions import decode
 from postlink.core.arrays import Addresses, Array, find_rows, pick
-from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.base import ObjectFile
 from postlink.program.image import Image
 from postlink.program.walk.patches import REPLACEMENT, patches_at
 from postlink.program.walk.terms import Value
+from postlink.tables.kernel.alternatives import is_fixed
 from postlink.tables.kernel.landmarks import addresses_named, rows_with_prefix
+from postlink.tables.kernel.locate import has_known_layouts
 from postlink.tables.kernel.static_calls import KEY_PREFIX, TRAMPOLINE_PREFIX
 
 # Labels of the calls that ftrace points at the current tracer.
@@ -23,7 +25,7 @@ def read_patches(image: Image) -> tuple[Array, Array]:
     trampolines = file.symbols.address[rows_with_prefix(file, TRAMPOLINE_PREFIX)]
     patches = [patches_at(tracers, Flow.INDIRECT_CALL), patches_at(trampolines, Flow.INDIRECT_JUMP)]
     replacements = np.zeros(0, REPLACEMENT)
-    if file.machine == Machine.ARM:  # Its kernels' tables are not read.
+    if not has_known_layouts(file):
         return np.concatenate(patches), replacements
     if (table := image.find_table("exceptions")) is not None:
         patches.append(patches_at(table["site"], Flow.JUMP, table["fixup"]))
@@ -35,16 +37,13 @@ def read_patches(image: Image) -> tuple[Array, Array]:
         replacements = np.zeros(len(table), REPLACEMENT)
         replacements["site"], replacements["address"] = table["site"], table["replacement"]
         replacements["size"] = table["replacement_length"]
-        if file.machine == Machine.AARCH64:
-            replacements = replacements[~table.column("callback").has_value()]
-        else:  # A paravirt call is made direct, to whatever its pointer then holds.
-            replacements = replacements[~table["direct_call"]]
+        replacements = replacements[is_fixed(table)]
     return np.concatenate(patches), replacements
 
 
 def _past_jumps(file: ObjectFile, sites: Addresses) -> Array:
     """A jump that is patched out lets control go on."""
-    rows = decode(file, sites, np.ones(len(sites), np.uint64))
+    rows = architecture_of(file).decode(sites, np.ones(len(sites), np.uint64))
     patches = patches_at(rows.address, Flow.JUMP, rows.address + rows.size)
     return patches.compress(rows.flow == Flow.JUMP)
 

@@ -6,9 +6,7 @@ are really stored in data, formed by code, or exported.
 
 import numpy as np
 
-from postlink.arch.arm import decoding as arm
 from postlink.core.arrays import Addresses, Indices, Mask, pick
-from postlink.objfile.base import Machine
 from postlink.objfile.symbols import SymbolType
 from postlink.program.calls.graph import Externals, Program
 from postlink.program.calls.sites import imported_nodes
@@ -40,7 +38,7 @@ def address_taken(
     places, values = survey.pointers
     kept = ~program.vectors.holds(places) & ~_only_loader_reads(survey, formed, places)
     in_code = file.is_code(places)
-    if file.machine == Machine.ARM:
+    if survey.arch.has_literal_pools:
         kept &= ~_in_instructions(survey, places)
     by_code = _functions(program, np.append(formed, values[kept & in_code])) | _from_halves(survey)
     # In the large code model, every call forms its callee's address.
@@ -57,10 +55,8 @@ def address_taken(
 
 def _encoded_pointers(program: Program, survey: Survey) -> Addresses:
     """The functions that data names by a distance, or by fewer bits than a pointer has."""
-    file, linkage, starts = survey.file, survey.linkage, np.sort(program.address)
-    if file.machine == Machine.ARM:
-        is_thumb = arm.encodings(file, starts) != arm.Encoding.ARM
-        starts = np.sort(starts | is_thumb)
+    file, linkage = survey.file, survey.linkage
+    starts = np.sort(survey.arch.pointers_to(program.address))
     references = survey.references
     formed = references["number"][np.isin(references["value"], (Value.CONSTANT, Value.INDEXED))]
     found = [
@@ -69,8 +65,8 @@ def _encoded_pointers(program: Program, survey: Survey) -> Addresses:
         *table_relative_pointers(file, linkage, starts, formed),
     ]
     places, values = (np.concatenate(column) for column in zip(*found, strict=True))
-    if file.machine == Machine.ARM:
-        is_data = ~_in_instructions(survey, places)
+    if survey.arch.has_literal_pools:
+        is_data = ~_in_instructions(survey, places) & ~_is_no_distance(program, survey, places)
     else:  # The walk has read the functions' own bytes, and every call there is a distance.
         functions = survey.functions
         is_function = functions.is_sized | (file.functions.starting_at(functions.address) >= 0)
@@ -91,9 +87,24 @@ def _functions(program: Program, values: Addresses, are_pointers: bool = True) -
 def _in_instructions(survey: Survey, places: Addresses) -> Mask:
     """Which places in Arm code hold neither a literal nor a constant between functions."""
     in_function = pick(survey.functions.is_sized, survey.functions.containing(places))
-    is_code = arm.encodings(survey.file, places) != arm.Encoding.DATA
-    has_mapping_symbols = b"$t" in survey.file.symbols.names.data
-    return np.array(in_function & is_code & has_mapping_symbols)
+    return in_function & survey.arch.is_marked_as_instructions(places)
+
+
+def _is_no_distance(program: Program, survey: Survey, places: Addresses) -> Mask:
+    """Which places hold a whole pointer to a function, and are read as nothing else.
+
+    Those are the vectors, and the literals of a function that nothing points into: to follow a
+    distance, code needs the address that it counts from.
+    """
+    functions, references = survey.functions, survey.references
+    stored, values = survey.pointers
+    is_pointer = np.isin(places, stored[program.pointed_to(values) >= 0])
+    is_whole = np.isin(references["value"], (Value.CONSTANT, Value.INDEXED, Value.SLOT))
+    known = np.append(references["number"][is_whole], values)
+    pointed_into = functions.containing(known[program.pointed_to(known) < 0])
+    holders = functions.containing(places)
+    is_literal = pick(functions.is_sized, holders) & ~np.isin(holders, pointed_into)
+    return np.array(is_pointer & (is_literal | program.vectors.holds(places)))
 
 
 def _only_loader_reads(survey: Survey, formed: Addresses, places: Addresses) -> Mask:
@@ -107,12 +118,11 @@ def _only_loader_reads(survey: Survey, formed: Addresses, places: Addresses) -> 
 
 
 def _from_halves(survey: Survey) -> Mask:
-    is_thumb = survey.file.machine == Machine.ARM
     order = np.argsort(survey.functions.address)
-    pointers = survey.functions.address[order] | np.uint64(is_thumb)
+    pointers = survey.functions.address[order] | np.uint64(survey.arch.pointer_tag)
     found = np.zeros(len(order), bool)
-    span = 1 << 16 if is_thumb else 1 << 12
-    found[order] = formed_from_halves(pointers, *survey.halves(), span, survey.is_outlined)
+    if span := survey.arch.low_half_span:
+        found[order] = formed_from_halves(pointers, *survey.halves(), span, survey.is_outlined)
     return found
 
 
@@ -127,6 +137,8 @@ def _imports(program: Program, externals: Externals, survey: Survey) -> Indices:
     nodes = imported_nodes(externals, survey, rows[np.array(kept, bool)])
     if linkage.receives_pointers:
         nodes = np.append(nodes, externals.placeholder("(a pointer from another library)"))
-    if survey.apx_address is not None:
-        nodes = np.append(nodes, externals.placeholder("(a pointer that APX code forms)"))
+    if extension := survey.catalog.unsupported:
+        nodes = np.append(
+            nodes, externals.placeholder(f"(a pointer that {extension.name} code forms)")
+        )
     return nodes

@@ -1,6 +1,6 @@
 """Follows a linked file's code, for each function's frame and every way out of it.
 
 Start at `survey`. `extents` finds the functions, and `linkage` and `pointers` what the data points
-to. `catalog` lifts instructions to a few plain steps, `_interpreter` runs those on what is known of
-the registers, and `_walker` takes it down every path.
+to. The architecture's `Catalog` translates instructions to a few plain steps, `_interpreter` runs
+those on what is known of the registers, and `_walker` takes it down every path.
 """

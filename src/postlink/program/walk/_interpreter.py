@@ -17,9 +17,9 @@ from cython.cimports.postlink.program.walk._interpreter import (
     pack,
 )
 
+from postlink.arch.catalog import Translation
 from postlink.arch.steps import Registers
 from postlink.core.arrays import Addresses
-from postlink.program.walk.catalog import LiftedCode
 
 
 class Interpreter:
@@ -31,7 +31,7 @@ class Interpreter:
 
     def __init__(
         self,
-        code: LiftedCode,
+        code: Translation,
         registers: Registers,
         word: int,
         lowest_address: int,

@@ -9,6 +9,8 @@ cdef class Walker:
     cdef Interpreter cpu
     cdef U64s address, operand
     cdef U8s size, flow, condition, never_returns
+    # For each `Flow`.
+    cdef U8s stops, is_direct, is_call
     cdef I32s outlined_at
     cdef I64s first_row
 

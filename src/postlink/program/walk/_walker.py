@@ -19,8 +19,9 @@ from cython.cimports.postlink.program.walk._interpreter import (
     uses_table,
 )
 
+from postlink.arch.catalog import Translation
 from postlink.core.arrays import Array
-from postlink.program.walk.catalog import LiftedCode
+from postlink.program.control_flow import CALLS, DIRECT, STOPS, flow_table
 
 
 class Walker:
@@ -35,7 +36,7 @@ class Walker:
     def __init__(
         self,
         cpu: Interpreter,
-        code: LiftedCode,
+        code: Translation,
         never_returns: Array,
         outlined_at: Array,
         first_patch: Array,
@@ -45,6 +46,7 @@ class Walker:
         self.cpu, self.operand = cpu, code.operand
         self.address, self.size, self.flow = rows.address, rows.size, rows.flow
         self.condition, self.first_row = rows.condition, rows.first
+        self.stops, self.is_direct, self.is_call = map(flow_table, (STOPS, DIRECT, CALLS))
         self.never_returns, self.outlined_at = never_returns, outlined_at
         self.jumps_to, self.block_at = np.full((2, len(rows) + 1), -1, np.int32)
         self.is_seed, self.exit_kind = np.zeros((2, len(rows) + 1), np.uint8)
@@ -120,7 +122,7 @@ class Walker:
         row: cython.int
         for row in range(low, high):
             flow: cython.int = self.flow[row]
-            if flow in (c.CALL, c.JUMP, c.CONDITIONAL_JUMP):
+            if self.is_direct[flow]:
                 target: cython.int = self.row_at(self.operand[row])
                 is_inner: cython.bint = low < target < self.first_row[self.low_range + 1]
                 if target >= 0 and (flow != c.CALL or is_inner):
@@ -131,8 +133,7 @@ class Walker:
                     self.patch_row[patch] = self.row_at(self.patch_target[patch])
                 if self.patch_row[patch] >= 0:
                     self.block_at[self.patch_row[patch]] = 0
-            stops: cython.bint = flow in (c.JUMP, c.INDIRECT_JUMP, c.RETURN, c.TRAP, c.DATA)
-            if stops or self.never_returns[row] or self.cpu.is_padding(row):
+            if self.stops[flow] or self.never_returns[row] or self.cpu.is_padding(row):
                 self.block_at[row + 1] = 0
         self.block_at[high] = -1
         return 0
@@ -295,7 +296,7 @@ class Walker:
             row - c.LONGEST_PADDING, self.first_row[self.low_range]
         ) and cpu.is_padding(before):
             before -= 1
-        after_call: cython.bint = self.flow[before] in (c.CALL, c.INDIRECT_CALL)
+        after_call: cython.bint = self.is_call[self.flow[before]]
         if target < 0 or self.block_at[target] < 0:
             if not (after_call and cpu.traits & c.DESCRIBED):
                 self.exit_kind[row] |= c.FALL
@@ -338,7 +339,7 @@ class Walker:
             return True
         if self.outlined_at[row] >= 0:
             return self.run_outlined(row, 0)
-        if flow in (c.CALL, c.INDIRECT_CALL):
+        if self.is_call[flow]:
             return self.call(row)
         if flow in (c.JUMP, c.CONDITIONAL_JUMP):
             return self.jump(row)

@@ -1,31 +1,31 @@
 """Where a file's functions start and end, from symbols, call-frame information and guesses."""
 
 from collections import defaultdict
-from itertools import pairwise
 
 import numpy as np
 
-from postlink.arch.arm import decoding as arm
-from postlink.arch.instructions import Flow, decode
+from postlink.arch import Architecture
+from postlink.arch.flow import Flow
 from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick
 from postlink.core.ranges import RangeIndex
 from postlink.dwarf.frame_info import FrameInfo
-from postlink.objfile.base import Machine, ObjectFile
-from postlink.objfile.symbols import PART_NAME, SymbolIndex, SymbolType
+from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import SymbolIndex, SymbolType
+from postlink.program.functions import Functions
 from postlink.program.walk.linkage import Linkage
 
 _LONGEST_STUB = 32
-_PREAMBLES = ("__pfx_", "__cfi_")
 
 
 class Extents:
     """Functions are numbered in the order that they are found."""
 
-    def __init__(self, file: ObjectFile, linkage: Linkage, frames: FrameInfo) -> None:
-        self._file, self._linkage = file, linkage
+    def __init__(self, arch: Architecture, linkage: Linkage, frames: FrameInfo) -> None:
+        file = arch.file
+        self._file, self._arch, self._linkage = file, arch, linkage
         self._labels = _labels(file)
-        symbols = file.functions
-        is_real = ~_is_preamble(symbols)
+        symbols = Functions(file)
+        is_real = ~symbols.is_preamble  # One would seem to jump to its function.
         starts = np.concatenate([symbols.address[is_real], frames.address])
         sizes = np.concatenate([symbols.size[is_real], frames.size])
         order = np.lexsort((sizes == 0, starts))  # A symbol's size comes first, if it has one.
@@ -40,7 +40,7 @@ class Extents:
         #: The pieces of a function that lie elsewhere, as other functions' numbers.
         self.fragments: dict[int, list[int]] = defaultdict(list)
         self.is_fragment = np.zeros(len(self), bool)
-        self._attach_named_fragments()
+        self._attach(*map(self.starting_at, symbols.parts))
 
     def __len__(self) -> int:
         return len(self.address)
@@ -67,11 +67,8 @@ class Extents:
     def likely_starts(self, pointers: Addresses) -> Addresses:
         """Of these possible pointers, the addresses of those that seem to lead to a function."""
         file, places = self._file, self._file.code_addresses(pointers)
-        if file.machine != Machine.X86_64:
-            encoding = arm.encodings(file, places)
-            low_bits = np.where(encoding == arm.Encoding.THUMB, pointers & 1 ^ 1, pointers & 3)
-            places = places[(low_bits == 0) & (encoding != arm.Encoding.DATA)]
-        elif not file.is_stripped:
+        places = places[self._arch.may_point_to_instruction(pointers)]
+        if not (self._arch.has_mapping_symbols or file.is_stripped):
             places = places[~self._is_variable(places)]
         is_unknown = self._sized.find(places) < 0
         if not file.is_stripped:  # Then it is more likely a constant that lies among the code.
@@ -89,7 +86,7 @@ class Extents:
         code = [section.address for section in self._file.sections if section.is_code]
         starts = np.union1d(np.array(code, np.uint64), self.address + self.size * self.is_sized)
         starts = starts[self._file.is_code(starts) & (self._sized.find(starts) < 0)]
-        rows = decode(self._file, starts, np.minimum(self._to_next(starts), self._room(starts)))
+        rows = self._arch.decode(starts, np.minimum(self._to_next(starts), self._room(starts)))
         return rows.target.compress((rows.flow == Flow.CALL) & (self._sized.find(rows.target) < 0))
 
     def _room(self, addresses: Addresses) -> Addresses:
@@ -115,21 +112,11 @@ class Extents:
     def _name(self, addresses: Addresses) -> list[str]:
         return name_functions(self._file, addresses, self._labels)
 
-    def _attach_named_fragments(self) -> None:
-        pieces = [
-            (i, PART_NAME.fullmatch(name)) for i, name in enumerate(self.names) if "." in name
-        ]
-        pieces_of = defaultdict(list)
-        for piece, match in pieces:
-            if match:
-                pieces_of[match[1]].append(piece)
-        symbols = self._file.symbols
-        rows = np.flatnonzero(symbols.is_function) if pieces_of else np.zeros(0, int)
-        functions = self.starting_at(symbols.address[rows])
-        for row, function in zip(rows.tolist(), functions.tolist(), strict=True):
-            if function >= 0 and (found := pieces_of.get(symbols.names[row])):
-                self.fragments[function] += found
-                self.is_fragment[found] = True
+    def _attach(self, functions: Indices, pieces: Indices) -> None:
+        for function, piece in zip(functions.tolist(), pieces.tolist(), strict=True):
+            if function >= 0 and piece >= 0:
+                self.fragments[function].append(piece)
+                self.is_fragment[piece] = True
 
     def attach_nameless_fragments(self, frames: FrameInfo, entry_depth: int) -> Array:
         """GCC describes a function's cold part right after it, and places it earlier.
@@ -141,9 +128,7 @@ class Extents:
         parent, piece = functions[:-1], functions[1:]
         plausible = (parent >= 0) & (piece >= 0) & (frames.address[1:] < frames.address[:-1])
         certain = plausible & (frames.first_depth[1:] != entry_depth)
-        for function, found in zip(parent[certain].tolist(), piece[certain].tolist(), strict=True):
-            self.fragments[function].append(found)
-            self.is_fragment[found] = True
+        self._attach(parent[certain], piece[certain])
         return np.column_stack([parent, piece]).compress(plausible & ~certain, axis=0)
 
 
@@ -157,16 +142,6 @@ def name_functions(
     names = file.symbols.names
     pairs = zip(rows.tolist(), addresses.tolist(), strict=True)
     return [names[row] if row >= 0 else f"{address:#x}" for row, address in pairs]
-
-
-def _is_preamble(functions: SymbolIndex) -> Mask:
-    """A kernel names the padding before `f` as a function, which would seem to jump to `f`."""
-    found = np.zeros(len(functions), bool)
-    table = functions.symbols.names
-    if any(prefix.encode() in table.data for prefix in _PREAMBLES):
-        pairs = pairwise(table.take(functions.rows))
-        found[:-1] = [name in [p + following for p in _PREAMBLES] for name, following in pairs]
-    return found
 
 
 def _labels(file: ObjectFile) -> SymbolIndex:

@@ -6,19 +6,15 @@ from functools import cached_property
 
 import numpy as np
 
+from postlink.arch import Architecture
 from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick
+from postlink.core.errors import UnsupportedError
 from postlink.core.names import StringTable
-from postlink.objfile.base import Machine, Section, SectionFlag
+from postlink.objfile.base import Section, SectionFlag
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.elf_layout import DT_NEEDED, SHARED, SectionType
 from postlink.objfile.symbols import UNDEFINED, Symbols, SymbolType
 
-# The relocation types: absolute, GLOB_DAT, JUMP_SLOT, RELATIVE, IRELATIVE.
-_TYPES: dict[int, tuple[int, ...]] = {
-    Machine.X86_64: (1, 6, 7, 8, 37),
-    Machine.AARCH64: (257, 1025, 1026, 1027, 1032),
-    Machine.ARM: (2, 21, 22, 23, 160),
-}
 _GOT_SECTIONS = (".got", ".got.plt", ".igot.plt")
 _PLT_SECTIONS = (".plt", ".plt.sec", ".plt.got", ".iplt")
 _RUNTIME = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|unwind|stdc\+\+|c\+\+(abi)?)\.so|ld-)")
@@ -47,8 +43,8 @@ class Holds(IntEnum):
 
 
 class Linkage:
-    def __init__(self, file: ElfFile) -> None:
-        self._file = file
+    def __init__(self, file: ElfFile, arch: Architecture) -> None:
+        self._file, self._arch = file, arch
         self.is_position_dependent = file.file_type != SHARED
         tables = file.sections_of_type(SectionType.DYNSYM)
         self.symbols: Symbols = file.read_symbols(tables[0]) if tables else Symbols.none()
@@ -97,7 +93,7 @@ class Linkage:
     def bounds(self) -> Addresses:
         """The start and the end of each run of the file's own addresses, ascending."""
         spans = [(s.address, s.address + s.size) for s in self._file.sections if s.is_loaded]
-        if self._file.machine != Machine.ARM:  # Where a weak variable that is not defined lies.
+        if not self._arch.uses_null_page:  # Where a weak variable that is not defined lies.
             spans.append((0, _NULL_PAGE))
         bounds: list[int] = []
         for start, end in sorted(spans):
@@ -131,7 +127,11 @@ class Linkage:
     def _read(self, section: Section) -> tuple[Addresses, Array, Addresses, Mask]:
         file, symbols = self._file, self.symbols
         slots, rows, types, addends = file.read_relocations(section)
-        absolute, data, jump, relative, choice = _TYPES[file.machine]
+        if self._arch.abi.dynamic is None:
+            raise UnsupportedError(
+                f"{self._arch.name}'s dynamic relocations are not known", file.name
+            )
+        absolute, data, jump, relative, choice = self._arch.abi.dynamic
         if addends is None:
             stored = file.read_integers(slots, file.address_size)[0]
             addends = np.where(np.isin(types, (data, jump)), np.uint64(0), stored)

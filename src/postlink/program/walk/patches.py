@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from postlink.arch.catalog import Translation
 from postlink.arch.flow import Flow
 from postlink.arch.steps import Op
 from postlink.core.arrays import Addresses, Array, owners, totals
-from postlink.program.walk.catalog import LiftedCode
+from postlink.program.control_flow import DIRECT_JUMPS
 
 #: In place of the instruction at `site`, control may go on as `flow` says, with `growth` more
 #: bytes on the stack. `Flow.INVALID` stands for code whose use of the stack is not known.
@@ -26,7 +27,7 @@ def patches_at(
     return patches
 
 
-def patches_from(replacements: Array, code: LiftedCode, stack_pointer: int) -> Array:
+def patches_from(replacements: Array, code: Translation, stack_pointer: int) -> Array:
     """What the replacements do, whose instructions `code` has."""
     rows, count = code.instructions, len(replacements)
     op, result, left, _, number = code.steps.T
@@ -39,7 +40,7 @@ def patches_from(replacements: Array, code: LiftedCode, stack_pointer: int) -> A
 
     own = replacements[rows.owner]
     is_inner = rows.target - own["address"] <= own["size"]
-    is_jump, is_call = rows.having(Flow.JUMP, Flow.CONDITIONAL_JUMP), rows.having(Flow.CALL)
+    is_jump, is_call = rows.having(*DIRECT_JUMPS), rows.having(Flow.CALL)
     # A subroutine or a loop may push any number of times.
     is_unknown |= is_inner & is_call
     is_unknown |= is_inner & is_jump & (rows.target <= rows.address) & (growth[rows.owner] > 0)

@@ -5,18 +5,19 @@ So the functions concerned are walked again, until nothing changes.
 """
 
 from collections import defaultdict
-from dataclasses import replace
 from itertools import pairwise
 from typing import Literal
 
 import numpy as np
 
-from postlink.arch.instructions import Flow, check_overlap, decode
+from postlink.arch import architecture_of
+from postlink.arch.catalog import Translation
+from postlink.arch.flow import Flow
+from postlink.arch.instructions import check_overlap
 from postlink.core.arrays import (
     Addresses,
     Array,
     Indices,
-    Mask,
     find_sorted,
     group_starts,
     owners,
@@ -25,17 +26,15 @@ from postlink.core.arrays import (
     spread,
 )
 from postlink.dwarf.frame_info import FrameInfo
-from postlink.objfile.base import Machine as Architecture
 from postlink.objfile.elf import ElfFile
+from postlink.program.control_flow import DIRECT
 from postlink.program.walk._interpreter import Interpreter
 from postlink.program.walk._walker import Walker
-from postlink.program.walk.catalog import Catalog, LiftedCode
 from postlink.program.walk.extents import Extents
 from postlink.program.walk.linkage import Holds, Linkage
 from postlink.program.walk.patches import patches_from
 from postlink.program.walk.pointers import Halves, stored_pointers
 from postlink.program.walk.terms import FALL, Finding, Trait, Value, unpack
-from postlink.program.walk.thunks import Thunks
 
 #: A call, or a jump out of a function. `depth` is how much of the caller's frame stays in use.
 #: `value` and `number` are what is known of the target; a register may have held it.
@@ -57,7 +56,8 @@ EXIT = np.dtype(
 REFERENCE = np.dtype(
     [("function", np.int64), ("value", np.uint8), ("number", np.uint64)], align=True
 )
-_LOW_HALF, _HIGH_HALF = 8, 9
+_LOW_HALF, _HIGH_HALF = len(Value), len(Value) + 1
+_WAY_OUT = FALL - 1
 
 _SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 _BYTES_A_BATCH = 1 << 20
@@ -86,19 +86,15 @@ class Survey:
         replacements: Array,
     ) -> None:
         self.file, self._frames, self._compiled = file, frames, compiled
-        self.linkage = Linkage(file)
-        self.catalog = Catalog(file)
-        self._pushed_by_call = file.address_size * (self.catalog.registers.link is None)
-        self.thunks = Thunks(file, self.catalog)
-        #: Where the code has an instruction of Intel's APX, if it has any.
-        self.apx_address: int | None = None
-        code = self._decode(
+        self.arch = architecture_of(file)
+        self.linkage, self.catalog = Linkage(file, self.arch), self.arch.catalog()
+        code = self.catalog.translate(
             replacements["address"], replacements["size"], np.ones(len(replacements), bool)
         )
-        patches = np.append(patches, patches_from(replacements, code, self.catalog.registers.stack))
+        patches = np.append(patches, patches_from(replacements, code, self.arch.registers.stack))
         self._patches = patches[np.argsort(patches["site"], kind="stable")]
         self.pointers = stored_pointers(file, self.linkage)
-        self.functions = Extents(file, self.linkage, frames)
+        self.functions = Extents(self.arch, self.linkage, frames)
         self.exits, self.references = np.zeros(0, EXIT), np.zeros(0, REFERENCE)
         self.depth, self.findings = np.zeros(0, np.int64), np.zeros(0, np.uint8)
         self.is_walked, self.is_outlined, self._never_returns = np.zeros((3, 0), bool)
@@ -131,7 +127,7 @@ class Survey:
         functions, linkage = self.functions, self.linkage
         if self.file.is_stripped:
             self._maybe_fragments = functions.attach_nameless_fragments(
-                self._frames, self._pushed_by_call
+                self._frames, self.arch.pushed_by_call
             )
             functions.add(functions.calls_from_unknown_code())
         resolvers = self.file.code_addresses(linkage.value[linkage.holds == Holds.CHOICE])
@@ -183,13 +179,13 @@ class Survey:
         own = counts - [len(self._borrowed.get(function, ())) for function in batch.tolist()]
         outlined = self._outlined_for(ranges)
         everything = np.append(ranges, outlined)
-        code = self._decode(
+        code = self.catalog.translate(
             functions.address[everything],
             functions.size[everything],
             functions.is_sized[everything],
         )
         rows = code.instructions
-        absolute = self.linkage.is_position_dependent and self.catalog.registers.link is None
+        absolute = self.linkage.is_position_dependent and self.arch.has_absolute_operands
 
         branches = np.flatnonzero(rows.having(Flow.CALL, Flow.JUMP))
         callees = functions.starting_at(rows.target[branches])
@@ -200,7 +196,7 @@ class Survey:
         )
         cpu = Interpreter(
             code,
-            self.catalog.registers,
+            self.arch.registers,
             self.file.address_size,
             self._lowest_address(),
             absolute,
@@ -220,25 +216,6 @@ class Survey:
             more = self._patched_exits(patches, owner[rows.owner[patched]], *walker.patches())
             exits = np.append(exits, more)
         return exits, [whole, *self._halves(code, owner)]
-
-    def _decode(self, starts: Addresses, sizes: Array, is_sized: Mask) -> LiftedCode:
-        code = self.catalog.decode(starts, sizes)
-        if self.file.machine != Architecture.X86_64:
-            return code
-        return self.thunks.see_through(self._stop_at_apx(code, is_sized))
-
-    def _stop_at_apx(self, code: LiftedCode, is_sized: Mask) -> LiftedCode:
-        """What such an instruction does is not known, so the walk takes it for none."""
-        if not self.catalog.shapes["is_apx"].any():
-            return code
-        rows, is_apx = code.instructions, self.catalog.shapes["is_apx"][code.shape] > 0
-        # Constants among the code look like APX here and there, so only sound functions count.
-        is_real = is_apx & is_sized[rows.owner]
-        is_real &= ~np.isin(rows.owner, rows.owner[rows.flow == Flow.INVALID])
-        if self.apx_address is None and is_real.any():
-            self.apx_address = int(rows.address[is_real][0])
-        flow = np.where(is_apx, np.uint8(Flow.INVALID), rows.flow)
-        return code._replace(instructions=replace(rows, flow=flow))
 
     def _patches_of(self, addresses: Addresses) -> tuple[Array, Indices]:
         """The patches at these instructions, in their order, and the row of each."""
@@ -261,7 +238,7 @@ class Survey:
         exits = np.zeros(len(patches), EXIT)
         exits["function"], exits["may_call"] = owner, True
         exits["is_jump"] = np.isin(flow, (Flow.JUMP, Flow.INDIRECT_JUMP))
-        exits["depth"] = np.maximum(depth - self._pushed_by_call * exits["is_jump"], 0)
+        exits["depth"] = np.maximum(depth - self.arch.pushed_by_call * exits["is_jump"], 0)
         exits["value"] = np.where(is_direct, Value.CONSTANT, Value.UNKNOWN)
         exits["number"] = np.where(is_direct, patches["target"], patches["site"])
         leaves = is_direct | np.isin(flow, (Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP))
@@ -271,7 +248,7 @@ class Survey:
         """The outlined functions that these use, and that those use, in order."""
         found = np.zeros(0, np.int64)
         while len(ranges) and self.is_outlined.any():
-            rows = decode(self.file, self.functions.address[ranges], self.functions.size[ranges])
+            rows = self.arch.decode(self.functions.address[ranges], self.functions.size[ranges])
             callees = self.functions.starting_at(rows.target[rows.having(Flow.CALL, Flow.JUMP)])
             ranges = np.setdiff1d(callees[pick(self.is_outlined, callees)], found)
             found = np.union1d(found, ranges)
@@ -282,17 +259,17 @@ class Survey:
         return max(min(s.address for s in self.file.sections if s.is_loaded), 8)
 
     def _exits(
-        self, code: LiftedCode, owner: Indices, kind: Array, depth: Array, value: Array
+        self, code: Translation, owner: Indices, kind: Array, depth: Array, value: Array
     ) -> Array:
         rows = code.instructions
-        leaving, falling = np.flatnonzero(kind & FALL - 1), np.flatnonzero(kind & FALL)
+        leaving, falling = np.flatnonzero(kind & _WAY_OUT), np.flatnonzero(kind & FALL)
         both = np.concatenate([leaving, falling])
         exits = np.zeros(len(both), EXIT)
         exits["function"] = owner[np.searchsorted(rows.first, both, "right") - 1]
-        exits["depth"], exits["is_jump"] = depth[both], kind[both] & FALL - 1 != Flow.CALL
+        exits["depth"], exits["is_jump"] = depth[both], kind[both] & _WAY_OUT != Flow.CALL
         left, fell = exits[: len(leaving)], exits[len(leaving) :]
         left["value"], left["number"] = unpack(value[leaving])
-        is_direct = np.isin(rows.flow[leaving], (Flow.CALL, Flow.JUMP, Flow.CONDITIONAL_JUMP))
+        is_direct = np.isin(rows.flow[leaving], DIRECT)
         left["in_register"] = ~is_direct & (code.operand[leaving] == 0)
         inner_calls = np.flatnonzero((rows.flow == Flow.CALL) & (kind[:-1] == 0))
         with_subroutines = owner[np.searchsorted(rows.first, inner_calls, "right") - 1]
@@ -304,7 +281,7 @@ class Survey:
         exits["number"][is_constant] = self.file.code_addresses(exits["number"][is_constant])
         return exits
 
-    def _halves(self, code: LiftedCode, owner: Indices) -> list[Array]:
+    def _halves(self, code: Translation, owner: Indices) -> list[Array]:
         found = []
         for value, field in ((_LOW_HALF, "low_half"), (_HIGH_HALF, "high_half")):
             if (self.catalog.shapes[field] < 0).all():
