@@ -10,11 +10,7 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.core import limits
 from postlink.core.arrays import Addresses, Array, Indices, Mask, owners, run_heads
-from postlink.objfile.base import Machine, ObjectFile, Section
-
-__all__ = ["MACHINES", "Flow", "Instructions", "check_overlap", "decode"]
-
-MACHINES = (Machine.X86_64, Machine.AARCH64, Machine.ARM)
+from postlink.objfile.base import ObjectFile, Section
 
 
 @dataclass(frozen=True)
@@ -45,17 +41,6 @@ class Instructions:
 
     def having(self, *flows: Flow) -> Mask:
         return np.isin(np.arange(len(Flow)), flows)[self.flow]
-
-
-def decode(
-    file: ObjectFile, starts: Addresses, sizes: Array, shapes: dict[bytes, int] | None = None
-) -> Instructions:
-    from postlink.arch import architecture_of
-    from postlink.arch.x86_64.decoding import sweep
-
-    if file.machine == Machine.X86_64:
-        return sweep(file, starts, sizes, shapes)
-    return architecture_of(file).decode(starts, sizes)
 
 
 def check_overlap(file: ObjectFile, sizes: Addresses) -> None:

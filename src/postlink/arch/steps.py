@@ -67,10 +67,6 @@ class Effect:
     #: Only its size and flow are known.
     is_unsupported: bool = False
 
-    @property
-    def is_apx(self) -> bool:
-        return self.is_unsupported
-
     def add(
         self,
         op: Op,

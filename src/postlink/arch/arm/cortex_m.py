@@ -2,12 +2,10 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 
-from postlink.arch.interrupts import Interrupts
-from postlink.arch.interrupts import Vectors as Vectors
+from postlink.arch.interrupts import Interrupts, Vectors
 from postlink.core.arrays import Addresses, Indices, Mask
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.elf import ElfFile
@@ -30,8 +28,6 @@ _STR_AT_VTOR_OFFSET = re.compile(
 )
 _MSR_PSP = re.compile(rb"[\x80-\x8e]\xf3\x09\x88")
 
-#: The word that the processor may skip to align the stack.
-PADDING = 4
 _BASIC_FRAME, _FP_FRAME = 32, 72  # r0-r3, r12, lr, pc, xPSR; s0-s15, FPSCR, a spare word.
 _SECURE_FRAME = 40  # r4-r11, a signature, a spare word.
 _CONTEXT = 48  # r4-r11, EXC_RETURN, CONTROL, PSPLIM, a secure context.
@@ -44,13 +40,34 @@ def is_cortex_m(file: ObjectFile) -> bool:
 
 
 class CortexM(Interrupts):
-    padding = PADDING
+    padding = 4
 
     def __init__(self, file: ElfFile) -> None:
         self._file = file
 
     def find_vectors(self) -> Vectors:
-        return find_vectors(self._file)
+        """The table is in a section named for it, or else is one that starts with SP and Reset."""
+        file = self._file
+        if file.is_relocatable:
+            return Vectors()
+        for address, size, is_named in _possible_tables(file):
+            places = address + 4 * np.arange(min(size // 4, _MOST_VECTORS), dtype="u8")
+            words = file.read_integers(places, 4)[0]
+            is_handler = (words & 1 == 1) & file.is_code(file.code_addresses(words))
+            starts_right = words[0] % 4 == 0 and (
+                address % _TABLE_ALIGNMENT == 0 or words[1] == file.entry
+            )
+            if is_handler[1] and (is_named or starts_right):
+                is_handler[0] = False
+                handlers = file.code_addresses(words) * is_handler
+                is_outside = ~is_handler & _may_be_in_rom(file, words)
+                table = Vectors(address, handlers, 4 * len(words))
+                if not is_named:
+                    fits = is_handler | is_outside | (words == 0)
+                    table = _unnamed_table(file, address, handlers, fits)
+                is_outside[len(table.handlers) :] = False
+                return table._replace(outside=file.code_addresses(words[is_outside]))
+        return Vectors()
 
     def exception_frame(self, uses_floating_point: bool) -> int:
         """Leaving secure code for a non-secure handler, the processor saves more."""
@@ -84,21 +101,6 @@ class CortexM(Interrupts):
         return bool(np.isin(formers[is_table], setters).any())
 
 
-def exception_frame(survey: Any) -> int:
-    return CortexM(survey.file).exception_frame(survey.catalog.uses_floating_point)
-
-
-def saved_context(survey: Any) -> int:
-    return CortexM(survey.file).saved_context(survey.catalog.uses_floating_point)
-
-
-def moves_vectors(survey: Any, vectors: Vectors) -> bool:
-    formed = survey.references[survey.references["value"] == 1]
-    return is_cortex_m(survey.file) and CortexM(survey.file).moves_vectors(
-        vectors, formed["function"], formed["number"], survey.functions.containing
-    )
-
-
 def _instructions(file: ElfFile, encoding: re.Pattern[bytes]) -> Addresses:
     """Where the code has these bytes, at an address that a Thumb instruction can have."""
     places = [
@@ -108,30 +110,6 @@ def _instructions(file: ElfFile, encoding: re.Pattern[bytes]) -> Addresses:
         for match in encoding.finditer(file.content(section))
     ]
     return np.array([place for place in places if place % 2 == 0], np.uint64)
-
-
-def find_vectors(file: ElfFile) -> Vectors:
-    """The table is in a section named for it, or else is one that starts with SP and Reset."""
-    if not is_cortex_m(file) or file.is_relocatable:
-        return Vectors()
-    for address, size, is_named in _possible_tables(file):
-        places = address + 4 * np.arange(min(size // 4, _MOST_VECTORS), dtype="u8")
-        words = file.read_integers(places, 4)[0]
-        is_handler = (words & 1 == 1) & file.is_code(file.code_addresses(words))
-        starts_right = words[0] % 4 == 0 and (
-            address % _TABLE_ALIGNMENT == 0 or words[1] == file.entry
-        )
-        if is_handler[1] and (is_named or starts_right):
-            is_handler[0] = False
-            handlers = file.code_addresses(words) * is_handler
-            is_outside = ~is_handler & _may_be_in_rom(file, words)
-            table = Vectors(address, handlers, 4 * len(words))
-            if not is_named:
-                fits = is_handler | is_outside | (words == 0)
-                table = _unnamed_table(file, address, handlers, fits)
-            is_outside[len(table.handlers) :] = False
-            return table._replace(outside=file.code_addresses(words[is_outside]))
-    return Vectors()
 
 
 def _may_be_in_rom(file: ElfFile, words: Addresses) -> Mask:

@@ -4,8 +4,7 @@ import numpy as np
 
 from postlink.arch.flow import Flow
 from postlink.arch.instructions import Instructions
-from postlink.arch.mapping_symbols import Encoding as Encoding
-from postlink.arch.mapping_symbols import encodings as _encodings
+from postlink.arch.mapping_symbols import Encoding, encodings
 from postlink.arch.patterns import (
     InstructionSet,
     Pattern,
@@ -16,7 +15,7 @@ from postlink.arch.patterns import (
     sign_extend,
 )
 from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, run_heads
-from postlink.objfile.base import Machine, ObjectFile
+from postlink.objfile.base import ObjectFile
 
 _ALWAYS = 14
 
@@ -95,14 +94,9 @@ _SETS = (
 )
 
 
-def encodings(file: ObjectFile, addresses: Addresses) -> Array:
-    default = Encoding.CODE if file.machine == Machine.AARCH64 else Encoding.THUMB
-    return _encodings(file, addresses, default)
-
-
 def sweep(file: ObjectFile, starts: Addresses, sizes: Array) -> Instructions:
     address, halves, first = read_words(file, starts, sizes, 2)
-    encoding = _encodings(file, address, Encoding.THUMB)
+    encoding = encodings(file, address, Encoding.THUMB)
     kept, word, size = _join_halfwords(halves, encoding, first)
     address, encoding, first = address[kept], encoding[kept], group_starts(kept)[first]
     flow, target = classify(address, word, encoding, _SETS)

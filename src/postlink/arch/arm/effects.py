@@ -6,7 +6,6 @@ from functools import cache
 import capstone
 
 from postlink.arch.arm.registers import LR, PC, SP
-from postlink.arch.arm.registers import REGISTERS as REGISTERS
 from postlink.arch.mapping_symbols import Encoding
 from postlink.arch.steps import DESTINATION, SPARE, TEMPORARY, Effect, Nearby, Op, signed
 
@@ -43,7 +42,7 @@ def _spell(word: int, is_thumb: bool) -> tuple[str, str] | None:
 
 
 def effect_of(word: int, encoding: int) -> Effect:
-    effect, is_thumb = Effect(), encoding in (True, Encoding.THUMB)
+    effect, is_thumb = Effect(), encoding == Encoding.THUMB
     if (spelling := _spell(word, is_thumb)) is None:
         effect.add(Op.OPAQUE)
     else:

@@ -16,7 +16,6 @@ from iced_x86 import (
 from postlink.arch.steps import DESTINATION, SPARE, TEMPORARY, Effect, Op
 from postlink.arch.x86_64 import apx
 from postlink.arch.x86_64.registers import R11, RAX, RBP, RCX, RSP
-from postlink.arch.x86_64.registers import REGISTERS as REGISTERS
 
 _NUMBERS: dict[object, int] = {Register.RAX + number: number for number in range(16)}
 _WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
