@@ -230,25 +230,10 @@ def print_result(
 
 def print_table(table: Table, keep_order: bool = False) -> None:
     """Carry out the `table_format` and `output` options."""
-    given = _given("table_format", "output")
-    write_table(table, given["table_format"], given["output"], keep_order)
-
-
-@contextlib.contextmanager
-def workers(jobs: int, cluster: str | None, keep_going: bool) -> Iterator[Workers]:
-    """The options of `many_inputs` for the library, with a progress bar while the block runs."""
-    with reading_inputs() as given:
-        yield given
-
-
-def write_table(
-    table: Table, table_format: str, path: str | None, keep_order: bool = False
-) -> None:
-    """Carry out the `table_format` and `output` options."""
-    from postlink.core.files import output_file
     from postlink.core.formats.tables import FORMATS, write_aligned
 
-    with output_file(path) as stream:
+    table_format = _given("table_format")["table_format"]
+    with open_output() as stream:
         if table_format == "parquet" and stream.isatty():
             raise click.UsageError("Parquet is not for a terminal; name a file with -o")
         if table_format == "table":

@@ -1,6 +1,5 @@
 """Symbols as columns, and the indexes that name an address."""
 
-import re
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import cached_property
@@ -27,9 +26,6 @@ class SymbolType(IntEnum):
     #: Not ELF's. Code that clang split off a function, whose symbol has a size but no type.
     FUNCTION_PART = 16
 
-
-#: The name of code that was moved out of its function, and runs in that function's frame.
-PART_NAME = re.compile(r"(.+)\.(cold|eh|__part\.\d+)")
 
 LOCAL, GLOBAL, WEAK = 0, 1, 2  # Bindings.
 UNDEFINED, NO_SECTION = 0, -1  # In place of a section index.

@@ -12,7 +12,7 @@ from postlink.cli.messages import print_note
 from postlink.core.wording import counted
 
 
-@click.command("record", context_settings={"allow_interspersed_args": False})
+@options.command("record", context_settings={"allow_interspersed_args": False})
 @click.option(
     "-o",
     "--output",

@@ -7,7 +7,7 @@ from typing import Any, BinaryIO
 from postlink.core.errors import PostlinkError, warn
 from postlink.core.formats.json import write_json
 from postlink.core.names import printable
-from postlink.core.wording import counted
+from postlink.core.wording import counted, format_bytes
 from postlink.jobs.inspect.inspection import Inspection
 
 _BAR_WIDTH = 10
@@ -77,13 +77,6 @@ def write_for_people(results: Sequence[Inspection], stream: BinaryIO) -> None:
         _print_list(console, "Unreadable", {n: e.cause for n, e in result.errors.items()})
         _print_list(console, "Not in this file", result.absent)
     stream.write("".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines()).encode())
-
-
-def format_bytes(count: int) -> str:
-    for unit, size in (("GiB", 1 << 30), ("MiB", 1 << 20), ("KiB", 1 << 10)):
-        if count >= size:
-            return f"{count / size:.1f} {unit}"
-    return f"{count} B"
 
 
 def _print_heading(console: Any, result: Inspection) -> None:

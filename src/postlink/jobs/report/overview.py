@@ -1,7 +1,6 @@
 """Everything that a report shows, gathered from the other analyses."""
 
 import warnings
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
@@ -11,9 +10,9 @@ import numpy as np
 from postlink.core.arrays import Addresses, Array, find_rows
 from postlink.core.errors import AbsentError, PostlinkError, PostlinkWarning, warn
 from postlink.core.parallel import Workers
-from postlink.core.suffixes import origin
 from postlink.core.table import Column, ColumnSource, Kind, Table, concatenate
 from postlink.core.typed import as_list
+from postlink.jobs.diff.compare import sites_by_key
 from postlink.jobs.hot.heat import Heat, hot
 from postlink.jobs.inspect.inspection import Inspection, inspect
 from postlink.jobs.stack.depths import stack_depths
@@ -28,7 +27,6 @@ from postlink.tables import kernel
 
 T = TypeVar("T")
 
-_NO_NAME = "(no symbol)"
 _MOST_CELLS = 4096
 _SMALLEST_CELL = 16
 _COLUMNS = {
@@ -107,14 +105,7 @@ def _add_tables(result: Overview, binary: Binary) -> None:
         result.stacks = sorted(roots, key=lambda root: (root.bounded, -root.bytes))
     for name in (name for reader in kernel.READERS for name in reader.tables if name in tables):
         if tables[name].rows:
-            result.kernel_sites[name] = _sites_by_key(binary.table(name))
-
-
-def _sites_by_key(sites: Table) -> list[tuple[str, int]]:
-    """In a table without keys, by function. Its clones and parts count as the function."""
-    column = next((column for column in ("key", "function") if column in sites), None)
-    keys = sites[column].tolist() if column else [None] * len(sites)
-    return Counter(_NO_NAME if key is None else origin(key) for key in keys).most_common()
+            result.kernel_sites[name] = sites_by_key(binary, name).most_common()
 
 
 def _if_possible(part: str, work: Callable[[], T]) -> T | None:

@@ -13,8 +13,8 @@ from postlink.core.files import PathLike, output_file
 from postlink.core.names import display, printable
 from postlink.core.parallel import Workers
 from postlink.core.table import Table
+from postlink.core.wording import format_bytes
 from postlink.jobs.hot.drawing import draw_flow_graph
-from postlink.jobs.inspect.render import format_bytes
 from postlink.jobs.report.overview import HeatMap, Overview, overview
 from postlink.jobs.stack.results import RootDepth, StackDepths
 from postlink.program.binary import Binary

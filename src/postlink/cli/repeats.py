@@ -1,3 +1,0 @@
-from postlink.cli.options import Command
-
-RefusesRepeats = Command
