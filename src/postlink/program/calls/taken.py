@@ -91,20 +91,22 @@ def _in_instructions(survey: Survey, places: Addresses) -> Mask:
 
 
 def _is_no_distance(program: Program, survey: Survey, places: Addresses) -> Mask:
-    """Which places hold a whole pointer to a function, and are read as nothing else.
+    """Which places are vectors that lead to a function, or literals that are only ever loaded.
 
-    Those are the vectors, and the literals of a function that nothing points into: to follow a
-    distance, code needs the address that it counts from.
+    To follow a distance, code needs the address that it counts from. So a function that nothing
+    points into has none among its literals.
     """
     functions, references = survey.functions, survey.references
     stored, values = survey.pointers
-    is_pointer = np.isin(places, stored[program.pointed_to(values) >= 0])
+    is_vector = program.vectors.holds(places) & np.isin(
+        places, stored[program.pointed_to(values) >= 0]
+    )
     is_whole = np.isin(references["value"], (Value.CONSTANT, Value.INDEXED, Value.SLOT))
     known = np.append(references["number"][is_whole], values)
     pointed_into = functions.containing(known[program.pointed_to(known) < 0])
     holders = functions.containing(places)
-    is_literal = pick(functions.is_sized, holders) & ~np.isin(holders, pointed_into)
-    return np.array(is_pointer & (is_literal | program.vectors.holds(places)))
+    is_literal = pick(_in_instructions(survey, functions.address), holders)  # Not a bare table.
+    return np.array(is_vector | is_literal & ~np.isin(holders, pointed_into))
 
 
 def _only_loader_reads(survey: Survey, formed: Addresses, places: Addresses) -> Mask:
