@@ -98,8 +98,8 @@ def chain(path, length):
     """A program in which each function has a frame of 16 bytes and calls the next."""
     lines = [".globl _start", "_start:"]
     for i in range(length):
-        call = f"call f{i + 1}" if i + 1 < length else "nop"
-        lines.append(f".type f{i}, @function; f{i}: push %rax; {call}; pop %rax; ret")
+        body = f"call f{i + 1}" if i + 1 < length else "nop"
+        lines.append(f".type f{i}, @function; f{i}: push %rax; {body}; pop %rax; ret")
         lines.append(f".size f{i}, . - f{i}")
     assemble = ["clang-22", "-nostdlib", "-static", "-fuse-ld=lld", "-xassembler", "-", "-o", path]
     call(*assemble, input="\n".join(lines).encode())
