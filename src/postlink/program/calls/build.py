@@ -15,7 +15,9 @@ from postlink.objfile.base import ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.program.calls.graph import (
+    AS_ITS_FUNCTION,
     EDGE,
+    POINTER_CALL,
     WHOLE_FRAME,
     Externals,
     Graph,
@@ -95,9 +97,18 @@ def connect(calls: Calls, type_ids: TypeIds) -> Graph:
         edges=edges,
         taken=calls.taken,
         entry_points=entry_points,
+        pointer_calls=_pointer_calls(calls.sites),
         rom_handlers=rom_handlers.tolist(),
         placeholders=frozenset(externals.placeholders),
     )
+
+
+def _pointer_calls(sites: Sites) -> Array:
+    exits = sites.indirect[sites.is_open]
+    calls = np.zeros(len(exits), POINTER_CALL)
+    calls["function"], calls["address"] = exits["function"], exits["address"]
+    calls["targets"] = AS_ITS_FUNCTION
+    return np.sort(calls, order=["function", "address"])
 
 
 def fresh_table(image: Image, name: str) -> Table | None:

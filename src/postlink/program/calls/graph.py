@@ -65,6 +65,13 @@ EDGE = np.dtype(
 #: The depth of a call whose instruction was not seen.
 WHOLE_FRAME = -1
 
+#: An instruction that calls or jumps through a pointer. `targets` is the node of its own set of
+#: targets, or `AS_ITS_FUNCTION` if nothing tells it from the other such calls of its function.
+POINTER_CALL = np.dtype(
+    [("function", np.int32), ("targets", np.int32), ("address", np.uint64)], align=True
+)
+AS_ITS_FUNCTION = -1
+
 ANY_TARGET, UNKNOWN_TARGET = "(any function whose address is taken)", "(unknown target)"
 
 
@@ -109,6 +116,8 @@ class Graph(Program):
     taken: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
     #: Of those, the ones whose type no call has, and which are taken to be entry points.
     entry_points: Indices = field(default_factory=lambda: np.zeros(0, np.int64))
+    #: By function and address. Those whose pointer is a constant are left out.
+    pointer_calls: Array = field(default_factory=lambda: np.zeros(0, POINTER_CALL))
     #: The nodes that the vector table names outside the file.
     rom_handlers: Sequence[int] = ()
     #: The `LIBRARY` nodes that stand for no one function.
@@ -119,6 +128,25 @@ class Graph(Program):
 
     def having(self, *roles: Role) -> Mask:
         return np.isin(self.roles, roles)
+
+    def candidates(self, call: int) -> list[int]:
+        """The nodes, none of them a set, that a row of `pointer_calls` may lead to."""
+        function, targets, _ = self.pointer_calls[call].tolist()
+        pending = [targets]
+        if targets == AS_ITS_FUNCTION:
+            edges = self._edges_from(function)
+            pending = edges["callee"][edges["source"] & DIRECT == 0].tolist()
+        found = set(pending)
+        while pending:
+            if self.roles[node := pending.pop()] == Role.SET:
+                members = set(self._edges_from(node)["callee"].tolist()) - found
+                found |= members
+                pending += members
+        return sorted(node for node in found if self.roles[node] != Role.SET)
+
+    def _edges_from(self, node: int) -> Array:
+        begin, end = np.searchsorted(self.edges["caller"], [node, node + 1])
+        return self.edges[begin:end]
 
 
 @dataclass

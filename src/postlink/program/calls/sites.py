@@ -75,6 +75,7 @@ def _redirections(survey: Survey) -> Array:
     functions = np.flatnonzero(survey.findings & Finding.REDIRECTS)
     exits = np.zeros(len(functions), EXIT)
     exits["function"], exits["is_jump"] = functions, True
+    exits["address"] = survey.functions.address[functions]
     exits["depth"] = np.maximum(survey.depth[functions] - survey.file.address_size, 0)
     return exits
 

@@ -39,6 +39,7 @@ from postlink.program.walk.terms import FALL, Finding, Trait, Value, unpack
 #: A call, or a jump out of a function. `depth` is how much of the caller's frame stays in use.
 #: `value` and `number` are what is known of the target; a register may have held it.
 #: `may_call` marks a jump that a return address may have been put in place for.
+#: `address` is that of the instruction.
 EXIT = np.dtype(
     [
         ("function", np.int32),
@@ -49,6 +50,7 @@ EXIT = np.dtype(
         ("value", np.uint8),
         ("depth", np.int64),
         ("number", np.uint64),
+        ("address", np.uint64),
     ],
     align=True,
 )
@@ -236,7 +238,7 @@ class Survey:
         self.findings[owner[is_reached & returns]] |= np.uint8(Finding.RETURNS)
         is_direct = np.isin(flow, (Flow.CALL, Flow.JUMP))
         exits = np.zeros(len(patches), EXIT)
-        exits["function"], exits["may_call"] = owner, True
+        exits["function"], exits["may_call"], exits["address"] = owner, True, patches["site"]
         exits["is_jump"] = np.isin(flow, (Flow.JUMP, Flow.INDIRECT_JUMP))
         exits["depth"] = np.maximum(depth - self.arch.pushed_by_call * exits["is_jump"], 0)
         exits["value"] = np.where(is_direct, Value.CONSTANT, Value.UNKNOWN)
@@ -267,6 +269,7 @@ class Survey:
         exits = np.zeros(len(both), EXIT)
         exits["function"] = owner[np.searchsorted(rows.first, both, "right") - 1]
         exits["depth"], exits["is_jump"] = depth[both], kind[both] & _WAY_OUT != Flow.CALL
+        exits["address"] = rows.address[both]
         left, fell = exits[: len(leaving)], exits[len(leaving) :]
         left["value"], left["number"] = unpack(value[leaving])
         is_direct = np.isin(rows.flow[leaving], DIRECT)
