@@ -1,12 +1,52 @@
 """The two files of a code layout: clusters for clang, and the symbol order for the linker."""
 
+import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from postlink.core.errors import UsageError
+from postlink.core.errors import CorruptError, UnsupportedError, UsageError
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import encode
+from postlink.profiles.formats.text import iter_lines, unexpected
+
+_NUMBER = "[0-9]{1,9}"
+_BLOCK = rf"{_NUMBER}(?:\.{_NUMBER})?"
+_COUNTED = f"{_BLOCK}:[0-9]{{1,19}}"
+#: For each kind of line that is about a function's blocks: one of its words, and an example.
+_WORDS = {
+    "c": (re.compile(_BLOCK), "'c BLOCK...'"),
+    "g": (re.compile(f"{_COUNTED}(?:,{_COUNTED})*+"), "'g BLOCK:COUNT,SUCCESSOR:COUNT...'"),
+    "h": (re.compile(f"{_NUMBER}:[0-9a-fA-F]{{1,16}}"), "'h BLOCK:HASH...'"),
+    "p": (re.compile(_NUMBER), "'p BLOCK...'"),
+}
+#: Prefetch targets and hints, and a function's GUID. They move no block.
+_PASSED_OVER = ("t", "i", "u")
+_START = re.compile(
+    rb"(?:\xef\xbb\xbf)?(?:\s|[#@][^\n]*+)*+(?:v[0-9]+\s*?(?:\n|\Z)|![^\s!]++[^\n]*+\s++!)"
+)
+
+
+class BlockId(NamedTuple):
+    """A block's id in the block map. Copies that a `p` line asks for are numbered from 1."""
+
+    id: int
+    clone: int = 0
+
+
+@dataclass
+class ListedFunction:
+    """All that a cluster file can say of one function."""
+
+    names: tuple[str, ...]
+    source_file: str | None = None
+    #: The blocks of each part, in order. Those in no part are split off as cold.
+    clusters: list[list[BlockId]] = field(default_factory=list)
+    counts: dict[BlockId, int] = field(default_factory=dict)
+    #: By block and successor.
+    edges: dict[tuple[BlockId, BlockId], int] = field(default_factory=dict)
+    #: By id.
+    hashes: dict[int, int] = field(default_factory=dict)
 
 
 class Cluster(NamedTuple):
@@ -91,3 +131,83 @@ def _check(layout: Placement) -> None:
             seen |= keys
             continue
         raise UsageError(f"the cluster of {', '.join(names)} {problem}")
+
+
+def is_clusters(data: bytes | memoryview) -> bool:
+    return _START.match(data) is not None
+
+
+def read_clusters(data: bytes | memoryview, file: str) -> list[ListedFunction]:
+    """Either syntax: version 1, or the older one with exclamation marks."""
+    lines = [(number, line) for number, line in iter_lines(data) if line[0] not in "#@"]
+    if not lines or lines[0][1].startswith("!"):
+        lines = list(_as_version_1(lines, file))
+    elif (first := lines.pop(0))[1] != "v1":
+        if re.fullmatch("v[0-9]{1,9}", first[1]):
+            cause = f"{first[1]} is newer than this release reads"
+            raise UnsupportedError(cause, file, f"line {first[0]}")
+        raise unexpected("'v1', without which clang ignores the file", first[1], file, first[0])
+    functions: list[ListedFunction] = []
+    source_file = None
+    for number, line in lines:
+        kind, words = line[0], line[1:].split()
+        if kind == "m" and len(words) == 1:
+            source_file = words[0]
+        elif kind == "f" and words:
+            functions.append(ListedFunction(tuple(words), source_file))
+            source_file = None
+        elif kind in _WORDS and functions:
+            pattern, example = _WORDS[kind]
+            if not all(map(pattern.fullmatch, words)):
+                raise unexpected(example, line, file, number)
+            if problem := _add(functions[-1], kind, words):
+                raise CorruptError(problem, file, f"line {number}")
+        elif kind not in _PASSED_OVER or not functions:
+            blocks = ", or a line about its blocks" if functions else ""
+            raise unexpected(f"'m FILE' or 'f FUNCTION...'{blocks}", line, file, number)
+    return functions
+
+
+def _as_version_1(lines: list[tuple[int, str]], file: str) -> Iterator[tuple[int, str]]:
+    for number, line in lines:
+        if line.startswith("!!"):
+            yield number, f"c {line[2:]}"
+        elif match := re.fullmatch(r"!(\S+)(?: +M=(\S+))?", line):
+            if match[2]:
+                yield number, f"m {match[2]}"
+            yield number, f"f {match[1].replace('/', ' ')}"
+        else:
+            raise unexpected("'!FUNCTION' or '!!BLOCK...'", line, file, number)
+
+
+def _add(function: ListedFunction, kind: str, words: list[str]) -> str | None:
+    """Take in a line's words, and return what is wrong with them, if anything."""
+    if kind == "c":
+        function.clusters.append(list(map(_block_id, words)))
+        blocks = [block for cluster in function.clusters for block in cluster]
+        if len(set(blocks)) < len(blocks):
+            return "a block is listed twice"
+    elif kind == "g":
+        for word in words:
+            pairs = (pair.split(":") for pair in word.split(","))
+            (block, count), *successors = ((_block_id(name), int(n)) for name, n in pairs)
+            function.counts[block] = count
+            function.edges |= {(block, successor): n for successor, n in successors}
+    elif kind == "h":
+        function.hashes |= {int(id): int(value, 16) for id, value in (w.split(":") for w in words)}
+    return None
+
+
+def _block_id(word: str) -> BlockId:
+    return BlockId(*map(int, word.split(".")))
+
+
+def read_symbol_order(data: bytes | memoryview, file: str) -> list[str]:
+    """The names in the file's order. As for lld, `#` starts a comment line."""
+    names = []
+    for number, line in iter_lines(data):
+        if re.search(r"[\x00-\x1f]", line):
+            raise unexpected("a symbol's name", line, file, number)
+        if not line.startswith("#"):
+            names.append(line)
+    return names
