@@ -26,11 +26,12 @@ from postlink.jobs.layout.bolt import bolt_profile as bolt_profile
 from postlink.jobs.layout.plan import plan_layout as plan_layout
 from postlink.jobs.profgen.generate import sample_profile as sample_profile
 from postlink.jobs.profgen.generate import write_unsymbolized_profile as write_unsymbolized_profile
-from postlink.jobs.profgen.output import write_sample_profile as write_sample_profile
 from postlink.jobs.report.page import write_report as write_report
 from postlink.jobs.sql.query import sql as sql
 from postlink.jobs.stack.depths import stack_depths as stack_depths
 from postlink.jobs.vtables.sites import virtual_calls as virtual_calls
+from postlink.profiles.files import read_sample_profile as read_sample_profile
+from postlink.profiles.files import write_sample_profile as write_sample_profile
 from postlink.profiles.flow.graphs import flow_graphs as flow_graphs
 from postlink.profiles.formats.clusters import write_clusters as write_clusters
 from postlink.profiles.formats.clusters import write_symbol_order as write_symbol_order

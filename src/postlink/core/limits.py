@@ -47,6 +47,8 @@ EXPANSION = Limit("POSTLINK_MAX_EXPANSION", 32)
 #: How many times over the DWARF tables of a file may lead a reader through the same bytes.
 DWARF_PASSES = Limit("POSTLINK_MAX_DWARF_PASSES", 256)
 DWARF_DEPTH = Limit("POSTLINK_MAX_DWARF_DEPTH", 1024)
+#: How deep the inlined calls of a profile may nest.
+PROFILE_DEPTH = Limit("POSTLINK_MAX_PROFILE_DEPTH", 1024)
 DEMANGLED_NAME = Limit("POSTLINK_MAX_DEMANGLED_BYTES", 1 << 16)
 
 # Each of these becomes a Python object, which is far larger than its bytes in a file.

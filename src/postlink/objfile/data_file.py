@@ -1,6 +1,7 @@
-"""Codegen data in a file of its own, presented as an object file that holds nothing else."""
+"""Codegen data and profiles, each presented as an object file that holds nothing else."""
 
 import re
+from enum import StrEnum
 
 from postlink.objfile.base import ObjectFile, Section
 
@@ -27,3 +28,27 @@ class CodegenDataFile(ObjectFile):
     @property
     def machine_name(self) -> str:
         return ""
+
+
+class ProfileFormat(StrEnum):
+    TEXT = "LLVM text"
+    EXTBINARY = "LLVM binary"
+    GCC = "GCC AutoFDO"
+    FDATA = "BOLT fdata"
+    CLUSTERS = "cluster"
+
+
+_PREAMBLE = rb"(?:\xef\xbb\xbf)?(?:[ \t\r]*+(?:#[^\n]*+)?\n)*+"
+_LINE_END = rb"[ \t\r]*(?:\n|\Z)"
+_PROFILE_STARTS = {
+    # "SPROF42" and a byte for the form, as a LEB128 number.
+    ProfileFormat.EXTBINARY: rb"[\x80-\xff][\xe4\xe5]\xd0\xb1\xf4\xc9\x94\xa8\x53",
+    ProfileFormat.GCC: rb"adcg",
+    ProfileFormat.FDATA: _PREAMBLE + rb"(?:boltedcollection|no_lbr|[0-5] [^\n\0]+? [0-9a-f]+ \d)",
+    ProfileFormat.CLUSTERS: _PREAMBLE + rb"(?:v\d+" + _LINE_END + rb"|![^\s\0<])",
+    ProfileFormat.TEXT: _PREAMBLE + rb"[^\s\0][^\n\0]*:\d+:\d+" + _LINE_END,
+}
+
+
+def profile_format(data: memoryview) -> ProfileFormat | None:
+    return next((name for name, start in _PROFILE_STARTS.items() if re.match(start, data)), None)

@@ -3,6 +3,6 @@
 #: Each format of sample profile, and its `write(profile, stream, hash_names)` in this package.
 #: They are named, and not imported, so that a command's help can list them at once.
 SAMPLE_FORMATS = {
-    "extbinary": "llvm:write_extbinary",
-    "text": "llvm:write_text",
+    "extbinary": "extbinary:write",
+    "text": "llvm_text:write",
 }

@@ -1,0 +1,1 @@
+"""Sums the profiles of several workloads."""
