@@ -1,5 +1,7 @@
 """Downloads Debian's packages. Private package lists leave the system's apt as it is."""
 
+import platform
+
 from kit.corpus import call, output_of
 
 _KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
@@ -48,6 +50,16 @@ class Apt:
     def download_with_dependencies(self, *names):
         self._get("install", "--download-only", "--no-install-recommends", *names)
         return sorted(self.folder.glob("archives/*.deb"))
+
+    def source(self, name):
+        """The upstream tarball of a source package, from the release that this machine runs."""
+        release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+        sources = self.folder / "source.list"
+        sources.write_text(f"deb-src [signed-by={_KEYRING}] {_mirror()} {release} main\n")
+        only = [f"-oDir::Etc::SourceList={sources}", "-oDir::Etc::SourceParts=/dev/null"]
+        self._get(*only, "update", "--no-list-cleanup")
+        self._get(*only, "source", "--download-only", name)
+        return next(self.folder.glob(f"{name}_*.orig.tar.?z"))
 
     def _get(self, *arguments):
         call("apt-get", *self.options, "-qq", *arguments, cwd=self.folder)
