@@ -65,7 +65,7 @@ class Checker:
         machine = sampler._emulator
         start = sampler.reader.values[SLOT["rip"]]
         stretch = machine.run(thread.tid, thread.process.fingerprints, 6000)
-        predicted = [tuple(row) for row in stretch.branches.tolist()]
+        predicted = [tuple(row) for row in stretch.branches[:, :2].tolist()]
         if _reads_the_clock(thread, [start, *(target for _, target in predicted)]):
             return
         real = self._step_to(thread.tid, machine.state, len(predicted))

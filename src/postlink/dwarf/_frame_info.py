@@ -1,7 +1,10 @@
-"""The decoder of `.eh_frame` and `.debug_frame`. It follows only the rule for the CFA.
+"""The decoder of `.eh_frame` and `.debug_frame`.
 
-That, the canonical frame address, is the caller's stack pointer.
+Over a whole section it follows only the rule for the CFA. That, the canonical frame address, is the
+caller's stack pointer. For one address at a time, it also says where registers are saved.
 """
+
+from typing import Any
 
 import cython
 import numpy as np
@@ -34,7 +37,14 @@ _OPERANDS = {
     dw.DW_CFA_GNU_args_size: "u",
     dw.DW_CFA_GNU_negative_offset_extended: "uu",
 }
+_NAMING_A_REGISTER = frozenset(
+    {
+        *(dw.DW_CFA_offset_extended, dw.DW_CFA_offset_extended_sf, dw.DW_CFA_restore_extended),
+        *(dw.DW_CFA_expression, dw.DW_CFA_register, dw.DW_CFA_undefined, dw.DW_CFA_same_value),
+    }
+)
 _SIZES = cython.declare(bytes, bytes([0, 0, 2, 4, 8, 0, 0, 0]))  # By DW_EH_PE_WIDTH.
+FDE_COLUMNS = 8
 _NO_REGISTER = cython.declare(i64, -1)
 _NO_ROW_YET = cython.declare(i64, -2)
 
@@ -42,7 +52,11 @@ _NO_ROW_YET = cython.declare(i64, -2)
 @cython.final
 @cython.cclass
 class _CommonInformationEntry:
+    code_alignment_factor: u64
     data_alignment_factor: i64
+    is_signal_frame: cython.bint
+    instructions: i64
+    end: i64
     pointer_encoding: cython.int
     lsda_encoding: cython.int
     has_augmentation_data: cython.bint
@@ -64,18 +78,25 @@ class Decoder:
     deepest: i64
     first_offset: i64
     is_fixed: cython.bint
+    is_debug: cython.bint
+    # Only within `rules_at`.
+    saved: dict[int, Any] | None
+    initially_saved: dict[int, Any]
+    expression: bytes
+    location: u64
+    wanted: u64
 
     def __init__(self, stack_register: int) -> None:
         self.stack_register = stack_register
         self.fields = Vector(np.int64)
 
     def finish(self) -> Array:
-        """A row an FDE: start, size, first and greatest depth, and the three flags."""
-        rows: Array = self.fields.finish().reshape(-1, 7)
+        """A row an FDE: start, size, first and greatest depth, three flags, and its offset."""
+        rows: Array = self.fields.finish().reshape(-1, FDE_COLUMNS)
         return rows
 
     def read_section(self, cursor: Cursor, base: u64, is_debug: cython.bint) -> None:
-        self.cursor, self.base, self.cies = cursor, base, {}
+        self.cursor, self.base, self.cies, self.is_debug = cursor, base, {}, is_debug
         while cursor.remaining() >= 4:
             start: i64 = cursor.position
             length: u64 = cursor.uint32()
@@ -88,7 +109,35 @@ class Decoder:
                     self.cies[start] = self.read_cie(here + length)
                 else:
                     self.read_fde(cie_id if is_debug else here - cie_id, here + length)
+                    self.fields.push(start)
             cursor.seek(here + length)
+
+    def rules_at(self, fde_offset: i64, address: u64) -> tuple[Any, ...]:
+        """The fields of an `unwind.Row`, by an FDE of the section that was read last."""
+        cursor: Cursor = self.cursor
+        cursor.seek(fde_offset)
+        length: u64 = cursor.uint32()
+        is_dwarf64: cython.bint = length == 0xFFFFFFFF
+        length = cursor.uint64() if is_dwarf64 else length
+        here: i64 = cursor.position
+        cie_id: i64 = cursor.uint64() if is_dwarf64 and self.is_debug else cursor.uint32()
+        cie: _CommonInformationEntry = self.cies[cie_id if self.is_debug else here - cie_id]
+        self.location, self.wanted = self.pointer(cie.pointer_encoding), address
+        self.pointer(cie.pointer_encoding & dw.DW_EH_PE_FORMAT)
+        cursor.skip(cursor.uleb() if cie.has_augmentation_data else 0)
+        instructions: i64 = cursor.position
+        self.saved, self.initially_saved, self.expression = {}, {}, b""
+        self.register, self.offset = _NO_REGISTER, 0
+        try:
+            cursor.seek(cie.instructions)
+            self.run(cie, cie.end)
+            self.initially_saved = dict(self.saved)
+            cursor.seek(instructions)
+            self.run(cie, here + length)
+            cfa = self.expression if self.register == _NO_REGISTER else self.register
+            return cfa, self.offset, self.saved, cie.is_signal_frame
+        finally:
+            self.saved = None
 
     @cython.cfunc
     def read_cie(self, end: i64) -> _CommonInformationEntry:
@@ -99,7 +148,7 @@ class Decoder:
         if version not in (1, 3, 4) or augmentation[:1] not in (b"", b"z"):
             raise cursor.unsupported(f"version {version} with augmentation {augmentation[:20]!r}")
         cursor.skip(2 if version == 4 else 0)  # The sizes of an address and a segment.
-        cursor.uleb()  # The code alignment factor.
+        cie.code_alignment_factor = cursor.uleb()
         cie.data_alignment_factor = cython.cast(cython.int, cursor.sleb())
         cursor.uint8() if version == 1 else cursor.uleb()  # The return address register.
         cie.has_augmentation_data, cie.lsda_encoding = len(augmentation) > 0, dw.DW_EH_PE_omit
@@ -114,6 +163,7 @@ class Decoder:
                 elif letter == ord("P"):
                     self.pointer(cursor.uint8())
             cursor.seek(data_end)
+        cie.is_signal_frame, cie.instructions, cie.end = b"S" in augmentation, cursor.position, end
         self.register, self.offset = _NO_REGISTER, 0
         self.run(cie, end)
         cie.register, cie.offset = self.register, self.offset
@@ -162,10 +212,18 @@ class Decoder:
         remembered = []
         while cursor.position < end:
             code: cython.int = cursor.uint8()
+            low_bits: cython.int = code & ~dw.DW_CFA_HIGH_BITS
             if code & dw.DW_CFA_HIGH_BITS:
                 code &= dw.DW_CFA_HIGH_BITS
             if code == dw.DW_CFA_advance_loc or dw.DW_CFA_set_loc <= code <= dw.DW_CFA_advance_loc4:
                 self.note_row()
+                if self.saved is not None:
+                    self.advance(cie, code, low_bits)
+                    if self.location > self.wanted:
+                        break
+                    continue
+            if self.saved is not None and self.follow_register(cie, code, low_bits):
+                continue
             if code == dw.DW_CFA_offset:
                 cursor.uleb()
             elif code in (dw.DW_CFA_nop, dw.DW_CFA_advance_loc, dw.DW_CFA_restore):
@@ -173,12 +231,13 @@ class Decoder:
             elif code == dw.DW_CFA_set_loc:
                 self.pointer(cie.pointer_encoding)
             elif code == dw.DW_CFA_remember_state:
-                remembered.append((self.register, self.offset))
+                saved = None if self.saved is None else dict(self.saved)
+                remembered.append((self.register, self.offset, self.expression, saved))
             elif code == dw.DW_CFA_restore_state and remembered:
-                self.register, self.offset = remembered.pop()
+                self.register, self.offset, self.expression, self.saved = remembered.pop()
             elif code == dw.DW_CFA_def_cfa_expression:
                 self.register = _NO_REGISTER
-                cursor.skip(cursor.uleb())
+                self.expression = cursor.take(cursor.uleb())
             elif code == dw.DW_CFA_def_cfa_register:
                 self.register = cursor.uleb32()
             elif code in (dw.DW_CFA_def_cfa, dw.DW_CFA_def_cfa_offset):
@@ -193,6 +252,43 @@ class Decoder:
                 self.skip_operands(code)
         self.note_row()
         return 0
+
+    @cython.cfunc
+    def advance(self, cie: _CommonInformationEntry, code: cython.int, delta: u64) -> cython.int:
+        if code == dw.DW_CFA_set_loc:
+            self.location = self.pointer(cie.pointer_encoding)
+            return 0
+        if code != dw.DW_CFA_advance_loc:
+            delta = self.cursor.unsigned(1 << code - dw.DW_CFA_advance_loc1)
+        self.location += delta * cie.code_alignment_factor
+        return 0
+
+    @cython.cfunc
+    def follow_register(
+        self, cie: _CommonInformationEntry, code: cython.int, register: cython.int
+    ) -> cython.bint:
+        """Carry out an instruction that says where a register is saved. False for any other."""
+        cursor: Cursor = self.cursor
+        saved: Any = self.saved
+        if code in _NAMING_A_REGISTER:
+            register = cursor.uleb32()
+        if code in (dw.DW_CFA_offset, dw.DW_CFA_offset_extended):
+            saved[register] = cython.cast(i64, cursor.uleb()) * cie.data_alignment_factor
+        elif code == dw.DW_CFA_offset_extended_sf:
+            saved[register] = cursor.sleb() * cie.data_alignment_factor
+        elif code == dw.DW_CFA_expression:
+            saved[register] = cursor.take(cursor.uleb())
+        elif code == dw.DW_CFA_register:
+            saved[register] = (cursor.uleb32(),)
+        elif code == dw.DW_CFA_undefined:
+            saved[register] = None
+        elif code in (dw.DW_CFA_restore, dw.DW_CFA_restore_extended, dw.DW_CFA_same_value):
+            saved.pop(register, None)
+            if code != dw.DW_CFA_same_value and register in self.initially_saved:
+                saved[register] = self.initially_saved[register]
+        else:
+            return False
+        return True
 
     @cython.cfunc
     @cython.exceptval(check=False)

@@ -33,7 +33,7 @@ def read_frame_info(file: ObjectFile) -> FrameInfo:
     decoder = Decoder(_UNKNOWN_REGISTER if stack_register is None else stack_register)
     for section in file.sections_named(".eh_frame", ".debug_frame"):
         decoder.read_section(file.cursor(section), section.address, section.name != ".eh_frame")
-    address, size, first_depth, depth, *flags = decoder.finish().T
+    address, size, first_depth, depth, *flags, _ = decoder.finish().T
     address = file.code_addresses(address.astype(np.uint64))
     # Linkers leave the entries of discarded functions in `.debug_frame`, at address 0.
     kept = file.is_code(address) & (size > 0) & (address != 0)

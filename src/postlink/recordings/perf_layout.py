@@ -88,6 +88,7 @@ BRANCH_PREDICTED = 0x2
 BRANCH_NOT_TAKEN = 1 << 33
 #: From here up, an entry of a call chain is no address, but says whose frames follow.
 CONTEXT_MAX = (1 << 64) - 4095
+CONTEXT_USER = (1 << 64) - 512
 
 PROT_READ, PROT_WRITE, PROT_EXEC = 1, 2, 4
 KERNEL_PID = 0xFFFFFFFF

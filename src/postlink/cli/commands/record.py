@@ -28,6 +28,7 @@ from postlink.core.wording import counted
     help="Interrupts per second of each thread's CPU time. By default 1000, or fewer where that "
     "would slow the program much.",
 )
+@click.option("--call-stacks", is_flag=True, help="Give each sample its call stack.")
 @click.argument(
     "words",
     metavar="-- COMMAND...",
@@ -36,7 +37,7 @@ from postlink.core.wording import counted
     type=click.UNPROCESSED,
     shell_complete=options.PATH.shell_complete,
 )
-def command(output: str, frequency: int | None, words: tuple[str, ...]) -> None:
+def command(output: str, frequency: int | None, call_stacks: bool, words: tuple[str, ...]) -> None:
     """Sample a program's branches and virtual calls, with no PMU.
 
     Runs on x86-64 Linux, without privileges, and follows threads and child processes. The
@@ -47,7 +48,9 @@ def command(output: str, frequency: int | None, words: tuple[str, ...]) -> None:
       postlink record -o app.data -- ./app input.txt
       postlink hot app app.data
     """
-    result = postlink.record(words, output, frequency=frequency, env=_original_environment())
+    result = postlink.record(
+        words, output, frequency=frequency, env=_original_environment(), call_stacks=call_stacks
+    )
     samples = counted(result.samples, "sample")
     print_note(f"{output}: {samples} from {counted(result.interrupts, 'interrupt')}")
     if result.returncode < 0:

@@ -21,13 +21,16 @@ FIELDS = (
 HEADER = cython.declare(u64, perf.Record.SAMPLE | perf.MISC_USER << 32)
 PREDICTED = cython.declare(u64, perf.BRANCH_PREDICTED)
 MAGIC = cython.declare(u64, int.from_bytes(perf.VTABLE_LOADS_MAGIC, "little"))
-#: The words of a record before its vtable loads, and the most with them.
-FIXED_WORDS = cython.declare(cython.Py_ssize_t, 6)
-MOST_WORDS = cython.declare(cython.Py_ssize_t, 512)
+USER_FRAMES = cython.declare(u64, perf.CONTEXT_USER)
+#: The words of a record before its call chain.
+FIXED_WORDS = cython.declare(cython.Py_ssize_t, 5)
+MOST_LOAD_WORDS = cython.declare(cython.Py_ssize_t, 506)
+MOST_CALLERS = cython.declare(cython.Py_ssize_t, 1000)
 
 
 def pack_samples(
     stretch: Any,
+    callers: list[tuple[int, int]] | None,
     phase: cython.double,
     spacing: cython.double,
     process: Any,
@@ -39,18 +42,21 @@ def pack_samples(
 
     A load is taken to read a vtable if it finds a pointer to code in a program's own data. That
     includes the loads whose result is only compared, as after indirect-call promotion.
+
+    `callers` are those at the start of the stretch, as `Unwinder` gives them, and are used up.
     """
     branches: U64s = stretch.branches.ravel()
     loads: U64s = stretch.loads.ravel()
     file_bounds: U64s = process.file_bounds
     code_bounds: U64s = process.code_bounds
-    count: cython.Py_ssize_t = len(branches) // 2
+    count: cython.Py_ssize_t = len(branches) // 4
     depth: cython.Py_ssize_t = DEPTH
-    words = cython.declare(u64[1024])
+    words = cython.declare(u64[2048])
     words[2], words[3], words[4] = tid << 32 | process.pid, time, period
 
     records: list[bytes] = []
     row: cython.Py_ssize_t
+    followed: cython.Py_ssize_t = 0
     # Stacks may hang over either end, or the branches near the ends would be rarer.
     position: cython.double = 1 + phase * spacing
     while count and position < count + depth:
@@ -60,24 +66,51 @@ def pack_samples(
         position += spacing
 
         size: cython.Py_ssize_t = FIXED_WORDS
+        words[1] = branches[4 * end - 3]
+        if callers is not None:
+            _follow_calls(callers, branches, followed, end)
+            followed = end
+            shown: cython.Py_ssize_t = min(len(callers), MOST_CALLERS)
+            words[size], words[size + 1], words[size + 2] = 2 + shown, USER_FRAMES, words[1]
+            for row in range(shown):
+                words[size + 3 + row] = callers[-1 - row][1]
+            size += 3 + shown
+        raw: cython.Py_ssize_t = size
+        size += 1
         for row in range(_count_below(loads, 4, start), _count_below(loads, 4, end)):
             address: u64 = loads[4 * row + 2]
             is_slot = _is_within(file_bounds, address) and _is_within(
                 code_bounds, loads[4 * row + 3]
             )
-            if is_slot and size < MOST_WORDS:
+            if is_slot and size - raw <= MOST_LOAD_WORDS:
                 words[size], words[size + 1] = loads[4 * row + 1], address
                 size += 2
-        words[5] = MAGIC << 32 | (4 + 8 * (size - FIXED_WORDS))
+        words[raw] = MAGIC << 32 | (8 * (size - raw) - 4)
         words[size] = end - start
         size += 1
         for row in range(end - 1, start - 1, -1):
-            words[size], words[size + 1] = branches[2 * row], branches[2 * row + 1]
+            words[size], words[size + 1] = branches[4 * row], branches[4 * row + 1]
             words[size + 2] = PREDICTED
             size += 3
-        words[0], words[1] = HEADER | cython.cast(u64, 8 * size) << 48, branches[2 * end - 1]
+        words[0] = HEADER | cython.cast(u64, 8 * size) << 48
         records.append(cython.cast(cython.p_char, words)[: 8 * size])
     return records
+
+
+@cython.cfunc
+def _follow_calls(
+    callers: list[tuple[int, int]], branches: U64s, start: cython.Py_ssize_t, end: cython.Py_ssize_t
+) -> cython.int:
+    """A frame is over once the stack pointer has passed it, as also after a `longjmp` or throw."""
+    row: cython.Py_ssize_t
+    for row in range(start, end):
+        pointer: u64 = branches[4 * row + 2]
+        return_address: u64 = branches[4 * row + 3]
+        while callers and cython.cast(u64, callers[-1][0]) < pointer + (return_address != 0):
+            callers.pop()
+        if return_address:
+            callers.append((pointer, return_address))
+    return 0
 
 
 @cython.cfunc

@@ -11,9 +11,10 @@ from enum import Enum
 from postlink.arch.x86_64.emulator._emulator import Emulator, End, Stretch
 from postlink.arch.x86_64.emulator.state import SLOT
 from postlink.recordings.sampler import linux
-from postlink.recordings.sampler.perf_writer import PerfWriter
+from postlink.recordings.sampler.perf_writer import Callers, PerfWriter
 from postlink.recordings.sampler.processes import Process
 from postlink.recordings.sampler.selection import stack_spacing
+from postlink.recordings.sampler.unwinding import STACK_COPY, Unwinder
 
 #: The work that one burst may do, in instructions.
 BUDGET = 24_000
@@ -44,12 +45,14 @@ class Thread:
     is_announced: bool = False
     # The burst in progress.
     stretches: list[Stretch] = field(default_factory=list)
+    callers: list[Callers] = field(default_factory=list)
     budget: int = 0
     weight: float = 0
 
 
 class Sampler:
-    def __init__(self, writer: PerfWriter) -> None:
+    def __init__(self, writer: PerfWriter, call_stacks: bool) -> None:
+        self._unwinder = Unwinder() if call_stacks else None
         self._emulator = Emulator(linux.memory_reader())
         self.reader = linux.RegisterReader(self._emulator.state)
         self._writer = writer
@@ -71,11 +74,17 @@ class Sampler:
         if values[SLOT["orig_rax"]] >= 0 and values[SLOT["rax"]] in _RESTARTS:
             return
         self.reader.read_vectors(thread.tid)
+        registers = self._emulator.state.registers.tolist()
         stretch = self._emulator.run(thread.tid, thread.process.fingerprints, thread.budget)
         if stretch.end is End.UNREADABLE and not stretch.instructions:
             self.unreadable += 1
             return
         self._announce(thread, stretch)
+        callers = None
+        if self._unwinder:
+            stack = linux.read_memory(thread.tid, registers[SLOT["rsp"]], STACK_COPY)
+            callers = self._unwinder.callers(thread.process, registers, stack)
+        thread.callers.append(callers)
         thread.budget -= stretch.work + _CATCH_UP_WORK
         if thread.budget > 0:
             self._arm(thread, stretch)
@@ -93,7 +102,8 @@ class Sampler:
         stretches, thread.stretches = thread.stretches, []
         if stretches:
             spacing = stack_spacing(stretches, thread.weight)
-            self._writer.write_samples(thread.process, thread.tid, stretches, spacing)
+            burst, thread.callers = list(zip(stretches, thread.callers, strict=True)), []
+            self._writer.write_samples(thread.process, thread.tid, burst, spacing)
 
     def _announce(self, thread: Thread, stretch: Stretch) -> None:
         """Write what readers must know before a sample. Later, the thread may be gone."""

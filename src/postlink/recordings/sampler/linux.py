@@ -185,6 +185,15 @@ def read_proc(tid: int, name: str) -> bytes:
         raise ProcessLookupError(*error.args) from error
 
 
+def read_memory(tid: int, address: int, size: int) -> bytes:
+    """As much as can be read."""
+    try:
+        with Path(f"/proc/{tid}/mem").open("rb", buffering=0) as memory:
+            return os.pread(memory.fileno(), size, address)
+    except (OSError, OverflowError):
+        return b""
+
+
 def status(tid: int) -> Status:
     text = read_proc(tid, "status")
 

@@ -31,13 +31,16 @@ _MAP_SHARED, _MAP_PRIVATE = 1, 2
 #: perf holds records in memory, to sort them, until it is told that a round is over.
 _SAMPLES_A_ROUND = 1000
 
+Callers = list[tuple[int, int]] | None
+
 
 class PerfWriter:
-    def __init__(self, stream: BinaryIO, period: int) -> None:
+    def __init__(self, stream: BinaryIO, period: int, has_call_stacks: bool) -> None:
         """`period` is the nanoseconds that a sample stands for, on average."""
         self.samples = 0
         self._stream = stream
         self._period = period
+        self._fields = FIELDS | perf.SampleField.CALLCHAIN * has_call_stacks
         self._build_ids: dict[tuple[bytes, bytes], None] = {}
         self._latest_starts: dict[tuple[bytes, int], int] = {}
         self._latest_pid = 0
@@ -67,15 +70,17 @@ class PerfWriter:
             self._latest_pid = 0
 
     def write_samples(
-        self, process: Process, tid: int, burst: list[Stretch], spacing: float
+        self, process: Process, tid: int, burst: list[tuple[Stretch, Callers]], spacing: float
     ) -> None:
         """Write a stack for every `spacing` branches of the burst."""
         if process.pid != self._latest_pid:
             self._repeat_mappings(process)
         rounds, now = self.samples // _SAMPLES_A_ROUND, time.monotonic_ns()
-        for stretch in burst:
+        for stretch, callers in burst:
             phase = self._chance.random()
-            records = pack_samples(stretch, phase, spacing, process, tid, now, self._period)
+            records = pack_samples(
+                stretch, callers, phase, spacing, process, tid, now, self._period
+            )
             self._stream.write(b"".join(records))
             self.samples += len(records)
         if self.samples // _SAMPLES_A_ROUND > rounds:
@@ -114,7 +119,7 @@ class PerfWriter:
             perf.TYPE_SOFTWARE,
             config=perf.SOFTWARE_CPU_CLOCK,
             period=self._period,
-            sample_type=FIELDS,
+            sample_type=self._fields,
             flags=_FLAGS,
             branch_sample_type=perf.BranchSampling.USER | perf.BranchSampling.ANY,
         )

@@ -71,6 +71,14 @@ class Process:
         self.file_bounds = _bounds(m for m in wanted.values() if m.identity in programs)
         return sorted(new.values(), key=lambda mapping: not mapping.is_code)
 
+    def image(self, mapping: MapsEntry) -> memoryview:
+        """The ELF file that is mapped there."""
+        if mapping.path == b"[vdso]":
+            return memoryview(
+                linux.read_memory(self.pid, mapping.start, mapping.end - mapping.start)
+            )
+        return map_file(Path(f"/proc/{self.pid}/root{os.fsdecode(mapping.path)}"), may_change=True)
+
 
 def _bounds(mappings: Iterable[MapsEntry]) -> Addresses:
     return np.array([edge for m in mappings for edge in (m.start, m.end)], np.uint64)

@@ -37,6 +37,7 @@ def record(
     *,
     frequency: int | None = None,
     env: Mapping[str, str] | None = None,
+    call_stacks: bool = False,
 ) -> RecordResult:
     """Run `command`, and write samples of its branches and vtable loads to `output` as perf.data.
 
@@ -67,11 +68,18 @@ def record(
     with output_file(output) as stream:
         if not stream.seekable():
             raise FileError("cannot write a recording to a pipe or a terminal", os.fspath(output))
-        return _record(words, os.environ if env is None else env, frequency, stream, advice)
+        return _record(
+            words, os.environ if env is None else env, frequency, stream, advice, call_stacks
+        )
 
 
 def _record(
-    command: list[str], env: Mapping[str, str], frequency: int | None, stream: BinaryIO, advice: str
+    command: list[str],
+    env: Mapping[str, str],
+    frequency: int | None,
+    stream: BinaryIO,
+    advice: str,
+    call_stacks: bool,
 ) -> RecordResult:
     # Not at the top, since these load only on Linux.
     from postlink.recordings.sampler.bursts import Sampler
@@ -83,8 +91,8 @@ def _record(
     from postlink.recordings.sampler.tracer import Tracer
 
     timers = Timers(frequency)
-    writer = PerfWriter(stream, timers.period // STACKS_A_BURST)
-    sampler = Sampler(writer)
+    writer = PerfWriter(stream, timers.period // STACKS_A_BURST, call_stacks)
+    sampler = Sampler(writer, call_stacks)
     tracer, relay = Tracer(sampler, timers), Relay()
 
     def trace() -> int:

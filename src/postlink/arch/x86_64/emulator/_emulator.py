@@ -42,7 +42,8 @@ class Stretch(NamedTuple):
     end: End
     #: The address that follows an obstacle, or 0 if that is unknown.
     after: int
-    #: Rows of (from, to) for the taken branches, oldest first.
+    #: Rows of (from, to, stack pointer after it, return address or 0) for the taken branches,
+    #: oldest first.
     branches: Addresses
     #: Rows of (branches so far, instruction, address, value) for 8-byte loads through a pointer.
     loads: Addresses
@@ -114,7 +115,7 @@ class Emulator:
         enter, leave = arena.mxcsr_stubs()
         self.enter, self.leave = cython.cast(Stub, enter), cython.cast(Stub, leave)
         self.guesses = np.zeros(GUESSES + PAGE_SIZE, np.uint32)
-        self.branch_rows = np.zeros((MOST_WORK, 2), np.uint64)
+        self.branch_rows = np.zeros((MOST_WORK, 4), np.uint64)
         self.load_rows = np.zeros((MOST_WORK, 4), np.uint64)
         self.branches, self.loads = self.branch_rows.ravel(), self.load_rows.ravel()
 
@@ -252,9 +253,9 @@ class Emulator:
             flags: u64 = registers[FLAGS]
             row: u64 = flags & 0x5 | flags >> 10 & 0x2 | flags >> 3 & 0x18
             if operation.condition >> row & 1:
-                self.branch(ip, source)
+                self.branch(ip, source, 0)
         elif kind == Kind.JUMP:
-            self.branch(ip, source)
+            self.branch(ip, source, 0)
         elif kind == Kind.PUSH:
             return self.push(source)
         elif kind == Kind.POP:
@@ -264,11 +265,11 @@ class Emulator:
         elif kind == Kind.CALL:
             if not self.push(registers[RIP]):
                 return False
-            self.branch(ip, source)
+            self.branch(ip, source, registers[RIP])
         elif kind == Kind.RETURN:
             if not self.pop(registers[RSP], registers + RIP):
                 return False
-            self.branch(ip, registers[RIP])
+            self.branch(ip, registers[RIP], 0)
         elif kind in (Kind.COPY_STRING, Kind.FILL_STRING):
             return self.string(operation, ip)
         else:
@@ -326,9 +327,9 @@ class Emulator:
     @cython.boundscheck(False)
     @cython.wraparound(False)
     @cython.initializedcheck(False)
-    def branch(self, ip: u64, target: u64) -> cython.void:
-        self.branches[2 * self.branch_count] = ip
-        self.branches[2 * self.branch_count + 1] = target
+    def branch(self, ip: u64, target: u64, return_address: u64) -> cython.void:
+        row = cython.address(self.branches[4 * self.branch_count])
+        row[0], row[1], row[2], row[3] = ip, target, self.registers[RSP], return_address
         self.branch_count += 1
         self.registers[RIP] = target
 
