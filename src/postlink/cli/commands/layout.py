@@ -27,6 +27,12 @@ from postlink.core.errors import UsageError
     help="Write a profile for llvm-bolt -data=F. Needs no block map.",
 )
 @click.option("--no-split", is_flag=True, help="Keep blocks that never ran in their function.")
+@click.option(
+    "--hashes",
+    is_flag=True,
+    help="Add the counts and block hashes by which clang matches changed code, with "
+    "-mllvm -basic-block-section-match-infer. FILE must be built with -mllvm -emit-bb-hash.",
+)
 @options.as_json
 @options.debug_binary
 @options.pid
@@ -38,6 +44,7 @@ def command(
     symbol_order: str | None,
     bolt: str | None,
     no_split: bool,
+    hashes: bool,
     as_json: bool,
     pid: int | None,
 ) -> None:
@@ -63,11 +70,13 @@ def command(
     move_blocks = clusters is not None or symbol_order is None
     layout = profile = None
     with options.open_binary(file) as binary:
-        check_can_lay_out(binary, wants_layout and move_blocks)
+        check_can_lay_out(binary, wants_layout and move_blocks, hashes, not no_split)
         with options.reading_inputs() as workers:
             read = postlink.read_recordings(binary, recordings, pid=pid, workers=workers)
         if wants_layout:
-            layout = postlink.plan_layout(binary, read, split=not no_split, move_blocks=move_blocks)
+            layout = postlink.plan_layout(
+                binary, read, split=not no_split, move_blocks=move_blocks, hashes=hashes
+            )
         if bolt is not None:
             profile = postlink.bolt_profile(binary, read)
     render.write_files(layout, profile, clusters, symbol_order, bolt)

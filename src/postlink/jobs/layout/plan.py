@@ -7,11 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from postlink.core.arrays import Indices, Mask, group_starts
-from postlink.core.errors import AbsentError, warn
+from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.names import display
 from postlink.core.parallel import Workers
 from postlink.core.suffixes import COLD_SUFFIX
+from postlink.core.wording import option
 from postlink.jobs.layout.figures import LayoutFigures, measure_planned, measure_present
+from postlink.jobs.layout.hashes import block_profiles, require_hashes
 from postlink.jobs.layout.naming import FunctionNames, name_functions
 from postlink.jobs.layout.orders import order_blocks, order_functions
 from postlink.objfile.compilers import Advice
@@ -43,6 +45,8 @@ class CodeLayout(Placement):
     cold_blocks: int
     #: In the recordings that it rests on.
     samples: int
+    #: Whether pseudo probes keep the blocks that never ran from being split off.
+    has_probes: bool = False
 
 
 def plan_layout(
@@ -51,32 +55,56 @@ def plan_layout(
     *,
     split: bool = True,
     move_blocks: bool = True,
+    hashes: bool = False,
     pid: int | None = None,
     workers: Workers | None = None,
 ) -> CodeLayout:
     """Order blocks and functions. Unless `split`, blocks that never ran stay in their function.
 
     Unless `move_blocks`, only whole functions are ordered, which takes no block map, and no
-    more than a new link.
+    more than a new link. With `hashes`, the layout has the counts and block hashes by which clang
+    matches changed code. A binary with pseudo probes is never split, as clang could not compile it.
     """
-    check_can_lay_out(binary, move_blocks)
+    check_can_lay_out(binary, move_blocks, hashes, split)
     image = image_of(binary)
+    if _has_probes(image):
+        if hashes:
+            warn(
+                f"{image.file.name}: clang splits what it matches by hashes, and cannot split code "
+                "with pseudo probes; so this layout goes by block ids, and fits this source only. "
+                "Compile without -basic-block-section-match-infer"
+            )
+        split = hashes = False
     counts = read_checked_counts(image, recordings, workers, pid, refuse=True)
-    layout = _plan(image, counts, split, move_blocks)
+    layout = _plan(image, counts, split, move_blocks, hashes)
     warn_if_too_few(image.file.name, counts)
     return layout
 
 
-def check_can_lay_out(binary: Binary, move_blocks: bool) -> None:
+def check_can_lay_out(binary: Binary, move_blocks: bool, hashes: bool, split: bool) -> None:
     """To be asked before the recordings are read, which can take long."""
     image = image_of(binary)
     if move_blocks:
         require_block_map(image)
     else:
         check_is_as_linked(image.file)
+    if hashes and not move_blocks:
+        raise UsageError(
+            f"hashes go in a cluster file; give {option('--clusters', 'move_blocks=True')}"
+        )
+    if hashes and not _has_probes(image):
+        if not split:
+            unsplit = option("--no-split", "split=False")
+            raise UsageError(f"clang splits what it matches by hashes; leave out {unsplit}")
+        require_hashes(image)
 
 
-def _plan(image: Image, counts: Counts, split: bool, move_blocks: bool) -> CodeLayout:
+def _has_probes(image: Image) -> bool:
+    """A probe's address is stored as a distance from the last, which cannot span two sections."""
+    return bool(image.file.sections_named(".pseudo_probe"))
+
+
+def _plan(image: Image, counts: Counts, split: bool, move_blocks: bool, hashes: bool) -> CodeLayout:
     flow = find_flow(image, counts)
     nodes, hot = flow.nodes, flow.repaired.blocks > 0
     is_mapped = nodes.id[nodes.entries] >= 0
@@ -105,8 +133,11 @@ def _plan(image: Image, counts: Counts, split: bool, move_blocks: bool) -> CodeL
     is_split[nodes.function[~kept]] = True
     names = [naming.names[function] for function in functions.tolist()]
     split_names = (naming.names[function] for function in functions[is_split[functions]].tolist())
+    clusters = _clusters(flow, naming, by_function, functions[movable[functions]])
+    profiles = block_profiles(image, flow, kept) if hashes else []
     return CodeLayout(
-        clusters=_clusters(flow, naming, by_function, functions[movable[functions]]),
+        clusters=list(clusters),
+        block_profiles={c: profiles[function] for c, function in clusters.items() if hashes},
         symbols=list(dict.fromkeys(name for own in names for name in own)),
         cold_symbols=_cold_symbols(split_names),
         before=measure_present(flow),
@@ -116,6 +147,7 @@ def _plan(image: Image, counts: Counts, split: bool, move_blocks: bool) -> CodeL
         cold_blocks=int((~hot & (nodes.id >= 0)).sum()),
         old_syntax=old_syntax,
         samples=counts.samples,
+        has_probes=_has_probes(image),
     )
 
 
@@ -130,14 +162,15 @@ def _hot_parts(flow: FlowCounts, split: bool) -> Mask:
 
 def _clusters(
     flow: FlowCounts, naming: FunctionNames, by_function: Indices, functions: Indices
-) -> list[Cluster]:
+) -> dict[Cluster, int]:
+    """Each cluster, and the function that it is for."""
     ids = flow.nodes.id[by_function].tolist()
     first = group_starts(np.bincount(flow.nodes.function[by_function])).tolist()
-    clusters = []
+    clusters = {}
     for function in functions.tolist():
         # In a binary built with path cloning, a clone has the id of its original.
         blocks = tuple(dict.fromkeys(ids[first[function] : first[function + 1]]))
-        clusters += [Cluster(names, unit, blocks) for names, unit in naming.selectors[function]]
+        clusters |= {Cluster(*found, blocks): function for found in naming.selectors[function]}
     return clusters
 
 

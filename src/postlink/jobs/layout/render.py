@@ -71,4 +71,6 @@ def format_summary(layout: CodeLayout) -> str:
         before, after = getattr(layout.before, field), getattr(layout.after, field)
         change = f"{after / before - 1:+.1%}" if before else "-"
         lines.append(f"{label:16}{before:>14,.0f}{after:>14,.0f}{change:>10}")
+    if layout.has_probes and layout.clusters:
+        lines.append("No function is split, since clang cannot split code with pseudo probes.")
     return "".join(f"{line}\n" for line in lines)

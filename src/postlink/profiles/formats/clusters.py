@@ -34,19 +34,25 @@ class BlockId(NamedTuple):
     clone: int = 0
 
 
+@dataclass(kw_only=True)
+class BlockProfile:
+    """The counts and hashes from which clang lays out a function that may have changed."""
+
+    counts: dict[BlockId, int] = field(default_factory=dict)
+    #: By block and successor.
+    edges: dict[tuple[BlockId, BlockId], int] = field(default_factory=dict)
+    #: By id.
+    hashes: dict[int, int] = field(default_factory=dict)
+
+
 @dataclass
-class ListedFunction:
+class ListedFunction(BlockProfile):
     """All that a cluster file can say of one function."""
 
     names: tuple[str, ...]
     source_file: str | None = None
     #: The blocks of each part, in order. Those in no part are split off as cold.
     clusters: list[list[BlockId]] = field(default_factory=list)
-    counts: dict[BlockId, int] = field(default_factory=dict)
-    #: By block and successor.
-    edges: dict[tuple[BlockId, BlockId], int] = field(default_factory=dict)
-    #: By id.
-    hashes: dict[int, int] = field(default_factory=dict)
 
 
 class Cluster(NamedTuple):
@@ -71,6 +77,8 @@ class Placement:
     cold_symbols: list[str]
     #: Whether the program was built by a clang before 18, which reads an older cluster syntax.
     old_syntax: bool
+    #: For a layout by hashes, what goes with each cluster.
+    block_profiles: dict[Cluster, BlockProfile] = field(default_factory=dict, kw_only=True)
 
 
 def write_clusters(layout: Placement, path: PathLike | None) -> None:
@@ -89,7 +97,10 @@ def format_clusters(layout: Placement) -> bytes:
     _check(layout)
     describe = _old_lines if layout.old_syntax else _lines
     lines = [] if layout.old_syntax else ["v1"]
-    lines += (line for cluster in layout.clusters for line in describe(cluster))
+    for cluster in layout.clusters:
+        lines += describe(cluster)
+        if cluster in layout.block_profiles:
+            lines += _profile_lines(layout.block_profiles[cluster])
     return _join(lines)
 
 
@@ -106,6 +117,14 @@ def _lines(cluster: Cluster) -> Iterator[str]:
         yield f"m {cluster.source_file}"
     yield f"f {' '.join(cluster.names)}"
     yield f"c {' '.join(map(str, cluster.blocks))}"
+
+
+def _profile_lines(profile: BlockProfile) -> Iterator[str]:
+    words = {block: f"{block.id}:{count}" for block, count in profile.counts.items()}
+    for (block, successor), count in profile.edges.items():
+        words[block] += f",{successor.id}:{count}"
+    yield f"g {' '.join(words.values())}"
+    yield f"h {' '.join(f'{id}:{value:X}' for id, value in profile.hashes.items())}"
 
 
 def _old_lines(cluster: Cluster) -> Iterator[str]:
