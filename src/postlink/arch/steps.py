@@ -54,6 +54,8 @@ class Registers(NamedTuple):
     link: int | None
     kept_by_calls: int
     red_zone: int = 0
+    #: Those that hold a call's first integers and pointers, in order.
+    arguments: tuple[int, ...] = ()
 
 
 @dataclass(slots=True)

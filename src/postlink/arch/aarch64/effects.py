@@ -14,7 +14,9 @@ from postlink.arch.steps import (
 )
 
 _FP, _LR, _SP = 29, 30, 31
-REGISTERS = Registers(32, _SP, register_set(_FP), _LR, register_set(*range(19, 30)))
+REGISTERS = Registers(
+    32, _SP, register_set(_FP), _LR, register_set(*range(19, 30)), arguments=tuple(range(8))
+)
 #: What `adrp` counts in.
 PAGE = 4096
 

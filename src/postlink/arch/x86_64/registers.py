@@ -12,4 +12,5 @@ REGISTERS = Registers(
     link=None,
     kept_by_calls=register_set(*CALLEE_SAVED),
     red_zone=128,
+    arguments=(RDI, RSI, RDX, RCX, R8, R9),
 )

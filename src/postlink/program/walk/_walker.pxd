@@ -18,6 +18,9 @@ cdef class Walker:
     cdef I32sOut jumps_to, block_at
     cdef U8sOut is_seed, exit_kind
     cdef I64sOut exit_depth, exit_value
+    # If they are kept, the registers at each row's exit.
+    cdef I64sOut exit_registers
+    cdef bint keeps_registers
 
     # Each row's patches. For each of those: where it jumps to, that row or -1, and the depth.
     cdef I64s first_patch

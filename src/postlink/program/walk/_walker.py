@@ -78,6 +78,12 @@ class Walker:
         """For each row: how it leaves the function, at what depth, and the value of its target."""
         return np.asarray(self.exit_kind), np.asarray(self.exit_depth), np.asarray(self.exit_value)
 
+    def keep_registers(self) -> Array:
+        """A row of values for each instruction, which `walk` then fills in at each exit."""
+        values = np.zeros((len(self.exit_kind), self.cpu.count), np.int64)
+        self.exit_registers, self.keeps_registers = values.ravel(), True
+        return values
+
     def patches(self) -> tuple[Array, Array]:
         """For each: the depth there, or -1 if no path leads there; and whether it was followed."""
         return np.asarray(self.patch_depth), np.asarray(self.patch_row) >= 0
@@ -320,6 +326,9 @@ class Walker:
         depth: i64 = number_of(stack) - (0 if kind == c.CALL else self.cpu.pushed_by_call)
         self.exit_kind[row] |= kind
         self.exit_depth[row] = max(self.exit_depth[row], depth)
+        if self.keeps_registers:  # The last visit is the one with all paths merged.
+            first: i64 = cython.cast(i64, row) * self.cpu.count
+            memcpy(cython.address(self.exit_registers[first]), self.cpu.now, self.cpu.state_bytes)
         # A jump that is seen to use a table on one path does so on all.
         if kind != c.JUMP or uses_table(value) or not uses_table(self.exit_value[row]):
             self.exit_value[row] = value

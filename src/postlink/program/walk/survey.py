@@ -6,7 +6,7 @@ So the functions concerned are walked again, until nothing changes.
 
 from collections import defaultdict
 from itertools import pairwise
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -72,6 +72,20 @@ _NEVER_RETURN = (
 )
 
 
+class _Batch(NamedTuple):
+    """Functions that are ready to be walked."""
+
+    code: Translation
+    cpu: Interpreter
+    walker: Walker
+    first_range: Indices
+    own: Array
+    #: The function of each range of the code.
+    owner: Indices
+    patches: Array
+    patched: Indices
+
+
 class Survey:
     """`compiled`: where a compiler says that a function with a fixed frame starts.
 
@@ -117,6 +131,22 @@ class Survey:
         """The function itself, its fragments, and the functions that it jumps into."""
         more = (self.functions.fragments.get(function, []), self._borrowed.get(function, []))
         return [function, *more[0], *more[1]]
+
+    def never_returns(self, function: int) -> bool:
+        return function < len(self._never_returns) and bool(self._never_returns[function])
+
+    def constant_arguments(self, calls: Array) -> list[list[int | None]]:
+        """For each of these `exits`, what its argument registers hold; None if no constant."""
+        batch = np.unique(calls["function"]).astype(np.int64)
+        ready = self._prepare(batch)
+        registers, rows = ready.walker.keep_registers(), ready.code.instructions
+        ready.walker.walk(ready.first_range, ready.own, self._traits()[batch])
+        found = []
+        for function, address in calls[["function", "address"]].tolist():
+            row = np.argmax((rows.address == address) & (ready.owner[rows.owner] == function))
+            kinds, numbers = unpack(registers[row, list(self.arch.registers.arguments)])
+            found.append(np.where(kinds == Value.CONSTANT, numbers, np.array(None)).tolist())
+        return found
 
     def halves(self) -> tuple[Halves, Halves]:
         """The high and the low halves of addresses, on Arm targets."""
@@ -174,6 +204,19 @@ class Survey:
         self.is_walked[pending] = True
 
     def _walk_batch(self, batch: Indices, traits: Array) -> tuple[Array, list[Array]]:
+        code, cpu, walker, first_range, own, owner, patches, patched = self._prepare(batch)
+        self.depth[batch], self.findings[batch] = walker.walk(first_range, own, traits)
+        formers, values = cpu.references.finish().reshape(-1, 2).T
+        whole = _references(batch[formers], *unpack(values))
+        exits = self._exits(code, owner, *walker.exits())
+        if len(patches):
+            more = self._patched_exits(
+                patches, owner[code.instructions.owner[patched]], *walker.patches()
+            )
+            exits = np.append(exits, more)
+        return exits, [whole, *self._halves(code, owner)]
+
+    def _prepare(self, batch: Indices) -> _Batch:
         functions = self.functions
         pieces = [self.pieces(function) for function in batch.tolist()]
         counts = np.fromiter(map(len, pieces), np.int64)
@@ -208,16 +251,8 @@ class Survey:
         jumps = patches["target"] * (patches["flow"] == Flow.JUMP)
         first_patch = group_starts(np.bincount(patched, minlength=len(rows)))
         walker = Walker(cpu, code, never_returns, outlined_at, first_patch, jumps)
-        self.depth[batch], self.findings[batch] = walker.walk(group_starts(counts), own, traits)
-
         owner = np.append(batch[owners(counts)], outlined)
-        formers, values = cpu.references.finish().reshape(-1, 2).T
-        whole = _references(batch[formers], *unpack(values))
-        exits = self._exits(code, owner, *walker.exits())
-        if len(patches):
-            more = self._patched_exits(patches, owner[rows.owner[patched]], *walker.patches())
-            exits = np.append(exits, more)
-        return exits, [whole, *self._halves(code, owner)]
+        return _Batch(code, cpu, walker, group_starts(counts), own, owner, patches, patched)
 
     def _patches_of(self, addresses: Addresses) -> tuple[Array, Indices]:
         """The patches at these instructions, in their order, and the row of each."""
