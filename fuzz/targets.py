@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import postlink
 from fuzz import seeds
+from kit import probes
 from kit.block_map import NEW_TYPE, OLD_TYPE
 from kit.elf import Elf
 from kit.small_kernel import TEXT
@@ -164,6 +165,14 @@ TARGETS = {
     ),
     "stack_sizes": Target(
         seeds.sections(".stack_sizes"), read_tables("stack_sizes"), as_section((".stack_sizes", 1))
+    ),
+    "pseudo_probes": Target(
+        lambda folder: [probes.TREES], read_object, lambda data: probes.with_probes(data).build()
+    ),
+    "probe_descriptors": Target(
+        lambda folder: [probes.DESCRIPTORS],
+        read_object,
+        lambda data: probes.with_probes(descriptors=data).build(),
     ),
     "kernel": Target(seeds.kernels, read_kernel),
     "kernel_rewriting": Target(seeds.kernels, rewrite_kernel),

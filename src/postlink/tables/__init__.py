@@ -9,7 +9,15 @@ from postlink.core.wording import did_you_mean
 from postlink.tables.reader import Reader
 
 #: Each has a `READER`, or several `READERS`.
-MODULES = ["functions", "block_map", "call_graph", "stack_sizes", "cgdata", "kernel"]
+MODULES = [
+    "functions",
+    "block_map",
+    "call_graph",
+    "stack_sizes",
+    "pseudo_probes",
+    "cgdata",
+    "kernel",
+]
 
 
 def iter_readers() -> Iterator[Reader[Any]]:

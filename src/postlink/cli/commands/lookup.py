@@ -17,7 +17,7 @@ def command(file: str, addresses: tuple[str, ...], section: str | None, table_fo
     Addresses are link-time addresses in hex, with or without 0x. @LIST stands for those in a
     file. With none given, they are read from standard input. With debug information, "inlined" is
     the innermost inlined function, and "inlined_at" lists the calls that lead to it, innermost
-    first.
+    first. With pseudo probes, "probes" has the last ones at or before the address.
 
     \b
     Example:
