@@ -14,6 +14,7 @@ from postlink.jobs.calls.queries import call_graph as call_graph
 from postlink.jobs.cgdata.groups import MergeCosts as MergeCosts
 from postlink.jobs.cgdata.merge import merge_codegen_data as merge_codegen_data
 from postlink.jobs.cgdata.report import codegen_report as codegen_report
+from postlink.jobs.check.gate import check_profile as check_profile
 from postlink.jobs.diff.compare import diff as diff
 from postlink.jobs.hot.drawing import draw_flow_graph as draw_flow_graph
 from postlink.jobs.hot.heat import hot as hot

@@ -51,12 +51,6 @@ def test_every_kind_of_fdata_line_is_read():
     assert list(fdata.read_fdata(b"no_lbr cycles:u:\n1 f a 3\n", "p").counts) == [("f", 10, 3)]
 
 
-def test_files_are_told_by_their_content():
-    files = [CLUSTERS, b"!f\n!!0\n", FDATA, b"1 f 0 1 g 0 0 1\n", b"main:10:1\n", b"!<arch>\n/ 0"]
-    assert [clusters.is_clusters(data) for data in files] == [True] * 2 + [False] * 4
-    assert [fdata.is_fdata(data) for data in files] == [False, False, True, True, False, False]
-
-
 @pytest.mark.parametrize(("read", "data"), READERS)
 def test_a_file_from_windows_reads_like_a_clean_one(read, data):
     assert read(b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n"), "x") == read(data, "x")
@@ -69,8 +63,9 @@ def test_a_file_from_windows_reads_like_a_clean_one(read, data):
         (clusters.read_clusters, b"v2\n", "line 1: v2 is newer"),
         (clusters.read_clusters, b"v1\nc 0\n", "line 2: expected 'm FILE' or 'f"),
         (clusters.read_clusters, b"v1\nf f\nc 0 1\n\nc 1\n", "line 5: a block is listed twice"),
-        (clusters.read_clusters, b"v1\nf f\ng 0:1,2", "line 3: expected 'g BLOCK:COUNT"),
-        (fdata.read_fdata, b"1 f 0 1 f 4 0 1\n1 f 4 1 f", "line 2: expected '1 SYMBOL"),
+        (clusters.read_clusters, b"v1\nf f\ng 0:1,2\n", "line 3: expected 'g BLOCK:COUNT"),
+        (fdata.read_fdata, b"1 f 0 1 f 4 0 1\n1 f 4 1 f\n", "line 2: expected '1 SYMBOL"),
+        (fdata.read_fdata, b"1 f 0 1 f 4 0 1", "line 1: truncated"),
         (clusters.read_symbol_order, b"f\n\x7fELF\x02\n", "line 2: expected a symbol"),
     ],
 )

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from postlink.core.arrays import Buffer
 from postlink.core.errors import CorruptError
-from postlink.core.names import decode
+from postlink.core.names import decode, printable
+
+_SHOWN = 60
 
 
 def iter_lines(data: Buffer, file: str) -> Iterator[tuple[str, str]]:
@@ -21,3 +23,7 @@ def iter_lines(data: Buffer, file: str) -> Iterator[tuple[str, str]]:
     if rest.lstrip(" \t\r")[:1] not in ("", "#"):
         cause = "truncated: the last line has no newline; if the file is whole, add one"
         raise CorruptError(cause, file, f"line {len(lines) + 1}")
+
+
+def unexpected(expected: str, line: str, file: str, place: str) -> CorruptError:
+    return CorruptError(f"expected {expected}, not '{printable(line[:_SHOWN])}'", file, place)

@@ -166,11 +166,12 @@ def _clusters(
     """Each cluster, and the function that it is for."""
     ids = flow.nodes.id[by_function].tolist()
     first = group_starts(np.bincount(flow.nodes.function[by_function])).tolist()
-    clusters = {}
+    clusters: dict[Cluster, int] = {}
     for function in functions.tolist():
         # In a binary built with path cloning, a clone has the id of its original.
         blocks = tuple(dict.fromkeys(ids[first[function] : first[function + 1]]))
-        clusters |= {Cluster(*found, blocks): function for found in naming.selectors[function]}
+        for names, unit in naming.selectors[function]:
+            clusters[Cluster(names, unit, blocks)] = function
     return clusters
 
 

@@ -5,10 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from postlink.core.arrays import Buffer
 from postlink.core.errors import CorruptError, UnsupportedError, UsageError
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import encode
-from postlink.profiles.formats.text import iter_lines, unexpected
+from postlink.core.text_file import iter_lines, unexpected
 
 _NUMBER = "[0-9]{1,9}"
 _BLOCK = rf"{_NUMBER}(?:\.{_NUMBER})?"
@@ -22,9 +23,6 @@ _WORDS = {
 }
 #: Prefetch targets and hints, and a function's GUID. They move no block.
 _PASSED_OVER = ("t", "i", "u")
-_START = re.compile(
-    rb"(?:\xef\xbb\xbf)?(?:\s|[#@][^\n]*+)*+(?:v[0-9]+\s*?(?:\n|\Z)|![^\s!]++[^\n]*+\s++!)"
-)
 
 
 class BlockId(NamedTuple):
@@ -152,23 +150,19 @@ def _check(layout: Placement) -> None:
         raise UsageError(f"the cluster of {', '.join(names)} {problem}")
 
 
-def is_clusters(data: bytes | memoryview) -> bool:
-    return _START.match(data) is not None
-
-
-def read_clusters(data: bytes | memoryview, file: str) -> list[ListedFunction]:
+def read_clusters(data: Buffer, file: str) -> list[ListedFunction]:
     """Either syntax: version 1, or the older one with exclamation marks."""
-    lines = [(number, line) for number, line in iter_lines(data) if line[0] not in "#@"]
+    lines = [(place, line) for place, line in iter_lines(data, file) if line[0] != "@"]
     if not lines or lines[0][1].startswith("!"):
         lines = list(_as_version_1(lines, file))
     elif (first := lines.pop(0))[1] != "v1":
         if re.fullmatch("v[0-9]{1,9}", first[1]):
             cause = f"{first[1]} is newer than this release reads"
-            raise UnsupportedError(cause, file, f"line {first[0]}")
+            raise UnsupportedError(cause, file, first[0])
         raise unexpected("'v1', without which clang ignores the file", first[1], file, first[0])
     functions: list[ListedFunction] = []
     source_file = None
-    for number, line in lines:
+    for place, line in lines:
         kind, words = line[0], line[1:].split()
         if kind == "m" and len(words) == 1:
             source_file = words[0]
@@ -178,25 +172,25 @@ def read_clusters(data: bytes | memoryview, file: str) -> list[ListedFunction]:
         elif kind in _WORDS and functions:
             pattern, example = _WORDS[kind]
             if not all(map(pattern.fullmatch, words)):
-                raise unexpected(example, line, file, number)
+                raise unexpected(example, line, file, place)
             if problem := _add(functions[-1], kind, words):
-                raise CorruptError(problem, file, f"line {number}")
+                raise CorruptError(problem, file, place)
         elif kind not in _PASSED_OVER or not functions:
             blocks = ", or a line about its blocks" if functions else ""
-            raise unexpected(f"'m FILE' or 'f FUNCTION...'{blocks}", line, file, number)
+            raise unexpected(f"'m FILE' or 'f FUNCTION...'{blocks}", line, file, place)
     return functions
 
 
-def _as_version_1(lines: list[tuple[int, str]], file: str) -> Iterator[tuple[int, str]]:
-    for number, line in lines:
+def _as_version_1(lines: list[tuple[str, str]], file: str) -> Iterator[tuple[str, str]]:
+    for place, line in lines:
         if line.startswith("!!"):
-            yield number, f"c {line[2:]}"
+            yield place, f"c {line[2:]}"
         elif match := re.fullmatch(r"!(\S+)(?: +M=(\S+))?", line):
             if match[2]:
-                yield number, f"m {match[2]}"
-            yield number, f"f {match[1].replace('/', ' ')}"
+                yield place, f"m {match[2]}"
+            yield place, f"f {match[1].replace('/', ' ')}"
         else:
-            raise unexpected("'!FUNCTION' or '!!BLOCK...'", line, file, number)
+            raise unexpected("'!FUNCTION' or '!!BLOCK...'", line, file, place)
 
 
 def _add(function: ListedFunction, kind: str, words: list[str]) -> str | None:
@@ -221,12 +215,11 @@ def _block_id(word: str) -> BlockId:
     return BlockId(*map(int, word.split(".")))
 
 
-def read_symbol_order(data: bytes | memoryview, file: str) -> list[str]:
+def read_symbol_order(data: Buffer, file: str) -> list[str]:
     """The names in the file's order. As for lld, `#` starts a comment line."""
     names = []
-    for number, line in iter_lines(data):
-        if re.search(r"[\x00-\x1f]", line):
-            raise unexpected("a symbol's name", line, file, number)
-        if not line.startswith("#"):
-            names.append(line)
+    for place, line in iter_lines(bytes(data) + b"\n", file):  # People write these by hand.
+        if re.search(r"[\x00-\x1f]", line.strip()):
+            raise unexpected("a symbol's name", line, file, place)
+        names.append(line.strip())
     return names

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from postlink.core.arrays import Buffer
 from postlink.core.errors import AbsentError
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import encode
 from postlink.core.table import Column, Kind, Table
-from postlink.profiles.formats.text import iter_lines, unexpected
+from postlink.core.text_file import iter_lines, unexpected
 
 #: The first line of a profile that was recorded on BOLT's output, and translated back.
 _TRANSLATED = "boltedcollection"
@@ -22,9 +23,6 @@ _COUNT = "([0-9]{1,19})"
 _BRANCH = re.compile(f"{_CODE}{_CODE}{_COUNT} +{_COUNT}")
 _SAMPLE = re.compile(f"{_CODE}{_COUNT}")
 _ACCESS = re.compile(f"{_MEMORY}{_MEMORY}{_COUNT}")
-_START = re.compile(
-    rf"(?:\xef\xbb\xbf)?\s*+(?:{_TRANSLATED}\s|{_NO_BRANCHES}\s|{_CODE}{_CODE})".encode()
-)
 
 
 @dataclass(frozen=True)
@@ -38,15 +36,11 @@ class Fdata:
     is_translated: bool
 
 
-def is_fdata(data: bytes | memoryview) -> bool:
-    return _START.match(data) is not None
-
-
-def read_fdata(data: bytes | memoryview, file: str) -> Fdata:
+def read_fdata(data: Buffer, file: str) -> Fdata:
     has_branches, is_translated = True, False
     counts: list[tuple[str, ...]] = []
     accesses: list[tuple[str, ...]] = []
-    for number, line in iter_lines(data):
+    for place, line in iter_lines(data, file):
         if match := (_BRANCH if has_branches else _SAMPLE).fullmatch(line):
             counts.append(match.groups())
         elif match := _ACCESS.fullmatch(line):
@@ -57,7 +51,7 @@ def read_fdata(data: bytes | memoryview, file: str) -> Fdata:
             has_branches = False
         else:
             rest = "1 SYMBOL OFFSET MISPREDICTIONS COUNT" if has_branches else "COUNT"
-            raise unexpected(f"'1 SYMBOL OFFSET {rest}'", line, file, number)
+            raise unexpected(f"'1 SYMBOL OFFSET {rest}'", line, file, place)
     if not counts and not accesses:
         raise AbsentError("the profile has no counts", file)
     both = ("source", "target")

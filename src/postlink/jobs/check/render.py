@@ -1,0 +1,63 @@
+"""A check, for people and as JSON."""
+
+import math
+import textwrap
+from typing import Any, BinaryIO
+
+from postlink.core.formats.json import write_json
+from postlink.core.names import display
+from postlink.core.wording import counted
+from postlink.jobs.check.gate import ProfileCheck
+from postlink.jobs.check.losses import CURES, Match, Reason
+
+_VERDICTS = {"profile": "fit this build", "layout": "lie as asked"}
+
+
+def _parts(check: ProfileCheck) -> dict[str, Match]:
+    return {name: part for name in _VERDICTS if (part := getattr(check, name))}
+
+
+def passes(match: float, least_percent: float) -> bool:
+    return round(match * 100, 9) >= least_percent
+
+
+def write_as_json(
+    check: ProfileCheck, least_percent: float, _: int | None, stream: BinaryIO
+) -> None:
+    document: dict[str, Any] = {
+        name: {
+            "match": part.match,
+            "weight": part.weight,
+            "unit": part.unit,
+            "reasons": [
+                {"reason": reason, "share": share, "cure": CURES[Reason(reason)]}
+                for reason, share in part.reasons.items()
+            ],
+            "functions": [row._asdict() for row in part.functions],
+        }
+        for name, part in _parts(check).items()
+    }
+    write_json({**document, "passed": passes(check.match, least_percent)}, stream)
+
+
+def write_for_people(
+    check: ProfileCheck, least_percent: float, top: int | None, stream: BinaryIO
+) -> None:
+    texts = (_describe(name, part, least_percent, top) for name, part in _parts(check).items())
+    stream.write("\n".join(texts).encode())
+
+
+def _describe(name: str, part: Match, least_percent: float, top: int | None) -> str:
+    percent = math.floor(round(part.match * 1000, 6)) / 10  # So that 79.99 does not read as 80.
+    short = "" if passes(part.match, least_percent) else f", which is under {least_percent:g}%"
+    lines = [f"{name}: {percent:.1f}% of {part.weight:,} {part.unit} {_VERDICTS[name]}{short}"]
+    for reason, share in part.reasons.items():
+        text = f"{share:8.1%}  {reason}: {CURES[Reason(reason)]}"
+        lines += textwrap.wrap(text, 100, subsequent_indent=" " * 10, break_on_hyphens=False)
+    if rows := list(part.functions):
+        width = max(map(len, part.reasons))
+        lines += ["", f"{'lost':>8}  {'reason':{width}}  function"]
+        lines += (f"{r.share:8.1%}  {r.reason:{width}}  {display(r.function)}" for r in rows[:top])
+        if rest := rows[len(rows[:top]) :]:
+            lines.append(f"{sum(r.share for r in rest):8.1%}  in {counted(len(rest), 'more row')}")
+    return "".join(f"{line}\n" for line in lines)
