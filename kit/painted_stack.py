@@ -28,6 +28,8 @@ class Target(NamedTuple):
 _M3, _M0, _M4 = "-mcpu=cortex-m3", "-mcpu=cortex-m0", "-mcpu=cortex-m4 -mfloat-abi=hard"
 _AARCH64, _ARM = "clang-22 --target=aarch64-linux-gnu", "clang-22 --target=thumb-none-eabi"
 _ARM_GCC = "arm-none-eabi-gcc -mthumb"
+_RISCV, _RISCV_GCC = "clang-22 --target=riscv32-none-elf", "riscv64-unknown-elf-gcc"
+_RV32, _RV64 = "-march=rv32imac -mabi=ilp32", "-march=rv64imafdc -mabi=lp64d -mcmodel=medany"
 TARGETS = {
     "x86-64": Target("clang-22", "gcc"),
     "x86-64 GCC": Target("gcc", "gcc"),
@@ -36,6 +38,16 @@ TARGETS = {
     "Cortex-M0": Target(f"{_ARM} {_M0}", f"{_ARM_GCC} {_M0}", "qemu-arm"),
     "Cortex-M4F GCC": Target(f"{_ARM_GCC} {_M4}", f"{_ARM_GCC} {_M4}", "qemu-arm"),
     "Cortex-M0 GCC": Target(f"{_ARM_GCC} {_M0}", f"{_ARM_GCC} {_M0}", "qemu-arm"),
+    "RV32": Target(f"{_RISCV} {_RV32}", f"{_RISCV_GCC} {_RV32}", "qemu-riscv32"),
+    "RV64": Target(
+        f"clang-22 --target=riscv64-none-elf {_RV64} -msave-restore",
+        f"{_RISCV_GCC} {_RV64}",
+        "qemu-riscv64",
+    ),
+    "RV32 GCC": Target(
+        f"{_RISCV_GCC} {_RV32} -msave-restore", f"{_RISCV_GCC} {_RV32}", "qemu-riscv32"
+    ),
+    "RV64 GCC": Target(f"{_RISCV_GCC} {_RV64}", f"{_RISCV_GCC} {_RV64}", "qemu-riscv64"),
 }
 
 HARNESS = r"""
@@ -57,6 +69,18 @@ asm(".text; .globl _start; _start: bl measure;"
     "call_root_on: stp x19, x30, [sp, -16]!; mov x19, sp; mov sp, x0; bl root;"
     "  mov sp, x19; ldp x19, x30, [sp], 16; ret;"
     "system_call: mov x8, x3; svc 0; ret");
+#elif __riscv
+enum { WRITE = 64, EXIT = 93 };
+static long long saved[2] __attribute__((used));
+#if __riscv_xlen == 64
+#define X "d"
+#else
+#define X "w"
+#endif
+asm(".text; .globl _start; _start: call measure;"
+    "call_root_on: lla t1, saved; s" X " sp, 0(t1); s" X " ra, 8(t1); mv sp, a0; call root;"
+    "  lla t1, saved; l" X " sp, 0(t1); l" X " ra, 8(t1); ret;"
+    "system_call: mv a7, a3; ecall; ret");
 #else
 enum { WRITE = 4, EXIT = 1 };
 asm(".text; .globl _start; .thumb_func; _start: bl measure;"

@@ -65,8 +65,8 @@ def test_ranges_keep_their_order_and_those_outside_the_file_are_empty():
 
 
 def test_other_machines_are_refused_by_name():
-    with pytest.raises(UnsupportedError, match="cannot decode riscv code"):
-        architecture_of(holding(b"\0\0", Machine.RISCV))
+    with pytest.raises(UnsupportedError, match="cannot decode mips code"):
+        architecture_of(holding(b"\0\0", Machine.MIPS))
 
 
 CONDITION = "(eq|ne|hs|lo|mi|pl|vs|vc|hi|ls|ge|lt|gt|le)"
@@ -117,7 +117,7 @@ def test_libgcc_decodes_as_llvm_objdump_has_it(compiler, triple, tmp_path):
 
 
 @given(
-    st.sampled_from([Machine.X86_64, Machine.AARCH64, Machine.ARM]),
+    st.sampled_from([Machine.X86_64, Machine.AARCH64, Machine.ARM, Machine.RISCV]),
     st.binary(max_size=80),
     st.lists(st.tuples(st.integers(START - 4, START + 90), st.integers(0, 2**64 - 1)), max_size=4),
 )

@@ -15,6 +15,7 @@ _ARCHITECTURES: dict[int, str] = {
     Machine.X86_64: "postlink.arch.x86_64:X86_64",
     Machine.AARCH64: "postlink.arch.aarch64:AArch64",
     Machine.ARM: "postlink.arch.arm:Arm",
+    Machine.RISCV: "postlink.arch.riscv:RiscV",
 }
 
 

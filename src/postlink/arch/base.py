@@ -34,6 +34,8 @@ class Architecture(ABC):
     registers: ClassVar[Registers]
     #: Where two instructions build an address, how many values the low half has.
     low_half_span: ClassVar[int] = 0
+    #: The first of those values, from which `Effect.low_half` counts.
+    least_low_half: ClassVar[int] = 0
     #: Whether one instruction can hold a whole address as a plain number.
     has_absolute_operands: ClassVar[bool] = False
     #: Whether mapping symbols, such as `$d`, mark the data that lies among code.

@@ -17,6 +17,8 @@ class Vectors(NamedTuple):
     size: int = 0
     #: The handlers that are not in the file, such as a ROM's.
     outside: Addresses = np.zeros(0, np.uint64)
+    #: The handlers that return from a trap, and so cannot be the target of a call.
+    uncallable: Addresses = np.zeros(0, np.uint64)
 
     def holds(self, addresses: Addresses) -> Mask:
         return addresses - np.uint64(self.address) < self.size
@@ -36,6 +38,11 @@ class Interrupts(ABC):
     @abstractmethod
     def saved_context(self, uses_floating_point: bool) -> int:
         """What a scheduler adds below a task's exception frame."""
+
+    @property
+    def runs_on_task_stacks(self) -> bool:
+        """Whether a handler stays on the stack that it interrupts, which needs room for it all."""
+        return False
 
     @abstractmethod
     def moves_vectors(

@@ -25,7 +25,9 @@ def encodings(file: ObjectFile, addresses: Addresses, default: Encoding) -> Arra
     rows = np.flatnonzero((symbols.type == SymbolType.NONE) & (symbols.section > 0))
     text, offsets = np.frombuffer(symbols.names.data + b"\0\0", np.uint8), symbols.names.offsets
     dollar, letter, after = (text[offsets[rows] + i] for i in range(3))
-    marks = (dollar == ord("$")) & np.isin(letter, list(Encoding)) & np.isin(after, list(b"\0."))
+    # RISC-V may add the instruction set: `$xrv32i2p1_c2p0`.
+    ends = np.isin(after, list(b"\0.")) | ((letter == Encoding.CODE) & (after == ord("r")))
+    marks = (dollar == ord("$")) & np.isin(letter, list(Encoding)) & ends
     places, letter = symbols.address[rows[marks]], letter[marks]
     order = np.lexsort((letter != Encoding.DATA, places))  # Empty data gives way to code.
     return pick(letter[order], np.searchsorted(places[order], addresses, "right") - 1, default)

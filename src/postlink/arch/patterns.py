@@ -1,15 +1,18 @@
 """Finds the branches among instructions that fit a word, by masks over all of them at once."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from postlink.arch.flow import Flow
 from postlink.arch.instructions import iter_runs
 from postlink.arch.mapping_symbols import Encoding
-from postlink.core.arrays import Addresses, Array, Indices, group_starts, spread
+from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, spread
 from postlink.objfile.base import ObjectFile
+
+#: One instruction, or an array of them.
+Bits = TypeVar("Bits", int, Array)
 
 
 class Pattern(NamedTuple):
@@ -28,11 +31,11 @@ class InstructionSet(NamedTuple):
     ahead: int = 0
 
 
-def bits(words: Array, low: int, count: int) -> Array:
+def bits(words: Bits, low: int, count: int) -> Bits:
     return (words >> low) & ((1 << count) - 1)
 
 
-def sign_extend(values: Array, width: int) -> Array:
+def sign_extend(values: Bits, width: int) -> Bits:
     return (values ^ (1 << width - 1)) - (1 << width - 1)
 
 
@@ -57,6 +60,18 @@ def read_words(
             pieces.append(at_every_byte[spread(begin, counts[rows], width)])
     addresses = spread(np.asarray(starts, np.uint64), counts, width)
     return addresses, np.concatenate(pieces), group_starts(counts)
+
+
+def instruction_starts(opens: Mask, restarts: Mask) -> Mask:
+    """Which halfwords start an instruction, given those that could open one of 32 bits.
+
+    Whatever follows a halfword that cannot is a start. From there on, along a run of halfwords
+    that can, every second one is.
+    """
+    certain = restarts.copy()
+    certain[1:] |= ~opens[:-1]
+    rows = np.arange(len(opens))
+    return np.array((rows - np.maximum.accumulate(np.where(certain, rows, 0))) % 2 == 0)
 
 
 def classify(

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 # After a machine's own registers: two for temporary values, and where an indirect branch goes.
 TEMPORARY, SPARE, DESTINATION = 32, 33, 34
+#: The number of an `Op.NEARBY` whose value is no address yet, though it may happen to equal one.
+HIGH_HALF = 1
 
 
 class Op(IntEnum):

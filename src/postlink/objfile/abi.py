@@ -147,6 +147,8 @@ _ABIS: dict[int, Abi] = {
                 "R_RISCV_SUB", _SUBTRACT, {52: 6, 37: 8, 38: 16, 39: 32, 40: 64, 61: ULEB128}
             ),
         },
+        # It has no GLOB_DAT, and a loader meets only the absolute type of the file's own size.
+        DynamicTypes(absolute=1, glob_dat=2, jump_slot=5, relative=3, irelative=58),
         dwarf_stack_register=2,
     ),
     Machine.LOONGARCH: Abi(

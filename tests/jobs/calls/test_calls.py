@@ -216,8 +216,10 @@ def test_a_thread_entry_point_is_no_recursion(tmp_path):
 
 def test_code_that_cannot_be_checked_gives_no_bound(tmp_path):
     source = "BIG(leaf, 900) int main() { return leaf(1) + 1; }"
-    riscv = hosted(tmp_path / "riscv", source, "--target=riscv64", "-nostdlib", "-Wl,-e,main")
-    for program in (riscv, hosted(tmp_path / "object.o", source, "-c")):
+    other = hosted(
+        tmp_path / "other", source, "--target=loongarch64-linux-gnu", "-nostdlib", "-Wl,-e,main"
+    )
+    for program in (other, hosted(tmp_path / "object.o", source, "-c")):
         result = depth_of(program, "main")
         assert 900 - 128 < result.bytes < 1000
         assert causes(result) == {("unchecked", "main")}

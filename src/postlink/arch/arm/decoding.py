@@ -10,6 +10,7 @@ from postlink.arch.patterns import (
     Pattern,
     bits,
     classify,
+    instruction_starts,
     offset,
     read_words,
     sign_extend,
@@ -22,15 +23,14 @@ _ALWAYS = 14
 
 def _thumb_far(w: Array) -> Array:
     flipped = (bits(w, 13, 1) << 1 | bits(w, 11, 1)) ^ (3 - 3 * bits(w, 26, 1))
-    return (
-        sign_extend(bits(w, 26, 1) << 23 | flipped << 21 | bits(w, 16, 10) << 11 | w & 0x7FF, 24)
-        * 2
-    )
+    halfwords: Array = bits(w, 26, 1) << 23 | flipped << 21 | bits(w, 16, 10) << 11 | w & 0x7FF
+    return sign_extend(halfwords, 24) * 2
 
 
 def _thumb_conditional(w: Array) -> Array:
     high = bits(w, 26, 1) << 2 | bits(w, 11, 1) << 1 | bits(w, 13, 1)
-    return sign_extend(high << 17 | bits(w, 16, 6) << 11 | w & 0x7FF, 20) * 2
+    halfwords: Array = high << 17 | bits(w, 16, 6) << 11 | w & 0x7FF
+    return sign_extend(halfwords, 20) * 2
 
 
 def _thumb_loop(w: Array) -> Array:
@@ -113,24 +113,12 @@ def _join_halfwords(halves: Array, encoding: Array, first: Indices) -> tuple[Mas
     restarts = run_heads(encoding)
     restarts[first[first < len(halves)]] = True
     is_thumb, is_arm = encoding == Encoding.THUMB, encoding == Encoding.ARM
-    starts, long = _thumb_starts(np.where(is_thumb, halves, is_arm * 0xFFFF), restarts)
+    opens = is_arm | (is_thumb & (halves >= 0xE800))
+    starts = instruction_starts(opens, restarts)
+    long = starts & opens
     following = np.roll(halves, -1)
     joined = np.where(is_arm, following << 16 | halves, halves << 16 | following)
     return starts, np.where(long, joined, halves)[starts], np.where(long, 4, 2).astype("u1")[starts]
-
-
-def _thumb_starts(halfwords: Array, restarts: Mask) -> tuple[Mask, Mask]:
-    """Which halfwords start an instruction, and which of those start one of 32 bits.
-
-    Whatever follows a halfword that cannot open a 32-bit instruction is a start. From there on,
-    along a run of halfwords that can, every second one is.
-    """
-    opens = halfwords >= 0xE800
-    certain = restarts.copy()
-    certain[1:] |= ~opens[:-1]
-    rows = np.arange(len(halfwords))
-    starts = (rows - np.maximum.accumulate(np.where(certain, rows, 0))) % 2 == 0
-    return starts, starts & opens
 
 
 def _conditions(words: Array, encoding: Array) -> Array:

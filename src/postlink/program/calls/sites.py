@@ -222,6 +222,7 @@ def _is_switch(survey: Survey, has_fixed_frame: Mask) -> Mask:
             )
         )
         | (is_element & _is_inside(survey, function, first_pointer))
+        | (is_element & _is_inside(survey, function, distances))  # RV64's may be this narrow.
         | (has_fixed_frame[function] & is_exact & (jumps["depth"] > 0) & ~jumps["may_call"])
     )
     return result

@@ -48,6 +48,7 @@ def address_taken(
     exported = linkage.symbols.address[linkage.symbols.is_function | (linkage.symbols.section > 0)]
     taken |= _functions(program, exported, are_pointers=False)
     taken |= _functions(program, _encoded_pointers(program, survey))
+    taken &= ~_functions(program, program.vectors.uncallable, are_pointers=False)
     return np.concatenate(
         [np.flatnonzero(taken & survey.is_walked), _imports(program, externals, survey)]
     )
@@ -78,7 +79,8 @@ def _encoded_pointers(program: Program, survey: Survey) -> Addresses:
 def _functions(program: Program, values: Addresses, are_pointers: bool = True) -> Mask:
     """Which functions start at any of these."""
     places = program.file.code_addresses(values)
-    if are_pointers and len(program.vectors.handlers):  # Cortex-M has only Thumb code.
+    is_tagged = program.survey and program.survey.arch.pointer_tag
+    if are_pointers and is_tagged and len(program.vectors.handlers):  # Cortex-M is all Thumb.
         places = places[values & 1 == 1]
     nodes = program.starting_at(places)
     return np.bincount(nodes[nodes >= 0], minlength=len(program.address)) > 0

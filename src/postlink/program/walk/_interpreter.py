@@ -181,7 +181,8 @@ class Interpreter:
             return 0
         is_copy: cython.bint = step[c.OP] == c.ADD and step[c.NUMBER] == 0
         is_number: cython.bint = step[c.OP] == c.SET and not self.absolute
-        return 0 if is_copy or is_number else self.refer_to(value)
+        is_half: cython.bint = step[c.OP] == c.NEARBY and step[c.NUMBER] != 0
+        return 0 if is_copy or is_number or is_half else self.refer_to(value)
 
     def refer_to(self, value: i64) -> cython.int:
         if cython.cast(u64, number_of(value)) >= self.lowest_address:

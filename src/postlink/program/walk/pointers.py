@@ -144,8 +144,9 @@ def formed_from_halves(
     one of them into an outlined function, which `is_shared` marks.
     """
     begin, end = np.searchsorted(starts, [highs.bits, highs.bits + np.uint64(span)])
+    begin[begin > end] = 0  # Its span starts below 0.
     candidates, high_owner = spread(begin, end - begin), highs.function[owners(end - begin)]
-    low = (starts[candidates] % np.uint64(span)).astype(np.int64)
+    low = (starts[candidates] - highs.bits[owners(end - begin)]).astype(np.int64)
     known = lows.bits.astype(np.int64)
     matched = (
         np.isin(high_owner * span + low, lows.function * span + known)

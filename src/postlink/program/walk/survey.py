@@ -149,11 +149,12 @@ class Survey:
         return found
 
     def halves(self) -> tuple[Halves, Halves]:
-        """The high and the low halves of addresses, on Arm targets."""
+        """The high and the low halves of addresses. A high one is the least that it can become."""
         high, low = (
             self.references[self.references["value"] == v] for v in (_HIGH_HALF, _LOW_HALF)
         )
-        return Halves(high["function"], high["number"]), Halves(low["function"], low["number"])
+        least = high["number"] - np.uint64(-self.arch.least_low_half)
+        return Halves(high["function"], least), Halves(low["function"], low["number"])
 
     def _find_first_functions(self, starts: Addresses) -> None:
         functions, linkage = self.functions, self.linkage
