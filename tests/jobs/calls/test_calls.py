@@ -217,7 +217,7 @@ def test_a_thread_entry_point_is_no_recursion(tmp_path):
 def test_code_that_cannot_be_checked_gives_no_bound(tmp_path):
     source = "BIG(leaf, 900) int main() { return leaf(1) + 1; }"
     other = hosted(
-        tmp_path / "other", source, "--target=loongarch64-linux-gnu", "-nostdlib", "-Wl,-e,main"
+        tmp_path / "other", source, "--target=i386-linux-gnu", "-nostdlib", "-Wl,-e,main"
     )
     for program in (other, hosted(tmp_path / "object.o", source, "-c")):
         result = depth_of(program, "main")

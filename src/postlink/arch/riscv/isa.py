@@ -13,7 +13,9 @@ from postlink.objfile.base import ObjectFile
 ZERO, RA, SP, GP, TP, T0, S0, A0, A1 = 0, 1, 2, 3, 4, 5, 8, 10, 11
 #: s0 to s11.
 SAVED = (8, 9, *range(18, 28))
-REGISTERS = Registers(32, SP, register_set(S0), RA, register_set(GP, TP, *SAVED))
+REGISTERS = Registers(
+    32, SP, register_set(S0), RA, register_set(GP, TP, *SAVED), arguments=tuple(range(A0, A0 + 8))
+)
 #: Bitshe values of the signed 12 bits that complete `lui` or `auipc`.
 LOW_HALF = range(-2048, 2048)
 MRET, SRET, EBREAK, ECALL, NOP, C_NOP = 0x30200073, 0x10200073, 0x00100073, 0x73, 0x13, 0x01
