@@ -29,7 +29,7 @@ def test_handlers_are_roots_with_an_exception_frame(tmp_path, compiler, flags, s
     assert [frame.function for frame in roots["UART_Handler"].path] == ["UART_Handler", "on_byte"]
     assert 96 + pushed <= roots["SysTick_Handler"].bytes <= 112 + pushed
     nested = result.with_interrupts
-    assert len(nested.roots) == 5  # Reset, and each of four vectors.
+    assert len(nested.roots) == 4  # The default handler has two vectors, but never returns.
     # The frame that interrupts Reset is the first handler's.
     assert nested.bytes == sum(roots[name].bytes for name in nested.roots) - pushed
 

@@ -7,10 +7,10 @@ from functools import cache
 import numpy as np
 import pytest
 
-from postlink.jobs.stack.annotations import Annotations
 from postlink.jobs.stack.explain import Explainer
 from postlink.jobs.stack.frames import Frames
 from postlink.jobs.stack.model import Model
+from postlink.program.annotations.model import Annotations
 from postlink.program.calls.graph import Graph, Role, Source, edges_between, merged
 
 COUNT, LONGEST = 5, 40

@@ -21,6 +21,11 @@ from postlink.cli.messages import print_note
     help="Levels of callers or callees; 0 is all. Default: 1, or all if no function is named.",
 )
 @options.formats("style", ["tree", "json", "dot"], "DOT is for Graphviz.")
+@click.option(
+    "--annotations",
+    type=options.PATH,
+    help="A TOML file as for stack: its call targets, impossible calls and tasks are used.",
+)
 @options.type_ids
 @options.debug_binary
 @options.output
@@ -33,11 +38,12 @@ def command(
     unreachable: bool,
     depth: int | None,
     style: str,
+    annotations: str | None,
     type_ids: Literal["check", "trust", "ignore"],
 ) -> None:
     """Show callees, callers, paths, recursion and unreachable functions.
 
-    With no function, the entry point, main and the interrupt handlers are meant.
+    With no function, the entry point, main, the interrupt handlers and the tasks are meant.
 
     \b
     Examples:
@@ -55,7 +61,7 @@ def command(
     from postlink.jobs.calls import render
 
     with options.open_binary(file) as binary:
-        graph = postlink.call_graph(binary, type_ids=type_ids)
+        graph = postlink.call_graph(binary, type_ids=type_ids, annotations=annotations)
     note = ""
     with options.open_output() as stream:
         if path:

@@ -8,8 +8,12 @@ import numpy as np
 
 from postlink.core.arrays import Array, Indices, pick
 from postlink.core.errors import AbsentError, warn
+from postlink.core.files import PathLike
 from postlink.core.names import readable
 from postlink.core.table import Column, Kind, Table
+from postlink.program.annotations.apply import annotate, as_annotated
+from postlink.program.annotations.file import read_annotations
+from postlink.program.annotations.model import around_tasks
 from postlink.program.binary import Binary, image_of
 from postlink.program.calls.build import build_graph
 from postlink.program.calls.graph import DIRECT, Graph, Role, Source, merged
@@ -22,14 +26,21 @@ _SOURCES = ["+".join(str(flag.name).lower() for flag in Source if flag & n) for 
 _INDIRECT = int(Source.TYPE_ID | Source.ADDRESS_TAKEN)
 
 
-def call_graph(binary: Binary, *, type_ids: TypeIds = "check") -> "CallGraph":
-    """The whole-program call graph, from the compiler's table and from the machine code."""
-    graph = build_graph(image_of(binary), type_ids)
+def call_graph(
+    binary: Binary, *, type_ids: TypeIds = "check", annotations: PathLike | None = None
+) -> "CallGraph":
+    """The whole-program call graph, from the compiler's table and from the machine code.
+
+    `annotations` is a TOML file, as for `stack_depths`.
+    """
+    files = read_annotations(annotations)
+    graph, notes = annotate(build_graph(image_of(binary), type_ids), files)
+    graph = as_annotated(graph, notes)
     if graph.unchecked:
         warn(
             f"{graph.file.name}: the call graph section may leave out calls, and {graph.unchecked}"
         )
-    return CallGraph(graph)
+    return CallGraph(graph, [task.entry for task in notes.tasks] + [*around_tasks(notes.tasks)])
 
 
 class CallGraph:
@@ -39,12 +50,13 @@ class CallGraph:
     `callee_address`. A function of another library has no address.
     """
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Graph, tasks: Iterable[int] = ()) -> None:
         self._graph, self._finder = graph, Finder(graph)
+        self._tasks = list(tasks)
         self._is_set = graph.having(Role.SET)
 
     def functions(self, *names: str) -> Table:
-        """The functions that match; with no name, the entry point, `main` and the handlers."""
+        """The functions that match; with no name, the entry point, `main`, handlers and tasks."""
         return self._functions(self._find(names) if names else self._default_roots())
 
     def calls(self) -> Table:
@@ -86,9 +98,7 @@ class CallGraph:
         The default roots also have constructors, destructors and exported functions. One whose
         address is taken may still be called by another library.
         """
-        starts = (
-            self._find(roots) if roots else [*self._finder.default_roots(), *self._run_by_others()]
-        )
+        starts = self._find(roots) if roots else [*self._known_roots(), *self._run_by_others()]
         reached = self._forward.reach(starts or self._default_roots())
         reached[self._thunks()] = True
         return self._functions(
@@ -98,8 +108,11 @@ class CallGraph:
     def _find(self, names: Iterable[str]) -> list[int]:
         return list(dict.fromkeys(node for name in names for node in self._finder.find(name)))
 
+    def _known_roots(self) -> list[int]:
+        return list(dict.fromkeys([*self._finder.default_roots(), *self._tasks]))
+
     def _default_roots(self) -> list[int]:
-        if not (roots := list(self._finder.default_roots())):
+        if not (roots := self._known_roots()):
             raise AbsentError(
                 "it has no entry point and no main; name a function", self._graph.file.name
             )

@@ -12,9 +12,10 @@ import numpy as np
 
 from postlink.core.arrays import Array
 from postlink.core.names import readable
-from postlink.jobs.stack.annotations import Annotations
-from postlink.jobs.stack.model import Model, is_pointer_call
+from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.results import Gap
+from postlink.program.annotations.apply import is_pointer_call
+from postlink.program.annotations.model import Annotations
 from postlink.program.calls.graph import Graph, Role, Source
 from postlink.program.calls.search import Adjacency
 from postlink.program.walk.terms import Value
@@ -25,7 +26,7 @@ class Claims:
 
     def __init__(self, graph: Graph, notes: Annotations, roots: Iterable[int]) -> None:
         self._graph, self._notes = graph, notes
-        self._claimed = notes.dismissed.union(roots, *notes.calls.values())
+        self._claimed = notes.dismissed.union(roots, notes.claimed, *notes.calls.values())
         self._is_set = graph.having(Role.SET, Role.UNKNOWN)
         self._taken = set(graph.taken[graph.having(Role.FUNCTION)[graph.taken]].tolist())
 
@@ -48,7 +49,9 @@ class Claims:
         starts = model.entry[list(roots)].tolist()
         is_reached = Adjacency.forward(edges, len(model)).reach(starts)
         known = self._notes.dismissed.union(
-            model.origin[is_reached].tolist(), *(chain[-1] for _, chain in self._notes.impossible)
+            self._notes.claimed,
+            model.origin[is_reached].tolist(),
+            *(chain[-1] for _, chain in self._notes.impossible),
         )
         taken, causes = self._taken, {}
         if self._moves_vectors():

@@ -5,22 +5,27 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
+import numpy as np
+
 from postlink.arch import find_architecture
 from postlink.arch.interrupts import Interrupts
 from postlink.core.errors import AbsentError, PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import readable
 from postlink.core.typed import Paths
-from postlink.jobs.stack.annotations import AnnotationFile, Annotations
 from postlink.jobs.stack.claims import Claims
 from postlink.jobs.stack.explain import Explainer
-from postlink.jobs.stack.frames import Frames, read_frames
+from postlink.jobs.stack.frames import read_frames
 from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.results import NestedDepth, RootDepth, StackDepths, keeps_budget
 from postlink.jobs.stack.stack_usage import read_stack_usage
+from postlink.jobs.stack.tasks import task_depth
+from postlink.program.annotations.apply import annotate
+from postlink.program.annotations.file import read_annotations
+from postlink.program.annotations.model import Annotations, Task, around_tasks
 from postlink.program.binary import Binary, image_of
 from postlink.program.calls.build import connect, find_calls
-from postlink.program.calls.graph import Graph
+from postlink.program.calls.graph import DIRECT, Graph
 from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
 
@@ -36,18 +41,19 @@ def stack_depths(
 ) -> StackDepths:
     """The deepest path from each root, and whether nothing can be deeper.
 
-    The default roots are the entry point, `main`, the interrupt handlers, and the functions that
-    `annotations`, a TOML file, gives a budget. `stack_usage` names `.su` files or their folders.
+    The default roots are the entry point, `main`, the interrupt handlers, the tasks, and the
+    functions that `annotations`, a TOML file, gives a budget. `stack_usage` names `.su` files or
+    their folders.
     """
     image = image_of(binary)
-    annotation_file = None if annotations is None else AnnotationFile(annotations)
+    files = read_annotations(annotations)
     usage = read_stack_usage(stack_usage, image.file)
     calls = find_calls(image, usage[0])
     names = [roots] if isinstance(roots, str) else list(roots)
 
     def depths_if(policy: TypeIds) -> StackDepths:
-        graph = connect(calls, policy)
-        return _depths(graph, read_frames(image, graph, usage), annotation_file, names, budget)
+        graph, notes = annotate(connect(calls, policy), files)
+        return analyze(Model(graph, read_frames(image, graph, usage), notes), notes, names, budget)
 
     depths = depths_if(type_ids)
     if type_ids != "ignore" and len(calls.types.caller) and (held := _budgets_held(depths)):
@@ -79,15 +85,8 @@ def _first_of(names: list[str]) -> str:
     return readable(names[0]) + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
 
 
-def _depths(
-    graph: Graph,
-    frames: Frames,
-    annotation_file: AnnotationFile | None,
-    names: list[str],
-    budget: int | None,
-) -> StackDepths:
-    finder = Finder(graph)
-    notes = annotation_file.resolve(finder) if annotation_file else Annotations()
+def analyze(model: Model, notes: Annotations, names: list[str], budget: int | None) -> StackDepths:
+    graph, finder = model.graph, Finder(model.graph)
     chosen = _choose_roots(graph, finder, notes, names)
     if names:
         _warn_of_unchecked_budgets(graph, notes, chosen, budget)
@@ -99,29 +98,59 @@ def _depths(
         for reset in graph.starting_at(graph.vectors.handlers[1:2]).tolist():
             level.pop(reset, None)
     handlers = {*vectors, *(node for level in notes.levels for node in level)}
-    model = Model(graph, frames, notes)
-    claims = Claims(graph, notes, {*chosen, *handlers, *notes.budgets, *finder.default_roots()})
+    entries = {task.entry for task in notes.tasks}
+    claims = Claims(
+        graph, notes, {*chosen, *handlers, *entries, *notes.budgets, *finder.default_roots()}
+    )
     explainer = Explainer(model, claims.stale_calls())
-    on_entry, on_interrupted = _exception_frames(graph, notes)
+    on_entry, context = _exception_frames(graph, notes)
     depths = {}
     for node, name in chosen.items():
+        if node in entries and node not in handlers:
+            continue
         size, path, gaps = explainer.explain(node)
-        extra = on_entry if node in handlers else on_interrupted
+        extra = on_entry if node in handlers else on_entry + context
         limit = _least(notes.budgets.get(node), budget)
         depths[node] = RootDepth(name, size + extra, not gaps, path, gaps, extra, limit)
+    tasks = [task for task in notes.tasks if task.entry in chosen]
+    if not context and _interrupts(graph):
+        _warn_of_no_context(graph, tasks)
+    task_depths = [
+        task_depth(
+            explainer, task, chosen[task.entry], on_entry, context, _limit(task, notes, budget)
+        )
+        for task in tasks
+    ]
     has_all = bool(handlers) and handlers <= chosen.keys()
     if notes.nested_budget is not None and not has_all:
         cause = "this budget needs interrupt handlers, and all of them among the roots"
-        raise UsageError(cause, notes.file, "interrupts.budget")
+        raise UsageError(cause, *notes.places["interrupts.budget", -1])
     unreached = []
     if not names and (has_all or budget is not None):
-        unreached = claims.unreached(model, chosen)
+        unreached = claims.unreached(model, {*chosen, *around_tasks(tasks)})
     else:
-        _warn_of_entry_points(graph, {*chosen, *notes.dismissed})
-    nested = _nest(depths, handlers, vectors, notes, budget) if has_all else None
+        _warn_of_entry_points(graph, {*chosen, *notes.dismissed, *notes.claimed})
+    for node in vectors:  # Once it runs, the program is at an end.
+        if graph.survey and graph.survey.never_returns(node):
+            vectors[node] = 1
+    # Zephyr's main is a part of a task.
+    in_tasks = graph.edges[np.isin(graph.edges["caller"], list(entries))]
+    in_tasks = in_tasks["callee"][in_tasks["source"] & DIRECT > 0]
+    elsewhere = finder.by_linkage_name("main").keys() & in_tasks.tolist()
+    on_main_stack = {node: depth for node, depth in depths.items() if node not in elsewhere}
+    nested = _nest(on_main_stack, handlers, vectors, notes, budget) if has_all else None
     if nested and unreached:
         nested = replace(nested, bounded=False)
-    return StackDepths(list(depths.values()), nested, unreached, None if names else budget)
+    roots = [*depths.values(), *task_depths]
+    return StackDepths(roots, nested, unreached, None if names else budget, notes.presets)
+
+
+def _limit(task: Task, notes: Annotations, budget: int | None) -> int | None:
+    """A stack's size gates only a build that asks for a gate, and a stated budget replaces it."""
+    stated = _least(task.budget, notes.budgets.get(task.entry))
+    if stated is None and (task.is_annotated or budget is not None):
+        stated = task.allotted
+    return _least(stated, budget)
 
 
 def _choose_roots(
@@ -132,10 +161,14 @@ def _choose_roots(
         chosen = finder.default_roots()
         for level in notes.levels:
             chosen = chosen | level | chosen
-        chosen |= {node: graph.names[node] for node in notes.budgets if node not in chosen}
+        chosen |= {node: graph.names[node] for node in _own_roots(notes) if node not in chosen}
     if not chosen:
         raise AbsentError("it has no entry point and no main; name a root", graph.file.name)
     return chosen
+
+
+def _own_roots(notes: Annotations) -> list[int]:
+    return [*notes.budgets, *(task.entry for task in notes.tasks)]
 
 
 def _check_handlers_are_known(graph: Graph, notes: Annotations, budget: int | None) -> None:
@@ -153,9 +186,10 @@ def _check_handlers_are_known(graph: Graph, notes: Annotations, budget: int | No
 def _warn_of_unchecked_budgets(
     graph: Graph, notes: Annotations, chosen: dict[int, str], budget: int | None
 ) -> None:
-    if others := [graph.names[node] for node in notes.budgets if node not in chosen]:
+    gated = [*notes.budgets, *(task.entry for task in notes.tasks if task.budget is not None)]
+    if others := [graph.names[node] for node in gated if node not in chosen]:
         warn(f"{notes.file}: {_first_of(others)} has a budget, but is not among the roots")
-    is_gated = budget is not None or not notes.budgets.keys().isdisjoint(chosen)
+    is_gated = budget is not None or not chosen.keys().isdisjoint(gated)
     if is_gated and _interrupts(graph) and not _has_interrupts(graph, notes):
         warn(
             f"{graph.file.name}: no vector table was found, so no exception frame is counted; "
@@ -177,18 +211,18 @@ def _has_interrupts(graph: Graph, notes: Annotations) -> bool:
 
 
 def _exception_frames(graph: Graph, notes: Annotations) -> tuple[int, int]:
-    """What entering a handler pushes, and what the code that it interrupts must have room for."""
+    """What entering a handler pushes, and what a scheduler may save below that."""
     stated, interrupts = notes.exception_frame, _interrupts(graph)
-    if not (graph.survey and interrupts and _has_interrupts(graph, notes)):
-        return stated or 0, stated or 0
+    if not (graph.survey and interrupts and (notes.tasks or _has_interrupts(graph, notes))):
+        return stated or 0, 0
     has_fp = graph.survey.catalog.uses_floating_point
     pushed = interrupts.exception_frame(has_fp)
     if stated is not None and stated < pushed - interrupts.padding:
         known = f"this program's exception frame takes {pushed} bytes"
-        warn(f"{notes.file}: {known}, so interrupts.frame of {stated} is ignored")
+        warn(f"{notes.warning_place('interrupts.frame')}: {known}, so {stated} is ignored")
     elif stated is not None:
         pushed = stated
-    return pushed, pushed + interrupts.saved_context(has_fp)
+    return pushed, interrupts.saved_context(has_fp)
 
 
 def _nest(
@@ -212,6 +246,14 @@ def _nest(
     limit = _least(notes.nested_budget, budget)
     is_bounded = all(depth.bounded for depth in depths.values())
     return NestedDepth([d.name for d in stacked], size, is_bounded, limit)
+
+
+def _warn_of_no_context(graph: Graph, tasks: list[Task]) -> None:
+    if names := [task.name for task in tasks if task.context is None]:
+        warn(
+            f"{graph.file.name}: no context switch was recognized, so none is counted for the task "
+            f"{_first_of(names)}; give it as context = BYTES in [tasks.NAME]"
+        )
 
 
 def _warn_of_entry_points(graph: Graph, roots: Iterable[int]) -> None:

@@ -9,8 +9,9 @@ import numpy as np
 from postlink.core.arrays import Array, Indices, Mask
 from postlink.core.names import readable
 from postlink.jobs.stack.frames import SOURCES
-from postlink.jobs.stack.model import NO_FUNCTION, Model, is_pointer_call
+from postlink.jobs.stack.model import NO_FUNCTION, Model
 from postlink.jobs.stack.results import POINTER, Frame, Gap
+from postlink.program.annotations.apply import is_pointer_call
 from postlink.program.calls.graph import DIRECT, Role, Source
 from postlink.program.calls.search import Adjacency, cycle_numbers, cycles
 
@@ -56,6 +57,19 @@ class Explainer:
                     frames[position] = replace(frame, via="indirect")
         size = sum(frame.bytes * frame.times for frame in frames)
         return size, frames, self._gaps(root, reached)
+
+    def whole_frame(self, node: int) -> tuple[Frame, list[Gap]]:
+        """A function's own frame, with the reason why it may be larger, if there is one."""
+        frames = self._model.frames
+        problem = frames.problems.get(node)
+        gaps = [Gap(problem[0], self._name(node), problem[1])] if problem else []
+        return self._frame(node, int(frames.size[node]), "root")[1], gaps
+
+    def direct_callees(self, node: int) -> list[int]:
+        return self._direct[0].after(node)
+
+    def returns(self, node: int) -> bool:
+        return not (self._graph.survey and self._graph.survey.never_returns(node))
 
     def _calls_directly(self, caller: int, callee: int) -> bool:
         """Whether a direct call leads there, at once or by direct tail calls."""

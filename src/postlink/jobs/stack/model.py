@@ -10,12 +10,12 @@ from collections.abc import Iterable
 import numpy as np
 
 from postlink.core.arrays import Array, Indices, Mask, group_starts
-from postlink.core.errors import UsageError, warn
+from postlink.core.errors import warn
 from postlink.jobs.stack._search import Search
-from postlink.jobs.stack.annotations import Annotations
 from postlink.jobs.stack.frames import SOURCES, Frames
+from postlink.program.annotations.apply import check_chain, with_listed_calls
+from postlink.program.annotations.model import Annotations
 from postlink.program.calls.graph import (
-    DIRECT,
     WHOLE_FRAME,
     Graph,
     Role,
@@ -39,17 +39,12 @@ class Model:
         self.origin, self.entry = np.arange(len(graph)), np.arange(len(graph))
         #: For a node that stands for limited recursion: each round's calls, and their number.
         self.rounds: dict[int, dict[int, tuple[Array, int]]] = {}
-        self.edges = graph.edges.copy()
+        self.edges = with_listed_calls(graph, annotations.calls)
         self._set_frames(annotations)
-        self._set_targets(annotations.calls)
         self._set_depths()
-        for place, chain in annotations.impossible:
-            # It may also say why a function is not in a list of calls.
-            explains_list = len(chain) == 2 and not annotations.calls.keys().isdisjoint(chain[0])
-            if not self._rule_out(chain) and not explains_list:
-                raise UsageError(
-                    "the call graph has no such chain of calls", annotations.file, place
-                )
+        for key, chain in annotations.impossible:
+            if not self._rule_out(chain):
+                check_chain(graph, annotations, key, chain)
         self._share_depths(cycles(self.edges[self.edges["depth"] == 0], len(self)))
         if annotations.recursion:
             self._limit_recursion(annotations)
@@ -69,22 +64,11 @@ class Model:
         for node, size in annotations.frames.items():
             if size < frames.size[node]:
                 known = f"{self.graph.names[node]} takes {frames.size[node]} bytes"
-                warn(f"{annotations.file}: {known}, so its frame of {size} is ignored")
+                if place := annotations.warning_place("frame", node):
+                    warn(f"{place}: {known}, so its frame of {size} is ignored")
             else:
                 frames.problems.pop(node, None)
                 frames.size[node], frames.source[node] = size, SOURCES.index("annotation")
-
-    def _set_targets(self, calls: dict[int, set[int]]) -> None:
-        """A function's list replaces its indirect calls. If it has none, the list adds calls."""
-        edges = self.edges
-        is_replaced = is_pointer_call(self.graph, edges) & np.isin(edges["caller"], list(calls))
-        parts, replaced = [edges[~is_replaced]], edges[is_replaced]
-        for node, targets in calls.items():
-            sites = replaced[replaced["caller"] == node][["depth", "is_tail"]].tolist()
-            for depth, is_tail in set(sites) or [(WHOLE_FRAME, False)]:
-                callees = np.array(sorted(targets), np.int64)
-                parts.append(edges_between(node, callees, Source.ANNOTATION, depth, is_tail))
-        self.edges = np.concatenate(parts)
 
     def _set_depths(self) -> None:
         """What the code does not account for of a frame is in use at each of its calls."""
@@ -155,9 +139,11 @@ class Model:
             if limited := [node for node in group if is_limited[node]]:
                 self._unroll(np.array(group), {node: limits[self.origin[node]] for node in limited})
                 used |= set(self.origin[limited].tolist())
-        if unused := [self.graph.names[node] for node in limits if node not in used]:
-            cause = f"{unused[0]} has a recursion limit, but no recursion that uses stack"
-            warn(f"{annotations.file}: {cause}")
+        for node in limits:
+            if node not in used and (place := annotations.warning_place("recursion", node)):
+                name = self.graph.names[node]
+                warn(f"{place}: {name} has a recursion limit, but no recursion that uses stack")
+                break
 
     def _unroll(self, group: Indices, limits: dict[int, int]) -> None:
         """Replace calls to the limited functions of a cycle by the most that all rounds can take.
@@ -191,12 +177,6 @@ class Model:
         exits = edges_between(hub, copy_of[list(limits)], Source.ANNOTATION, depths)
         self.edges = np.concatenate([edges, copied, exits])
         self.rounds[hub] = {int(copy_of[node]): (rounds[node], limits[node]) for node in limits}
-
-
-def is_pointer_call(graph: Graph, edges: Array) -> Mask:
-    """Which of the graph's edges a list of calls would replace."""
-    is_vague = graph.having(Role.SET, Role.UNKNOWN)[edges["callee"]]
-    return np.array(is_vague | (edges["source"] & DIRECT == 0))
 
 
 def _search(edges: Array, frames: Array) -> Search:

@@ -26,7 +26,7 @@ _REMEDIES = {
     "unknown_target": "calls = [NAMES]",
     "unlisted_target": "its name in the caller's calls or never_calls, or dismiss = true",
     "new_call_site": "calls = [NAMES] and sites = COUNT",
-    "unreached": "budget = BYTES for a task, interrupts.levels for a handler, or dismiss = true",
+    "unreached": "[tasks.NAME] for a task, interrupts.levels for a handler, or dismiss = true",
 }
 
 
@@ -36,7 +36,11 @@ def write_stack_json(depths: StackDepths, stream: BinaryIO) -> None:
         for root in depths.roots
     ]
     nested = depths.with_interrupts and _fields(depths.with_interrupts)
-    whole = {"gaps": [*map(_fields, depths.gaps)], "budget": depths.budget}
+    whole = {
+        "gaps": [*map(_fields, depths.gaps)],
+        "budget": depths.budget,
+        "presets": depths.presets,
+    }
     write_json({"roots": roots, "with_interrupts": nested} | whole, stream)
 
 
@@ -46,7 +50,7 @@ def _fields(result: Any) -> dict[str, Any]:
 
 def write_stack_text(depths: StackDepths, stream: BinaryIO) -> None:
     blocks = [
-        [f"{display(root.name)}: {_verdict(root)}", *_path(root), *_gaps(root.gaps)]
+        [f"{_title(root)}: {_verdict(root)}", *_path(root), *_gaps(root.gaps)]
         for root in depths.roots
     ]
     if nested := depths.with_interrupts:
@@ -55,18 +59,42 @@ def write_stack_text(depths: StackDepths, stream: BinaryIO) -> None:
         blocks.append([f"With interrupts: {_verdict(nested)}", "  " + " + ".join(parts)])
     if depths.gaps:
         blocks.append([f"Whole program: {_whole_verdict(depths)}", *_gaps(depths.gaps)])
+    if tasks := [root for root in depths.roots if root.task is not None]:
+        blocks.append(list(_task_table(tasks)))
+    if depths.presets:
+        blocks.append([f"Presets: {', '.join(depths.presets)}"])
     stream.write("\n".join("\n".join(lines) + "\n" for lines in blocks).encode())
 
 
 def broken_budgets(depths: StackDepths) -> list[str]:
     """A sentence for each budget that is exceeded or cannot be proved."""
-    named: list[tuple[str, RootDepth | NestedDepth]] = [(display(r.name), r) for r in depths.roots]
+    named: list[tuple[str, RootDepth | NestedDepth]] = [(_title(r), r) for r in depths.roots]
     if depths.with_interrupts:
         named.append(("with interrupts", depths.with_interrupts))
     broken = [f"{name}: {_verdict(depth)}" for name, depth in named if not keeps_budget(depth)]
     if depths.gaps and depths.budget is not None:
         broken.append(f"whole program: {_whole_verdict(depths)}")
     return broken
+
+
+def _title(root: RootDepth) -> str:
+    if root.task is None:
+        return display(root.name)
+    entry = "" if root.task == root.name else f" ({display(root.name)})"
+    return f"Task {display(root.task)}{entry}"
+
+
+def _task_table(tasks: list[RootDepth]) -> Iterator[str]:
+    yield f"{'needed':>10}  {'allotted':>8}  {'spare':>7}  task"
+    for task in tasks:
+        needed = f"{task.bytes:,}" if task.bounded else "no bound"
+        allotted, spare, remark = "?", "", ""
+        if task.allotted is not None:
+            allotted = f"{task.allotted:,}"
+            if task.bounded:
+                spare = f"{task.allotted - task.bytes:,}"
+                remark = "  (may overflow)" * (task.bytes > task.allotted)
+        yield f"{needed:>10}  {allotted:>8}  {spare:>7}  {display(task.task or '')}{remark}"
 
 
 def _whole_verdict(depths: StackDepths) -> str:
@@ -94,8 +122,9 @@ def _verdict(depth: RootDepth | NestedDepth) -> str:
 def _path(root: RootDepth) -> Iterator[str]:
     total, width = root.exception_frame, max(len(f"{root.bytes:,}"), 5)
     yield f"  {'bytes':>{width}}  {'total':>{width}}  {'via':8}  function"
+    pushed = "exception frame" if root.task is None else "exception frame and context"
     if total:
-        yield f"  {total:{width},}  {total:{width},}  {'':8}  (exception frame)"
+        yield f"  {total:{width},}  {total:{width},}  {'':8}  ({pushed})"
     hidden = range(_MOST_FRAMES // 2, len(root.path) - _MOST_FRAMES // 2)
     for position, frame in enumerate(root.path):
         total += frame.bytes * frame.times

@@ -45,16 +45,19 @@ class RootDepth:
     #: context switch leave on its stack.
     exception_frame: int = 0
     budget: int | None = None
+    #: For a task: its name, and the size of its stack if the program gives that as a constant.
+    task: str | None = None
+    allotted: int | None = None
 
 
 @dataclass(frozen=True)
 class NestedDepth:
-    """The deepest root that is no handler, and on top of it the handlers that can nest.
+    """The deepest root that is no handler or task, and on top of it the handlers that can nest.
 
     The root's own exception frame is the first handler's, and counts once.
     """
 
-    #: Their names. A handler is there once for each vector that leads to it.
+    #: Their names. A handler is there once for each vector that leads to it, if it returns.
     roots: list[str]
     bytes: int
     bounded: bool
@@ -70,6 +73,8 @@ class StackDepths:
     gaps: list[Gap] = field(default_factory=list)
     #: The budget of the whole program, which those gaps break. None with named roots.
     budget: int | None = None
+    #: The libraries that were recognized, and whose built-in annotations were used.
+    presets: list[str] = field(default_factory=list)
 
     @property
     def within_budget(self) -> bool:

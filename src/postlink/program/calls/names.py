@@ -21,11 +21,14 @@ class Finder:
         """
         if not isinstance(name, str):
             raise UsageError(f"a function's name must be a string, not {type(name).__name__}")
-        found = self.by_linkage_name(name) or self._by_address(name)
-        found = found or self._spellings.matching(name)
-        if not found:
+        if not (found := self.matching(name)):
             raise UsageError(self._spellings.no_match(name), file or self._graph.file.name, place)
         return found
+
+    def matching(self, name: str) -> dict[int, str]:
+        """Like `find`, but there may be none."""
+        found = self.by_linkage_name(name) or self._by_address(name)
+        return found or self._spellings.matching(name)
 
     def by_linkage_name(self, name: str) -> dict[int, str]:
         graph, symbols = self._graph, self._graph.file.symbols

@@ -1,0 +1,1 @@
+"""What users, and presets for well-known libraries, say of a program beyond what its code tells."""
