@@ -7,30 +7,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import postlink
+from kit.layout_files import CLUSTERS, FDATA, SYMBOL_ORDER
 from postlink.profiles.formats import clusters, fdata
 from postlink.profiles.formats.clusters import BlockId, Cluster, Placement
 
-CLUSTERS = b"""# by another tool
-v1
-m a/b.c
-f f g
-p 1 3
-c 0 3.1
-c 2
-g 0:10,3.1:7,2:3 2:3
-h 0:AB 2:cd
-t 0,0
-f h
-c 0
-"""
-FDATA = b"""boltedcollection
-1 a\\ b/1 1f 0 [unknown] 0 2 30
-4 f 8 3 [unknown] 7ff0 5
-"""
 READERS = [
     (clusters.read_clusters, CLUSTERS),
     (lambda *file: list(fdata.read_fdata(*file).counts), FDATA),
-    (clusters.read_symbol_order, b"# hot\nf\n\n g.cold \n"),
+    (clusters.read_symbol_order, SYMBOL_ORDER),
 ]
 
 

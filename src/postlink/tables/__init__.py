@@ -15,6 +15,7 @@ MODULES = [
     "call_graph",
     "stack_sizes",
     "pseudo_probes",
+    "bolt_translation",
     "cgdata",
     "kernel",
 ]

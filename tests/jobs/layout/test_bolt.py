@@ -1,6 +1,7 @@
 """BOLT judges the profile."""
 
 import re
+import warnings
 from collections import Counter
 
 import pytest
@@ -9,6 +10,7 @@ import postlink
 from kit import layout_program
 from kit.perf import Recording
 from kit.tools import cli, cli_error, run
+from postlink.profiles.formats.fdata import read_fdata
 from postlink.program.binary import image_of
 from postlink.recordings.counts import OUTSIDE
 from postlink.recordings.reading import read_counts
@@ -82,3 +84,34 @@ def test_timer_samples_need_no_map_and_any_name_is_matched(recorded, tmp_path, n
     assert "no branch samples" in result.stderr
     result = run("llvm-bolt-22", program, f"-data={profile}", "-o", tmp_path / "out")
     assert "BOLT-INFO: 1 out of" in result.stdout
+
+
+def summed_rows(profile):
+    """Without calls through the PLT, which only perf2bolt names."""
+    rows = Counter()
+    for row in read_fdata(profile.read_bytes(), "").counts:
+        if row.source and row.target and "@PLT" not in row.target:
+            rows[row[:4]] += row.count
+    return rows
+
+
+def test_a_recording_of_bolts_output_is_translated_as_perf2bolt_does(recorded, tmp_path):
+    program, recording = recorded
+    first, ours, theirs = (tmp_path / f"{name}.fdata" for name in ("first", "ours", "theirs"))
+    bolted = tmp_path / "app"
+    cli("layout", program, recording, "--bolt", first)
+    run("llvm-bolt-22", program, f"-data={first}", *OPTIMIZE, "-enable-bat", "-o", bolted)
+    recording = layout_program.record(bolted)
+    cli("layout", bolted, recording, "--bolt", ours)
+    traces = write_traces(bolted, recording, tmp_path / "traces")
+    run("perf2bolt-22", bolted, "--pa", "-p", traces, "-o", theirs)
+    assert summed_rows(ours) == summed_rows(theirs)
+    edges = edges_seen_by_bolt(program, ours, tmp_path)
+    assert edges == edges_seen_by_bolt(program, theirs, tmp_path)
+    assert len({function for function, *_ in edges if function.startswith("helper/")}) == 2
+    with postlink.open(bolted) as binary, warnings.catch_warnings(action="ignore"):
+        entries = [row for row in binary.table("bolt_translations") if row.function == "twin_a"]
+        assert (
+            binary.lookup([entries[-1].address])["offset_before_bolt"] == entries[-1].input_offset
+        )
+    assert (entries[0].input_offset, entries[0].is_cold, entries[-1].is_cold) == (0, False, True)

@@ -1,13 +1,25 @@
+import contextlib
+from functools import partial
+from pathlib import Path
+
 import click
 
 import postlink
 from postlink.cli import options
-from postlink.core.errors import UsageError
+from postlink.core.errors import AbsentError, UsageError, warn
 
 
 @options.command("layout")
-@click.argument("file", type=options.PATH)
-@click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
+@click.argument("inputs", metavar="FILE RECORDING...", type=options.PATH, nargs=-1, required=True)
+@click.option(
+    "--binary",
+    "binaries",
+    type=options.PATH,
+    multiple=True,
+    metavar="FILE",
+    help="A program or library, besides FILE or in its place. May be repeated. With several, each "
+    "gets its own files, with its name in front: clusters.txt becomes app.clusters.txt.",
+)
 @click.option(
     "--clusters",
     type=options.OUTPUT,
@@ -38,8 +50,8 @@ from postlink.core.errors import UsageError
 @options.pid
 @options.many_inputs
 def command(
-    file: str,
-    recordings: tuple[str, ...],
+    inputs: tuple[str, ...],
+    binaries: tuple[str, ...],
     clusters: str | None,
     symbol_order: str | None,
     bolt: str | None,
@@ -61,26 +73,52 @@ def command(
         -fuse-ld=lld -Wl,--symbol-ordering-file=order.txt app.c -o app
     """
     from postlink.jobs.layout import render
+    from postlink.jobs.layout.bolt import check_can_profile
     from postlink.jobs.layout.plan import check_can_lay_out
 
-    outputs = [path for path in (clusters, symbol_order, bolt) if path is not None]
+    paths, recordings = _inputs(binaries, inputs)
+    files = render.Files(clusters, symbol_order, bolt)
+    outputs = [path for path in files if path is not None]
     if outputs.count("-") + as_json > 1:
         raise UsageError("it is already an input or another output", "standard output")
-    wants_layout = outputs != [bolt] or as_json
+    wants_layout = outputs != [bolt] or as_json or hashes
     move_blocks = clusters is not None or symbol_order is None
-    layout = profile = None
-    with options.open_binary(file) as binary:
-        check_can_lay_out(binary, wants_layout and move_blocks, hashes, not no_split)
+    results = []
+    with contextlib.ExitStack() as stack:
+        opened = [stack.enter_context(options.open_binary(path)) for path in paths]
+        own_files = files.for_each(paths)
+        for binary in opened:
+            if wants_layout:
+                check_can_lay_out(binary, move_blocks, hashes, not no_split)
+            check_can_profile(binary)
         with options.reading_inputs() as workers:
-            read = postlink.read_recordings(binary, recordings, pid=pid, workers=workers)
-        if wants_layout:
-            layout = postlink.plan_layout(
-                binary, read, split=not no_split, move_blocks=move_blocks, hashes=hashes
-            )
-        if bolt is not None:
-            profile = postlink.bolt_profile(binary, read)
-    render.write_files(layout, profile, clusters, symbol_order, bolt)
-    if layout and "-" in outputs:
-        click.echo(render.format_summary(layout), err=True, nl=False)
-    elif layout:
-        options.print_result(render.write_for_people, render.write_as_json, layout)
+            read = postlink.read_recordings(opened, recordings, pid=pid, workers=workers)
+        plan = partial(
+            postlink.plan_layout, split=not no_split, move_blocks=move_blocks, hashes=hashes
+        )
+        for binary, own in zip(opened, own_files, strict=True):
+            try:
+                layout = plan(binary, read) if wants_layout else None
+                profile = postlink.bolt_profile(binary, read) if bolt else None
+                results.append(render.Result(binary.path, layout, profile, own))
+            except AbsentError as error:  # A library that did not run must not stop the others.
+                if binary is opened[-1] and not results:
+                    raise
+                warn(f"{error}; nothing is written for {binary.path}")
+    render.write_files(results)
+    if "-" in outputs:
+        click.echo(render.format_summaries(results, named=False), err=True, nl=False)
+    else:
+        options.print_result(render.write_for_people, render.write_as_json, results, len(paths) > 1)
+
+
+def _inputs(binaries: tuple[str, ...], inputs: tuple[str, ...]) -> tuple[list[str], list[str]]:
+    """The binaries and the recordings. After --binary, FILE may be left out."""
+    from postlink.core.files import map_file
+
+    first, *rest = inputs
+    if binaries and not (Path(first).is_file() and bytes(map_file(first)[:4]) == b"\x7fELF"):
+        return [*binaries], [*inputs]
+    if not rest:
+        raise click.UsageError("Missing argument 'RECORDING...'.")
+    return [first, *binaries], rest

@@ -57,6 +57,14 @@ def judge(asked: ListedFunction, built: list[BuiltBlock]) -> tuple[float, Reason
     return (0 if as_asked and not is_whole else 1), Reason.BLOCK_ORDER
 
 
+def has_stale_ids(asked: ListedFunction, built: list[BuiltBlock]) -> bool:
+    """Whether a file with hashes was applied by its ids, to a function with other blocks."""
+    ids = {block.id for block in built}
+    by_ids = [block.id for cluster in asked.clusters[:1] for block in cluster if block.id in ids]
+    hot = [block.id for block in built if block.part == 0]
+    return ids != asked.hashes.keys() and hot == by_ids and by_ids != sorted(by_ids)
+
+
 def _by_hashes(asked: ListedFunction, built: list[BuiltBlock]) -> tuple[float, Reason]:
     """clang chose the order, so what counts is that the blocks which ran are in the hot part."""
     row_of = _match(asked.hashes, built)

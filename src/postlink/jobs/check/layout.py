@@ -7,7 +7,7 @@ import numpy as np
 
 from postlink.core.errors import warn
 from postlink.core.suffixes import sample_profile_name, whole_of_part
-from postlink.jobs.check.blocks import BuiltBlocks, judge
+from postlink.jobs.check.blocks import BuiltBlocks, has_stale_ids, judge
 from postlink.jobs.check.losses import Losses, Match, Names, Reason
 from postlink.profiles.formats.clusters import ListedFunction
 from postlink.profiles.model import SampleProfile
@@ -105,6 +105,8 @@ class _Blocks:
         built = self._map.of(start) if self._map else []
         verdict = judge(function, built) if built else (1, Reason.NO_MAP)
         lacks_hashes = bool(built and function.hashes) and built[0].hash is None
+        if lacks_hashes and has_stale_ids(function, built):
+            return 1, Reason.BLOCKS
         if verdict[0] and (lacks_hashes or not built) and self._seems_applied(function):
             self._wanted_flags.add("-mllvm -emit-bb-hash" if built else "-fbasic-block-address-map")
             return 0, Reason.BLOCK_ORDER

@@ -35,7 +35,7 @@ CURES = {
     Reason.NO_LINES: "the profile goes by lines; compile with -gline-tables-only or -g, and check "
     "the unstripped file",
     Reason.BLOCKS: "the layout is for other code; make it from a recording of this source and "
-    "these flags",
+    "these flags, or by hashes, with -mllvm -basic-block-section-match-infer",
     Reason.BLOCK_ORDER: f"compile with -fbasic-block-sections=list=FILE; {_LTO_CLUSTERS}; for a "
     "layout by hashes add -mllvm -basic-block-section-match-infer, with LTO as -Wl,-mllvm,...",
     Reason.NO_MAP: "nothing shows that the clusters were applied; compile with "

@@ -92,7 +92,8 @@ def format_bolt_profile(profile: Table) -> bytes:
     else:
         samples = zip(sources, counts, strict=True)
         lines = ["no_lbr cpu-clock:\n", *(f"{place} {count}\n" for place, count in samples)]
-    return encode("".join(lines))
+    header = f"{_TRANSLATED}\n" if "translated" in profile else ""
+    return encode(header + "".join(lines))
 
 
 def _places(profile: Table, side: str) -> list[str]:
