@@ -116,7 +116,7 @@ def test_code_without_debug_information_is_reported(tmp_path):
     [
         ([], "give either recordings"),
         (["--csprof-max-context-depth=2"], "is for context-sensitive profiles"),
-        (["-show-pseudo-probe"], "is for pseudo-probe profiles"),
+        (["-show-pseudo-probe"], "-show-pseudo-probe"),
         (["--show-disassembly-only"], "--show-disassembly-only"),
         (["--format=gcc"], "gcc"),
         (["x", "--skip-symbolization", "--vtables"], "cannot hold vtable counts"),

@@ -153,6 +153,4 @@ def test_separate_debug_information(tmp_path):
 def test_pseudo_probes_can_be_ignored(tmp_path):
     program = build(tmp_path, *CLANG, "-fpseudo-probe-for-profiling")
     flags = ("--perfscript", recorded(program).write_text(tmp_path / "script"))
-    refusal = cli("profgen", "--binary", program, *flags, "-o", "-", status=1)
-    assert "pseudo-probe profiles are not supported" in refusal.stderr
     check(program, *flags, "--use-dwarf-correlation")

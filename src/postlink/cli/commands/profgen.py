@@ -1,4 +1,5 @@
 from collections.abc import Callable
+from contextlib import ExitStack
 from types import SimpleNamespace
 from typing import Any
 
@@ -16,7 +17,6 @@ _MODES_OF_FLAGS = {
         *("csprof-", "csspgo-", "gen-cs-", "compress-recursion", "infer-missing-frames"),
         *("max-search-depth", "use-context-cost", "llvm-sample-profile"),
     ),
-    "pseudo-probe": ("show-pseudo-probe", "load-function-from-symbol"),
 }
 
 
@@ -35,7 +35,7 @@ class _Profgen(DropIn):
 
     def takes_list(self, flag: str) -> bool:
         option = self._option(flag)
-        return option is not None and option.multiple
+        return option is not None and option.multiple and option.name != "binary"
 
     def _option(self, flag: str) -> click.Option | None:
         name = f"--{flag.lstrip('-')}" if flag.startswith("-") else None
@@ -60,7 +60,13 @@ def _switch(*names: str, help: str) -> Callable[[options.F], options.F]:
 
 @click.command("profgen", cls=_Profgen)
 @click.argument("recordings", metavar="[RECORDING]...", type=options.PATH, nargs=-1)
-@click.option("--binary", type=options.PATH, required=True, help="The program that was recorded.")
+@click.option(
+    "--binary",
+    type=options.PATH,
+    required=True,
+    multiple=True,
+    help="The program that was recorded. Repeat it for each of its libraries.",
+)
 @_input("--perfdata", "--pd", help="A recording: a perf.data file.")
 @_input("--perfscript", "--ps", help="A recording: the output of perf script.")
 @_input("--unsymbolized-profile", "--up", help="The output of --skip-symbolization.")
@@ -79,7 +85,7 @@ def _switch(*names: str, help: str) -> Callable[[options.F], options.F]:
 )
 @_switch("--use-first-loadable-segment-as-base", help="Count such offsets from the first segment.")
 @_switch("--ignore-stack-samples", help="Accept samples with call stacks, and ignore those.")
-@_switch("--use-dwarf-correlation", help="Accept a program with pseudo probes, and ignore those.")
+@_switch("--use-dwarf-correlation", help="Make a profile by lines, even with pseudo probes.")
 @_switch("--fill-zero-for-all-funcs", help="Also list the functions that have no samples.")
 @_switch("--update-total-samples", help="Make totals the sums of line counts.")
 @_switch("--trim-cold-profile", help="Leave out cold functions.")
@@ -92,16 +98,16 @@ def _switch(*names: str, help: str) -> Callable[[options.F], options.F]:
 def command(**given: Any) -> None:
     """Make a profile for clang -fprofile-sample-use, as llvm-profgen does.
 
-    A profile is of one --binary. Recordings may be repeated, or be a directory or an @LIST; all
-    are summed. Those without branch records give a profile of inferred counts.
+    It is by pseudo probes if the binary has them, and otherwise by lines. Recordings may be
+    repeated, or be a directory or an @LIST; all are summed. Those without branch records give a
+    profile of inferred counts.
 
     \b
     Example:
-      clang++ -O2 -gline-tables-only -fdebug-info-for-profiling app.cc -o app
+      clang++ -O2 -g -fpseudo-probe-for-profiling app.cc -o app
       postlink record -o app.data -- ./app
       postlink profgen --binary app --perfdata app.data -o app.prof
-      clang++ -O2 -gline-tables-only -fdebug-info-for-profiling \\
-          -fprofile-sample-use=app.prof app.cc -o app
+      clang++ -O2 -g -fpseudo-probe-for-profiling -fprofile-sample-use=app.prof app.cc -o app
     """
     flags = SimpleNamespace(**given)
     flags.recordings += flags.perfdata + flags.perfscript
@@ -114,14 +120,15 @@ def command(**given: Any) -> None:
         "ignore_probes": flags.use_dwarf_correlation,
         "ignore_call_stacks": flags.ignore_stack_samples,
     }
-    with options.open_binary(flags.binary) as binary, options.reading_inputs() as workers:
+    with ExitStack() as opened, options.reading_inputs() as workers:
+        binaries = [opened.enter_context(options.open_binary(path)) for path in flags.binary]
         if flags.skip_symbolization:
             postlink.write_unsymbolized_profile(
-                binary, flags.recordings, flags.output, workers=workers, **reading
+                binaries[0], flags.recordings, flags.output, workers=workers, **reading
             )
             return
         profile = postlink.sample_profile(
-            binary,
+            binaries,
             flags.recordings,
             vtables=flags.vtables,
             data_recordings=flags.data_access_perftrace,
@@ -142,6 +149,8 @@ def _check_flags(flags: Any) -> None:
         raise UsageError(
             "give either recordings (--perfdata, --perfscript) or --unsymbolized-profile"
         )
+    if len(flags.binary) > 1 and (flags.skip_symbolization or flags.debug_binary):
+        raise UsageError("--skip-symbolization and --debug-binary are for one --binary alone")
     if flags.skip_symbolization and (flags.vtables or flags.data_access_perftrace):
         raise UsageError("an unsymbolized profile cannot hold vtable counts")
     if flags.vtables and not (flags.recordings or flags.data_access_perftrace):

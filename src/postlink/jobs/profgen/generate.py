@@ -1,30 +1,45 @@
 """The steps from recordings to a profile."""
 
+from collections.abc import Iterable
+from typing import NamedTuple
+
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.files import PathLike, output_file
 from postlink.core.parallel import Workers
 from postlink.core.typed import Paths, expand_inputs
+from postlink.jobs.profgen import binaries
+from postlink.profiles import shaping
 from postlink.profiles.formats import unsymbolized as unsymbolized_format
 from postlink.profiles.lines import branch_records, timer
 from postlink.profiles.lines.program import OffsetBase, Program
 from postlink.profiles.lines.source_counts import symbolize
-from postlink.profiles.model import SampleProfile, percentiles
+from postlink.profiles.model import CUTOFFS, SampleProfile
+from postlink.profiles.probes.probe_counts import correlate
+from postlink.profiles.probes.program import ProbedProgram
 from postlink.profiles.sample_size import warn_if_too_few
 from postlink.profiles.vtable_reads import read_vtables
 from postlink.program.binary import Binary, image_of
 from postlink.program.image import Image
 from postlink.recordings.counts import Counts
-from postlink.recordings.reading import Recorded, read_counts
-from postlink.tables import block_map
+from postlink.recordings.reading import Recorded, Recordings, read_counts
+from postlink.recordings.target import Target
+from postlink.tables import block_map, pseudo_probes
 
 #: The share of samples that may lack branch records without a warning.
 _MOST_PLAIN_SAMPLES = 0.1
-# Every unit has its own functions of these names, so their counts would be mixed up.
-_AMBIGUOUS = ("__cxx_global_var_init", "__tls_init")
+
+
+class _Subject(NamedTuple):
+    """One of the binaries that the profile is for."""
+
+    image: Image
+    program: Program
+    #: None for a profile by lines.
+    probed: ProbedProgram | None
 
 
 def sample_profile(
-    binary: Binary,
+    binary: Binary | Iterable[Binary],
     recordings: Recorded,
     *,
     vtables: bool = False,
@@ -41,36 +56,54 @@ def sample_profile(
     ignore_probes: bool = False,
     ignore_call_stacks: bool = True,
 ) -> SampleProfile:
-    """The line-based profile of `binary`, summed over files, directories and `@lists`.
+    """The profile of one binary or several, summed over files, directories and `@lists`.
 
+    It is by pseudo probes if there are any, and otherwise, or with `ignore_probes`, by lines.
     Vtable counts are taken from `data_recordings`, or with `vtables` from `recordings`.
     `all_functions`, `totals_from_lines` and `trim_cold` are `--fill-zero-for-all-funcs`,
     `--update-total-samples` and `--trim-cold-profile`. With no `recordings`, the counts come from
     `unsymbolized` profiles; `write_unsymbolized_profile` explains the keywords that follow that.
     """
-    image = image_of(binary, debug_binary)
-    program, name = _program(image, dwp, ignore_probes), image.file.name
-    program.require_symbolizer()  # Before the long wait for the recordings.
-    samples, counts = _read(
-        image, recordings, unsymbolized, offsets_from, ignore_call_stacks, workers, pid
-    )
-    reads = None
-    if data_recordings:
-        reads = read_vtables(program, read_counts(image.file, data_recordings, workers, pid))
-    elif vtables:
-        reads = read_vtables(program, samples or counts)
+    listed = list(binary) if isinstance(binary, Iterable) else [binary]
+    if not listed:
+        raise UsageError("no binary was given")
+    if len(listed) > 1 and (debug_binary or dwp or unsymbolized):
+        raise UsageError("a debug file, package or unsymbolized profile is of one binary alone")
+    subjects = _subjects([image_of(each, debug_binary) for each in listed], dwp, ignore_probes)
+    if len(subjects) > 1:
+        recordings = _read_once(subjects, recordings, workers, pid)
+        data_recordings = data_recordings and _read_once(subjects, data_recordings, workers, pid)
+        subjects = _those_sampled(subjects, recordings, pid)
 
-    profile = symbolize(program, counts, reads, all_functions)
+    parts, sampled = [], {}
+    for image, program, probed in subjects:
+        samples, counts = _read(
+            image, recordings, unsymbolized, offsets_from, ignore_call_stacks, workers, pid
+        )
+        reads = None
+        if data_recordings:
+            reads = read_vtables(program, read_counts(image.file, data_recordings, workers, pid))
+        elif vtables:
+            reads = read_vtables(program, samples or counts)
+        if probed:
+            parts.append(correlate(probed, counts, reads))
+        else:
+            parts.append(symbolize(program, counts, reads, all_functions))
+        if samples:
+            sampled[image.file.name] = samples
+
+    profile, name = binaries.add_up(parts), subjects[0].image.file.name
     if totals_from_lines:
-        _total_from_lines(profile)
+        shaping.total_from_lines(profile.functions.values())
     if trim_cold:
-        _trim_cold(profile)
-    _drop_ambiguous(profile)
+        cold = shaping.count_at(profile.line_counts(), CUTOFFS[-1])
+        profile.functions = {key: f for key, f in profile.functions.items() if f.total >= cold}
+    shaping.drop_ambiguous(profile)
     if not profile.functions:
         raise AbsentError("only its static initializers ran; record a longer run", name)
-    if reads is not None and not any(function.vtables for function in profile.iter_nested()):
+    if (vtables or data_recordings) and not any(each.vtables for each in profile.iter_nested()):
         warn(f"{name}: no sampled instruction read a vtable, so there are no vtable counts")
-    if samples:
+    for name, samples in sampled.items():
         warn_if_too_few(name, samples)
     return profile
 
@@ -90,11 +123,11 @@ def write_unsymbolized_profile(
     """Write counts of ranges and branches, which takes no debug information.
 
     They come from `recordings`, or are the sum of `unsymbolized` profiles. Addresses are offsets
-    from the "code" segment or the "first" one, or with None link addresses. Pseudo probes are an
-    error without `ignore_probes`, and call stacks get a warning without `ignore_call_stacks`.
+    from the "code" segment or the "first" one, or with None link addresses. Call stacks get a
+    warning without `ignore_call_stacks`.
     """
     image = image_of(binary)
-    base = _program(image, None, ignore_probes).base_address(offsets_from)
+    base = _program(image, None).base_address(offsets_from)
     _, counts = _read(
         image, recordings, unsymbolized, offsets_from, ignore_call_stacks, workers, pid
     )
@@ -102,12 +135,55 @@ def write_unsymbolized_profile(
         unsymbolized_format.write(counts, stream, base)
 
 
-def _program(image: Image, dwp: PathLike | None, ignore_probes: bool) -> Program:
+def _program(image: Image, dwp: PathLike | None) -> Program:
     program = Program(image.file, dwp)
     program.require_known_machine()
-    if not ignore_probes:
-        program.refuse_pseudo_probes()
     return program
+
+
+def _subjects(images: list[Image], dwp: PathLike | None, ignore_probes: bool) -> list[_Subject]:
+    """What is wrong with a binary is said here, before the long wait for the recordings."""
+    subjects = {}
+    for image in images:
+        program = _program(image, dwp)
+        table = None if ignore_probes else image.reading(pseudo_probes.READER)
+        if table is None:
+            program.require_symbolizer()
+        probed = ProbedProgram(program, table) if table else None
+        subjects[Target.of(image.file)] = _Subject(image, program, probed)
+    binaries.require_one_kind(
+        {
+            s.image.file.name: (bool(s.probed), s.program.is_flow_sensitive)
+            for s in subjects.values()
+        }
+    )
+    return list(subjects.values())
+
+
+def _read_once(
+    subjects: list[_Subject], recordings: Recorded, workers: Workers | None, pid: int | None
+) -> Recordings:
+    if isinstance(recordings, Recordings):
+        return recordings
+    return Recordings([subject.image.file for subject in subjects], recordings, workers, pid)
+
+
+def _those_sampled(
+    subjects: list[_Subject], recordings: Recordings, pid: int | None
+) -> list[_Subject]:
+    """A library that did not run is no reason to fail."""
+    sampled, faults = [], []
+    for subject in subjects:
+        try:
+            read_counts(subject.image.file, recordings, pid=pid)
+            sampled.append(subject)
+        except AbsentError as error:
+            faults.append(error)
+    if not sampled:
+        raise faults[0]
+    for fault in faults:
+        warn(f"{fault}; the profile is of the other binaries")
+    return sampled
 
 
 def _read(
@@ -149,24 +225,3 @@ def _infer(image: Image, samples: Counts) -> Counts:
         "samples; postlink record or perf record -b gives a better profile"
     )
     return counts
-
-
-def _total_from_lines(profile: SampleProfile) -> None:
-    """Make each total the sum of the counts of its lines, in place of executed bytes."""
-    for function in reversed(list(profile.iter_nested())):
-        inlined = sum(callee.total for callee in function.inlined.values())
-        function.total = sum(function.lines.values()) + inlined
-
-
-def _trim_cold(profile: SampleProfile) -> None:
-    """Drop the functions whose total is below the count that the compiler takes as cold."""
-    _, cold, _ = percentiles(profile.line_counts())[-1]
-    profile.functions = {name: f for name, f in profile.functions.items() if f.total >= cold}
-
-
-def _drop_ambiguous(profile: SampleProfile) -> None:
-    for name in [name for name in profile.functions if name.startswith(_AMBIGUOUS)]:
-        del profile.functions[name]
-    for function in profile.iter_nested():
-        for key in [key for key in function.inlined if key[1].startswith(_AMBIGUOUS)]:
-            del function.inlined[key]

@@ -54,15 +54,6 @@ class Program:
             cause = f"sample profiles are for x86-64 and AArch64, not {self.file.machine_name}"
             raise UnsupportedError(cause, self.file.name)
 
-    def refuse_pseudo_probes(self) -> None:
-        if self.file.section_named(".pseudo_probe"):
-            ignoring = option("--use-dwarf-correlation", "ignore_probes=True")
-            cause = (
-                "pseudo-probe profiles are not supported; build without "
-                f"-fpseudo-probe-for-profiling, or pass {ignoring} for a line-based one"
-            )
-            raise UnsupportedError(cause, self.file.name)
-
     @property
     def is_flow_sensitive(self) -> bool:
         return len(self.file.symbols.rows_named("__llvm_fs_discriminator__")) > 0

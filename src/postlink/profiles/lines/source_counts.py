@@ -16,6 +16,7 @@ from postlink.profiles.lines import discriminators
 from postlink.profiles.lines.program import Program
 from postlink.profiles.model import FunctionProfile, Location, SampleProfile
 from postlink.profiles.sampled_code import SampledCode
+from postlink.profiles.shaping import add_inlined_to_totals, raise_lines_to_calls
 from postlink.profiles.vtable_reads import VtableReads
 from postlink.program.functions import DwarfFunctions, Functions
 from postlink.recordings.counts import Branches, Counts
@@ -61,7 +62,9 @@ def symbolize(
     if reads is not None:
         builder.add_vtables(reads)
     builder.profile.inferred = counts.inferred
-    return builder.finish()
+    raise_lines_to_calls(builder.profile.functions.values())
+    add_inlined_to_totals(builder.profile)
+    return builder.profile
 
 
 class _Builder:
@@ -104,15 +107,6 @@ class _Builder:
             if place:
                 profile, location, _ = place
                 profile.vtables.setdefault(location, Counter())[name] += count
-
-    def finish(self) -> SampleProfile:
-        for function in self.profile.functions.values():
-            # llvm-profgen does this for the outermost function only.
-            for location, callees in function.calls.items():
-                function.lines[location] = max(function.lines[location], callees.total())
-        for profile in reversed(list(self.profile.iter_nested())):
-            profile.total += sum(callee.total for callee in profile.inlined.values())
-        return self.profile
 
     def _places_of(
         self, addresses: Addresses
