@@ -11,7 +11,7 @@ IDENT_SIZE, EI_CLASS, EI_DATA = 16, 4, 5
 ELFCLASS32, ELFCLASS64, ELFDATA2LSB, ELFDATA2MSB = 1, 2, 1, 2
 ADDRESS_SIZES = {ELFCLASS32: 4, ELFCLASS64: 8}
 RELOCATABLE, EXECUTABLE, SHARED, CORE = 1, 2, 3, 4  # File types.
-PT_LOAD, PT_INTERP, PF_X = 1, 3, 1
+PT_LOAD, PT_INTERP, PT_TLS, PF_X = 1, 3, 7, 1
 ELFCOMPRESS_ZLIB, ELFCOMPRESS_ZSTD = 1, 2
 NT_GNU_BUILD_ID = 3
 #: Of `st_info`. The binding is above them.
@@ -42,6 +42,8 @@ class Segment(NamedTuple):
     file_size: int
     memory_size: int
     alignment: int
+    #: The load address: in firmware, where flash holds what is copied to `address`.
+    physical: int = 0
 
     @property
     def is_executable(self) -> bool:

@@ -18,6 +18,7 @@ MODULES = [
     "bolt_translation",
     "cgdata",
     "kernel",
+    "sizes",
 ]
 
 
