@@ -19,10 +19,12 @@ class Tag(IntEnum):
     COMPILE_UNIT = 0x11
     INLINED_SUBROUTINE = 0x1D
     SUBPROGRAM = 0x2E
+    VARIABLE = 0x34
     SKELETON_UNIT = 0x4A
 
 
 class Attribute(IntEnum):
+    LOCATION = 0x02
     NAME = 0x03
     STMT_LIST = 0x10
     LOW_PC = 0x11
@@ -31,6 +33,7 @@ class Attribute(IntEnum):
     PRODUCER = 0x25
     ABSTRACT_ORIGIN = 0x31
     DECL_LINE = 0x3B
+    EXTERNAL = 0x3F
     SPECIFICATION = 0x47
     RANGES = 0x55
     CALL_COLUMN = 0x57

@@ -116,6 +116,10 @@ class Symbolizer:
             names += [unit.declaration(entry).name for entry in entries]
         return FunctionRanges(np.concatenate(starts), np.concatenate(ends), names)
 
+    def all_units(self) -> list[Unit]:
+        """By their numbers."""
+        return [self.full_unit(number) for number in range(len(self._units.offsets))]
+
     def full_unit(self, number: int) -> Unit:
         """The unit with the functions: for a skeleton its split unit, if that can be found."""
         if number not in self._full_units:

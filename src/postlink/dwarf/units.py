@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property, partial
 from typing import NamedTuple
 
@@ -149,6 +149,16 @@ class Unit:
     @cached_property
     def scopes(self) -> ScopeRows:
         return self.entries.read_scopes(self._first_entry)
+
+    def iter_global_variables(self) -> Iterator[str]:
+        """The names of the variables that the unit defines for all of the program."""
+        position, attribute = self._first_entry, self.entries.attribute
+        while position < self._info.size:
+            tag = self.entries.read_at(position)
+            entry, position = position, self._info.position
+            is_defined = tag == Tag.VARIABLE and attribute(Attribute.LOCATION)
+            if is_defined and (attribute(Attribute.EXTERNAL) or attribute(Attribute.SPECIFICATION)):
+                yield self.declaration(entry).name
 
     def scopes_at(self, addresses: Addresses) -> Indices:
         """The innermost scope at each address, or -1."""

@@ -1,16 +1,21 @@
 """What changed between two builds."""
 
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from postlink.core.errors import AbsentError, CorruptError, warn
+from postlink.core.files import PathLike
 from postlink.core.suffixes import origin
 from postlink.core.table import Column, ColumnSource, Kind, Table
+from postlink.jobs.diff.budgets import Limits
+from postlink.jobs.diff.memory import MemoryDiff, Total, check_request, compare_memory
+from postlink.jobs.diff.sizes import Grouping
 from postlink.program.binary import Binary, images_of
+from postlink.program.image import absent
 from postlink.tables import kernel
 
 K = TypeVar("K")
@@ -18,15 +23,6 @@ K = TypeVar("K")
 #: Stands for everything that has no name, so that totals add up.
 NO_NAME = "(no symbol)"
 STATUSES = ("added", "removed", "changed", "unchanged")
-
-
-class Total(NamedTuple):
-    old: int
-    new: int
-
-    @property
-    def difference(self) -> int:
-        return self.new - self.old
 
 
 @dataclass(frozen=True)
@@ -42,10 +38,25 @@ class Diff:
     site_totals: dict[str, Total]
     #: The groups of sites that differ: `table`, `key`, `old`, `new` and `difference`.
     sites: Table
+    #: For ELF files, every byte that takes memory, and the limits on those.
+    memory: MemoryDiff | None = None
 
 
-def diff(old: Binary, new: Binary) -> Diff:
-    """Compare functions by name. Several of one name, such as static ones, count as one."""
+def diff(
+    old: Binary,
+    new: Binary,
+    *,
+    by: Grouping = "symbol",
+    maps: Sequence[PathLike] | None = None,
+    max_growth: Limits | None = None,
+    max_size: Limits | None = None,
+) -> Diff:
+    """Compare symbols by name. Several of one name, such as static ones, count as one.
+
+    `maps` are the old and the new link map, which tell files and libraries exactly. A limit, such
+    as `{"flash": "2%"}`, raises nothing when it is passed: see `memory.exceeded`.
+    """
+    check_request(by, maps)
     for binary in (old, new):
         images_of(binary)  # Refuses a path, or a file that was closed.
     sums = {
@@ -59,11 +70,16 @@ def diff(old: Binary, new: Binary) -> Diff:
         for t in tables
         if _both_have(old, new, t, True)
     }
-    if not sums and not sites:
+    memory = None
+    if _both_have(old, new, "memory"):
+        memory = compare_memory(old, new, by, maps, max_growth or {}, max_size or {})
+    elif max_growth or max_size or by != "symbol":
+        raise absent("memory", images_of(new if old.has_table("memory") else old)[0].file)
+    if not sums and not sites and not memory:
         cause = f"has no table in common with {old.path}; compare files that are not stripped"
         raise AbsentError(cause, new.path)
     functions, counts = _compare_functions(sums)
-    return Diff(_totals(sums), counts, functions, _totals(sites), _compare_sites(sites))
+    return Diff(_totals(sums), counts, functions, _totals(sites), _compare_sites(sites), memory)
 
 
 def _without_aliases(table: Table) -> Iterable[tuple[str | None, int]]:

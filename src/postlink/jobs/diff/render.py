@@ -1,96 +1,96 @@
 """The result of `diff`, for people and as JSON."""
 
-from typing import Any, BinaryIO
+from collections import Counter
+from typing import BinaryIO
+
+import numpy as np
 
 from postlink.core.formats.json import write_json
 from postlink.core.formats.tables import align_right
 from postlink.core.names import display
-from postlink.core.table import Table
-from postlink.jobs.diff.compare import Diff, Total
+from postlink.core.table import Column, Table
+from postlink.jobs.diff import render_memory
+from postlink.jobs.diff.cells import cells, change, measure_of, signed, split, total_lines
+from postlink.jobs.diff.compare import Diff
 
 
 def write_as_json(result: Diff, old: str, new: str, stream: BinaryIO) -> None:
     functions = [
         {"name": row.name, "status": row.status}
-        | {measure: _change(*_measure(row, measure)) for measure in result.totals}
+        | {measure: change(*measure_of(row, measure)) for measure in result.totals}
         for row in result.functions
     ]
     document = {
         "old": old,
         "new": new,
         "counts": result.counts,
-        "totals": {name: _change(*total) for name, total in result.totals.items()},
+        "totals": {name: change(*total) for name, total in result.totals.items()},
         "functions": functions,
-        "site_totals": {name: _change(*total) for name, total in result.site_totals.items()},
+        "site_totals": {name: change(*total) for name, total in result.site_totals.items()},
         "sites": [row._asdict() for row in result.sites],
+        "memory": result.memory and render_memory.as_json(result.memory),
     }
     write_json(document, stream)
 
 
-def _measure(row: Any, measure: str) -> tuple[int | None, int | None]:
-    return getattr(row, f"old_{measure}"), getattr(row, f"new_{measure}")
-
-
-def _change(old: int | None, new: int | None) -> dict[str, int | None]:
-    return {"old": old, "new": new, "difference": (new or 0) - (old or 0)}
-
-
 def write_for_people(result: Diff, top: int | None, stream: BinaryIO) -> None:
     """Of each list, the `top` rows and a remainder; None shows all."""
-    parts = []
-    if result.totals:
-        counts = ", ".join(f"{count:,} {status}" for status, count in result.counts.items())
-        parts += [[f"Functions: {counts}"], _total_lines("total", result.totals)]
-    if len(result.functions):
-        parts.append(_function_lines(result, top))
+    memory = result.memory
+    parts = render_memory.paragraphs(memory, top) if memory else []
+    # Where functions have only their size to show, the lists above have said it all.
+    if result.totals and not (memory and list(result.totals) == ["size"]):
+        functions = _with_renames(result)
+        statuses = Counter(functions["status"]) + Counter(unchanged=result.counts["unchanged"])
+        shown = [*result.counts, *(["renamed"] if statuses["renamed"] else [])]
+        counts = ", ".join(f"{statuses[status]:,} {status}" for status in shown)
+        parts += [[f"Functions: {counts}"], total_lines("total", result.totals)]
+        if len(functions):
+            parts.append(_function_lines(result, functions, top))
     if result.site_totals:
-        parts.append(_total_lines("sites", result.site_totals))
+        parts.append(total_lines("sites", result.site_totals))
     if len(result.sites):
         parts.append(_site_lines(result.sites, top))
+    if memory and memory.limits:
+        parts.append([render_memory.describe(check) for check in memory.limits])
     stream.write("\n\n".join("\n".join(lines) for lines in parts).encode() + b"\n")
 
 
-def _total_lines(title: str, totals: dict[str, Total]) -> list[str]:
-    rows = [["old", "new", "difference", "", title]]
-    for name, total in totals.items():
-        share = f"{total.difference / total.old:+.1%}" if total.old and total.difference else ""
-        rows.append([f"{total.old:,}", f"{total.new:,}", _signed(total.difference), share, name])
-    return align_right(rows)
+def _with_renames(result: Diff) -> Table:
+    """`functions` has a renamed one as removed and added. For people, that is one row."""
+    table = result.functions
+    changes = result.memory.changes if result.memory else ()
+    earlier = {row.name: row.old_name for row in changes if row.old_name and row.kind == "function"}
+    removed = {row.name: number for number, row in enumerate(table) if row.status == "removed"}
+    own = np.arange(len(table))
+    old_rows = np.array([removed.get(earlier.get(r.name), n) for n, r in enumerate(table)], int)
+    is_renamed = old_rows != own
+    columns = {"status": Column.of_strings(np.where(is_renamed, "renamed", table["status"]))}
+    for measure in result.totals:
+        old = columns[f"old_{measure}"] = table.column(f"old_{measure}").take(old_rows)
+        columns[f"{measure}_difference"] = Column(
+            table.column(f"new_{measure}").values - old.values
+        )
+    table = table.with_columns(columns).take(~np.isin(own, old_rows[is_renamed]))
+    return table.take(np.lexsort([-abs(table[f"{m}_difference"]) for m in reversed(result.totals)]))
 
 
-def _function_lines(result: Diff, top: int | None) -> list[str]:
-    shown, rest = _split(result.functions, top)
+def _function_lines(result: Diff, functions: Table, top: int | None) -> list[str]:
+    shown, rest = split(functions, top)
     titles = [title for measure in result.totals for title in ("", measure)]
     rows = [[*titles, "status", "function"]]
     for row in shown:
-        cells = [cell for measure in result.totals for cell in _cells(*_measure(row, measure))]
-        rows.append([*cells, row.status, display(row.name)])
+        figures = [cell for measure in result.totals for cell in cells(*measure_of(row, measure))]
+        rows.append([*figures, row.status, display(row.name)])
     if len(rest):
         sums = (int(rest[f"{measure}_difference"].sum()) for measure in result.totals)
-        rows.append([*(c for n in sums for c in ("", _signed(n))), "", f"({len(rest):,} more)"])
+        rows.append([*(c for n in sums for c in ("", signed(n))), "", f"({len(rest):,} more)"])
     return align_right(rows)
 
 
 def _site_lines(sites: Table, top: int | None) -> list[str]:
-    shown, rest = _split(sites, top)
+    shown, rest = split(sites, top)
     rows = [["", "sites", "table", "key or function"]]
-    rows += [[*_cells(row.old, row.new), row.table, display(row.key)] for row in shown]
+    rows += [[*cells(row.old, row.new), row.table, display(row.key)] for row in shown]
     if len(rest):
-        rows.append(["", _signed(int(rest["difference"].sum())), "", f"({len(rest):,} more)"])
+        rows.append(["", signed(int(rest["difference"].sum())), "", f"({len(rest):,} more)"])
     return align_right(rows)
-
-
-def _split(table: Table, top: int | None) -> tuple[Table, Table]:
-    cut = len(table) if top is None else top
-    return table.take(slice(cut)), table.take(slice(cut, None))
-
-
-def _cells(old: int | None, new: int | None) -> tuple[str, str]:
-    if old == new:
-        return "", "0"
-    before, after = ("-" if value is None else f"{value:,}" for value in (old, new))
-    return f"{before} > {after}", _signed((new or 0) - (old or 0))
-
-
-def _signed(value: int) -> str:
-    return f"{value:+,}" if value else "0"

@@ -4,12 +4,16 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from postlink.core.errors import AbsentError, PostlinkError
 from postlink.objfile.base import NO_SECTIONS
 from postlink.objfile.debug_files import Rejoined, debug_link
 from postlink.program.binary import Binary, images_of
+from postlink.program.firmware import firmware_interrupts
 from postlink.program.image import Image
-from postlink.tables import iter_readers, table_names
+from postlink.program.walk.extents import name_functions
+from postlink.tables import iter_readers, sizes, table_names
 from postlink.tables.reader import Reader, Reading
 
 
@@ -22,6 +26,18 @@ class TableSummary:
     versions: list[int | str] = field(default_factory=list)
     covered_bytes: int | None = None
     counts: Counter[str] = field(default_factory=Counter)
+
+
+@dataclass
+class Firmware:
+    """What a microcontroller's program takes of its chip."""
+
+    flash: int
+    ram: int
+    #: Where the vector table is; None if none was found.
+    vector_table: int | None
+    #: How many vectors lead to each handler, the reset handler first.
+    handlers: dict[str, int]
 
 
 @dataclass
@@ -44,6 +60,7 @@ class Inspection:
     members: list["Inspection"] = field(default_factory=list)
     #: The separate file that gave symbols, and any tables that stripping removed.
     debug_binary: str | None = None
+    firmware: Firmware | None = None
 
     def coverage(self, table: str) -> float | None:
         """The share of the code that a table describes, from 0 to 1."""
@@ -74,7 +91,13 @@ def _inspect_image(image: Image) -> Inspection:
             result.warnings.append(f"its debug file {link.name} was not found")
     except PostlinkError as error:
         result.errors["notes"] = error
+    try:
+        result.firmware = _describe_firmware(image)
+    except PostlinkError as error:
+        result.errors["firmware"] = error
     for reader in iter_readers():
+        if reader is sizes.READER and not result.firmware:
+            continue  # Every ELF file has these, so they would tell nothing of this one.
         main_table = next(iter(reader.tables))
         try:
             _add_reading(result, reader, image.reading(reader, quiet=True), image)
@@ -83,6 +106,18 @@ def _inspect_image(image: Image) -> Inspection:
         except PostlinkError as error:
             result.errors[main_table] = error
     return result
+
+
+def _describe_firmware(image: Image) -> Firmware | None:
+    if (interrupts := firmware_interrupts(image.file)) is None:
+        return None
+    if (memory := image.find_table("memory")) is None:
+        return None
+    totals = {row.name: row.size for row in memory}
+    vectors = interrupts.find_vectors()
+    used = np.append(vectors.handlers[vectors.handlers != 0], vectors.outside)
+    handlers = Counter(name_functions(image.file, used))
+    return Firmware(totals["flash"], totals["ram"], vectors.address if handlers else None, handlers)
 
 
 def _add_reading(

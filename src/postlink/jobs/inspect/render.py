@@ -1,16 +1,18 @@
 """The result of `inspect`, for people and as JSON."""
 
 import io
+import shlex
 from collections.abc import Sequence
 from typing import Any, BinaryIO
 
 from postlink.core.errors import PostlinkError, warn
 from postlink.core.formats.json import write_json
-from postlink.core.names import printable
+from postlink.core.names import display, printable
 from postlink.core.wording import counted, format_bytes
 from postlink.jobs.inspect.inspection import Inspection
 
 _BAR_WIDTH = 10
+_MOST_HANDLERS = 8
 
 
 def issue_warnings(results: Sequence[Inspection]) -> None:
@@ -47,6 +49,7 @@ def _as_json(result: Inspection) -> dict[str, Any]:
         "debug_binary": result.debug_binary,
         "producers": result.producers,
         "code_bytes": result.code_bytes,
+        "firmware": result.firmware and vars(result.firmware),
         "tables": tables,
         "absent": result.absent,
         "warnings": result.warnings,
@@ -72,10 +75,12 @@ def write_for_people(results: Sequence[Inspection], stream: BinaryIO) -> None:
         if position:
             console.print()
         _print_heading(console, result)
+        _print_list(console, "Firmware", _firmware_facts(result))
         _print_tables(console, result)
         _print_list(console, "Worth knowing", _counts(result))
         _print_list(console, "Unreadable", {n: e.cause for n, e in result.errors.items()})
-        _print_list(console, "Not in this file", result.absent)
+        _print_list(console, "Not in this file", _worth_getting(result))
+        _print_list(console, "Next", _next_steps(result))
     stream.write("".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines()).encode())
 
 
@@ -96,6 +101,39 @@ def _print_heading(console: Any, result: Inspection) -> None:
     # Start-up files from GCC are in nearly every program, so clang is the more telling name.
     for producer in [text for text in result.producers if "clang" in text] or result.producers[:1]:
         console.print(f"built by {printable(producer)}", style="dim", soft_wrap=True)
+
+
+def _firmware_facts(result: Inspection) -> dict[str, str]:
+    if (firmware := result.firmware) is None:
+        return {}
+    vectors = "no table was found"
+    if firmware.vector_table is not None:
+        names = [display(name) + f" ({n})" * (n > 1) for name, n in firmware.handlers.items()]
+        names[_MOST_HANDLERS:] = [f"{n} more" for n in [len(names) - _MOST_HANDLERS] if n > 0]
+        count = sum(firmware.handlers.values())
+        vectors = f"{count} in use at {firmware.vector_table:#x}: {', '.join(names)}"
+    return {
+        "flash": f"{counted(firmware.flash, 'byte')} ({format_bytes(firmware.flash)})",
+        "RAM": f"{counted(firmware.ram, 'byte')} ({format_bytes(firmware.ram)}), "
+        "and any stack or heap that has no section",
+        "vectors": vectors,
+    }
+
+
+def _worth_getting(result: Inspection) -> dict[str, str]:
+    """What firmware's users ask needs symbols, and none of clang's tables."""
+    return {n: how for n, how in result.absent.items() if n == "functions" or not result.firmware}
+
+
+def _next_steps(result: Inspection) -> dict[str, str]:
+    if result.firmware is None:
+        return {}
+    file = shlex.quote(result.file)
+    return {
+        "how deep each stack gets": f"postlink stack {file}",
+        "what fills flash and RAM": f"postlink dump contents {file}",
+        "what keeps a symbol in": f"postlink why {file} SYMBOL",
+    }
 
 
 def _print_tables(console: Any, result: Inspection) -> None:
