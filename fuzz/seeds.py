@@ -178,6 +178,17 @@ def stack_usage(folder):
     yield b"a.cc:3:5:int ns::main(int)\t500\tdynamic,bounded\n"
 
 
+def link_maps(folder):
+    link(
+        folder / "mapped",
+        f"-Map={folder / 'map'}",
+        "-shared",
+        compile_object(folder / "a.o", "-fPIC"),
+    )
+    yield (folder / "map").read_bytes()
+    yield b"Linker script and memory map\n.text 0x10 0x8\n .text.f\n  0x10 0x8 lib.a(f.o)\n"
+
+
 def system_map(folder):
     yield strip(build_kernel(folder), folder)[1].read_bytes()
 

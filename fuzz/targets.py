@@ -53,6 +53,18 @@ def read_tables(*names):
     return read
 
 
+def read_link_map(path):
+    program = postlink.open(path.with_name("mapped"))
+    postlink.diff(program, program, by="file", maps=(path, path))
+
+
+def explain_sizes(path):
+    binary = postlink.open(path)
+    postlink.diff(binary, postlink.open(PROGRAM), by="file")
+    postlink.diff(binary, postlink.open(PROGRAM))
+    postlink.why(binary, "*")
+
+
 def read_codegen_data(path):
     merged = postlink.merge_codegen_data([path], trim=False)
     for text in (False, True):
@@ -189,5 +201,7 @@ TARGETS = {
     "annotations": Target(seeds.annotations, bound_stack("annotations")),
     "stack_usage": Target(seeds.stack_usage, bound_stack("stack_usage")),
     "system_map": Target(seeds.system_map, read_system_map),
+    "link_map": Target(seeds.link_maps, read_link_map),
+    "sizes": Target(seeds.machine_code, explain_sizes),
     "moves": Target(seeds.moves, read_moves),
 }

@@ -21,6 +21,7 @@ _NUMBERED_COLD = re.compile(r"(.+)\.cold\.\d+")
 _CLONE = re.compile(r"\.(?:cold|constprop|isra|llvm|lto_priv|part|specialized)\.\d+")
 _UNIQUE = re.compile(r"\.__uniq\.\d+")
 _UNSTABLE = re.compile(r"\.(?:llvm|__uniq)\..*", re.DOTALL)
+_VARIABLE_NUMBER = re.compile(r"(?<=.)\.\d+$|(?<=^GCC_except_table)\d+$")
 _LAST_NUMBER = re.compile(r"\.\d+$")
 
 
@@ -41,6 +42,11 @@ def without_clone_suffixes(name: str) -> str:
 
 def without_unique_suffix(name: str) -> str:
     return _UNIQUE.sub("", name) if UNIQUE_MARKER in name else name
+
+
+def without_variable_number(name: str) -> str:
+    """Compilers number a function's static variables, and their own tables, anew in each build."""
+    return _VARIABLE_NUMBER.sub("", name)
 
 
 def without_version(name: str) -> str:

@@ -64,7 +64,7 @@ class Spellings:
                 functions[spelling].setdefault(number, name)
         return functions
 
-    def no_match(self, wanted: str) -> str:
+    def no_match(self, wanted: str, what: str = "function") -> str:
         """The message for a name that matches nothing."""
         known = list(self._functions)
         if len(known) > _MOST_TO_COMPARE:
@@ -72,7 +72,7 @@ class Spellings:
         hint = did_you_mean(wanted, known)
         if not hint and self._file.is_stripped:
             hint = "; the file is stripped, so few functions have names"
-        return f"no function matches {wanted}{hint}"
+        return f"no {what} matches {wanted}{hint}"
 
 
 def _full_spellings(name: str) -> set[str]:

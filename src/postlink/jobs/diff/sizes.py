@@ -1,6 +1,5 @@
 """Where the bytes went: every byte that `size` counts, by symbol, section, file or library."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import Literal, TypeAlias
@@ -8,7 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from postlink.core.files import PathLike
-from postlink.core.suffixes import origin
+from postlink.core.suffixes import origin, without_variable_number
 from postlink.core.table import Column, Kind, Table
 from postlink.jobs.diff.renames import Key, Place, find_renames
 from postlink.program.binary import Binary, images_of
@@ -17,8 +16,6 @@ from postlink.program.image import Image
 Grouping: TypeAlias = Literal["symbol", "section", "file", "library"]
 AMOUNTS = ("size", "flash", "ram")
 UNKNOWN = "(unknown)"
-# Compilers number a function's static variables, and their own tables, anew in each build.
-_NUMBER = re.compile(r"(?<=.)\.\d+$|(?<=^GCC_except_table)\d+$")
 
 #: For each of `AMOUNTS`, the bytes of each row.
 _Sums: TypeAlias = dict[str, Counter[Key]]
@@ -76,7 +73,8 @@ def _by_symbol(binary: Binary) -> tuple[_Sums, dict[Key, Place]]:
 def _key(kind: str, name: str | None, section: str) -> Key:
     if name is None:
         return Key(kind, f"(no symbol) {section}")
-    return Key(kind, _NUMBER.sub("", origin(name)) if kind == "variable" else origin(name))
+    name = origin(name)
+    return Key(kind, without_variable_number(name) if kind == "variable" else name)
 
 
 def _by_group(binary: Binary, by: Grouping, link_map: PathLike | None) -> _Sums:

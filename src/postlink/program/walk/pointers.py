@@ -156,9 +156,13 @@ def formed_from_halves(
     return np.bincount(candidates[matched], minlength=len(starts)) > 0
 
 
+def describes_code(section: Section) -> bool:
+    return section.name.startswith(_DESCRIPTIONS)
+
+
 def _iter_data(file: ObjectFile) -> Iterator[Section]:
     for section in file.sections_of_type(PROGBITS, _NOTE, *INIT_ARRAY_TYPES):
-        if section.is_loaded and not section.name.startswith(_DESCRIPTIONS):
+        if section.is_loaded and not describes_code(section):
             yield section
 
 

@@ -1,0 +1,1 @@
+"""What keeps a function or a variable in the image."""
