@@ -54,7 +54,7 @@ def read_tables(*names):
 
 
 def read_link_map(path):
-    program = postlink.open(path.with_name("mapped"))
+    program = beside_seeds("mapped")
     postlink.diff(program, program, by="file", maps=(path, path))
 
 

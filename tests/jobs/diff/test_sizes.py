@@ -109,11 +109,11 @@ def test_a_damaged_map_is_refused_or_adds_up(builds, data):
 
 
 def test_a_rename_is_one_row(tmp_path):
-    source = LOGGER.read_text() + "const char logo[32] = {%s};"
+    source = LOGGER.read_text() + "const char logo[32] = {PIXELS};"
     names = {"report": "describe", "history": "samples"}
-    old = build(tmp_path / "old", source % "1, 2, 3", "-u", "logo")
+    old = build(tmp_path / "old", source, "-DPIXELS=1,2,3", "-u", "logo")
     flags = [f"-D{before}={after}" for before, after in (names | {"logo": "icon"}).items()]
-    new = build(tmp_path / "new", source % "7, 8, 9", "-u", "icon", *flags)
+    new = build(tmp_path / "new", source, "-DPIXELS=7,8,9", "-u", "icon", *flags)
     rows = changes(old, new)
     assert {row.old_name: name for name, row in rows.items() if row.status == "renamed"} == names
     assert (rows["logo"].status, rows["icon"].status) == ("removed", "added")

@@ -133,7 +133,7 @@ def _shortest_route(graph: ReferenceGraph, is_goal: Mask) -> list[int]:
 
 def _how(graph: ReferenceGraph, tail: int, head: int, evidence: int) -> str:
     if evidence == Evidence.BRANCH:
-        return "calls"
+        return "calls through" if graph.kinds[head] == "variable" else "calls"
     if evidence == Evidence.SECTION:
         return "shares a section with"
     if evidence == Evidence.GUESS:

@@ -10,7 +10,8 @@ from enum import IntEnum
 import numpy as np
 
 from postlink.arch.flow import Flow
-from postlink.core.arrays import Addresses, Array, Mask, pick
+from postlink.arch.instructions import Instructions
+from postlink.core.arrays import Addresses, Array, Mask, pick, spread
 from postlink.objfile.base import PROGBITS, Section, SectionFlag
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.relocations import Relocations
@@ -35,6 +36,7 @@ class Evidence(IntEnum):
 
 
 REFERENCE = np.dtype([("place", np.uint64), ("target", np.uint64), ("evidence", np.uint8)])
+_OPERAND_SIZE = 4
 _WHOLE_ADDRESSES = (Value.CONSTANT, Value.INDEXED, Value.SLOT, Value.ELEMENT)
 
 
@@ -43,8 +45,10 @@ def has_relocations(file: ElfFile) -> bool:
 
 
 def find_references(survey: Survey) -> Array:
-    file = survey.file
-    found = [_branches(survey), _relative_operands(survey), _loader_pointers(survey)]
+    file, functions = survey.file, survey.functions
+    code = survey.catalog.translate(functions.address, functions.size, functions.is_sized)
+    rows = code.instructions
+    found = [_branches(survey), _relative_operands(survey, rows), _loader_pointers(survey)]
     formed = _formed(survey)
     if has_relocations(file):
         unread = [np.zeros(0, np.uint64)]
@@ -58,6 +62,8 @@ def find_references(survey: Survey) -> Array:
         formed["evidence"][~is_needed] = Evidence.GUESS
     else:
         found += _iter_stored(survey)
+        if survey.arch.has_absolute_operands and survey.linkage.is_position_dependent:
+            found.append(_absolute_operands(survey, rows))
     references = np.concatenate([*found, formed])
     return np.array(references[file.section_at(references["target"]) >= 0])
 
@@ -75,19 +81,24 @@ def _branches(survey: Survey) -> Array:
     return _references(exits["address"], exits["number"], evidence)
 
 
-def _relative_operands(survey: Survey) -> Array:
-    """The walk follows registers, so it does not note what x86 stores to or compares with."""
-    functions = survey.functions
-    rows = survey.arch.decode(functions.address, functions.size)
-    is_branch = rows.having(*DIRECT)
+def _relative_operands(survey: Survey, rows: Instructions) -> Array:
+    """The walk misses what it does not reach, and what x86 only stores to or compares with."""
     chosen = (rows.target != 0) & (rows.flow != Flow.DATA)
     # A guessed extent may take in constants, which decode as anything.
     evidence = np.select(
-        [~functions.is_sized[rows.owner], is_branch],
+        [~survey.functions.is_sized[rows.owner], rows.having(*DIRECT)],
         [Evidence.GUESS, Evidence.BRANCH],
         Evidence.ADDRESS,
     )
     return _references(rows.address[chosen], rows.target[chosen], evidence[chosen])
+
+
+def _absolute_operands(survey: Survey, rows: Instructions) -> Array:
+    """Any four bytes after an opcode may be a displacement or an immediate."""
+    chosen = (rows.target == 0) & (rows.size > _OPERAND_SIZE)
+    counts = rows.size[chosen].astype(np.int64) - _OPERAND_SIZE
+    places = spread(rows.address[chosen] + np.uint64(1), counts)
+    return _references(places, survey.file.read_integers(places, _OPERAND_SIZE)[0], Evidence.NUMBER)
 
 
 def _loader_pointers(survey: Survey) -> Array:
@@ -146,7 +157,9 @@ def _iter_stored(survey: Survey) -> Iterator[Array]:
             has_packed_relocations and section.flags & SectionFlag.WRITE
         )
         if may_hold_addresses and section.is_loaded and not describes_code(section):
-            offsets = np.arange(-section.address % word, len(file.content(section)), word, "u8")
+            offsets = np.arange(
+                -section.address % word, len(file.content(section)), word, dtype="u8"
+            )
             places = offsets + np.uint64(section.address)
             places = places[~_holds_instructions(survey, places)]
             values = file.read_integers(places, word)[0]

@@ -47,7 +47,7 @@ def write_for_people(reason: Reason, top: int | None, stream: BinaryIO) -> None:
 def _label(row: Any) -> str:
     if row.name is None:
         return f"(no symbol) {printable(row.section)} at {row.address:#x}"
-    return display(row.name) + " (imported)" * (row.kind == "import")
+    return display(row.name) + (" (imported)" if row.kind == "import" else "")
 
 
 def _chain_lines(reason: Reason) -> list[str]:
