@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import postlink
 from fuzz import seeds
-from kit import probes
+from kit import layout_files, probes
 from kit.block_map import NEW_TYPE, OLD_TYPE
 from kit.elf import Elf
 from kit.small_kernel import TEXT
@@ -18,6 +18,7 @@ from postlink.core.formats.tables import write_csv
 from postlink.demo import PROGRAM
 from postlink.dwarf.symbolizer import Symbolizer
 from postlink.jobs import readobj
+from postlink.profiles.formats.fdata import read_fdata
 from postlink.program.binary import image_of, images_of
 
 
@@ -136,6 +137,10 @@ def read_address_counts(path):
     postlink.write_sample_profile(profile, os.devnull)
 
 
+def check_layout(option):
+    return lambda path: postlink.check_profile(demo(), **{option: path})
+
+
 def bound_stack(option):
     return lambda path: postlink.stack_depths(beside_seeds("firmware"), **{option: path})
 
@@ -185,6 +190,16 @@ TARGETS = {
         lambda folder: [probes.DESCRIPTORS],
         read_object,
         lambda data: probes.with_probes(descriptors=data).build(),
+    ),
+    "bolt_translation": Target(
+        lambda folder: [layout_files.BOLT_NOTE], read_object, layout_files.with_bolt_note
+    ),
+    "clusters": Target(lambda folder: [layout_files.CLUSTERS], check_layout("clusters")),
+    "symbol_order": Target(
+        lambda folder: [layout_files.SYMBOL_ORDER], check_layout("symbol_order")
+    ),
+    "fdata": Target(
+        lambda folder: [layout_files.FDATA], lambda path: read_fdata(Path(path).read_bytes(), "")
     ),
     "kernel": Target(seeds.kernels, read_kernel),
     "kernel_rewriting": Target(seeds.kernels, rewrite_kernel),

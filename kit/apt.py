@@ -51,14 +51,14 @@ class Apt:
         self._get("install", "--download-only", "--no-install-recommends", *names)
         return sorted(self.folder.glob("archives/*.deb"))
 
-    def source(self, name):
-        """The upstream tarball of a source package, from the release that this machine runs."""
-        release = platform.freedesktop_os_release()["VERSION_CODENAME"]
+    def source(self, name, release=None):
+        """The upstream tarball of a source package, by default from this machine's release."""
+        release = release or platform.freedesktop_os_release()["VERSION_CODENAME"]
         sources = self.folder / "source.list"
         sources.write_text(f"deb-src [signed-by={_KEYRING}] {_mirror()} {release} main\n")
         only = [f"-oDir::Etc::SourceList={sources}", "-oDir::Etc::SourceParts=/dev/null"]
         self._get(*only, "update", "--no-list-cleanup")
-        self._get(*only, "source", "--download-only", name)
+        self._get(*only, "source", "--download-only", "--tar-only", name)
         return next(self.folder.glob(f"{name}_*.orig.tar.?z"))
 
     def _get(self, *arguments):

@@ -19,11 +19,11 @@ WORKLOAD = PROGRAMS / "workload.lua"
 TRAINING, HELD_OUT = [WORKLOAD, "1", "300"], [WORKLOAD, "7", "2"]
 
 
-def source_tree():
-    """The folder of the C files."""
-    with kept("lua/tree") as tree, tempfile.TemporaryDirectory() as scratch:
+def source_tree(release=None):
+    """The folder of the C files: of this machine's Debian, or of a release such as unstable."""
+    with kept(f"lua/{release or 'tree'}") as tree, tempfile.TemporaryDirectory() as scratch:
         if not (tree / "src").exists():
-            tarball = Apt(Path(scratch)).source("lua5.4")
+            tarball = Apt(Path(scratch)).source("lua5.4", release)
             tree.mkdir(exist_ok=True)
             call("tar", "-xf", tarball, "--strip-components=1", "-C", tree)
     return tree / "src"
