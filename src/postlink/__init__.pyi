@@ -30,6 +30,7 @@ from postlink.jobs.profgen.generate import write_unsymbolized_profile as write_u
 from postlink.jobs.report.page import write_report as write_report
 from postlink.jobs.sql.query import sql as sql
 from postlink.jobs.stack.depths import stack_depths as stack_depths
+from postlink.jobs.stack.suggest import suggest_annotations as suggest_annotations
 from postlink.jobs.vtables.sites import virtual_calls as virtual_calls
 from postlink.jobs.why.explain import why as why
 from postlink.profiles.files import read_sample_profile as read_sample_profile

@@ -23,7 +23,7 @@ def _size(text: str) -> int:
     "roots",
     multiple=True,
     metavar="FUNCTION",
-    help="Start here; may be repeated. Default: the entry point, main and interrupt handlers.",
+    help="Start here; may be repeated. Default: the entry point, main, handlers and tasks.",
 )
 @click.option(
     "--budget",
@@ -35,13 +35,19 @@ def _size(text: str) -> int:
 @click.option(
     "--annotations",
     type=options.PATH,
-    help="A TOML file of frames, call targets, recursion limits, nesting and budgets.",
+    help="A TOML file of frames, call targets, recursion limits, tasks, nesting and budgets.",
 )
 @click.option(
     "--stack-usage",
     multiple=True,
     type=options.PATH,
     help="A .su file from -fstack-usage, a directory of them or an @LIST; may be repeated.",
+)
+@click.option(
+    "--suggest",
+    is_flag=True,
+    help="Print an annotation file to start from: every gap, and each pointer call with its source "
+    "line and candidates.",
 )
 @options.type_ids
 @options.as_json
@@ -53,6 +59,7 @@ def command(
     budget: int | None,
     annotations: str | None,
     stack_usage: tuple[str, ...],
+    suggest: bool,
     type_ids: Literal["check", "trust", "ignore"],
 ) -> None:
     """Bound the stack that a program can use, or say why there is no bound.
@@ -60,11 +67,23 @@ def command(
     \b
     Examples:
       postlink stack firmware.elf
+      postlink stack firmware.elf --suggest > stack.toml
       postlink stack firmware.elf --annotations stack.toml --budget 4096
     """
     from postlink.jobs.stack.render import broken_budgets, write_stack_json, write_stack_text
 
+    if suggest and (budget is not None or click.get_current_context().params.get("as_json")):
+        raise click.UsageError(
+            "--suggest prints TOML and gates nothing; leave out --json and --budget."
+        )
     with options.open_binary(file) as binary:
+        if suggest:
+            text = postlink.suggest_annotations(
+                binary, roots, annotations=annotations, stack_usage=stack_usage, type_ids=type_ids
+            )
+            with options.open_output() as stream:
+                stream.write(text.encode())
+            return
         depths = postlink.stack_depths(
             binary,
             roots,

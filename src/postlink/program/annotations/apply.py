@@ -23,6 +23,7 @@ from postlink.program.calls.graph import (
 )
 from postlink.program.calls.indirect import through_sets
 from postlink.program.calls.names import Finder
+from postlink.program.calls.taken import taken_only_as_distances
 
 
 def annotate(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph, Annotations]:
@@ -142,7 +143,8 @@ def _with_preset_lists(graph: Graph, notes: Annotations, lists: dict[int, set[in
     """A preset cannot know a program's own hooks, so it only takes away what is accounted for.
 
     What would show a user's list to be stale stays among the targets: a function that nothing
-    else claims, and one that a called pointer starts out with.
+    else claims, and one that a called pointer starts out with. A library's hooks are
+    whole pointers, so a number that may be the distance to a function does not count.
     """
     if not lists:
         return graph
@@ -156,6 +158,7 @@ def _with_preset_lists(graph: Graph, notes: Annotations, lists: dict[int, set[in
         *notes.levels,
         *notes.calls.values(),
         _matched_by_type(graph, others),
+        taken_only_as_distances(graph, graph.taken),
     )
     opened = through_sets(edges, edges[is_mine], is_set)
     pairs = opened[["caller", "callee"]].tolist()

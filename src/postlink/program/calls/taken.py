@@ -54,6 +54,15 @@ def address_taken(
     )
 
 
+def taken_only_as_distances(program: Program, taken: Indices) -> list[int]:
+    """Those of `taken` that no whole pointer is seen to lead to. Most are there by chance."""
+    if not (survey := program.survey) or survey.linkage.receives_pointers:
+        return []
+    formed = survey.references["number"][survey.references["value"] == Value.CONSTANT]
+    whole = _functions(program, np.append(formed, survey.pointers.value)) | _from_halves(survey)
+    return [node for node in taken.tolist() if node < len(whole) and not whole[node]]
+
+
 def _encoded_pointers(program: Program, survey: Survey) -> Addresses:
     """The functions that data names by a distance, or by fewer bits than a pointer has."""
     file, linkage = survey.file, survey.linkage

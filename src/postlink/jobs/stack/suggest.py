@@ -1,0 +1,187 @@
+"""An annotation file to start from: every open gap, and each pointer call with its candidates.
+
+What it states changes no answer. A number that only the user knows is left in a comment.
+"""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from postlink.core.arrays import Array
+from postlink.core.files import PathLike
+from postlink.core.names import printable, readable
+from postlink.core.typed import Paths
+from postlink.jobs.stack.depths import analyze
+from postlink.jobs.stack.frames import read_frames
+from postlink.jobs.stack.model import Model
+from postlink.jobs.stack.results import Gap, StackDepths
+from postlink.jobs.stack.stack_usage import read_stack_usage
+from postlink.program.annotations.apply import annotate, is_pointer_call
+from postlink.program.annotations.file import read_annotations
+from postlink.program.annotations.model import Annotations, around_tasks
+from postlink.program.binary import Binary, image_of
+from postlink.program.calls.build import connect, find_calls
+from postlink.program.calls.graph import DIRECT, Role, Source
+from postlink.program.calls.indirect import TypeIds, through_sets
+from postlink.program.calls.names import Finder
+from postlink.program.calls.search import Adjacency, cycle_numbers, cycles
+from postlink.program.image import Image
+
+_MOST_CANDIDATES = 40
+#: Each round limits one function of every cycle that is left.
+_MOST_ROUNDS = 20
+_BARE_KEY = re.compile(r"[A-Za-z0-9_-]+")
+#: For each cause of a gap, the line that would close it.
+_REMEDIES = {
+    "alloca": "frame = BYTES",
+    "unknown_frame": "frame = BYTES",
+    "library_call": "frame = BYTES",
+    "unlisted_target": "dismiss = true  # Or add it to the caller's calls or never_calls.",
+    "new_call_site": "sites = COUNT  # Raise it where it is stated, once the list is complete.",
+    "unreached": "dismiss = true  # Or make it a [tasks.NAME], or put it in interrupts.levels.",
+}
+
+
+def suggest_annotations(
+    binary: Binary,
+    roots: Iterable[str] = (),
+    *,
+    annotations: PathLike | None = None,
+    stack_usage: Paths = (),
+    type_ids: TypeIds = "check",
+) -> str:
+    """The text of an annotation file that asks for all that `stack_depths` lacks for a bound."""
+    image, files = image_of(binary), read_annotations(annotations)
+    usage = read_stack_usage(stack_usage, image.file)
+    graph, notes = annotate(connect(find_calls(image, usage[0]), type_ids), files)
+    model = Model(graph, read_frames(image, graph, usage), notes)
+    names = [roots] if isinstance(roots, str) else list(roots)
+    depths = analyze(model, notes, names, None)
+    lines = [f"# Annotations for {image.file.name}. Fill in the lines that are commented out."]
+    if annotations is not None:
+        lines.append(f"include = [{_quoted(os.fspath(annotations))}]")
+    lines += _Suggestions(image, model, notes, depths).lines()
+    return "".join(printable(line) + "\n" for line in lines)
+
+
+class _Suggestions:
+    def __init__(self, image: Image, model: Model, notes: Annotations, depths: StackDepths) -> None:
+        self._image, self._model, self._graph = image, model, model.graph
+        self._notes, self._depths = notes, depths
+        finder = Finder(model.graph)
+        roots = {node for root in depths.roots for node in finder.by_linkage_name(root.name)}
+        starts = model.entry[sorted(roots | around_tasks(notes.tasks))].tolist()
+        is_reached = Adjacency.forward(model.edges, len(model)).reach(starts)
+        self._edges = model.edges[is_reached[model.edges["caller"]]]
+        #: The lines under each function's name.
+        self._entries: dict[str, list[str]] = defaultdict(list)
+
+    def lines(self) -> Iterator[str]:
+        depths = self._depths
+        gaps = [*(gap for root in depths.roots for gap in root.gaps), *depths.gaps]
+        self._add_recursion()
+        self._add_gaps(gaps)
+        self._add_pointer_calls()
+        yield from (f"# {gap.detail}" for gap in gaps[:1] if gap.cause == "unchecked")
+        if not gaps:
+            yield "# There is no gap: every root has a bound."
+        for name, lines in self._entries.items():
+            yield from ("", f"[functions.{_key(name)}]", *dict.fromkeys(lines))
+
+    def _add_gaps(self, gaps: list[Gap]) -> None:
+        placeholders = {self._graph.names[node] for node in self._graph.placeholders}
+        for gap in gaps:
+            if gap.cause in _REMEDIES and gap.function not in placeholders:
+                heading = f"# Gap: {gap.cause.replace('_', ' ')}: {gap.detail}"
+                self._entries[gap.function] += [heading, f"# {_REMEDIES[gap.cause]}"]
+
+    def _add_recursion(self) -> None:
+        """Limits that together break every cycle that is no guess, and not only the first."""
+        origin, edges = self._model.origin, self._edges
+        is_function = np.append(self._graph.having(Role.FUNCTION, Role.LIBRARY), False)[origin]
+        is_sure = (edges["source"] & (DIRECT | Source.ANNOTATION) > 0) | (
+            origin[edges["caller"]] < 0
+        )
+        edges = edges[is_sure]
+        for _ in range(_MOST_ROUNDS):
+            edges = cycle_numbers(edges, len(origin))[1]
+            callers = np.bincount(edges["callee"], minlength=len(origin)) * is_function
+            for group in cycles(edges, len(origin)):
+                node = group[int(np.argmax(callers[group]))]
+                route = Adjacency.forward(edges, len(origin)).route([node], {node}, ~is_function)
+                names = [self._graph.names[origin[step]] for step in route if is_function[step]]
+                self._entries[self._graph.names[origin[node]]] += [
+                    f"# Gap: recursion: {' > '.join(map(readable, names))}",
+                    "# recursion = DEPTH",
+                ]
+                edges = edges[edges["callee"] != node]
+
+    def _add_pointer_calls(self) -> None:
+        graph, origin = self._graph, self._model.origin
+        calls = graph.edges[is_pointer_call(graph, graph.edges)]
+        reached = np.setdiff1d(origin[self._edges["caller"]], list(self._notes.calls))
+        open_calls = calls[calls["source"] != Source.ANNOTATION]
+        is_open = np.isin(reached, open_calls["caller"]) | np.isin(reached, self._unknown_callers())
+        group_of = cycle_numbers(self._edges, len(origin))[0]
+        rows = np.flatnonzero(np.isin(graph.pointer_calls["function"], reached[is_open]))
+        places = self._places(rows)
+        for node in reached[is_open & graph.having(Role.FUNCTION)[reached]].tolist():
+            opened = through_sets(
+                graph.edges, calls[calls["caller"] == node], graph.having(Role.SET)
+            )
+            targets = np.unique(opened["callee"]).tolist()
+            lines, listing = self._entries[graph.names[node]], self._list(targets)
+            is_listed = not listing[0].startswith("#")
+            for row in rows[graph.pointer_calls["function"][rows] == node].tolist():
+                candidates = [target for target in graph.candidates(row) if target in targets]
+                is_all = candidates in ([], targets) and is_listed
+                shown = "all that are listed" if is_all else self._some(candidates or targets)
+                lines.append(f"# {places[row]} may call {shown}")
+            on_cycle = set(origin[(group_of == group_of[node]) & (group_of >= 0)].tolist())
+            if closing := [target for target in targets if target in on_cycle]:
+                lines.append(f"# Gap: a cycle leads back here from: {self._some(closing)}")
+                lines.append("# Strike out those that it never calls. If the cycle is real:")
+                lines.append("# recursion = DEPTH")
+            lines += listing
+
+    def _unknown_callers(self) -> Array:
+        graph = self._graph
+        return np.array(graph.edges["caller"][graph.having(Role.UNKNOWN)[graph.edges["callee"]]])
+
+    def _list(self, targets: list[int]) -> list[str]:
+        """Only a list that has every candidate may stand as it is."""
+        graph = self._graph
+        vague = [n for n in targets if n in graph.placeholders or graph.roles[n] == Role.UNKNOWN]
+        if vague:
+            return [f"# Gap: it may call {self._some(vague)}", "# calls = [NAMES]"]
+        if len(targets) > _MOST_CANDIDATES:
+            return ["# calls = [NAMES]"]
+        names = dict.fromkeys(_quoted(graph.names[node]) for node in targets)
+        return [f"calls = [{', '.join(names)}]"]
+
+    def _places(self, rows: Array) -> dict[int, str]:
+        """Each call's source line and address."""
+        found = self._image.lookup(self._graph.pointer_calls["address"][rows])
+        columns = (found.column(name).to_numpy().tolist() for name in ("address", "file", "line"))
+        return {
+            row: f"{os.path.normpath(file)}:{line} ({address:#x})" if file else f"{address:#x}"
+            for row, address, file, line in zip(rows.tolist(), *columns, strict=True)
+        }
+
+    def _some(self, nodes: list[int]) -> str:
+        names = [readable(self._graph.names[node]) for node in nodes[:_MOST_CANDIDATES]]
+        more = len(nodes) - len(names)
+        return (", ".join(names) or "nothing") + (f" and {more:,} more" if more else "")
+
+
+def _quoted(text: str) -> str:
+    """JSON's strings are TOML's too."""
+    return json.dumps(text, ensure_ascii=False)
+
+
+def _key(name: str) -> str:
+    return name if _BARE_KEY.fullmatch(name) else _quoted(name)
