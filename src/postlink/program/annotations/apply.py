@@ -155,6 +155,7 @@ def _with_preset_lists(graph: Graph, notes: Annotations, lists: dict[int, set[in
     claimed = notes.claimed.union(
         notes.dismissed,
         notes.budgets,
+        Finder(graph).default_roots(),
         *notes.levels,
         *notes.calls.values(),
         _matched_by_type(graph, others),
