@@ -170,6 +170,7 @@ def annotations(folder):
     unlinked = compile_object(folder / "a.o", *flags, source=sources / "firmware.c")
     link(folder / "firmware", "-T", sources / "firmware.ld", unlinked)
     yield (sources / "stack.toml").read_bytes()
+    yield b"presets = []\ntasks.a = {entry = 'on_line', context = 8}\nfunctions.b.rom = true\n"
 
 
 def stack_usage(folder):

@@ -172,7 +172,10 @@ def test_mistakes_are_named(program, tmp_path, text, message):
     assert message in str(error.value)
 
 
-VALID = b"""[functions.walk]
+VALID = b"""presets = ["newlib"]
+tasks.t = {entry = "small", context = 8, optional = true}
+functions.far.rom = true
+[functions.walk]
 recursion = 20
 never_calls = [["walk", "leaf"]]
 calls = ["s*"]

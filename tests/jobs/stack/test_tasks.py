@@ -3,6 +3,7 @@
 import pytest
 
 import postlink
+from kit import guides
 from kit.firmware import CLANG, GCC, depths, firmware
 from kit.stack_programs import annotations
 from kit.tools import cli, cli_error, cli_json
@@ -130,3 +131,13 @@ def test_tasks_are_roots_of_the_call_graph(rtos):
 def test_mistakes_are_named(rtos, tmp_path, text, message):
     notes = annotations(tmp_path, text)
     assert f"stack.toml: {message}" in cli_error("stack", rtos, "--annotations", notes)
+
+
+def test_the_manual_s_task(tmp_path):
+    source = """void log_loop(void *p) { deep(1); } void (*volatile next)(void *) = log_loop;
+    void task_start(void) { USE(80); next(0); sink = a[0]; } int main(void) { return 0; }"""
+    ((_, text),) = guides.blocks(guides.read("docs/tasks.md"), "toml")
+    program = firmware(tmp_path, source=BOARD % source)
+    task = tasks_of(program, annotations=annotations(tmp_path, text))[0]["logger"]
+    assert [frame.function for frame in task.path] == ["task_start", "log_loop", "deep"]
+    assert (task.budget, task.exception_frame) == (2048, FRAME + 64)
