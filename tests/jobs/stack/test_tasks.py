@@ -69,6 +69,7 @@ def test_freertos_tasks_need_no_annotation(tmp_path, compiler):
         "disk": ("store", 400),
     }
     assert all(task.bounded for task in tasks.values())
+    assert tasks["led"].exception_frame == FRAME + CONTEXT + 8  # The top of its stack is aligned.
     assert (result.presets, result.gaps) == (["freertos"], [])
 
 

@@ -24,7 +24,7 @@ def task_depth(
         via = "indirect" if deepest is found[0] else "call"
         size, path = first.bytes + size, [first, replace(path[0], via=via), *path[1:]]
         gaps += own_gaps
-    extra = frame + (context if task.context is None else task.context)
+    extra = task.slack + frame + (context if task.context is None else task.context)
     return RootDepth(
         name, size + extra, not gaps, path, gaps, extra, budget, task.name, task.allotted
     )

@@ -40,6 +40,7 @@ def annotate(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph, Annotati
         notes.tasks += found.tasks
         private |= found.private
         vague += found.vague
+        notes.usual_task = found.usual
     seen = {task.entry for task in notes.tasks}
     for file in files:
         file.resolve(finder, notes)

@@ -11,7 +11,7 @@ from postlink.core.errors import CorruptError, FileError, PostlinkError, UsageEr
 from postlink.core.files import PathLike
 from postlink.core.typed import read_text
 from postlink.core.wording import did_you_mean
-from postlink.program.annotations.model import Annotations, Task
+from postlink.program.annotations.model import Annotations
 from postlink.program.calls.names import Finder
 
 _LARGEST = 2**31 - 1
@@ -136,7 +136,7 @@ class AnnotationFile:
                 named = [row for row in rows if not tasks[row].is_annotated]
             if not named:
                 named = [len(tasks)]
-                tasks.append(Task(name, node))
+                tasks.append(replace(self._result.usual_task, name=name, entry=node))
             for row in named:
                 task = tasks[row]
                 said["name"] = name if len(named) == 1 else task.name

@@ -18,6 +18,8 @@ class Task:
     #: The function that calls the entry through a pointer, and the one that the entry returns to.
     wrapper: int | None = None
     exit: int | None = None
+    #: What the scheduler may leave unused at the top of the stack, to align it.
+    slack: int = 0
     is_annotated: bool = False
 
 
@@ -47,6 +49,8 @@ class Annotations:
     exception_frame: int | None = None
     nested_budget: int | None = None
     tasks: list[Task] = field(default_factory=list)
+    #: A task that only annotations name is run by the same scheduler, so it starts as this one.
+    usual_task: Task = Task("", -1)
     #: The presets that apply, and the functions that they account for.
     presets: list[str] = field(default_factory=list)
     claimed: set[int] = field(default_factory=set)

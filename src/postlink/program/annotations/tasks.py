@@ -1,6 +1,7 @@
 """Finds a scheduler's tasks: in the calls that create them, and in static tables."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -27,14 +28,20 @@ class FoundTasks(NamedTuple):
     private: set[int]
     #: The functions that create a task whose entry is no constant.
     vague: list[int]
+    #: What all of this scheduler's tasks have in common.
+    usual: Task
 
 
 def find_tasks(graph: Graph, finder: Finder, scheduler: Scheduler) -> FoundTasks:
     if not (survey := graph.survey):
-        return FoundTasks([], set(), [])
+        return FoundTasks([], set(), [], Task("", -1))
     wrapper, last = (
         next(iter(finder.matching(name)), None) if name else None
         for name in (scheduler.wrapper, scheduler.exit)
+    )
+    slack = scheduler.slack or {"other": 0}
+    usual = Task(
+        "", -1, wrapper=wrapper, exit=last, slack=slack.get(survey.arch.name, slack["other"])
     )
     table = list(_table(graph.file, scheduler))
     found: list[_Creation] = [(None, *row[1:]) for row in table]
@@ -45,14 +52,14 @@ def find_tasks(graph: Graph, finder: Finder, scheduler: Scheduler) -> FoundTasks
         entry = int(graph.pointed_to(np.array([pointer or 0], np.uint64))[0]) if pointer else -1
         if entry >= 0:
             name = name or graph.names[entry]
-            tasks.append(Task(name, entry, size, wrapper=wrapper, exit=last))
+            tasks.append(replace(usual, name=name, entry=entry, allotted=size))
         elif creator is not None:
             vague.append(creator)
     if table:  # One call creates all of the table's.
         del vague[: len(vague) == 1]
     entries = {task.entry for task in tasks}
     shared = _used_otherwise(graph, survey, calls["function"], [row[0] for row in table])
-    return FoundTasks(list(dict.fromkeys(tasks)), entries - shared, vague)
+    return FoundTasks(list(dict.fromkeys(tasks)), entries - shared, vague, usual)
 
 
 def _creating_calls(graph: Graph, survey: Survey, finder: Finder, scheduler: Scheduler) -> Array:

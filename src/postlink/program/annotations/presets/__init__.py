@@ -34,6 +34,8 @@ class Scheduler(NamedTuple):
     #: As in `Task`.
     wrapper: str | None = None
     exit: str | None = None
+    #: `Task.slack` by the architecture's name, or for any "other".
+    slack: dict[str, int] | None = None
     #: Variables that each describe a task: how their names start, and at which words they have
     #: the size, in 32 bits, and the entry.
     table: str | None = None
