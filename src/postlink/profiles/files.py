@@ -7,10 +7,14 @@ from postlink.core.errors import FileError, UsageError
 from postlink.core.files import PathLike, map_file, output_file
 from postlink.objfile.data_file import ProfileFormat, profile_format
 from postlink.profiles import formats
-from postlink.profiles.formats import extbinary, llvm_text
+from postlink.profiles.formats import extbinary, gcc, llvm_text
 from postlink.profiles.model import SampleProfile
 
-READERS = {ProfileFormat.TEXT: llvm_text.read, ProfileFormat.EXTBINARY: extbinary.read}
+READERS = {
+    ProfileFormat.TEXT: llvm_text.read,
+    ProfileFormat.EXTBINARY: extbinary.read,
+    ProfileFormat.GCC: gcc.read,
+}
 
 
 def read_sample_profile(path: PathLike) -> SampleProfile:
@@ -37,9 +41,9 @@ def write_sample_profile(
     format: str = "extbinary",
     hash_names: bool = False,
 ) -> None:
-    """Write the file that `clang -fprofile-sample-use` reads. None is standard output.
+    """Write the file that clang or GCC reads. None is standard output.
 
-    `format` is "extbinary" or "text". With `hash_names`, extbinary holds each name's MD5 instead.
+    `format` is "extbinary", "text" or "gcc". With `hash_names`, extbinary holds each name's MD5.
     """
     if format not in formats.SAMPLE_FORMATS:
         known = " or ".join(formats.SAMPLE_FORMATS)

@@ -71,19 +71,19 @@ class FunctionProfile:
             self.inlined[location, name] = FunctionProfile(name)
         return self.inlined[location, name]
 
-    def add(self, other: "FunctionProfile", weight: int = 1) -> None:
+    def add(self, other: "FunctionProfile", weight: float = 1) -> None:
         """Add all counts of `other`, `weight` times. Nothing of it is shared afterwards."""
         pending = [(self, other)]
         while pending:
             ours, theirs = pending.pop()
-            ours.total += theirs.total * weight
-            ours.head += theirs.head * weight
+            ours.total += round(theirs.total * weight)
+            ours.head += round(theirs.head * weight)
             ours.checksum = ours.checksum or theirs.checksum
             for location, count in theirs.lines.items():
-                ours.lines[location] = ours.lines.get(location, 0) + count * weight
+                ours.lines[location] = ours.lines.get(location, 0) + round(count * weight)
             for sums, targets in ((ours.calls, theirs.calls), (ours.vtables, theirs.vtables)):
                 for location, counts in targets.items():
-                    weighted = {name: count * weight for name, count in counts.items()}
+                    weighted = {name: round(count * weight) for name, count in counts.items()}
                     sums.setdefault(location, Counter()).update(weighted)
             for key, callee in theirs.inlined.items():
                 pending.append((summed := ours.inlined_at(*key), callee))
@@ -119,8 +119,6 @@ class SampleProfile:
     symbols: set[str] = field(default_factory=set)
     #: For GCC, the version of its file. Names, discriminators and totals are then GCC's.
     gcov_version: int | None = None
-    #: For GCC, the source file of each name.
-    source_files: dict[str, str] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<SampleProfile of {len(self.functions):,} functions>"
@@ -131,6 +129,12 @@ class SampleProfile:
     def iter_nested(self) -> Iterator[FunctionProfile]:
         for function in self.functions.values():
             yield from function.iter_nested()
+
+    def total_from_lines(self) -> None:
+        """Make each total the sum of the counts of its lines, in place of executed bytes."""
+        for function in reversed(list(self.iter_nested())):
+            inlined = sum(callee.total for callee in function.inlined.values())
+            function.total = sum(function.lines.values()) + inlined
 
     def names(self) -> set[str]:
         """Of all functions, callers, call targets and vtables."""

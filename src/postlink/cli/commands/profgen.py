@@ -76,6 +76,12 @@ def _switch(*names: str, help: str) -> Callable[[options.F], options.F]:
 @click.option(
     "--format", type=click.Choice(list(SAMPLE_FORMATS)), default="extbinary", show_default=True
 )
+@click.option(
+    "--gcov-version",
+    type=click.IntRange(2, 3),
+    metavar="N",
+    help="For --format gcc: 2 for GCC 12 to 15, or 3. Default: that of the binary's compiler.",
+)
 @options.debug_binary
 @options.dwp
 @options.pid
@@ -101,6 +107,8 @@ def command(**given: Any) -> None:
     It is by pseudo probes if the binary has them, and otherwise by lines. Recordings may be
     repeated, or be a directory or an @LIST; all are summed. Those without branch records give a
     profile of inferred counts.
+
+    With --format gcc, it is for gcc -fauto-profile.
 
     \b
     Example:
@@ -137,6 +145,8 @@ def command(**given: Any) -> None:
             all_functions=flags.fill_zero_for_all_funcs,
             totals_from_lines=flags.update_total_samples,
             trim_cold=flags.trim_cold_profile,
+            for_gcc=flags.format == "gcc",
+            gcov_version=flags.gcov_version,
             **reading,
         )
     postlink.write_sample_profile(
@@ -157,5 +167,7 @@ def _check_flags(flags: Any) -> None:
         raise UsageError("--vtables needs a recording; give one as --data-access-perftrace")
     if flags.pid is not None and not (flags.recordings or flags.data_access_perftrace):
         warn("--pid has no effect on an unsymbolized profile, which names no process")
+    if flags.gcov_version and flags.format != "gcc":
+        raise UsageError("--gcov-version is for --format gcc")
     if flags.use_md5 and (flags.format == "text" or flags.skip_symbolization):
         warn("--use-md5 has no effect on text")

@@ -10,6 +10,7 @@ from postlink.core.typed import Paths, expand_inputs
 from postlink.jobs.profgen import binaries
 from postlink.profiles import shaping
 from postlink.profiles.formats import unsymbolized as unsymbolized_format
+from postlink.profiles.gcc import source_counts as gcc_counts
 from postlink.profiles.lines import branch_records, timer
 from postlink.profiles.lines.program import OffsetBase, Program
 from postlink.profiles.lines.source_counts import symbolize
@@ -55,6 +56,8 @@ def sample_profile(
     offsets_from: OffsetBase = "code",
     ignore_probes: bool = False,
     ignore_call_stacks: bool = True,
+    for_gcc: bool = False,
+    gcov_version: int | None = None,
 ) -> SampleProfile:
     """The profile of one binary or several, summed over files, directories and `@lists`.
 
@@ -63,12 +66,16 @@ def sample_profile(
     `all_functions`, `totals_from_lines` and `trim_cold` are `--fill-zero-for-all-funcs`,
     `--update-total-samples` and `--trim-cold-profile`. With no `recordings`, the counts come from
     `unsymbolized` profiles; `write_unsymbolized_profile` explains the keywords that follow that.
+    With `for_gcc` it is for the GCC that built `binary`, or for one that reads `gcov_version`.
     """
     listed = list(binary) if isinstance(binary, Iterable) else [binary]
     if not listed:
         raise UsageError("no binary was given")
     if len(listed) > 1 and (debug_binary or dwp or unsymbolized):
         raise UsageError("a debug file, package or unsymbolized profile is of one binary alone")
+    for_gcc |= gcov_version is not None
+    if for_gcc and (vtables or data_recordings):
+        raise UsageError("GCC's profile cannot hold vtable counts")
     subjects = _subjects([image_of(each, debug_binary) for each in listed], dwp, ignore_probes)
     if len(subjects) > 1:
         recordings = _read_once(subjects, recordings, workers, pid)
@@ -85,7 +92,9 @@ def sample_profile(
             reads = read_vtables(program, read_counts(image.file, data_recordings, workers, pid))
         elif vtables:
             reads = read_vtables(program, samples or counts)
-        if probed:
+        if for_gcc:
+            parts.append(gcc_counts.symbolize(program, counts, gcov_version, all_functions))
+        elif probed:
             parts.append(correlate(probed, counts, reads))
         else:
             parts.append(symbolize(program, counts, reads, all_functions))

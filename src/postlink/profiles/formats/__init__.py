@@ -4,5 +4,6 @@
 #: They are named, and not imported, so that a command's help can list them at once.
 SAMPLE_FORMATS = {
     "extbinary": "extbinary:write",
+    "gcc": "gcc:write",
     "text": "llvm_text:write",
 }

@@ -64,6 +64,10 @@ class _Section(IntEnum):
 
 
 def write(profile: SampleProfile, stream: BinaryIO, hash_names: bool = False) -> None:
+    if profile.gcov_version is not None:
+        raise UsageError(
+            "the profile has GCC's locations, which clang would misread; write it as gcc"
+        )
     writer = _Writer(profile, hash_names or profile.hashed_names)
     contents, flags = writer.contents(), writer.flags()
     header = _leb128([_MAGIC, _VERSION]) + struct.pack("<Q", len(_Section))

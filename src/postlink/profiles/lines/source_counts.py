@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,7 +25,7 @@ from postlink.recordings.counts import Branches, Counts
 _UNDESCRIBED_TO_WARN = 0.1
 #: Leaves room in 64 bits for a size or a duplication factor.
 _MOST_RUNS = 2**50
-_LINE_OFFSET_MASK = 0xFFFF
+LINE_OFFSET_MASK = 0xFFFF
 # Any clang code of this many instructions has a line with two blocks.
 _SURELY_DISCRIMINATED = 1000
 _FOR_DISCRIMINATORS = Advice(
@@ -34,15 +35,22 @@ _FOR_DISCRIMINATORS = Advice(
 )
 
 
-def symbolize(
-    program: Program, counts: Counts, reads: VtableReads | None, fill_all: bool = False
-) -> SampleProfile:
-    """With `fill_all`, functions that have no samples are listed too, with counts of 0."""
+class LocatedRuns(NamedTuple):
+    """How often each instruction of the sampled functions ran, and where it is in the source."""
+
+    address: Addresses
+    size: Array
+    runs: Array
+    locations: Locations
+    code: SampledCode
+    functions: DwarfFunctions
+
+
+def locate_runs(program: Program, named: Functions, counts: Counts, fill_all: bool) -> LocatedRuns:
     symbolizer = program.require_symbolizer()
     ranges, branches = counts.ranges, counts.branches
     if ranges.counts.sum(dtype=float) >= _MOST_RUNS:
         raise LimitError("the counts are too large for a profile's 64 bits", program.file.name)
-    named = Functions(program.file)
     hot = named.symbol_address if fill_all else ranges.start
     functions = DwarfFunctions(named, symbolizer, np.concatenate([hot, branches.target]))
 
@@ -53,12 +61,20 @@ def symbolize(
     code = SampledCode(program.file, firsts, lasts)
     listed = code.add_up(firsts, lasts, 1) > 0
     runs = code.add_up(*ranges)[listed]
-
-    builder = _Builder(program)
-    locations = symbolizer.locate(code.address[listed])
+    address = code.address[listed]
+    locations = symbolizer.locate(address)
     _check_described(program, locations, runs)
-    builder.add_lines(locations, runs, code.instructions.size[listed])
-    builder.add_calls(branches, functions.entered_at(branches.target))
+    return LocatedRuns(address, code.instructions.size[listed], runs, locations, code, functions)
+
+
+def symbolize(
+    program: Program, counts: Counts, reads: VtableReads | None, fill_all: bool = False
+) -> SampleProfile:
+    """With `fill_all`, functions that have no samples are listed too, with counts of 0."""
+    located = locate_runs(program, Functions(program.file), counts, fill_all)
+    builder = _Builder(program)
+    builder.add_lines(located.locations, located.runs, located.size)
+    builder.add_calls(counts.branches, located.functions.entered_at(counts.branches.target))
     if reads is not None:
         builder.add_vtables(reads)
     builder.profile.inferred = counts.inferred
@@ -123,7 +139,7 @@ class _Builder:
         for scope, line, bits in zip(*(column[rows].tolist() for column in columns), strict=True):
             if scope >= 0 and (profile := profiles[scope]):
                 base, factor = self._unpack(bits)
-                yield profile, (line - declared[scope] & _LINE_OFFSET_MASK, base), factor
+                yield profile, (line - declared[scope] & LINE_OFFSET_MASK, base), factor
             else:
                 yield None
 
@@ -137,7 +153,7 @@ class _Builder:
             elif name and (caller := profiles[scope.parent]):
                 offset = (
                     scope.call_line - (scopes[scope.parent].declaration.line or 0)
-                    & _LINE_OFFSET_MASK
+                    & LINE_OFFSET_MASK
                 )
                 key = ((offset, self._unpack(scope.call_discriminator)[0]), name)
                 profile = caller.inlined.get(key)

@@ -1,0 +1,1 @@
+"""Counts by source line, as GCC's `-fauto-profile` looks them up."""
