@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import postlink
 from fuzz import seeds
-from kit import layout_files, probes
+from kit import layout_files, probes, profile_files
 from kit.block_map import NEW_TYPE, OLD_TYPE
 from kit.elf import Elf
 from kit.small_kernel import TEXT
@@ -141,6 +141,16 @@ def check_layout(option):
     return lambda path: postlink.check_profile(demo(), **{option: path})
 
 
+def read_profile(path):
+    with postlink.open(path) as binary:
+        for name in postlink.inspect(binary).tables:
+            write_csv(binary.table(name), io.BytesIO())
+        postlink.diff_profiles(binary, binary)
+    merged = postlink.merge_profiles([path, path])
+    for format in ("text", "gcc" if merged.gcov_version else "extbinary"):
+        postlink.write_sample_profile(merged, os.devnull, format=format)
+
+
 def bound_stack(option):
     return lambda path: postlink.stack_depths(beside_seeds("firmware"), **{option: path})
 
@@ -213,6 +223,10 @@ TARGETS = {
     "perf_text": Target(seeds.perf_text, read_recording),
     "profiles": Target(seeds.perf_data, optimize_by_recording),
     "address_counts": Target(seeds.address_counts, read_address_counts),
+    "profile_text": Target(lambda folder: profile_files.TEXTS.values(), read_profile),
+    "profile_extbinary": Target(profile_files.extbinary_files, read_profile),
+    "profile_gcc": Target(lambda folder: map(profile_files.for_gcc, (2, 3)), read_profile),
+    "layout_tables": Target(lambda folder: profile_files.LAYOUTS.values(), read_profile),
     "annotations": Target(seeds.annotations, bound_stack("annotations")),
     "stack_usage": Target(seeds.stack_usage, bound_stack("stack_usage")),
     "system_map": Target(seeds.system_map, read_system_map),

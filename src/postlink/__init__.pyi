@@ -16,6 +16,7 @@ from postlink.jobs.cgdata.merge import merge_codegen_data as merge_codegen_data
 from postlink.jobs.cgdata.report import codegen_report as codegen_report
 from postlink.jobs.check.gate import check_profile as check_profile
 from postlink.jobs.diff.compare import diff as diff
+from postlink.jobs.diff.profiles import diff_profiles as diff_profiles
 from postlink.jobs.hot.drawing import draw_flow_graph as draw_flow_graph
 from postlink.jobs.hot.heat import hot as hot
 from postlink.jobs.inspect.inspection import inspect as inspect
@@ -27,6 +28,7 @@ from postlink.jobs.layout.bolt import bolt_profile as bolt_profile
 from postlink.jobs.layout.plan import plan_layout as plan_layout
 from postlink.jobs.profgen.generate import sample_profile as sample_profile
 from postlink.jobs.profgen.generate import write_unsymbolized_profile as write_unsymbolized_profile
+from postlink.jobs.profile.merge import merge_profiles as merge_profiles
 from postlink.jobs.report.page import write_report as write_report
 from postlink.jobs.sql.query import sql as sql
 from postlink.jobs.stack.depths import stack_depths as stack_depths

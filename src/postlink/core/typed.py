@@ -43,12 +43,19 @@ def expand_inputs(inputs: Paths, suffixes: Sequence[str] = ()) -> list[str]:
     """
     paths = []
     for item in (os.fspath(each) for each in as_list(inputs)):
-        listed = [line for _, line in iter_typed_lines(item[1:])] if item[:1] == "@" else [item]
-        if not listed:
-            raise FileError("the list names no file", item[1:])
-        for path in listed:
-            paths += _files_below(path, suffixes) if os.path.isdir(path) else [path]  # noqa: PTH112
+        for path in read_list(item[1:]) if item[:1] == "@" else [item]:
+            paths += expand_path(path, suffixes)
     return paths
+
+
+def read_list(path: str) -> list[str]:
+    if not (listed := [line for _, line in iter_typed_lines(path)]):
+        raise FileError("the list names no file", path)
+    return listed
+
+
+def expand_path(path: str, suffixes: Sequence[str] = ()) -> list[str]:
+    return _files_below(path, suffixes) if os.path.isdir(path) else [path]  # noqa: PTH112
 
 
 def _files_below(directory: str, suffixes: Sequence[str]) -> list[str]:

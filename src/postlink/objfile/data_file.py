@@ -16,7 +16,13 @@ def is_codegen_data(data: memoryview) -> bool:
     return data[: len(INDEXED_MAGIC)] == INDEXED_MAGIC or bool(_TEXT_START.match(data))
 
 
-class CodegenDataFile(ObjectFile):
+class _DataFile(ObjectFile):
+    @property
+    def machine_name(self) -> str:
+        return ""
+
+
+class CodegenDataFile(_DataFile):
     format = "codegen data"
 
     def __init__(self, data: memoryview, name: str, member: str | None = None) -> None:
@@ -24,10 +30,6 @@ class CodegenDataFile(ObjectFile):
         self.is_indexed = data[: len(INDEXED_MAGIC)] == INDEXED_MAGIC
         self.kind = "indexed file" if self.is_indexed else "text file"
         self.sections = [Section(0, "", type=0, flags=0, address=0, file_offset=0, size=len(data))]
-
-    @property
-    def machine_name(self) -> str:
-        return ""
 
 
 class ProfileFormat(StrEnum):
@@ -52,3 +54,13 @@ _PROFILE_STARTS = {
 
 def profile_format(data: memoryview) -> ProfileFormat | None:
     return next((name for name, start in _PROFILE_STARTS.items() if re.match(start, data)), None)
+
+
+class ProfileFile(_DataFile):
+    """The file of a profile or a layout."""
+
+    def __init__(self, data: memoryview, name: str, format: ProfileFormat) -> None:
+        super().__init__(data, name, None)
+        self.format = format.value
+        self.kind = "file" if format is ProfileFormat.CLUSTERS else "profile"
+        self.sections = []

@@ -78,6 +78,8 @@ def _parse(data: memoryview, name: str, member: str | None) -> ObjectFile:
         raise FileError("the file is empty", name)
     if bytes(data[:8]) == b"PERFILE2":
         raise FileError("this is a recording, where a binary was expected", name)
+    if member is None and (format := data_file.profile_format(data)):
+        return data_file.ProfileFile(data, name, format)
     start = bytes(data[:16]).decode("latin-1").partition("\n")[0]
     is_text = len(start) >= 4 and start.isascii() and start.isprintable()
     shown = f"the text {start!r}" if is_text else magic.hex(" ")

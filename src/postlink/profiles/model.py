@@ -123,18 +123,27 @@ class SampleProfile:
     def __repr__(self) -> str:
         return f"<SampleProfile of {len(self.functions):,} functions>"
 
+    @property
+    def location_kind(self) -> str:
+        """What a `Location` means."""
+        if self.gcov_version is not None:
+            return f"gcov {self.gcov_version}"
+        return ("pseudo probes" if self.probe_based else "lines") + (
+            ", flow-sensitive" * self.flow_sensitive
+        )
+
+    @property
+    def kind(self) -> str:
+        """Only profiles of one kind can be added up."""
+        shape = "whole contexts" if self.context_sensitive else "pre-inlined" * self.preinlined
+        return f"{self.location_kind}, {shape}" if shape else self.location_kind
+
     def hottest_first(self) -> list[FunctionProfile]:
         return sorted(self.functions.values(), key=lambda f: (-f.total, f.context_order()))
 
     def iter_nested(self) -> Iterator[FunctionProfile]:
         for function in self.functions.values():
             yield from function.iter_nested()
-
-    def total_from_lines(self) -> None:
-        """Make each total the sum of the counts of its lines, in place of executed bytes."""
-        for function in reversed(list(self.iter_nested())):
-            inlined = sum(callee.total for callee in function.inlined.values())
-            function.total = sum(function.lines.values()) + inlined
 
     def names(self) -> set[str]:
         """Of all functions, callers, call targets and vtables."""

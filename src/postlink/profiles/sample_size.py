@@ -20,8 +20,9 @@ def warn_if_too_few(name: str, counts: Counts) -> None:
     if len(taken):
         # A sample whose ip is in another file may still hold branches of this one.
         samples = min(max(samples, math.ceil(taken.sum() / _STACK_DEPTH)), counts.branch_samples)
+    samples = round(samples / counts.mean_weight)
     # Good and Turing: what was never seen has about the share of what was seen once.
-    unseen = share(taken, taken == 1)
+    unseen = share(taken, taken <= counts.mean_weight)
     # A rough rule: four times the samples halve that share.
     for_coverage = math.ceil(samples * (unseen / _MOST_UNSEEN) ** 2)
     if samples < _FEWEST_SAMPLES and for_coverage <= _FEWEST_SAMPLES:

@@ -9,6 +9,7 @@ from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import NO_SECTIONS, ObjectFile
+from postlink.objfile.data_file import ProfileFile
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.tables import iter_readers, reader_of
 from postlink.tables.reader import R, Reader
@@ -57,6 +58,8 @@ class Image:
         from postlink.dwarf.columns import source_columns
 
         file = self.file
+        if isinstance(file, ProfileFile):
+            raise AbsentError(f"a {file.format} {file.kind} has no addresses", file.name)
 
         @cache
         def entries() -> Indices:
@@ -124,7 +127,9 @@ def absent(table: str, file: ObjectFile, name: str | None = None) -> AbsentError
     """`name` is for the archive, when no member of it has the table."""
     reader = reader_of(table)
     cause = f"no {table} table; {reader.how_to_get(table, file)}"
-    if file.format == "ELF" and not file.sections:
+    if isinstance(file, ProfileFile):
+        cause = f"no {table} table; it is a {file.format} {file.kind}, whose tables inspect lists"
+    elif file.format == "ELF" and not file.sections:
         cause = f"no {table} table; {NO_SECTIONS}"
     elif reader.wanted(file) and file.is_stripped and how_to_unstrip() not in cause:
         cause += "; or if stripping removed it, use the unstripped file or its debug file"

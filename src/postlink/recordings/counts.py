@@ -81,6 +81,8 @@ class Counts:
     branch_samples: int = 0
     data_accesses: int = 0
     has_call_stacks: bool = False
+    #: How many times a recorded sample counts in all of the above, on average.
+    mean_weight: float = 1
 
 
 def summed(*columns: Array) -> list[Array]:

@@ -8,7 +8,8 @@ import numpy as np
 
 from postlink.core.errors import AbsentError, UsageError
 from postlink.core.parallel import Workers, map_and_merge
-from postlink.core.typed import Paths, expand_inputs
+from postlink.core.typed import Paths
+from postlink.core.weights import expand_weighted
 from postlink.objfile.base import ObjectFile
 from postlink.recordings import diagnosis
 from postlink.recordings._mappings import Region
@@ -27,8 +28,9 @@ from postlink.recordings.counts import (
     summed,
 )
 from postlink.recordings.diagnosis import REASONS
-from postlink.recordings.tallies import Sums, Tallies, Total, add_up, count_recording
+from postlink.recordings.tallies import Sums, Tallies, Total, add_up
 from postlink.recordings.target import MappedFile, Target
+from postlink.recordings.weighting import count_weighted
 
 
 class Recordings:
@@ -42,11 +44,11 @@ class Recordings:
         pid: int | None = None,
         with_contexts: bool = False,
     ) -> None:
-        self._paths, self._pid = expand_inputs(paths), pid
+        self._paths, self._pid = expand_weighted(paths), pid
         if not self._paths:
             raise UsageError("no recording was given")
         self._targets = list(dict.fromkeys(map(Target.of, files)))
-        read = functools.partial(count_recording, self._targets, pid, with_contexts)
+        read = functools.partial(count_weighted, self._targets, pid, with_contexts)
         merge = functools.partial(add_up, len(self._targets))
         self._sums: Sums = map_and_merge(self._paths, read, merge, workers)
         self._counts: dict[int, Counts] = {}
@@ -103,6 +105,7 @@ def _as_counts(tallies: Tallies) -> Counts:
         place: Accesses(*summed(*rows.T[[0, 1, 3]])) for place, rows in tallies.accesses.items()
     }
     own_accesses = accesses.get(Region.OWN, Accesses(*np.zeros((3, 0), np.uint64)))
+    samples = tallies.samples.total()
     files = sorted((place for place in accesses if isinstance(place, MappedFile)), key=repr)
     return Counts(
         traces=traces,
@@ -113,9 +116,10 @@ def _as_counts(tallies: Tallies) -> Counts:
         foreign_accesses={file: accesses[file] for file in files},
         remainders=_remainders(tallies, int(ranges.counts.sum())),
         recordings=tallies.totals[Total.RECORDINGS],
-        samples=tallies.samples.total(),
+        samples=samples,
         branch_samples=tallies.totals[Total.BRANCH_SAMPLES],
         data_accesses=tallies.totals[Total.DATA_ACCESSES],
+        mean_weight=samples / max(samples - tallies.totals[Total.ADDED_BY_WEIGHTS], 1) or 1,
         has_call_stacks=tallies.totals[Total.WITH_CALL_STACKS] > 0,
     )
 

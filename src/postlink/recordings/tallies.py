@@ -31,6 +31,8 @@ class Total(Enum):
     DATA_ACCESSES = auto()
     ZERO_ENTRIES = auto()
     KERNEL_ENTRIES = auto()
+    #: The samples that were not recorded, but stand for the weight of those that were.
+    ADDED_BY_WEIGHTS = auto()
     # Numbers of recordings.
     WITH_CALL_STACKS = auto()
     #: Texts with call stacks, of which some start at no mapped address.

@@ -20,12 +20,14 @@ MODULES = [
     "kernel",
     "sizes",
 ]
+#: Likewise, for the tables of higher layers. Of those, this layer knows only their `Reader`s.
+PLUGINS = ["postlink.profiles.tables"]
 
 
 def iter_readers() -> Iterator[Reader[Any]]:
     """A module is imported when it is reached, as most commands need only the first few."""
-    for name in MODULES:
-        module = importlib.import_module(f"{__name__}.{name}")
+    for name in [*(f"{__name__}.{name}" for name in MODULES), *PLUGINS]:
+        module = importlib.import_module(name)
         yield from getattr(module, "READERS", None) or [module.READER]
 
 

@@ -55,20 +55,29 @@ def _limits(ctx: click.Context, parameter: click.Parameter, given: tuple[str, ..
 def command(
     old: str, new: str, top: int | None, as_json: bool, output: str | None, **choices: Any
 ) -> None:
-    """Show what changed between two builds.
+    """Show what changed between two builds, or two profiles.
 
     Every byte that binutils' size counts is in a function, a variable or a remainder. Functions
     are also compared in blocks, stack frame and direct calls, and for kernels sites by table and
     key. JSON lists every change.
+
+    For profiles, it gives their overlap and the functions that moved most.
 
     \b
     Example:
       postlink diff old/app new/app
       postlink diff old.elf new.elf --by library --max-growth flash=1K
     """
-    from postlink.jobs.diff import render, render_memory
+    from postlink.jobs.diff import profiles, render, render_memory, render_profiles
 
     with postlink.open(old) as before, postlink.open(new) as after:
+        if profiles.is_profile(before) or profiles.is_profile(after):
+            if any(choices.values()):
+                raise click.UsageError("sizes, maps and limits are for builds, not for profiles")
+            moved = postlink.diff_profiles(before, after)
+            writers = render_profiles.write_for_people, render_profiles.write_as_json
+            options.print_result(*writers, moved, old, new, top)
+            return
         result = postlink.diff(before, after, **choices)
     with options.open_output() as stream:
         if as_json:

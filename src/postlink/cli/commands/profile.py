@@ -4,6 +4,7 @@ import click
 
 import postlink
 from postlink.cli import options
+from postlink.profiles.formats import SAMPLE_FORMATS
 
 
 @click.group("profile", cls=options.Group)
@@ -60,3 +61,32 @@ def check(
         )
     options.print_result(render.write_for_people, render.write_as_json, result, min_match, top)
     click.get_current_context().exit(0 if render.passes(result.match, min_match) else 1)
+
+
+@command.command()
+@click.argument("inputs", metavar="[WEIGHT,]PROFILE...", type=options.PATH, nargs=-1, required=True)
+@click.option("-o", "--output", type=options.OUTPUT, required=True, help="The profile to write.")
+@click.option(
+    "--format",
+    type=click.Choice(list(SAMPLE_FORMATS)),
+    help="Default: gcc for GCC's profiles, or else extbinary.",
+)
+@click.option("--normalize", is_flag=True, help="First scale each up to the counts of the largest.")
+@click.option("--use-md5", is_flag=True, help="In extbinary, store hashes in place of names.")
+def merge(
+    inputs: tuple[str, ...], output: str, format: str | None, normalize: bool, use_md5: bool
+) -> None:
+    """Add up the sample profiles of several workloads.
+
+    A PROFILE may be a directory or an @LIST, and counts WEIGHT times. All must be of one kind.
+    Vtable counts are kept.
+
+    \b
+    Example:
+      postlink profile merge 3,server.prof batch.prof -o app.prof
+    """
+    if use_md5 and format == "text":
+        raise click.UsageError("text has no form with hashed names; leave out --use-md5")
+    profile = postlink.merge_profiles(inputs, normalize=normalize)
+    format = format or ("gcc" if profile.gcov_version else "extbinary")
+    postlink.write_sample_profile(profile, output, format=format, hash_names=use_md5)

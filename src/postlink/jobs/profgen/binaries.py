@@ -25,7 +25,9 @@ def add_up(parts: Sequence[SampleProfile]) -> SampleProfile:
     total = parts[0]
     for part in parts[1:]:
         total.inferred |= part.inferred
-        total.source_files |= part.source_files
+        if part.gcov_version != total.gcov_version:
+            cure = f"build them with one GCC, or give {option('--gcov-version')}"
+            raise UsageError(f"the binaries' compilers read different versions of profile; {cure}")
         for name, theirs in part.functions.items():
             ours = total.functions.setdefault(name, theirs)
             if ours.checksum != theirs.checksum:

@@ -30,6 +30,7 @@ from postlink.profiles.model import (
     percentiles,
     summary,
 )
+from postlink.profiles.shaping import total_from_lines
 
 #: GCC 12 to 15 read the first, and GCC 16 the second.
 VERSIONS = (2, 3)
@@ -156,7 +157,7 @@ def read(data: Buffer, file: str) -> SampleProfile:
         read_nested(function, read_body, cursor)
     _expect(cursor, _Tag.MODULES)  # A working set may follow these, which GCC does not read.
     cursor.skip(8)
-    profile.total_from_lines()
+    total_from_lines(profile.functions.values())
     return profile
 
 

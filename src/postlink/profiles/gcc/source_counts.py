@@ -8,7 +8,6 @@ That is before it clones or splits any function, so what it made of one function
                            each copy of that head, in the measure that the copy called it
 """
 
-import os
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -24,10 +23,10 @@ from postlink.profiles.lines.program import Program
 from postlink.profiles.lines.source_counts import LINE_OFFSET_MASK, locate_runs
 from postlink.profiles.model import FunctionProfile, Location, SampleProfile
 from postlink.profiles.sampled_code import SampledCode
+from postlink.profiles.shaping import total_from_lines
 from postlink.program.functions import Functions
 from postlink.recordings.counts import Branches, Counts
 
-X = os.environ.get("X", "")
 _PART_MARKER = ".part."
 
 
@@ -58,22 +57,7 @@ def symbolize(
     builder.add_lines(located.runs)
     builder.add_calls(counts.branches, named, located.code)
     profile = SampleProfile(builder.functions(), inferred=counts.inferred, gcov_version=version)
-    if "o" in X:
-        for f in list(profile.functions.values()):
-            for c in list(f.iter_nested())[1:]:
-                if c.name not in profile.functions or profile.functions[c.name].attributes:
-                    t = profile.functions.setdefault(c.name, FunctionProfile(c.name, attributes=1))
-                    t.add(c)
-                    t.head += c.lines[min(c.lines)] if c.lines else 0
-    if "z" in X:
-        for f in profile.iter_nested():
-            f.lines = {k: v for k, v in f.lines.items() if v}
-    if "1" in X:
-        for f in profile.iter_nested():
-            f.lines = {k: v * 8 + 1 for k, v in f.lines.items()}
-            f.head *= 8
-            f.calls = {k: Counter({n: c * 8 for n, c in v.items()}) for k, v in f.calls.items()}
-    profile.total_from_lines()
+    total_from_lines(profile.functions.values())
     for function in profile.functions.values():
         # A long-running function is seldom seen to start. With no entry, GCC takes it for dead.
         function.head = max(function.head, min(function.total, 1))
@@ -92,7 +76,9 @@ class _Builder:
         for scope, line, bits in zip(*(column.tolist() for column in columns), strict=True):
             place = None
             if scope >= 0 and (owner := owners[scope]):
-                place = _Place(*owner, *self._locate(locations.scopes[scope], line, bits))
+                place = _Place(
+                    owner[0], owner[1], *self._locate(locations.scopes[scope], line, bits)
+                )
             self._places.append(place)
 
     def _locate(
@@ -119,7 +105,7 @@ class _Builder:
         return owners
 
     def add_lines(self, runs: Array) -> None:
-        """Each copy of a location counts as its most frequent instruction, and the copies add up."""
+        """Each copy of a location counts as its most frequent instruction. The copies add up."""
         copies: defaultdict[tuple[FunctionProfile, Location, int], int] = defaultdict(int)
         for place, count in zip(self._places, runs.tolist(), strict=True):
             if place:
@@ -129,7 +115,7 @@ class _Builder:
             profile.lines[location] = profile.lines.get(location, 0) + count
 
     def add_calls(self, branches: Branches, named: Functions, code: SampledCode) -> None:
-        """Only indirect calls list their targets: GCC might promote a direct one's, on that line."""
+        """Only indirect calls list their targets, so that GCC promotes none to a neighbour's."""
         symbols = zip(named.symbol_address.tolist(), named.symbol_names, strict=True)
         entries = {address: name for address, name in symbols if not split_from(name)}
         is_call = code.has_at(branches.source, Flow.CALL, Flow.INDIRECT_CALL)
