@@ -53,7 +53,7 @@ def converted(folder, text, *flags):
     """What llvm-profdata makes of a text profile."""
     source, result = folder / "source.txt", folder / "converted"
     source.write_bytes(text)
-    keeping = "--extbinary-write-vtable-type-prof"
+    keeping = f"--extbinary-write-vtable-type-prof={int(b'vtables' in text)}"
     run("llvm-profdata-22", "merge", "--sample", keeping, *flags, source, "-o", result)
     return result.read_bytes()
 

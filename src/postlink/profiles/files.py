@@ -19,7 +19,7 @@ READERS = {
 
 def read_sample_profile(path: PathLike) -> SampleProfile:
     """Read LLVM's text or binary profile, or GCC's. They are told apart by content."""
-    return parse_sample_profile(map_file(path), os.fspath(path))
+    return parse_sample_profile(map_file(path), str(os.fspath(path)))
 
 
 def parse_sample_profile(data: memoryview, name: str) -> SampleProfile:

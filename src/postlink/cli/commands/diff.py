@@ -72,7 +72,7 @@ def command(
 
     with postlink.open(old) as before, postlink.open(new) as after:
         if profiles.is_profile(before) or profiles.is_profile(after):
-            if any(choices.values()):
+            if choices.pop("by") != "symbol" or any(choices.values()):
                 raise click.UsageError("sizes, maps and limits are for builds, not for profiles")
             moved = postlink.diff_profiles(before, after)
             writers = render_profiles.write_for_people, render_profiles.write_as_json

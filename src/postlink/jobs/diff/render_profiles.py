@@ -30,7 +30,8 @@ def write_for_people(
     by_location = "" if result.overlap is None else f"{result.overlap:.1%} by location, "
     lines = [
         f"Overlap: {by_location}{result.function_overlap:.1%} by function",
-        f"Counts: {result.old_total:,} in {printable(old)}, {result.new_total:,} in {printable(new)}",
+        f"Counts: {result.old_total:,} in {printable(old)}, "
+        f"{result.new_total:,} in {printable(new)}",
     ]
     shown = result.functions.take(slice(top))
     rows = [["moved", "old share", "new share", "status", "function"]]
