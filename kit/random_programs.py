@@ -1,11 +1,13 @@
-"""Seeded random C programs that take every call that they have.
+"""Seeded random C and C++ programs that take every call that they have.
 
 Each function calls only later ones, and a call through a pointer goes through all the functions
-of its type in turn. So the deepest path of the call graph is really taken.
+of its group in turn. So the deepest path of the call graph is really taken.
 """
 
 import random
 from typing import NamedTuple
+
+from kit.pointer_routes import C_ROUTES, CLASS_ROUTES, Route, write_route
 
 _PRELUDE = """
 #include <stdarg.h>
@@ -36,8 +38,17 @@ _WORK = [
 
 class Program(NamedTuple):
     source: str
-    #: How many types of pointer it calls through.
-    pointer_types: int
+    language: str
+    #: How many sets of functions it calls through pointers.
+    groups: int
+    #: Whether the type of a call tells which set it is for.
+    has_distinct_types: bool
+
+
+class _Group(NamedTuple):
+    members: range
+    signature: int
+    route: Route
 
 
 def random_program(seed):
@@ -48,43 +59,42 @@ class _Writer:
     def __init__(self, generator):
         self.random = generator
         self.count = generator.randint(5, 11)
-        # The targets of one type are neighbours, so that only earlier functions call them.
-        types = generator.sample(range(len(_SIGNATURES)), generator.choice([0, 1, 1, 1, 2, 3]))
+        self.language = generator.choice(["c", "c", "c++"])
         self.signature = [generator.randrange(len(_SIGNATURES)) for _ in range(self.count)]
-        self.tables, end = {}, self.count
-        for signature in types:
+        # The members of a group are neighbours, so that only earlier functions call them.
+        self.groups, end = [], self.count
+        for _ in range(generator.choice([0, 1, 1, 1, 2, 2, 3])):
             if (start := end - generator.randint(1, 3)) > 0:
-                self.tables[signature] = range(start, end)
-                self.signature[start:end] = [signature] * (end - start)
+                self.add_group(range(start, end))
                 end = start
         self.signature[0] = 0
 
+    def add_group(self, members):
+        signature = self.random.randrange(len(_SIGNATURES))
+        if self.groups and self.random.random() < 0.4:  # Only its origin tells it from the last.
+            signature = self.groups[-1].signature
+        self.signature[members.start : members.stop] = [signature] * len(members)
+        is_class = self.language == "c++" and self.random.random() < 0.7
+        template = self.random.choice(CLASS_ROUTES if is_class else C_ROUTES)
+        names = [f"f{i}" for i in members]
+        route = write_route(template, len(self.groups), names, *_SIGNATURES[signature])
+        self.groups.append(_Group(members, -1 if is_class else signature, route))
+
     def program(self):
-        lines = [_PRELUDE]
         heads = [
             f"{self.random.choice(['', 'static '])}{self.random.choice(['KEEP '] * 3 + [''])}"
             f"int f{i}({_SIGNATURES[signature][0]})"
             for i, signature in enumerate(self.signature)
         ]
-        lines += [f"{head};" for head in heads]
-        for signature, members in self.tables.items():
-            pointer = (
-                f"int (*volatile table{signature}[{len(members)}])({_SIGNATURES[signature][0]})"
-            )
-            is_static = signature % 2
-            lines.append(
-                pointer + is_static * f" = {{{', '.join(f'f{i}' for i in members)}}}" + ";"
-            )
+        routes = [group.route for group in self.groups]
+        lines = [_PRELUDE, *(f"{head};" for head in heads), *(r.declarations for r in routes)]
         lines += [f"{head} {{\n  {self.body(i)}\n}}" for i, head in enumerate(heads)]
-        filled = [
-            f"table{signature}[{slot}] = f{i};"
-            for signature, members in self.tables.items()
-            for slot, i in enumerate(members)
-            if signature % 2 == 0
-        ]
-        first = [self.through_table(signature) for signature in self.tables]
-        lines.append(f"int root(void) {{ int n = one; {' '.join(filled + first)} return f0(n); }}")
-        return Program("\n".join(lines) + "\n", len(self.tables))
+        first = " ".join([*(r.setup for r in routes), *(r.calls for r in routes)])
+        linkage = 'extern "C" ' * (self.language == "c++")
+        lines.append(f"{linkage}int root(void) {{ int n = one; {first} return f0(n); }}")
+        types = {group.signature for group in self.groups} - {-1}
+        source = "\n".join(lines) + "\n"
+        return Program(source, self.language, len(routes), len(types) == len(routes))
 
     def body(self, index):
         chance, statements = self.random.random, []
@@ -100,9 +110,9 @@ class _Writer:
         steps = self.random.sample(_WORK, self.random.randint(0, 2))
         later = range(index + 1, self.count)
         steps += [f"sink += {self.call(i)};" for i in self.random.sample(later, min(2, len(later)))]
-        tables = [s for s, members in self.tables.items() if members.start > index]
-        if tables and chance() < 0.4:
-            steps.append(self.through_table(self.random.choice(tables)))
+        groups = [group for group in self.groups if group.members.start > index]
+        if groups and chance() < 0.5:
+            steps.append(self.random.choice(groups).route.calls)
         self.random.shuffle(steps)
         statements.append(self.switch(steps) if chance() < 0.35 else " ".join(steps))
         if later and chance() < 0.4:
@@ -113,10 +123,6 @@ class _Writer:
 
     def call(self, index):
         return f"f{index}({_SIGNATURES[self.signature[index]][1]})"
-
-    def through_table(self, signature):
-        count, arguments = len(self.tables[signature]), _SIGNATURES[signature][1]
-        return f"for (int k = 0; k < {count} * one; k++) sink += table{signature}[k]({arguments});"
 
     def switch(self, steps):
         steps = steps + [f"sink = sink * {3 + 2 * i} + {i};" for i in range(6)]

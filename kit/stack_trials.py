@@ -7,7 +7,16 @@ import postlink
 from kit import painted_stack
 from kit.painted_stack import TARGETS, is_close
 from kit.random_programs import random_program
+from kit.tools import run
 from postlink.jobs.stack.depths import stack_depths
+
+BOTH = "-g and type ids"
+#: What postlink is given to go by, and how llvm-objcopy takes the rest away.
+VIEWS = {
+    "no -g": ["--strip-debug"],
+    "-g alone": ["-R", ".llvm.callgraph", "-R", ".stack_sizes"],
+    BOTH: [],
+}
 
 
 class Trial(NamedTuple):
@@ -32,18 +41,29 @@ def digest(source):
     return hashlib.sha256(source.encode()).hexdigest()[:8]
 
 
-def run_trial(folder, seed, target, level):
-    source, pointer_types = random_program(seed)
-    program = folder / f"{seed} {target} {level} {digest(source)}"
+def run_trials(folder, seed, target, level):
+    """One build and one run, and a trial for each of `VIEWS` that its compiler allows."""
+    generated = random_program(seed)
+    program = folder / f"{seed} {target} {level} {digest(generated.source)}"
     recorded = program.with_suffix(".depth")
     if not recorded.exists():
-        painted_stack.build(source, target, [level], program)
+        flags = [level, "-g", *["-fno-rtti"] * (generated.language == "c++")]
+        painted_stack.build(generated.source, target, flags, program, generated.language)
         recorded.write_text(str(painted_stack.measured_depth(program, target)))
-    with postlink.open(program) as binary:
-        (root,) = stack_depths(binary, ["root"]).roots
-        has_types = binary.has_table("indirect_calls") and len(binary.table("indirect_calls")) > 0
-    # A call that the outliner moves loses its type id, and on Arm targets -Oz runs the outliner.
-    has_types &= level != "-Oz" or not TARGETS[target].emulator
-    # Without type ids, a call through a pointer is taken to reach the targets of all types.
-    is_exact = has_types or pointer_types <= 1
-    return Trial(program.name, int(recorded.read_text()), root.bytes, root.bounded, is_exact)
+    # A call that the outliner moves loses its type id, and -Oz runs it on all but x86.
+    keeps_types = generated.has_distinct_types and (level != "-Oz" or not TARGETS[target].emulator)
+    trials = {}
+    for view, removed in VIEWS.items():
+        if view == BOTH and not TARGETS[target].has_tables:
+            continue
+        copy = program.with_suffix(".view")
+        run("llvm-objcopy-22", *removed, program, copy)
+        with postlink.open(copy) as binary:
+            (root,) = stack_depths(binary, ["root"]).roots
+            has_types = binary.has_table("indirect_calls") and len(binary.table("indirect_calls"))
+        copy.unlink()
+        # Without type ids, a call through a pointer may be taken to reach every group.
+        is_exact = generated.groups <= 1 or bool(has_types and keeps_types)
+        depth = int(recorded.read_text())
+        trials[view] = Trial(f"{program.name}, {view}", depth, root.bytes, root.bounded, is_exact)
+    return trials

@@ -142,7 +142,7 @@ def test_picolibc_has_the_frames_of_its_call_frame_information(picolibc):
 )
 def test_zcmp_has_the_frames_of_the_su_file(flags, tmp_path):
     """QEMU 7 cannot run these."""
-    source = re.sub(r"aligned\(\d+\)", "aligned(1)", random_program(4).source)
+    source = re.sub(r"aligned\(\d+\)", "aligned(1)", random_program(0).source)
     program = linked(
         tmp_path, source, CLANG, flags, "--unresolved-symbols=ignore-all", "-e", "root"
     )

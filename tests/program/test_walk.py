@@ -89,7 +89,7 @@ def analyse(path):
 
 @pytest.fixture(scope="module", params=["x86-64", "AArch64", "Cortex-M3"])
 def sample(request, folder):
-    source = random_program(1).source.replace("volatile int sink, one = 1;", "")
+    source = random_program(0).source.replace("volatile int sink, one = 1;", "")
     program = freestanding(folder, f"sample {request.param}", source, request.param, "-Oz")
     return program.read_bytes()
 

@@ -6,22 +6,24 @@ import pytest
 
 from kit.painted_stack import LEVELS, TARGETS, is_close, measured_depth
 from kit.stack_programs import causes, depth_of, freestanding, need_tools
-from kit.stack_trials import run_trial
+from kit.stack_trials import run_trials
 from kit.tools import run
 
 pytestmark = pytest.mark.filterwarnings("ignore::postlink.PostlinkWarning")
 
 X86, A64, M3, M0 = "x86-64", "AArch64", "Cortex-M3", "Cortex-M0"
 CLANG = (X86, A64, M3)
+#: Programs that call through a table, a struct's field and a vtable.
+SEEDS = {"-O0": 12, "-O2": 8, "-Oz": 6}
 
 
 @pytest.mark.parametrize("level", LEVELS)
 @pytest.mark.parametrize("target", TARGETS)
 def test_random_programs(folder, target, level):
     need_tools(target)
-    trial = run_trial(folder, 1 + LEVELS.index(level) % 2, target, level)
-    assert trial.bounded
-    assert trial.fault is None
+    for trial in run_trials(folder, SEEDS[level], target, level).values():
+        assert trial.bounded
+        assert trial.fault is None
 
 
 class Case(NamedTuple):
