@@ -9,7 +9,7 @@ import pytest
 import postlink
 from kit.firmware import depths
 from kit.random_programs import random_program
-from kit.stack_programs import PRELUDE, causes, depth_of
+from kit.stack_programs import PRELUDE, annotations, causes, depth_of
 from kit.tools import cli, lacking, run
 from postlink.arch import architecture_of
 from postlink.arch.flow import Flow
@@ -190,8 +190,20 @@ def test_trap_handlers_are_roots(kind, compiler, level, tmp_path):
     assert set(roots) == {"main", "uart"} | ({"timer"} if kind != "direct" else set())
     assert [frame.function for frame in roots["uart"].path] == ["uart", "on_byte"]
     assert roots["uart"].bytes > 200 + 16 * 4  # It saves all that a call may change.
-    assert result.with_interrupts.bytes == sum(root.bytes for root in roots.values())
+    main = roots.pop("main")
+    assert main.exception_frame == sum(root.bytes for root in roots.values())
+    assert result.with_interrupts.bytes == main.bytes > main.exception_frame + 1000
     assert result.with_interrupts.bounded == (kind != "not known")
+
+
+def test_a_handler_that_enables_interrupts_needs_its_levels(tmp_path):
+    source = HANDLERS.replace("VECTOR", "uart").replace("sink =", 'asm("csrsi mstatus, 8"); sink =')
+    program = linked(tmp_path, PRELUDE + source, GCC, f"{RV32} -Os", "-e", "main")
+    assert causes(depth_of(program, "main")) == {("nesting", "uart")}
+    levels = annotations(tmp_path, '[interrupts]\nlevels = [["uart"], ["uart"], ["uart"]]')
+    roots, _ = depths(program, annotations=levels)
+    assert roots["main"].bounded
+    assert roots["main"].exception_frame == 3 * roots["uart"].bytes
 
 
 @pytest.mark.parametrize(
@@ -216,6 +228,20 @@ def test_an_address_is_taken_however_it_was_relaxed(flags, link_flags, tmp_path)
     result = depth_of(program)
     assert result.bounded
     assert [frame.function for frame in result.path] == ["root", "first", "leaf"]
+
+
+@pytest.mark.parametrize(
+    "load", ["li sp, 0x20001400", "li sp, 0x20001010", "li sp, 0x20001c00", "lla sp, root + 0x700"]
+)
+def test_loading_the_stack_pointer_neither_pushes_nor_pops(load, tmp_path):
+    source = (
+        PRELUDE
+        + f"""BIG(leaf, 900)
+        __attribute__((naked)) void root(void) {{ asm("{load}; call leaf; 1: j 1b"); }}"""
+    )
+    program = linked(tmp_path, source, GCC, f"{RV32} -O2", "-e", "root")
+    assert depth_of(program).bounded
+    assert depth_of(program).bytes == depth_of(program, "leaf").bytes
 
 
 def test_calls_lead_through_the_plt(tmp_path):

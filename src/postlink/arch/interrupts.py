@@ -44,6 +44,11 @@ class Interrupts(ABC):
         """Whether a handler stays on the stack that it interrupts, which needs room for it all."""
         return False
 
+    @property
+    def enabling_sites(self) -> Addresses:
+        """Where code enables interrupts, if a handler that does so may be entered again."""
+        return np.zeros(0, np.uint64)
+
     @abstractmethod
     def moves_vectors(
         self,

@@ -12,15 +12,15 @@ import numpy as np
 from postlink.arch.catalog import Translation, WordCatalog
 from postlink.arch.flow import Flow
 from postlink.arch.instructions import Instructions
-from postlink.arch.riscv.decoding import JR_T0, RET, pairs
+from postlink.arch.riscv.decoding import JR_T0, RET, completes_stack_pointer, pairs
 from postlink.arch.riscv.effects import effect_of
-from postlink.arch.riscv.isa import SP, T0, Fields, Isa
-from postlink.arch.steps import Effect, Op
+from postlink.arch.riscv.isa import SP, T0, Fields, Isa, Opcode
+from postlink.arch.steps import Effect, Op, Step
 from postlink.core.arrays import Addresses, Array, Mask, find_rows
 from postlink.objfile.base import ObjectFile
 
 # Beside the values of `Encoding`. A routine's word is its number.
-_PAIRED, _ROUTINE = 1, 2
+_PAIRED, _ROUTINE, _COMPLETES_SP = 1, 2, 3
 _LONGEST_ROUTINE = 256
 #: Masks and values of the loads from sp: lw and ld, and c.lwsp and c.ldsp.
 _POPS = ((0xFE07F, 0x12003), (0xC003, 0x4002))
@@ -40,6 +40,7 @@ class RiscVCatalog(WordCatalog):
         keys = replace(rows, word=rows.word.copy(), encoding=rows.encoding.copy())
         paired = pairs(rows)
         keys.encoding[paired] = keys.encoding[paired + 1] = _PAIRED
+        keys.encoding[completes_stack_pointer(rows)] = _COMPLETES_SP
         for is_save, chosen in (
             (True, self._saves(rows)),
             (False, self._restores(rows, starts, sizes)),
@@ -55,6 +56,8 @@ class RiscVCatalog(WordCatalog):
     def _effect(self, word: int, encoding: int) -> Effect:
         if encoding == _ROUTINE:
             return self._routines[word]
+        if encoding == _COMPLETES_SP:
+            return Effect([Step(Op.LOSE, SP)] * (Fields(word).opcode == Opcode.LOAD))
         return effect_of(word, self._isa, encoding == _PAIRED)
 
     def _saves(self, rows: Instructions) -> Mask:

@@ -14,13 +14,14 @@ from postlink.arch.patterns import (
     read_words,
     sign_extend,
 )
-from postlink.arch.riscv.isa import EBREAK, MRET, SRET, T0, ZERO, Fields, Isa, Opcode, scattered
+from postlink.arch.riscv.isa import EBREAK, MRET, SP, SRET, T0, ZERO, Fields, Isa, Opcode, scattered
 from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, run_heads
 from postlink.objfile.base import ObjectFile
 
 JR_T0, RET = (0x00028067, 0x8282), (0x00008067, 0x8082)
 _MV_T0_RA = (0x00008293, 0x8286)
 _C_EBREAK = 0x9002
+_SMALL_FRAME = 512
 
 
 def _jal(w: Array) -> Array:
@@ -109,6 +110,26 @@ def pairs(code: Instructions) -> Indices:
         code.encoding[rows + 1] != Encoding.DATA
     )
     return rows.compress(completes & is_next & (second.rs1 == first.rd) & (first.rd != ZERO))
+
+
+def completes_stack_pointer(code: Instructions) -> Mask:
+    """The second halves of `la sp` and `li sp`, which neither push nor pop.
+
+    `lui` may be the whole of an address, so a small step down after it is held to be a push.
+    """
+    rows = np.flatnonzero(
+        np.isin(code.word[:-1] & 0xFFF, (SP << 7 | Opcode.LUI, SP << 7 | Opcode.AUIPC))
+    )
+    f = Fields(code.word[rows + 1].astype(np.int64))
+    adds = np.isin(f.opcode, (Opcode.OP_IMM, Opcode.OP_IMM_32)) & (f.funct3 == 0)
+    may_push = (
+        adds & (code.word[rows] & 0x7F == Opcode.LUI) & (f.low < 0) & (f.low >= -_SMALL_FRAME)
+    )
+    is_full = (adds | (f.opcode == Opcode.LOAD)) & (f.rs1 == SP) & ~may_push
+    is_short = np.isin(f.word & 0xF003, (0x0001, 0x2001, 0x6001))  # c.addi and its like, upwards.
+    found = np.zeros(len(code), bool)
+    found[rows + 1] = (is_full | is_short) & (f.rd == SP) & (code.flow[rows + 1] == Flow.PLAIN)
+    return found
 
 
 def _join_far_branches(code: Instructions) -> None:

@@ -14,16 +14,18 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.arch.instructions import Instructions
 from postlink.arch.interrupts import Interrupts, Vectors
-from postlink.arch.riscv.decoding import sweep
+from postlink.arch.riscv.decoding import completes_stack_pointer, sweep
 from postlink.arch.riscv.effects import effect_of
-from postlink.arch.riscv.isa import MRET, S0, SP, SRET, ZERO, Fields, Isa, Opcode
+from postlink.arch.riscv.isa import MRET, NOP, S0, SP, SRET, ZERO, Fields, Isa, Opcode
 from postlink.arch.steps import Op
 from postlink.core.arrays import Addresses, Indices, find_sorted, pick
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.elf import ElfFile
 
 _MTVEC, _STVEC, _MTVT = 0x305, 0x105, 0x307
-_CSRRW, _ORI = 1, 6  # Values of funct3.
+_MSTATUS, _SSTATUS = 0x300, 0x100
+_ENABLES = 0b1010  # Their bits MIE and SIE.
+_CSRRW, _CSRRS, _IMMEDIATE, _ORI = 1, 2, 4, 6  # In funct3.
 #: `mtvec`'s modes: one handler, a jump for each cause, and (in the CLIC and WCH's PFIC) addresses.
 _DIRECT, _VECTORED, _MODE = 0, 1, 3
 _MOST_VECTORS = 1024
@@ -32,6 +34,8 @@ _HINT = re.compile(
     rb"\x73\x00\x20[\x10\x30]|[\x73\xf3][\x10-\x1f\x90-\x9f][\x50-\x5f\x70-\x7f][\x10\x30]"
 )
 _LONGEST_SETUP, _LONGEST_HANDLER = 256, 4096  # In instructions.
+#: A handler has left the interrupted stack; it is on that or on another task's again.
+_AWAY, _BACK = 1, 2
 
 
 def find_traps(file: ObjectFile, isa: Isa) -> Interrupts | None:
@@ -58,6 +62,7 @@ class Traps(Interrupts):
     def __init__(self, file: ElfFile, isa: Isa) -> None:
         self._file, self._isa = file, isa
         self._code = code = _all_code(file, isa)
+        self._completes_sp = completes_stack_pointer(code)
         is_code, f = code.flow != Flow.DATA, Fields(code.word)
         is_write = is_code & (f.opcode == Opcode.SYSTEM) & (f.funct3 == _CSRRW)
         #: The rows that return from a trap, and those that say where traps go.
@@ -71,11 +76,26 @@ class Traps(Interrupts):
         return 0
 
     def saved_context(self, uses_floating_point: bool) -> int:
+        if self.runs_on_task_stacks:  # Then it is part of the handlers' depth.
+            return 0
         return max((entry.saved for entry in self._entries.values()), default=0)
 
     @property
     def runs_on_task_stacks(self) -> bool:
         return any(entry.stays for entry in self._entries.values()) or not self._entries
+
+    @cached_property
+    def enabling_sites(self) -> Addresses:
+        """A bit that is not a constant is taken to restore what an earlier read had saved."""
+        f = Fields(self._code.word)
+        is_status = (f.opcode == Opcode.SYSTEM) & np.isin(f.word >> 20, (_MSTATUS, _SSTATUS))
+        is_status &= (self._code.flow != Flow.DATA) & np.isin(f.funct3 & 3, (_CSRRW, _CSRRS))
+        rows = [
+            row
+            for row in np.flatnonzero(is_status).tolist()
+            if (f.rs1[row] if f.funct3[row] & _IMMEDIATE else self._written(row) or 0) & _ENABLES
+        ]
+        return self._code.address[rows]
 
     def moves_vectors(
         self,
@@ -165,10 +185,14 @@ class Traps(Interrupts):
             (int(self._code.word[row]) >> 20, self._written(row)) for row in self.writes.tolist()
         ]
 
+    @cached_property
+    def _targets(self) -> set[int]:
+        return set(self._code.target[self._code.flow != Flow.PLAIN].tolist())
+
     def _written(self, last: int) -> int | None:
         """Runs the straight code before a write, on constants in registers and in the frame."""
         code, first = self._code, last
-        targets = set(code.target[code.flow != Flow.PLAIN].tolist())
+        targets = self._targets
         while first > max(last - _LONGEST_SETUP, 0) and int(code.address[first]) not in targets:
             if code.flow[first - 1] not in (Flow.PLAIN, Flow.CONDITIONAL_JUMP):
                 break
@@ -216,30 +240,34 @@ class Traps(Interrupts):
         return {address: self._follow(address) for address in set(self._handlers)}
 
     def _follow(self, address: int) -> _Entry:
-        """Takes every path. A state is a row, and the bytes pushed or else None: another stack."""
+        """Takes every path, with the bytes pushed so far and how often the stack was changed."""
         code, saved, stays, returns = self._code, 0, False, False
-        pending: list[tuple[int, int | None]] = [(self._row_at(address), 0)]
-        seen: set[tuple[int, int | None]] = set()
+        pending = [(self._row_at(address), 0, 0)]
+        seen: set[tuple[int, int, int]] = set()
         while pending:
-            row, depth = state = pending.pop()
-            if not 0 <= row < len(code) or len(seen) == _LONGEST_HANDLER:
-                stays |= depth is not None
-                continue
+            row, depth, changes = state = pending.pop()
             if state in seen:
                 continue
+            if not 0 <= row < len(code) or len(seen) == _LONGEST_HANDLER:
+                stays |= changes != _AWAY
+                continue
             seen.add(state)
-            for step in effect_of(int(code.word[row]), self._isa).steps:
-                if depth is not None and step.op <= Op.LOSE and step.result == SP:
-                    is_push = step.op == Op.ADD and step.left == SP
-                    saved = saved if is_push else max(saved, depth)
-                    depth = depth - step.number if is_push else None
-            flow = Flow(code.flow[row])
-            returns |= code.word[row] in (MRET, SRET)
+            word = NOP if self._completes_sp[row] else int(code.word[row])
+            for step in effect_of(word, self._isa).steps:
+                if step.op == Op.ADD and step.result == step.left == SP:
+                    depth -= step.number * (changes == 0)
+                elif step.op <= Op.LOSE and step.result == SP:
+                    saved, depth = max(saved, depth), 0
+                    # The way back to a task is never a constant.
+                    is_constant = step.op in (Op.SET, Op.NEARBY)
+                    changes = _AWAY if is_constant or changes == 0 else _BACK
+            flow, is_return = code.flow[row], code.word[row] in (MRET, SRET)
+            returns |= is_return
             is_local = flow in (Flow.PLAIN, Flow.JUMP, Flow.CONDITIONAL_JUMP, Flow.TRAP)
-            stays |= depth is not None and not is_local
-            pending += [(after, depth) for after in self._successors(row)]
-        has_moved = any(depth is None for _, depth in seen)
-        return _Entry(saved, stays or (not has_moved and any(d for _, d in seen)), returns)
+            stays |= not is_local and changes != _AWAY and not (is_return and changes == _BACK)
+            pending += [(after, depth, changes) for after in self._successors(row)]
+        only_pushes = all(changes == 0 for *_, changes in seen) and any(d for _, d, _ in seen)
+        return _Entry(saved, stays or only_pushes, returns)
 
     def _successors(self, row: int) -> Iterator[int]:
         code, flow = self._code, self._code.flow[row]

@@ -17,7 +17,8 @@ from postlink.jobs.stack.claims import Claims
 from postlink.jobs.stack.explain import Explainer
 from postlink.jobs.stack.frames import read_frames
 from postlink.jobs.stack.model import Model
-from postlink.jobs.stack.results import NestedDepth, RootDepth, StackDepths, keeps_budget
+from postlink.jobs.stack.nesting import nesting_gaps
+from postlink.jobs.stack.results import Gap, NestedDepth, RootDepth, StackDepths, keeps_budget
 from postlink.jobs.stack.stack_usage import read_stack_usage
 from postlink.jobs.stack.tasks import task_depth
 from postlink.program.annotations.apply import annotate
@@ -104,16 +105,19 @@ def analyze(model: Model, notes: Annotations, names: list[str], budget: int | No
     )
     explainer = Explainer(model, claims.stale_calls())
     on_entry, context = _exception_frames(graph, notes)
-    depths = {}
-    for node, name in chosen.items():
-        if node in entries and node not in handlers:
-            continue
+    reentered = nesting_gaps(model, notes, handlers)
+
+    def depth_of(node: int) -> RootDepth:
         size, path, gaps = explainer.explain(node)
+        gaps = gaps + reentered.get(node, [])
         extra = on_entry if node in handlers else on_entry + context
-        limit = _least(notes.budgets.get(node), budget)
-        depths[node] = RootDepth(name, size + extra, not gaps, path, gaps, extra, limit)
+        name, limit = chosen.get(node, graph.names[node]), _least(notes.budgets.get(node), budget)
+        return RootDepth(name, size + extra, not gaps, path, gaps, extra, limit)
+
+    depths = {node: depth_of(node) for node in chosen if node in handlers or node not in entries}
+    shares_stacks = bool((interrupts := _interrupts(graph)) and interrupts.runs_on_task_stacks)
     tasks = [task for task in notes.tasks if task.entry in chosen]
-    if not context and _interrupts(graph):
+    if not context and interrupts and not (shares_stacks and handlers):
         _warn_of_no_context(graph, tasks)
     task_depths = [
         task_depth(
@@ -121,6 +125,15 @@ def analyze(model: Model, notes: Annotations, names: list[str], budget: int | No
         )
         for task in tasks
     ]
+    for node in vectors:  # Once it runs, the program is at an end.
+        if graph.survey and graph.survey.never_returns(node):
+            vectors[node] = 1
+    if shares_stacks and handlers:
+        above = {node: depths.get(node) or depth_of(node) for node in sorted(handlers)}
+        size = _nest(above, handlers, vectors, notes, None).bytes
+        gaps = [gap for depth in above.values() for gap in depth.gaps]
+        depths |= {n: _with_room(d, size, gaps) for n, d in depths.items() if n not in handlers}
+        task_depths = [_with_room(depth, size, gaps) for depth in task_depths]
     has_all = bool(handlers) and handlers <= chosen.keys()
     if notes.nested_budget is not None and not has_all:
         cause = "this budget needs interrupt handlers, and all of them among the roots"
@@ -130,9 +143,6 @@ def analyze(model: Model, notes: Annotations, names: list[str], budget: int | No
         unreached = claims.unreached(model, {*chosen, *around_tasks(tasks)})
     else:
         _warn_of_entry_points(graph, {*chosen, *notes.dismissed, *notes.claimed})
-    for node in vectors:  # Once it runs, the program is at an end.
-        if graph.survey and graph.survey.never_returns(node):
-            vectors[node] = 1
     # Zephyr's main is a part of a task.
     in_tasks = graph.edges[np.isin(graph.edges["caller"], list(entries))]
     in_tasks = in_tasks["callee"][in_tasks["source"] & DIRECT > 0]
@@ -143,6 +153,14 @@ def analyze(model: Model, notes: Annotations, names: list[str], budget: int | No
         nested = replace(nested, bounded=False)
     roots = [*depths.values(), *task_depths]
     return StackDepths(roots, nested, unreached, None if names else budget, notes.presets)
+
+
+def _with_room(depth: RootDepth, size: int, gaps: list[Gap]) -> RootDepth:
+    """With the handlers that run on its stack."""
+    gaps, extra = list(dict.fromkeys(depth.gaps + gaps)), depth.exception_frame + size
+    return replace(
+        depth, bytes=depth.bytes + size, bounded=not gaps, gaps=gaps, exception_frame=extra
+    )
 
 
 def _limit(task: Task, notes: Annotations, budget: int | None) -> int | None:

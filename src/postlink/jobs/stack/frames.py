@@ -67,6 +67,9 @@ def _problems(graph: Graph, frames: Frames) -> dict[int, tuple[str, str]]:
         if survey.arch.hides_switch_tables:
             # Without mapping symbols, a switch's table cannot be told from the cases after it.
             findings[findings & Finding.DISPATCHES > 0] |= np.uint8(Finding.UNDECODED)
+        # A trap's entry may move to another stack. Its depth then counts what it puts on both.
+        entries = graph.starting_at(graph.vectors.uncallable)
+        findings[entries[entries >= 0]] &= ~np.uint8(Finding.SWITCHES_STACK)
         for finding, problem in _PROBLEMS.items():
             problems |= dict.fromkeys(np.flatnonzero(findings & finding).tolist(), problem)
     else:

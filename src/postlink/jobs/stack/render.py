@@ -26,6 +26,7 @@ _REMEDIES = {
     "unknown_target": "calls = [NAMES]",
     "unlisted_target": "its name in the caller's calls or never_calls, or dismiss = true",
     "new_call_site": "calls = [NAMES] and sites = COUNT",
+    "nesting": "its name in interrupts.levels, once for each time that it can be active",
     "unreached": "[tasks.NAME] for a task, interrupts.levels for a handler, or dismiss = true",
 }
 

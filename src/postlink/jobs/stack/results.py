@@ -27,7 +27,7 @@ class Gap:
     """A reason why a depth is no bound."""
 
     #: "recursion", "alloca", "unknown_frame", "library_call", "unknown_target", "unchecked",
-    #: "unlisted_target", "new_call_site" or "unreached".
+    #: "unlisted_target", "new_call_site", "nesting" or "unreached".
     cause: str
     function: str
     detail: str
@@ -42,7 +42,7 @@ class RootDepth:
     path: list[Frame]
     gaps: list[Gap]
     #: For a handler, what is pushed before it starts. For any other root, what an interrupt and a
-    #: context switch leave on its stack.
+    #: context switch leave on its stack: on RISC-V, that may be the handlers' whole depth.
     exception_frame: int = 0
     budget: int | None = None
     #: For a task: its name, and the size of its stack if the program gives that as a constant.
