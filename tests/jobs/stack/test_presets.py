@@ -2,6 +2,7 @@
 
 import pytest
 
+import postlink
 from kit.firmware import GCC, depths, firmware
 from kit.stack_programs import PRELUDE, annotations, depth_of
 from kit.tools import run
@@ -76,3 +77,12 @@ def test_a_function_s_name_alone_is_no_library(tmp_path):
         ].presets
         == []
     )
+
+
+def test_picolibc_s_constants_in_text_are_no_functions(tmp_path):
+    declared = CONSOLE + 'extern char __text_end[]; char *words[] = {__text_end, "one"};'
+    program = linked(tmp_path, PICOLIBC + " -u words", declared)
+    with postlink.open(program) as binary:
+        names = set(postlink.call_graph(binary).calls()["callee"])
+    assert "put" in names
+    assert not [name for name in names if name.startswith(("0x", "__text_end"))]
