@@ -55,15 +55,15 @@ def test_commands(page, tmp_path):
 def test_faster_program(page, tmp_path):
     need_to_build_and_record("make", "cmake", "llvm-bolt-22")
     (tmp_path / "src").symlink_to(PROJECT / "src")
-    result = follow(page, tmp_path)
+    result = follow(page, tmp_path, but_for_figures)
     folder = tmp_path / "parcels"
 
     assert "warning:" not in result.stderr
-    ((_, figures),) = guides.blocks(page, "text")
+    (_, figures), _ = guides.blocks(page, "text")
     assert but_for_figures(figures) in but_for_figures(result.stdout)
-    # Five recorded runs and four optimized programs.
+    # Nine recorded runs and four optimized programs.
     answers = re.findall(r".* parcels cost .*", result.stdout)
-    assert (len(answers), len(set(answers))) == (9, 1)
+    assert (len(answers), len(set(answers))) == (13, 1)
     for program, files in (("out/profiled-laid-out", "layout"), ("build", "build")):
         parts = layout_program.hot_parts(folder / program / "parcels")
         clusters = re.findall(r"f (\S+).*\nc (.*)", (folder / files / "clusters.txt").read_text())

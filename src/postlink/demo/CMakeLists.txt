@@ -11,7 +11,7 @@ add_executable(parcels ${sources})
 # None of these slows the program down. Keep them the same in every build.
 target_compile_options(parcels PRIVATE
   -ffunction-sections -fbasic-block-address-map -funique-internal-linkage-names
-  -gline-tables-only -fdebug-info-for-profiling)
+  -g -fpseudo-probe-for-profiling "-ffile-prefix-map=${CMAKE_SOURCE_DIR}/=")
 target_link_options(parcels PRIVATE -fuse-ld=lld LINKER:--build-id)
 
 if(PROFILE)

@@ -1,6 +1,7 @@
 # Builds the demo program, and with PROFILE or LAYOUT a faster one. See docs/faster-program.md.
 #
 #   make                  the plain build, ready to be recorded
+#   make PROBES=1         with pseudo probes; give it to the builds that follow too
 #   make PROFILE=FILE     with a sample profile from `postlink profgen`
 #   make LAYOUT=FOLDER    with the clusters.txt and order.txt that `postlink layout` wrote there
 
@@ -11,6 +12,9 @@ override CXXFLAGS += -ffunction-sections -fbasic-block-address-map -funique-inte
   -gline-tables-only -fdebug-info-for-profiling
 override LDFLAGS += -fuse-ld=lld -Wl,--build-id
 
+ifdef PROBES
+override CXXFLAGS += -fpseudo-probe-for-profiling -g -ffile-prefix-map=$(CURDIR)/=
+endif
 ifdef PROFILE
 override CXXFLAGS += -fprofile-sample-use=$(PROFILE)
 endif
@@ -20,7 +24,7 @@ override LDFLAGS += -Wl,--symbol-ordering-file=$(LAYOUT)/order.txt
 endif
 
 # Each kind of build has its own folder, since make does not notice a change of flags.
-OUT = out/$(if $(PROFILE),profiled,plain)$(if $(LAYOUT),-laid-out)
+OUT = out/$(if $(PROFILE),profiled,$(if $(PROBES),probes,plain))$(if $(LAYOUT),-laid-out)
 
 $(OUT)/parcels: $(OUT)/parcels.o $(LAYOUT:%=%/order.txt)
 	$(CXX) $(LDFLAGS) $(filter %.o,$^) -o $@

@@ -43,6 +43,8 @@ class BuiltBlocks:
 
 def judge(asked: ListedFunction, built: list[BuiltBlock]) -> tuple[float, Reason]:
     """The share of the function's weight that does not lie as asked, and why."""
+    if asked.hashes and has_stale_ids(asked, built):
+        return 1, Reason.BLOCKS
     if asked.hashes and asked.counts and built[0].hash is not None:
         return _by_hashes(asked, built)
     parts = defaultdict(list)
@@ -67,11 +69,11 @@ def has_stale_ids(asked: ListedFunction, built: list[BuiltBlock]) -> bool:
 
 def _by_hashes(asked: ListedFunction, built: list[BuiltBlock]) -> tuple[float, Reason]:
     """clang chose the order, so what counts is that the blocks which ran are in the hot part."""
-    row_of = _match(asked.hashes, built)
+    is_same = _opcodes(asked.hashes) == _opcodes({block.id: block.hash or 0 for block in built})
+    row_of = {b.id: row for row, b in enumerate(built)} if is_same else _match(asked.hashes, built)
     counts = {block.id: count for block, count in asked.counts.items()}
     is_split = built[-1].part > 0
     if not is_split and not _falls_as_asked(asked, row_of):
-        is_same = set(asked.hashes.values()) == {block.hash for block in built}
         return 1, Reason.BLOCK_ORDER if is_same else Reason.BLOCKS
     lost = sum(n for id, n in counts.items() if id not in row_of or built[row_of[id]].part)
     return lost / max(sum(counts.values()), 1), Reason.BLOCKS
@@ -104,6 +106,11 @@ class _Hash(NamedTuple):
     def distance(self, other: "_Hash") -> tuple[bool, bool, int]:
         differ = self.neighbors != other.neighbors, self.instructions != other.instructions
         return *differ, abs(self.offset - other.offset)
+
+
+def _opcodes(hashes: Mapping[int, int]) -> dict[int, int]:
+    """The rest of a hash may differ in builds of one source: a layout changes the offsets."""
+    return {id: _Hash.of(value).opcodes for id, value in hashes.items()}
 
 
 def _match(hashes: Mapping[int, int], built: list[BuiltBlock]) -> dict[int, int]:

@@ -105,8 +105,7 @@ class _Blocks:
         built = self._map.of(start) if self._map else []
         verdict = judge(function, built) if built else (1, Reason.NO_MAP)
         lacks_hashes = bool(built and function.hashes) and built[0].hash is None
-        if lacks_hashes and has_stale_ids(function, built):
-            return 1, Reason.BLOCKS
+        lacks_hashes = lacks_hashes and not has_stale_ids(function, built)
         if verdict[0] and (lacks_hashes or not built) and self._seems_applied(function):
             self._wanted_flags.add("-mllvm -emit-bb-hash" if built else "-fbasic-block-address-map")
             return 0, Reason.BLOCK_ORDER
