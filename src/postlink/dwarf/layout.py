@@ -24,7 +24,6 @@ class Tag(IntEnum):
 
 
 class Attribute(IntEnum):
-    LOCATION = 0x02
     NAME = 0x03
     STMT_LIST = 0x10
     LOW_PC = 0x11
@@ -33,6 +32,7 @@ class Attribute(IntEnum):
     PRODUCER = 0x25
     ABSTRACT_ORIGIN = 0x31
     DECL_LINE = 0x3B
+    DECLARATION = 0x3C
     EXTERNAL = 0x3F
     SPECIFICATION = 0x47
     RANGES = 0x55

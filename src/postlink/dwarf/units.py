@@ -156,7 +156,7 @@ class Unit:
         while position < self._info.size:
             tag = self.entries.read_at(position)
             entry, position = position, self._info.position
-            is_defined = tag == Tag.VARIABLE and attribute(Attribute.LOCATION)
+            is_defined = tag == Tag.VARIABLE and not attribute(Attribute.DECLARATION)
             if is_defined and (attribute(Attribute.EXTERNAL) or attribute(Attribute.SPECIFICATION)):
                 yield self.declaration(entry).name
 

@@ -77,11 +77,18 @@ def _source_files(file: ObjectFile, contents: Table) -> list[str | None]:
     for path in filter(None, paths):
         namesakes[_base_name(path)].add(path)
     whole_paths = {name: min(found) for name, found in namesakes.items() if len(found) == 1}
-    return [
+    files = [
         (paths[number] if number >= 0 else None)
         or (whole_paths.get(_base_name(local), local) if local else definers.get(name))
         for number, local, name in zip(numbers.tolist(), listed, contents["name"], strict=True)
     ]
+    # GCC's LTO puts all functions in one unit. Then a function's first line tells its source.
+    merged = np.flatnonzero(pick(np.array([path is None for path in paths], bool), numbers))
+    first_lines = symbolizer.locate(contents["address"][merged])
+    for row, key in zip(merged.tolist(), first_lines.file.tolist(), strict=True):
+        if source := symbolizer.file_name(key):
+            files[row] = whole_paths.get(_base_name(source), source)
+    return files
 
 
 def _path_of(unit: Unit) -> str | None:

@@ -96,6 +96,14 @@ def test_files_and_libraries(builds):
     assert "needs --by" in cli_error("diff", *builds, "--maps", *maps_of(builds))
 
 
+def test_sources_are_known_after_lto(tmp_path):
+    source = LOGGER.read_text().replace("short history", "volatile short history")
+    old = build(tmp_path / "old", source, "-g", "-flto")
+    rows = changes(old, build(tmp_path / "new", source, "-g", "-flto", "-DHISTORY=99"), by="file")
+    assert rows["app.c"].ram_difference == 2 * (99 - 16)
+    assert "(unknown)" not in rows
+
+
 @settings(max_examples=30, deadline=None)
 @given(st.data())
 def test_a_damaged_map_is_refused_or_adds_up(builds, data):

@@ -22,6 +22,7 @@ TARGETS = {
     "x86-64": ("x86_64-linux-gnu", "-fno-pic"),
     "x86-64 PIE": ("x86_64-linux-gnu", "-fPIE", "-pie"),
     "aarch64": ("aarch64-linux-gnu", "-fno-pic"),
+    "riscv": ("riscv32-none-elf", "-fno-pic"),
     "thumb": ("thumbv7m-none-eabi", "-fno-pic"),
 }
 
@@ -72,6 +73,17 @@ def test_newlib_goes_as_foretold(tmp_path):
     assert result["root"] == "the vector table"
     assert {row["name"] for row in result["freed"]} - {None} == symbols(app) - symbols(without)
     assert "--map will tell" in cli("why", app, "snprintf").stdout
+
+
+def test_start_up_code_keeps_no_variable(tmp_path):
+    clear = """extern char first[], end[]; __attribute__((noinline))
+      void clear(void) { for (volatile char *p = first; p < end;) *p++ = 0; }\n"""
+    source = clear + LOGGER.read_text().replace("for (;;)", "for (clear();;)")
+    app = postlink.open(build(tmp_path / "app", source, "-Wl,--defsym=first=ADDR(.bss)"))
+    first = next(row.name for row in app.table("contents") if row.section == ".bss")
+    referrers = names(postlink.why(app, first).referrers)
+    assert referrers
+    assert "clear" not in referrers
 
 
 def test_what_nothing_refers_to_and_mistakes(tmp_path):

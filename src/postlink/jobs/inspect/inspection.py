@@ -117,7 +117,8 @@ def _describe_firmware(image: Image) -> Firmware | None:
     vectors = interrupts.find_vectors()
     used = np.append(vectors.handlers[vectors.handlers != 0], vectors.outside)
     handlers = Counter(name_functions(image.file, used))
-    return Firmware(totals["flash"], totals["ram"], vectors.address if handlers else None, handlers)
+    table = vectors.address if vectors.size else None
+    return Firmware(totals["flash"], totals["ram"], table, handlers)
 
 
 def _add_reading(

@@ -106,12 +106,13 @@ def _print_heading(console: Any, result: Inspection) -> None:
 def _firmware_facts(result: Inspection) -> dict[str, str]:
     if (firmware := result.firmware) is None:
         return {}
-    vectors = "no table was found"
-    if firmware.vector_table is not None:
+    vectors = "none was found"
+    if firmware.handlers:
         names = [display(name) + f" ({n})" * (n > 1) for name, n in firmware.handlers.items()]
         names[_MOST_HANDLERS:] = [f"{n} more" for n in [len(names) - _MOST_HANDLERS] if n > 0]
         count = sum(firmware.handlers.values())
-        vectors = f"{count} in use at {firmware.vector_table:#x}: {', '.join(names)}"
+        place = "" if firmware.vector_table is None else f" at {firmware.vector_table:#x}"
+        vectors = f"{count} in use{place}: {', '.join(names)}"
     return {
         "flash": f"{counted(firmware.flash, 'byte')} ({format_bytes(firmware.flash)})",
         "RAM": f"{counted(firmware.ram, 'byte')} ({format_bytes(firmware.ram)}), "

@@ -49,7 +49,9 @@ class ReferenceGraph:
         self.names = [names[row] if row >= 0 else None for row in rows.tolist()]
         #: "function", "variable", "import", or for bytes without a symbol "unnamed".
         self.kinds = np.array([*kinds, "unnamed"])[rows]
-        self.edges = self._best(np.append(self._edges(references), self._neighbours(spans)))
+        start_up = self._start_up_code(references)
+        found = np.append(self._edges(references, start_up), self._neighbours(spans))
+        self.edges = self._best(found, start_up)
 
     def __len__(self) -> int:
         return len(self.address)
@@ -127,7 +129,7 @@ class ReferenceGraph:
             kinds + ["function"] * len(bare) + ["import"] * len(slots),
         )
 
-    def _edges(self, references: Array) -> Array:
+    def _edges(self, references: Array, start_up: Indices) -> Array:
         file, targets, evidence = self.file, references["target"], references["evidence"].copy()
         tails, heads = self.holding(references["place"]), self.holding(targets)
         is_number = np.isin(evidence, (Evidence.NUMBER, Evidence.GUESS))
@@ -140,7 +142,9 @@ class ReferenceGraph:
 
         is_inside = (targets != self.address[heads]) | (self.kinds[heads] == "unnamed")
         is_small = (targets < _SMALL_NUMBERS) & (self.kinds[tails] != "function")
-        is_doubtful = (is_small & is_inside) | np.isin(targets, self._linker_symbols())
+        # Start-up code runs a pointer through all of `.data` and `.bss`.
+        is_doubtful = is_inside & (is_small | np.isin(tails, start_up))
+        is_doubtful |= np.isin(targets, self._linker_symbols())
         evidence[is_number & ~to_function & is_doubtful] = Evidence.GUESS
         edges = np.zeros(len(references), EDGE)
         edges["caller"], edges["callee"], edges["evidence"] = tails, heads, evidence
@@ -151,6 +155,16 @@ class ReferenceGraph:
         symbols = self.file.symbols
         is_label = (symbols.type == SymbolType.NONE) & (symbols.size == 0)
         return np.array(symbols.address[is_label & (symbols.binding != LOCAL)])
+
+    def _start_up_code(self, references: Array) -> Indices:
+        """The entry point, `.init`, and what has several linker symbols: both ends of `.bss`."""
+        bounds = references[np.isin(references["target"], self._linker_symbols())]
+        pairs = np.unique(
+            [self.holding(bounds["place"]), bounds["target"].astype(np.int64)], axis=1
+        )
+        init = [section.number for section in self.file.sections_named(".init")]
+        in_init = np.flatnonzero(np.isin(self.file.section_at(self.address), init))
+        return np.concatenate([self._entry, in_init, pairs[0][~run_heads(pairs[0])]])
 
     def _neighbours(self, spans: Addresses) -> Array:
         """Edges both ways between the first symbol of each input section and all else in it."""
@@ -165,10 +179,10 @@ class ReferenceGraph:
         edges["evidence"] = Evidence.SECTION
         return edges
 
-    def _best(self, edges: Array) -> Array:
+    def _best(self, edges: Array, start_up: Indices) -> Array:
         """One edge for each pair, and a guess only where nothing else leads."""
         is_guess = edges["evidence"] == Evidence.GUESS
-        doubt = is_guess.astype(np.int8) + (is_guess & np.isin(edges["caller"], self._entry))
+        doubt = is_guess.astype(np.int8) + (is_guess & np.isin(edges["caller"], start_up))
         least = np.full(len(self), np.iinfo(np.int8).max)
         np.minimum.at(least, edges["callee"], doubt)
         edges = np.sort(edges[doubt == pick(least, edges["callee"])], order=list(EDGE.names or ()))

@@ -50,6 +50,8 @@ def find_references(survey: Survey) -> Array:
     rows = code.instructions
     found = [_branches(survey), _relative_operands(survey, rows), _loader_pointers(survey)]
     formed = _formed(survey)
+    # A translation sees through thunks and RISC-V's save routines, which take room all the same.
+    found.append(_relative_operands(survey, survey.arch.decode(functions.address, functions.size)))
     if has_relocations(file):
         unread = [np.zeros(0, np.uint64)]
         for section in (section for section in file.sections if section.is_loaded):
@@ -65,7 +67,7 @@ def find_references(survey: Survey) -> Array:
         if survey.arch.has_absolute_operands and survey.linkage.is_position_dependent:
             found.append(_absolute_operands(survey, rows))
     references = np.concatenate([*found, formed])
-    return np.array(references[file.section_at(references["target"]) >= 0])
+    return np.array(references[~survey.linkage.is_outside(references["target"])])
 
 
 def _references(places: Addresses, targets: Addresses, evidence: Array | int) -> Array:
