@@ -29,7 +29,7 @@ def test_data_files_merge_like_the_objects_they_came_from(tmp_path, pair):
 
 def test_a_trimmed_file_among_others_is_warned_of(tmp_path, pair):
     ours("-m", pair, "-o", tmp_path / "trimmed")
-    with pytest.warns(postlink.PostlinkWarning, match="trimmed: .*--skip-trim"):
+    with pytest.warns(postlink.PostlinkWarning, match="trimmed: .*trim=False"):
         merge_codegen_data([tmp_path / "trimmed", pair])
 
 
