@@ -244,6 +244,22 @@ def test_loading_the_stack_pointer_neither_pushes_nor_pops(load, tmp_path):
     assert depth_of(program).bytes == depth_of(program, "leaf").bytes
 
 
+def test_picolibc_firmware_has_no_false_pointers(tmp_path):
+    """Its constants lie in `.text`, and it starts at an address that is also a sign bit."""
+    source = """#include <stdio.h>
+        volatile double d; volatile int sign = 1 << 31; char text[40];
+        int main(void) { return snprintf(text, 40, "%f %d", d, sign); }"""
+    flags = (
+        "-march=rv32imac -mabi=ilp32 -Os --specs=picolibc.specs --oslib=semihost --crt0=semihost"
+    )
+    memory = "-Wl,--defsym=__flash=0x80000000,--defsym=__ram=0x80200000"
+    run(GCC, *flags.split(), memory, "-xc", "-", "-o", tmp_path / "app", input=source)
+    with postlink.open(tmp_path / "app") as binary:
+        graph = build_graph(image_of(binary))
+    assert not [name for name in graph.names if name.startswith("0x")]
+    assert graph.names.index("_start") not in graph.taken
+
+
 def test_calls_lead_through_the_plt(tmp_path):
     source = 'int puts(const char *); int root(void) { return puts("") + 1; }'
     flags = "--target=riscv64-linux-gnu -O2 -fPIC"

@@ -17,7 +17,7 @@ class Vectors(NamedTuple):
     size: int = 0
     #: The handlers that are not in the file, such as a ROM's.
     outside: Addresses = np.zeros(0, np.uint64)
-    #: The handlers that return from a trap, and so cannot be the target of a call.
+    #: What no pointer call leads to: handlers that return from a trap, and start-up code.
     uncallable: Addresses = np.zeros(0, np.uint64)
 
     def holds(self, addresses: Addresses) -> Mask:

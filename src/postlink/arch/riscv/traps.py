@@ -56,6 +56,7 @@ class _Entry(NamedTuple):
     #: Whether it goes on with its work, on some path, without having moved.
     stays: bool
     returns_from_trap: bool
+    changes_stack: bool
 
 
 class Traps(Interrupts):
@@ -115,11 +116,14 @@ class Traps(Interrupts):
         is_here = self._file.is_code(handlers) | (np.arange(len(handlers)) < 2)
         if not self._handlers:
             return Vectors()
-        only_trapped = [address for address, e in self._entries.items() if e.returns_from_trap]
+        uncallable = [address for address, e in self._entries.items() if e.returns_from_trap]
+        if self._follow(self._file.entry).changes_stack:
+            # It starts afresh. And at 0x80000000, every sign bit would seem to point to it.
+            uncallable.append(self._file.entry)
         return Vectors(
             handlers=handlers[is_here],
             outside=handlers[~is_here],
-            uncallable=np.array(only_trapped, np.uint64),
+            uncallable=np.array(uncallable, np.uint64),
         )
 
     @cached_property
@@ -266,8 +270,9 @@ class Traps(Interrupts):
             is_local = flow in (Flow.PLAIN, Flow.JUMP, Flow.CONDITIONAL_JUMP, Flow.TRAP)
             stays |= not is_local and changes != _AWAY and not (is_return and changes == _BACK)
             pending += [(after, depth, changes) for after in self._successors(row)]
-        only_pushes = all(changes == 0 for *_, changes in seen) and any(d for _, d, _ in seen)
-        return _Entry(saved, stays or only_pushes, returns)
+        has_changed = any(changes for *_, changes in seen)
+        only_pushes = not has_changed and any(depth for _, depth, _ in seen)
+        return _Entry(saved, stays or only_pushes, returns, has_changed)
 
     def _successors(self, row: int) -> Iterator[int]:
         code, flow = self._code, self._code.flow[row]
