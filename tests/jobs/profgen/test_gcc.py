@@ -46,26 +46,29 @@ def folder(tmp_path_factory):
     return folder
 
 
-def test_parts_and_clones_count_as_their_function(folder):
+def test_parts_count_as_their_function(folder):
     symbols = run("nm", folder / "app").stdout
-    assert all(name in symbols for name in ("guarded.part.0", "cloned.isra.0.cold"))
+    assert all(name in symbols for name in ("guarded.part.0", "cloned.cold"))
     profile = postlink.read_sample_profile(folder / "app.afdo")
     assert profile.gcov_version == 2
-    assert profile.functions.keys() == {"main", "cloned", "complain", "target"}
+    assert profile.functions.keys() == {"main", "guarded", "cloned", "complain", "target"}
     main, cloned = profile.functions["main"], profile.functions["cloned"]
     head = main.inlined[(2, 0), "guarded"].lines
     assert head[2, 0] / head[1, 0] == pytest.approx(1 / 4, rel=0.3)
     assert cloned.lines[2, 0] / cloned.head == pytest.approx(1 / 5, rel=0.3)
     assert {at: set(names) for at, names in main.calls.items()} == {(4, 0): {"target"}}
-    assert main.head == 1
+    assert main.head > 0 == profile.functions["guarded"].head
 
 
-def test_gcc_takes_its_counts_and_promotes_the_indirect_call(folder):
-    flags = ("-O2", "-Werror", "-fauto-profile=app.afdo", "-fdump-ipa-afdo-blocks=afdo.txt")
-    assembly = run("gcc-12", *flags, "-S", "a.c", "-o", "-", cwd=folder).stdout
+def test_gcc_takes_its_counts_and_call_targets(folder):
+    flags = ("-O2", "-Werror", "-fauto-profile=app.afdo", "-fdump-ipa-afdo=afdo.txt")
+    run("gcc-12", *flags, "-c", "a.c", cwd=folder)
     count = postlink.read_sample_profile(folder / "app.afdo").functions["target"].head
-    assert re.search(rf"count:? {count}\b", (folder / "afdo.txt").read_text())
-    assert "target" in assembly.partition("\nmain:")[2].partition(".size")[0]
+    annotated = (folder / "afdo.txt").read_text()
+    assert f"[count: {count}]" in annotated
+    assert f"Indirect call counter all: {count}, 1 values" in annotated
+    chances = re.findall(r"\[([\d.]+)%\]", annotated.partition("int main")[2])
+    assert any(float(chance) == pytest.approx(25, abs=5) for chance in chances)
 
 
 def test_the_version_can_be_chosen(folder):

@@ -118,7 +118,7 @@ def test_code_without_debug_information_is_reported(tmp_path):
         (["--csprof-max-context-depth=2"], "is for context-sensitive profiles"),
         (["-show-pseudo-probe"], "-show-pseudo-probe"),
         (["--show-disassembly-only"], "--show-disassembly-only"),
-        (["--format=gcc"], "gcc"),
+        (["--format=binary"], "binary"),
         (["x", "--skip-symbolization", "--vtables"], "cannot hold vtable counts"),
     ],
 )
