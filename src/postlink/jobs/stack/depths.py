@@ -1,14 +1,9 @@
 """The worst-case stack depth of each root."""
 
 import warnings
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import replace
 
-import numpy as np
-
-from postlink.arch import find_architecture
-from postlink.arch.interrupts import Interrupts
 from postlink.core.errors import AbsentError, PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import readable
@@ -17,16 +12,16 @@ from postlink.jobs.stack.claims import Claims
 from postlink.jobs.stack.explain import Explainer
 from postlink.jobs.stack.frames import read_frames
 from postlink.jobs.stack.model import Model
-from postlink.jobs.stack.nesting import nesting_gaps
-from postlink.jobs.stack.results import Gap, NestedDepth, RootDepth, StackDepths, keeps_budget
+from postlink.jobs.stack.nesting import Handlers, has_interrupts, interrupts_of, nesting_gaps
+from postlink.jobs.stack.results import Gap, RootDepth, StackDepths, keeps_budget
 from postlink.jobs.stack.stack_usage import read_stack_usage
-from postlink.jobs.stack.tasks import task_depth
+from postlink.jobs.stack.tasks import task_budget, task_depth
 from postlink.program.annotations.apply import annotate
 from postlink.program.annotations.file import read_annotations
-from postlink.program.annotations.model import Annotations, Task, around_tasks
+from postlink.program.annotations.model import Annotations, Task, around_tasks, least
 from postlink.program.binary import Binary, image_of
 from postlink.program.calls.build import connect, find_calls
-from postlink.program.calls.graph import DIRECT, Graph
+from postlink.program.calls.graph import Graph
 from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
 
@@ -87,6 +82,7 @@ def _first_of(names: list[str]) -> str:
 
 
 def analyze(model: Model, notes: Annotations, names: list[str], budget: int | None) -> StackDepths:
+    """`names`: the roots, or none for the whole program."""
     graph, finder = model.graph, Finder(model.graph)
     chosen = _choose_roots(graph, finder, notes, names)
     if names:
@@ -94,47 +90,13 @@ def analyze(model: Model, notes: Annotations, names: list[str], budget: int | No
     else:
         chosen |= {node: graph.names[node] for node in graph.rom_handlers}
         _check_handlers_are_known(graph, notes, budget)
-    vectors = Counter([*finder.handlers(), *graph.rom_handlers])
-    for level in notes.levels:  # A pattern such as *_Handler is not meant for Reset_Handler.
-        for reset in graph.starting_at(graph.vectors.handlers[1:2]).tolist():
-            level.pop(reset, None)
-    handlers = {*vectors, *(node for level in notes.levels for node in level)}
-    entries = {task.entry for task in notes.tasks}
-    claims = Claims(
-        graph, notes, {*chosen, *handlers, *entries, *notes.budgets, *finder.default_roots()}
-    )
+    handlers, tasks = Handlers(graph, notes), [t for t in notes.tasks if t.entry in chosen]
+    known_roots = {*chosen, *handlers.nodes, *_own_roots(notes), *finder.default_roots()}
+    claims = Claims(graph, notes, known_roots)
     explainer = Explainer(model, claims.stale_calls())
-    on_entry, context = _exception_frames(graph, notes)
-    reentered = nesting_gaps(model, notes, handlers)
+    depths, task_depths = _root_depths(model, explainer, handlers, notes, chosen, budget)
 
-    def depth_of(node: int) -> RootDepth:
-        size, path, gaps = explainer.explain(node)
-        gaps = gaps + reentered.get(node, [])
-        extra = on_entry if node in handlers else on_entry + context
-        name, limit = chosen.get(node, graph.names[node]), _least(notes.budgets.get(node), budget)
-        return RootDepth(name, size + extra, not gaps, path, gaps, extra, limit)
-
-    depths = {node: depth_of(node) for node in chosen if node in handlers or node not in entries}
-    shares_stacks = bool((interrupts := _interrupts(graph)) and interrupts.runs_on_task_stacks)
-    tasks = [task for task in notes.tasks if task.entry in chosen]
-    if not context and interrupts and not (shares_stacks and handlers):
-        _warn_of_no_context(graph, tasks)
-    task_depths = [
-        task_depth(
-            explainer, task, chosen[task.entry], on_entry, context, _limit(task, notes, budget)
-        )
-        for task in tasks
-    ]
-    for node in vectors:  # Once it runs, the program is at an end.
-        if graph.survey and graph.survey.never_returns(node):
-            vectors[node] = 1
-    if shares_stacks and handlers:
-        above = {node: depths.get(node) or depth_of(node) for node in sorted(handlers)}
-        size = _nest(above, handlers, vectors, notes, None).bytes
-        gaps = [gap for depth in above.values() for gap in depth.gaps]
-        depths |= {n: _with_room(d, size, gaps) for n, d in depths.items() if n not in handlers}
-        task_depths = [_with_room(depth, size, gaps) for depth in task_depths]
-    has_all = bool(handlers) and handlers <= chosen.keys()
+    has_all = bool(handlers.nodes) and handlers.nodes <= chosen.keys()
     if notes.nested_budget is not None and not has_all:
         cause = "this budget needs interrupt handlers, and all of them among the roots"
         raise UsageError(cause, *notes.places["interrupts.budget", -1])
@@ -144,15 +106,50 @@ def analyze(model: Model, notes: Annotations, names: list[str], budget: int | No
     else:
         _warn_of_entry_points(graph, {*chosen, *notes.dismissed, *notes.claimed})
     # Zephyr's main is a part of a task.
-    in_tasks = graph.edges[np.isin(graph.edges["caller"], list(entries))]
-    in_tasks = in_tasks["callee"][in_tasks["source"] & DIRECT > 0]
-    elsewhere = finder.by_linkage_name("main").keys() & in_tasks.tolist()
+    in_tasks = {node for task in notes.tasks for node in explainer.direct_callees(task.entry)}
+    elsewhere = in_tasks.intersection(finder.by_linkage_name("main"))
     on_main_stack = {node: depth for node, depth in depths.items() if node not in elsewhere}
-    nested = _nest(on_main_stack, handlers, vectors, notes, budget) if has_all else None
+    nested = handlers.nest(on_main_stack, budget) if has_all else None
     if nested and unreached:
         nested = replace(nested, bounded=False)
     roots = [*depths.values(), *task_depths]
     return StackDepths(roots, nested, unreached, None if names else budget, notes.presets)
+
+
+def _root_depths(
+    model: Model,
+    explainer: Explainer,
+    handlers: Handlers,
+    notes: Annotations,
+    chosen: dict[int, str],
+    budget: int | None,
+) -> tuple[dict[int, RootDepth], list[RootDepth]]:
+    """Those of the chosen roots that are no task, by node; and those of the tasks."""
+    graph, (frame, context) = model.graph, handlers.exception_frames()
+    reentered = nesting_gaps(model, notes, handlers.nodes)
+
+    def depth_of(node: int) -> RootDepth:
+        size, path, gaps = explainer.explain(node)
+        gaps = gaps + reentered.get(node, [])
+        extra = frame if node in handlers.nodes else frame + context
+        name, limit = chosen.get(node, graph.names[node]), least(notes.budgets.get(node), budget)
+        return RootDepth(name, size + extra, not gaps, path, gaps, extra, limit)
+
+    tasks = [task for task in notes.tasks if task.entry in chosen]
+    only_tasks = {task.entry for task in tasks} - handlers.nodes
+    depths = {node: depth_of(node) for node in chosen if node not in only_tasks}
+    of_tasks = [
+        task_depth(explainer, t, chosen[t.entry], frame, context, task_budget(t, notes, budget))
+        for t in tasks
+    ]
+    if handlers.run_on_task_stacks:
+        above = {node: depths.get(node) or depth_of(node) for node in sorted(handlers.nodes)}
+        size, gaps = handlers.nest(above).bytes, [g for each in above.values() for g in each.gaps]
+        depths |= {n: _with_room(d, size, gaps) for n, d in depths.items() if n not in above}
+        of_tasks = [_with_room(depth, size, gaps) for depth in of_tasks]
+    elif not context and interrupts_of(graph):
+        _warn_of_no_context(graph, tasks)
+    return depths, of_tasks
 
 
 def _with_room(depth: RootDepth, size: int, gaps: list[Gap]) -> RootDepth:
@@ -161,14 +158,6 @@ def _with_room(depth: RootDepth, size: int, gaps: list[Gap]) -> RootDepth:
     return replace(
         depth, bytes=depth.bytes + size, bounded=not gaps, gaps=gaps, exception_frame=extra
     )
-
-
-def _limit(task: Task, notes: Annotations, budget: int | None) -> int | None:
-    """A stack's size gates only a build that asks for a gate, and a stated budget replaces it."""
-    stated = _least(task.budget, notes.budgets.get(task.entry))
-    if stated is None and (task.is_annotated or budget is not None):
-        stated = task.allotted
-    return _least(stated, budget)
 
 
 def _choose_roots(
@@ -190,7 +179,7 @@ def _own_roots(notes: Annotations) -> list[int]:
 
 
 def _check_handlers_are_known(graph: Graph, notes: Annotations, budget: int | None) -> None:
-    if len(graph.vectors.handlers) or notes.levels or not _interrupts(graph):
+    if len(graph.vectors.handlers) or notes.levels or not interrupts_of(graph):
         return
     cause = (
         "no vector table was found, so interrupts are not counted; "
@@ -208,62 +197,11 @@ def _warn_of_unchecked_budgets(
     if others := [graph.names[node] for node in gated if node not in chosen]:
         warn(f"{notes.file}: {_first_of(others)} has a budget, but is not among the roots")
     is_gated = budget is not None or not chosen.keys().isdisjoint(gated)
-    if is_gated and _interrupts(graph) and not _has_interrupts(graph, notes):
+    if is_gated and interrupts_of(graph) and not has_interrupts(graph, notes):
         warn(
             f"{graph.file.name}: no vector table was found, so no exception frame is counted; "
             "give it as interrupts.frame in the annotations"
         )
-
-
-def _least(*budgets: int | None) -> int | None:
-    return min((budget for budget in budgets if budget is not None), default=None)
-
-
-def _interrupts(graph: Graph) -> Interrupts | None:
-    arch = find_architecture(graph.file)
-    return arch.interrupts if arch else None
-
-
-def _has_interrupts(graph: Graph, notes: Annotations) -> bool:
-    return bool(len(graph.vectors.handlers) or notes.levels) or notes.exception_frame is not None
-
-
-def _exception_frames(graph: Graph, notes: Annotations) -> tuple[int, int]:
-    """What entering a handler pushes, and what a scheduler may save below that."""
-    stated, interrupts = notes.exception_frame, _interrupts(graph)
-    if not (graph.survey and interrupts and (notes.tasks or _has_interrupts(graph, notes))):
-        return stated or 0, 0
-    has_fp = graph.survey.catalog.uses_floating_point
-    pushed = interrupts.exception_frame(has_fp)
-    if stated is not None and stated < pushed - interrupts.padding:
-        known = f"this program's exception frame takes {pushed} bytes"
-        warn(f"{notes.warning_place('interrupts.frame')}: {known}, so {stated} is ignored")
-    elif stated is not None:
-        pushed = stated
-    return pushed, interrupts.saved_context(has_fp)
-
-
-def _nest(
-    depths: dict[int, RootDepth],
-    handlers: set[int],
-    vectors: Counter[int],
-    notes: Annotations,
-    budget: int | None,
-) -> NestedDepth:
-    """Unless the annotations say otherwise, each vector can interrupt every other."""
-
-    def deepest(nodes: Iterable[int]) -> list[RootDepth]:
-        return sorted((depths[node] for node in nodes), key=lambda depth: -depth.bytes)
-
-    ranked = {node for level in notes.levels for node in level}
-    tops = [max(level, key=lambda node: depths[node].bytes) for level in notes.levels if level]
-    active = deepest([*tops, *(node for node in vectors.elements() if node not in ranked)])
-    base = deepest(node for node in depths if node not in handlers)[:1]
-    stacked = base + active[: notes.nesting]
-    size = sum(depth.bytes for depth in stacked) - sum(depth.exception_frame for depth in base)
-    limit = _least(notes.nested_budget, budget)
-    is_bounded = all(depth.bounded for depth in depths.values())
-    return NestedDepth([d.name for d in stacked], size, is_bounded, limit)
 
 
 def _warn_of_no_context(graph: Graph, tasks: list[Task]) -> None:

@@ -4,7 +4,14 @@ from dataclasses import replace
 
 from postlink.jobs.stack.explain import Explainer
 from postlink.jobs.stack.results import RootDepth
-from postlink.program.annotations.model import Task
+from postlink.program.annotations.model import Annotations, Task, least
+
+
+def task_budget(task: Task, notes: Annotations, budget: int | None) -> int | None:
+    """A stack's size gates only a build that asks for a gate, and a stated budget replaces it."""
+    stated = least(task.budget, notes.budgets.get(task.entry))
+    is_gated = task.is_annotated or least(budget, notes.nested_budget) is not None
+    return least(task.allotted if stated is None and is_gated else stated, budget)
 
 
 def task_depth(

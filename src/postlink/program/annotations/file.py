@@ -11,7 +11,7 @@ from postlink.core.errors import CorruptError, FileError, PostlinkError, UsageEr
 from postlink.core.files import PathLike
 from postlink.core.typed import read_text
 from postlink.core.wording import did_you_mean
-from postlink.program.annotations.model import Annotations
+from postlink.program.annotations.model import Annotations, greatest, least
 from postlink.program.calls.names import Finder
 
 _LARGEST = 2**31 - 1
@@ -140,8 +140,8 @@ class AnnotationFile:
             for row in named:
                 task = tasks[row]
                 said["name"] = name if len(named) == 1 else task.name
-                said["budget"] = _safest(min, budget, task.budget)
-                said["context"] = _safest(max, context, task.context)
+                said["budget"] = least(budget, task.budget)
+                said["context"] = greatest(context, task.context)
                 tasks[row] = replace(task, **said)
 
     def _entries_of_task(self, name: str, place: str, entry: dict[str, Any]) -> list[int]:
@@ -162,9 +162,9 @@ class AnnotationFile:
         levels = self._list(entry.get("levels", []), "interrupts.levels")
         result.levels += [self._functions(level, "interrupts.levels") for level in levels]
         nesting, frame, budget = (self._number(entry, key, place) for key in _INTERRUPT_KEYS[1:4])
-        result.nesting = _safest(max, nesting, result.nesting)
-        result.exception_frame = _safest(max, frame, result.exception_frame)
-        result.nested_budget = _safest(min, budget, result.nested_budget)
+        result.nesting = greatest(nesting, result.nesting)
+        result.exception_frame = greatest(frame, result.exception_frame)
+        result.nested_budget = least(budget, result.nested_budget)
         for key in entry:
             result.places[f"{place}.{key}", -1] = (self.path, f"{place}.{key}")
 
@@ -181,10 +181,10 @@ class AnnotationFile:
                 raise self.error(f"unknown key {key}{hint}", place)
         return value
 
-    def _number(self, entry: dict[str, Any], key: str, place: str, least: int = 0) -> int | None:
+    def _number(self, entry: dict[str, Any], key: str, place: str, lowest: int = 0) -> int | None:
         value = entry.get(key)
-        if value is not None and (type(value) is not int or not least <= value <= _LARGEST):
-            cause = f"expected a whole number from {least} to {_LARGEST}, not {value!r}"
+        if value is not None and (type(value) is not int or not lowest <= value <= _LARGEST):
+            cause = f"expected a whole number from {lowest} to {_LARGEST}, not {value!r}"
             raise self.error(cause, f"{place}.{key}")
         return value
 
@@ -213,8 +213,3 @@ class AnnotationFile:
             else:
                 found |= self._finder.find(name, self.path, place)
         return found
-
-
-def _safest(choose: Any, *values: int | None) -> int | None:
-    chosen: int | None = choose((value for value in values if value is not None), default=None)
-    return chosen

@@ -23,6 +23,14 @@ class Task:
     is_annotated: bool = False
 
 
+def least(*limits: int | None) -> int | None:
+    return min((limit for limit in limits if limit is not None), default=None)
+
+
+def greatest(*sizes: int | None) -> int | None:
+    return max((size for size in sizes if size is not None), default=None)
+
+
 def around_tasks(tasks: Iterable[Task]) -> set[int]:
     """The scheduler's own functions that run on these tasks' stacks."""
     return {node for task in tasks for node in (task.wrapper, task.exit) if node is not None}
