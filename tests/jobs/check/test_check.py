@@ -66,7 +66,12 @@ def profiled(request, tmp_path_factory):
     recording, profile = program.with_suffix(".data"), program.with_suffix(".prof")
     stacks = ["--call-stacks"] * (request.param == "contexts")
     cli("record", "-o", recording, "--frequency", 4000, *stacks, "--", program)
-    cli("profgen", "--binary", program, "--perfdata", recording, "-o", profile)
+    files = ["--binary", program, "--perfdata", recording, "-o", profile]
+    if stacks:
+        run("llvm-profgen-22", *files, "--gen-cs-nested-profile=0", "--csspgo-preinliner=0")
+    else:
+        cli("profgen", *files)
+    assert read_sample_profile(profile).context_sensitive == bool(stacks)
     return flags, profile
 
 
@@ -88,7 +93,10 @@ def test_static_functions_renamed_by_their_path_are_lost(profiled, tmp_path):
 
 def test_changed_functions_are_those_that_clang_reports(profiled, tmp_path):
     flags, profile = profiled
-    using = [f"-fprofile-sample-use={profile}", "-mllvm", "-report-profile-staleness"]
+    flat = tmp_path / "flat.prof"  # clang's report passes over whole calling contexts.
+    flatten = ["--sample", "--extbinary", "--convert-sample-profile-layout=flat"]
+    run("llvm-profdata-22", "merge", *flatten, profile, "-o", flat)
+    using = [f"-fprofile-sample-use={flat}", "-mllvm", "-report-profile-staleness"]
     program, said = build(tmp_path, *flags, *using, source=EDITED.replace("dropped", "other"))
     found, reasons = check(program, profile=profile)
     changed = "lines changed" if flags == LINES else "checksum changed"
