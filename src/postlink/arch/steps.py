@@ -27,6 +27,11 @@ class Op(IntEnum):
     COMPARE = 13  # the stack pointer is compared with left
     OPAQUE = 14  # the instruction is not understood
     PADDING = 15
+    # The walk passes over the rest. They spell out a TOUCH or a LOSE for those who follow pointers.
+    WRITE = 16  # `right` bytes at left + number = something unknown. Needed from a word's size up.
+    PUT = 17  # as STORE
+    GET = 18  # as LOAD, but the result is set when the instruction ends
+    CHOOSE = 19  # result = left or right, likewise
 
 
 class Step(NamedTuple):
@@ -58,6 +63,10 @@ class Registers(NamedTuple):
     red_zone: int = 0
     #: Those that hold a call's first integers and pointers, in order.
     arguments: tuple[int, ...] = ()
+    #: Those that hold its result.
+    results: tuple[int, ...] = (0, 1)
+    #: The registers in the order that DWARF numbers them, if that is another.
+    in_dwarf_order: tuple[int, ...] = ()
 
 
 @dataclass(slots=True)

@@ -11,11 +11,23 @@ from cython.cimports.postlink.dwarf._range_tables import RangeTables
 from postlink.core import limits
 from postlink.core.arrays import Addresses
 from postlink.dwarf import layout
-from postlink.dwarf.layout import Attribute, Meaning, ScopeRows, Storage, Tag
+from postlink.dwarf.layout import (
+    Attribute,
+    DataAttribute,
+    Meaning,
+    Operation,
+    ScopeRows,
+    Storage,
+    Tag,
+    TreeRows,
+)
 
 DW_TAG_subprogram = cython.declare(u64, Tag.SUBPROGRAM)
 DW_TAG_inlined_subroutine = cython.declare(u64, Tag.INLINED_SUBROUTINE)
+DW_TAG_variable = cython.declare(u64, Tag.VARIABLE)
 
+DW_AT_location = cython.declare(u8, DataAttribute.LOCATION)
+DW_AT_loclists_base = cython.declare(u64, layout.DW_AT_LOCLISTS_BASE)
 DW_AT_name = cython.declare(u8, Attribute.NAME)
 DW_AT_linkage_name = cython.declare(u8, Attribute.LINKAGE_NAME)
 DW_AT_decl_line = cython.declare(u8, Attribute.DECL_LINE)
@@ -34,6 +46,9 @@ PLAIN_ADDRESS = cython.declare(u8, Meaning.ADDRESS)
 ADDRESS_INDEX = cython.declare(u8, Meaning.ADDRESS_INDEX)
 RANGE_LIST_INDEX = cython.declare(u8, Meaning.RANGE_LIST_INDEX)
 ENTRY_IN_UNIT = cython.declare(u8, Meaning.ENTRY_IN_UNIT)
+IN_BLOCK = cython.declare(u8, Meaning.BLOCK)
+BLOCK_SIZE_SHIFT = cython.declare(u8, layout.BLOCK_SIZE_SHIFT)
+_ADDRESS_OPERATIONS = (Operation.ADDR, Operation.ADDRX, Operation.GNU_ADDR_INDEX)
 
 ULEB = cython.declare(u8, Storage.ULEB)
 SLEB = cython.declare(u8, Storage.SLEB)
@@ -152,6 +167,58 @@ class Entries:
         vectors = (parents, entries, files, lines, columns, discriminators, owners, starts, ends)
         return ScopeRows(*[vector.finish() for vector in vectors])
 
+    def address_at(self, index: u64) -> int:
+        return int(self.tables.address_at(index))
+
+    def read_tree(self, first_entry: u64) -> TreeRows:
+        """Walk the whole unit for where each entry is."""
+        positions: Vector = Vector(np.uint64)
+        tags: Vector = Vector(np.uint32)
+        parents: Vector = Vector(np.int32)
+        functions: Vector = Vector(np.int32)
+        starts: Vector = Vector(np.uint64)
+        statics: Vector = Vector(np.int32)
+        unused_ends: Vector = Vector(np.uint64)
+        ends: I32sOut = np.empty(self.info.size, np.int32)  # Every entry takes a byte.
+        open_rows: list[int] = []
+        self.info.seek(first_entry)
+        while not self.info.at_end():
+            position: u64 = self.info.position
+            tag: u64 = self._read_entry()
+            row: i32 = tags.length
+            if tag:
+                positions.push(position)
+                tags.push(tag)
+                parents.push(cython.cast(i32, open_rows[-1] if open_rows else -1))
+                ends[row] = row + 1
+            if tag == DW_TAG_subprogram:
+                self._read_ranges(starts, unused_ends)
+                while functions.length < starts.length:
+                    functions.push(row)
+            elif tag == DW_TAG_variable and self._is_static():
+                statics.push(row)
+            if self.has_children:
+                open_rows.append(row)
+            elif tag == 0 and open_rows:
+                ends[open_rows.pop()] = row
+            if not open_rows:
+                break
+        if open_rows:
+            raise self.info.corrupt("a unit ends before its entries do")
+        end = np.array(ends[: tags.length])
+        vectors = (functions, starts, statics)
+        found = [vector.finish() for vector in vectors]
+        return TreeRows(positions.finish(), tags.finish(), parents.finish(), end, *found)
+
+    @cython.cfunc
+    def _is_static(self) -> cython.bint:
+        if not self._has(DW_AT_location) or self.meanings[DW_AT_location] != IN_BLOCK:
+            return False
+        block: u64 = self.values[DW_AT_location]
+        size: u64 = block >> BLOCK_SIZE_SHIFT
+        start: u64 = block - (size << BLOCK_SIZE_SHIFT)
+        return size > 0 and self.info.start[start] in _ADDRESS_OPERATIONS
+
     @cython.ccall
     @cython.exceptval(0xBAD, check=True)
     def read_value(self, cursor: Cursor, form: u64, offset_size: cython.int) -> u64:
@@ -179,7 +246,9 @@ class Entries:
             return cursor.skip(16)
         if storage > BLOCK:
             storage -= BLOCK
-            return cursor.skip(cursor.uleb() if storage == ULEB else cursor.unsigned(storage))
+            size: u64 = cursor.uleb() if storage == ULEB else cursor.unsigned(storage)
+            cursor.skip(size)
+            return size << BLOCK_SIZE_SHIFT | (cursor.position - size)
         raise cursor.unsupported(f"unknown DWARF form {form:#x}")
 
     @cython.cfunc
@@ -222,7 +291,9 @@ class Entries:
                 return tag
             else:
                 value = self.read_value(self.info, form, self.offset_size)
-            if attribute > LAST_STANDARD_ATTRIBUTE:
+            if attribute == DW_AT_loclists_base:
+                attribute = DataAttribute.LOCLISTS_BASE
+            elif attribute > LAST_STANDARD_ATTRIBUTE:
                 attribute = layout.VENDOR_ATTRIBUTES.get(attribute, 0) if attribute >> 8 else 0
             self.stamps[attribute & LAST_SLOT] = self.serial
             self.values[attribute & LAST_SLOT] = value

@@ -13,7 +13,7 @@ from postlink.objfile.base import ObjectFile
 from postlink.objfile.debug_files import Rejoined, folder_of, is_file, open_elf, path_by_build_id
 
 # The kinds of section in a package's index. Before DWARF 5, number 8 was for macros.
-_PACKAGED = {1: "info", 3: "abbrev", 6: "str_offsets", 8: "rnglists"}
+_PACKAGED = {1: "info", 3: "abbrev", 5: "loclists", 6: "str_offsets", 8: "rnglists"}
 
 
 def find_dwarf(program: ObjectFile) -> ObjectFile | None:

@@ -1,4 +1,4 @@
-"""The numbers of the DWARF standard that a symbolizer needs."""
+"""The numbers of the DWARF standard that are read."""
 
 from enum import IntEnum
 from typing import NamedTuple
@@ -16,11 +16,34 @@ class UnitType(IntEnum):
 
 
 class Tag(IntEnum):
+    ARRAY_TYPE = 0x01
+    CLASS_TYPE = 0x02
+    ENUMERATION_TYPE = 0x04
+    FORMAL_PARAMETER = 0x05
+    LEXICAL_BLOCK = 0x0B
+    MEMBER = 0x0D
+    POINTER_TYPE = 0x0F
+    REFERENCE_TYPE = 0x10
     COMPILE_UNIT = 0x11
+    STRUCTURE_TYPE = 0x13
+    SUBROUTINE_TYPE = 0x15
+    TYPEDEF = 0x16
+    UNION_TYPE = 0x17
+    UNSPECIFIED_PARAMETERS = 0x18
+    INHERITANCE = 0x1C
     INLINED_SUBROUTINE = 0x1D
+    SUBRANGE_TYPE = 0x21
+    BASE_TYPE = 0x24
+    CONST_TYPE = 0x26
     SUBPROGRAM = 0x2E
     VARIABLE = 0x34
+    VOLATILE_TYPE = 0x35
+    RESTRICT_TYPE = 0x37
+    NAMESPACE = 0x39
+    RVALUE_REFERENCE_TYPE = 0x42
+    ATOMIC_TYPE = 0x47
     SKELETON_UNIT = 0x4A
+    GNU_FORMAL_PARAMETER_PACK = 0x4108
 
 
 class Attribute(IntEnum):
@@ -50,6 +73,40 @@ class Attribute(IntEnum):
     GNU_DISCRIMINATOR = 0x79
 
 
+class DataAttribute(IntEnum):
+    """Those of types and variables. They are apart, since opening a unit tries each `Attribute`."""
+
+    LOCATION = 0x02
+    BYTE_SIZE = 0x0B
+    BIT_SIZE = 0x0D
+    LANGUAGE = 0x13
+    PROTOTYPED = 0x27
+    UPPER_BOUND = 0x2F
+    COUNT = 0x37
+    DATA_MEMBER_LOCATION = 0x38
+    DECLARATION = 0x3C
+    ENCODING = 0x3E
+    FRAME_BASE = 0x40
+    TYPE = 0x49
+    LOCLISTS_BASE = 0x7A  # Renumbered, like GNU's.
+
+
+DW_AT_LOCLISTS_BASE = 0x8C
+
+
+class Operation(IntEnum):
+    """Of location expressions."""
+
+    ADDR = 0x03
+    PLUS_UCONST = 0x23
+    REG0 = 0x50
+    BREG0 = 0x70
+    FBREG = 0x91
+    CALL_FRAME_CFA = 0x9C
+    ADDRX = 0xA1
+    GNU_ADDR_INDEX = 0xFB
+
+
 #: The vendors' numbers for attributes.
 VENDOR_ATTRIBUTES = {
     0x2007: Attribute.LINKAGE_NAME,
@@ -77,6 +134,9 @@ class Meaning(IntEnum):
     ENTRY_IN_UNIT = 10
     ENTRY_IN_SECTION = 11
     ENTRY_IN_SUPPLEMENT = 12
+    #: The value has the block's position, and its size from bit `BLOCK_SIZE_SHIFT` up.
+    BLOCK = 13
+    LOCATION_LIST_INDEX = 14
 
 
 class Storage(IntEnum):
@@ -95,18 +155,19 @@ class Storage(IntEnum):
     BLOCK = 32
 
 
+BLOCK_SIZE_SHIFT = 40
 FORM_REF_ADDR, FORM_IMPLICIT_CONST = 0x10, 0x21
 
 FORMS: dict[int, tuple[int, Meaning]] = {
     0x01: (Storage.ADDRESS, Meaning.ADDRESS),  # DW_FORM_addr
-    0x03: (Storage.BLOCK + 2, Meaning.OTHER),  # DW_FORM_block2
-    0x04: (Storage.BLOCK + 4, Meaning.OTHER),  # DW_FORM_block4
+    0x03: (Storage.BLOCK + 2, Meaning.BLOCK),  # DW_FORM_block2
+    0x04: (Storage.BLOCK + 4, Meaning.BLOCK),  # DW_FORM_block4
     0x05: (2, Meaning.CONSTANT),  # DW_FORM_data2
     0x06: (4, Meaning.CONSTANT),  # DW_FORM_data4
     0x07: (8, Meaning.CONSTANT),  # DW_FORM_data8
     0x08: (Storage.STRING, Meaning.STRING_HERE),  # DW_FORM_string
-    0x09: (Storage.BLOCK + Storage.ULEB, Meaning.OTHER),  # DW_FORM_block
-    0x0A: (Storage.BLOCK + 1, Meaning.OTHER),  # DW_FORM_block1
+    0x09: (Storage.BLOCK + Storage.ULEB, Meaning.BLOCK),  # DW_FORM_block
+    0x0A: (Storage.BLOCK + 1, Meaning.BLOCK),  # DW_FORM_block1
     0x0B: (1, Meaning.CONSTANT),  # DW_FORM_data1
     0x0C: (1, Meaning.OTHER),  # DW_FORM_flag
     0x0D: (Storage.SLEB, Meaning.CONSTANT),  # DW_FORM_sdata
@@ -117,7 +178,7 @@ FORMS: dict[int, tuple[int, Meaning]] = {
     0x15: (Storage.ULEB, Meaning.ENTRY_IN_UNIT),  # DW_FORM_ref_udata
     0x16: (Storage.INDIRECT, Meaning.OTHER),  # DW_FORM_indirect
     0x17: (Storage.OFFSET, Meaning.CONSTANT),  # DW_FORM_sec_offset
-    0x18: (Storage.BLOCK + Storage.ULEB, Meaning.OTHER),  # DW_FORM_exprloc
+    0x18: (Storage.BLOCK + Storage.ULEB, Meaning.BLOCK),  # DW_FORM_exprloc
     0x19: (0, Meaning.OTHER),  # DW_FORM_flag_present
     0x1A: (Storage.ULEB, Meaning.STRING_INDEX),  # DW_FORM_strx
     0x1B: (Storage.ULEB, Meaning.ADDRESS_INDEX),  # DW_FORM_addrx
@@ -127,7 +188,7 @@ FORMS: dict[int, tuple[int, Meaning]] = {
     0x1F: (Storage.OFFSET, Meaning.LINE_STRING_OFFSET),  # DW_FORM_line_strp
     0x20: (8, Meaning.OTHER),  # DW_FORM_ref_sig8
     FORM_IMPLICIT_CONST: (Storage.IN_ABBREVIATION, Meaning.CONSTANT),
-    0x22: (Storage.ULEB, Meaning.OTHER),  # DW_FORM_loclistx
+    0x22: (Storage.ULEB, Meaning.LOCATION_LIST_INDEX),  # DW_FORM_loclistx
     0x23: (Storage.ULEB, Meaning.RANGE_LIST_INDEX),  # DW_FORM_rnglistx
     0x24: (8, Meaning.ENTRY_IN_SUPPLEMENT),  # DW_FORM_ref_sup8
     **{0x25 + n: (1 + n, Meaning.STRING_INDEX) for n in range(4)},  # DW_FORM_strx1 to strx4
@@ -157,6 +218,22 @@ class ScopeRows(NamedTuple):
     range_scope: Indices
     range_start: Addresses
     range_end: Addresses
+
+
+class TreeRows(NamedTuple):
+    """All entries of one unit, in their order."""
+
+    position: Addresses
+    tag: Array
+    #: -1 for the unit's own entry.
+    parent: Indices
+    #: The row after the last of its descendants.
+    end: Indices
+    #: A row for each start of a function's code.
+    function: Indices
+    function_start: Addresses
+    #: The variables whose location begins with an address.
+    static: Indices
 
 
 class LineRows(NamedTuple):

@@ -16,7 +16,15 @@ from postlink.dwarf._abbreviations import Abbreviations, Budget
 from postlink.dwarf._addresses import flatten
 from postlink.dwarf._entries import Entries
 from postlink.dwarf._range_tables import RangeTables
-from postlink.dwarf.layout import Attribute, Meaning, ScopeRows, Tag, UnitType
+from postlink.dwarf.layout import (
+    BLOCK_SIZE_SHIFT,
+    Attribute,
+    Meaning,
+    ScopeRows,
+    Tag,
+    TreeRows,
+    UnitType,
+)
 from postlink.dwarf.sections import Sections, read_length, read_version
 
 _MOST_LINKS = 16  # A call leads to its origin, that to a declaration; real chains end there.
@@ -90,12 +98,12 @@ class Unit:
 
     def __init__(self, units: Units, offset: int) -> None:
         self.units = units
-        self._info, self.offset_size = units.sections.table_at("info", offset)
-        self.version = read_version(self._info)
-        abbreviations, self.split_id = self._read_header(self._info)
-        self._first_entry: int = self._info.position
+        self.info, self.offset_size = units.sections.table_at("info", offset)
+        self.version = read_version(self.info)
+        abbreviations, self.split_id = self._read_header(self.info)
+        self._first_entry: int = self.info.position
         self.entries = Entries(
-            self._info, units.abbreviations(abbreviations), self.version, self.offset_size
+            self.info, units.abbreviations(abbreviations), self.version, self.offset_size
         )
         tag = self.entries.read_at(self._first_entry)
         self.has_code = tag in (Tag.COMPILE_UNIT, Tag.SKELETON_UNIT)
@@ -124,7 +132,7 @@ class Unit:
             lists = partial(linked.cursor, "ranges")
             base = 0 if skeleton is self else skeleton.number(Attribute.GNU_RANGES_BASE) or 0
         addresses = partial(linked.cursor, "addr"), skeleton.number(Attribute.ADDR_BASE) or 0
-        shape = self.version, self._info.address_size, self.offset_size
+        shape = self.version, self.info.address_size, self.offset_size
         self.entries.tables = RangeTables(addresses, (lists, base), self.units.code, *shape)
         self.base_address = (
             self.entries.low_address() if skeleton is self else skeleton.base_address
@@ -137,7 +145,7 @@ class Unit:
 
     def text(self, attribute: Attribute) -> str | None:
         """A string among the attributes of the unit itself."""
-        return self.string(self._root.get(attribute), self._info)
+        return self.string(self._root.get(attribute), self.info)
 
     def ranges(self) -> tuple[Addresses, Addresses] | None:
         """The starts and ends of the unit's code; None if it does not say."""
@@ -153,12 +161,21 @@ class Unit:
     def iter_global_variables(self) -> Iterator[str]:
         """The names of the variables that the unit defines for all of the program."""
         position, attribute = self._first_entry, self.entries.attribute
-        while position < self._info.size:
+        while position < self.info.size:
             tag = self.entries.read_at(position)
-            entry, position = position, self._info.position
+            entry, position = position, self.info.position
             is_defined = tag == Tag.VARIABLE and not attribute(Attribute.DECLARATION)
             if is_defined and (attribute(Attribute.EXTERNAL) or attribute(Attribute.SPECIFICATION)):
                 yield self.declaration(entry).name
+
+    def read_tree(self) -> TreeRows:
+        return self.entries.read_tree(self._first_entry)
+
+    def block(self, value: int) -> tuple[Cursor, int]:
+        """A cursor at the start of an attribute's block, and where the block ends."""
+        size, start = divmod(value, 1 << BLOCK_SIZE_SHIFT)
+        self.info.seek(start)
+        return self.info, start + size
 
     def scopes_at(self, addresses: Addresses) -> Indices:
         """The innermost scope at each address, or -1."""
@@ -172,15 +189,15 @@ class Unit:
             return self._declarations[position]
         self.entries.read_at(position)
         attribute = self.entries.attribute
-        linkage_name = self.string(attribute(Attribute.LINKAGE_NAME), self._info)
-        short_name = self.string(attribute(Attribute.NAME), self._info)
+        linkage_name = self.string(attribute(Attribute.LINKAGE_NAME), self.info)
+        short_name = self.string(attribute(Attribute.NAME), self.info)
         line = attribute(Attribute.DECL_LINE)
         result = Declaration(linkage_name, short_name, line and line[1] & 0xFFFFFFFF)
         link = attribute(Attribute.SPECIFICATION) or attribute(Attribute.ABSTRACT_ORIGIN)
         if link and (linkage_name is None or line is None):
             if not links_left:
-                raise self._info.corrupt("entries point to each other in a circle")
-            unit, target = self._follow(*link)
+                raise self.info.corrupt("entries point to each other in a circle")
+            unit, target = self.follow(*link)
             pairs = zip(result, unit.declaration(target, links_left - 1), strict=True)
             result = Declaration._make([other if own is None else own for own, other in pairs])
         self._declarations[position] = result
@@ -231,14 +248,14 @@ class Unit:
             self._cursors[kind] = self.units.sections.cursor(kind)
         return self._cursors[kind]
 
-    def _follow(self, meaning: int, value: int) -> tuple[Unit, int]:
+    def follow(self, meaning: int, value: int) -> tuple[Unit, int]:
         if meaning == Meaning.ENTRY_IN_UNIT:
             return self, value
         if meaning == Meaning.ENTRY_IN_SECTION:
             return self.units.entry_at(value)
         if meaning == Meaning.ENTRY_IN_SUPPLEMENT:
             return self.units.supplement.entry_at(value)
-        raise self._info.unsupported("a function is declared by something other than an entry")
+        raise self.info.unsupported("a function is declared by something other than an entry")
 
     @cached_property
     def _pieces(self) -> tuple[Addresses, Addresses, Indices]:

@@ -19,6 +19,7 @@ REGISTERS = Registers(
 )
 #: What `adrp` counts in.
 PAGE = 4096
+_FOUR_VECTORS = 64
 
 
 class _Word(int):
@@ -110,6 +111,9 @@ def _with_registers(word: _Word, effect: Effect) -> None:
     elif word.matches(0xFFE0FC00, 0x9AC01000):  # irg only tags a pointer.
         effect.move(word.bits(0, 5), word.bits(5, 5))
     elif not word.matches(0x1FE00000, 0x1A400000):  # ccmp has no result.
+        if word.matches(0xFFE00C00, 0x9A800000):  # csel
+            _zero_register(effect, word, 5, 16)
+            effect.add(Op.CHOOSE, word.register(0), word.register(5), word.register(16))
         effect.lose(word.register(0))
 
 
@@ -126,6 +130,7 @@ def _load_or_store(word: _Word, effect: Effect) -> None:
             4 << size if is_vector else 16 if size == 1 and not word.bits(22) else 4 << size // 2
         )
         offset = _index(effect, base, word.signed(15, 7) * scale, word.bits(23, 2))
+        _spell_transfer(word, effect, (0, 10), offset, scale, base)
         if word.bits(22) and not is_vector:
             effect.lose(word.register(0), word.register(10))
         effect.add(Op.TOUCH, left=base, number=offset)
@@ -139,11 +144,15 @@ def _load_or_store(word: _Word, effect: Effect) -> None:
         effect.add(Op.SUM, TEMPORARY, base, SPARE)
         _transfer(word, effect, TEMPORARY, 0)
     elif is_vector:
+        if not word.bits(22):
+            effect.add(Op.WRITE, left=base, right=_FOUR_VECTORS)
         if word.bits(23):  # Several vectors, and the base moves on.
             effect.lose(base)
     elif word.matches(0xFF200000, 0xD9200000) and word.bits(10, 2):  # Memory tags.
         _index(effect, base, 16 * word.signed(12, 9), word.bits(10, 2))
     else:  # Atomic, exclusive and authenticated accesses, and whole copies.
+        if size == 3 and (word.bits(21) or not word.bits(22)):
+            effect.add(Op.WRITE, left=base, right=8)
         effect.lose(*{word.register(low) for low in (0, 10, 16)} - {_FP})
         if word.matches(0xFF200C00, 0xF8200C00) or word.matches(0x3B000000, 0x19000000):
             effect.lose(base if word.bits(10, 2) else SPARE)
@@ -164,3 +173,26 @@ def _transfer(word: _Word, effect: Effect, base: int, offset: int) -> None:
     effect.add(Op.TOUCH, left=base, number=offset)
     if is_general and operation and size != 3:
         effect.lose(word.register(0))
+    elif not word.bits(22) and (operation == 0 or not is_general):
+        _spell_transfer(word, effect, (0,), offset, 16 if operation else 1 << size, base)
+
+
+def _spell_transfer(
+    word: _Word, effect: Effect, fields: tuple[int, ...], offset: int, width: int, base: int
+) -> None:
+    """Say where the registers in these fields go to or come from."""
+    is_load, are_pointers = word.bits(22), width == 8 and not word.bits(26)
+    if are_pointers and not is_load:
+        _zero_register(effect, word, *fields)
+        for position, low in enumerate(fields):
+            effect.add(Op.PUT, left=base, right=word.register(low), number=offset + 8 * position)
+    elif are_pointers:
+        for position, low in enumerate(fields):
+            effect.add(Op.GET, word.register(low), base, number=offset + 8 * position)
+    elif not is_load and width >= 8:
+        effect.add(Op.WRITE, left=base, right=width * len(fields), number=offset)
+
+
+def _zero_register(effect: Effect, word: _Word, *fields: int) -> None:
+    if SPARE in map(word.register, fields):
+        effect.add(Op.SET, SPARE)

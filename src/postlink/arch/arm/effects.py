@@ -158,12 +158,26 @@ class _Translator:
             effect.add(Op.STORE, left=address, right=self._source(operands[0]), number=offset)
         else:
             effect.add(Op.TOUCH, left=address, number=offset)
+            self._spell_transfer(name, operands[:at], address, offset)
             if name.startswith(("ld", "strex", "stlex", "swp")):
                 effect.lose(*map(self._result, operands[:at]))
         if operands[at + 1 :]:
             effect.add(Op.SUM, base, base, self._source(", ".join(operands[at + 1 :])))
         elif name.startswith(("vld", "vst")) and name[3].isdigit() and operands[at].endswith("!"):
             effect.lose(base)
+
+    def _spell_transfer(self, name: str, data: list[str], address: int, offset: int) -> None:
+        effect = self.effect
+        if name in ("ldrd", "strd"):
+            for position, register in enumerate(map(self._result, data)):
+                if name == "ldrd":
+                    effect.add(Op.GET, register, address, number=offset + 4 * position)
+                else:
+                    effect.add(Op.PUT, left=address, right=register, number=offset + 4 * position)
+        elif name.startswith(("st", "vst", "swp")) and name[-1] not in "bh":
+            size = 4 if not data[-1].startswith(("d", "{")) and name[-1] != "d" else 8
+            size *= len(data[-1].split(",")) * (2 if "q" in data[-1] else 1)
+            effect.add(Op.WRITE, left=address, right=size, number=offset)
 
     def _multiple(self, kind: str, order: str, operands: list[str]) -> None:
         effect, on_stack = self.effect, kind in ("push", "pop")
@@ -175,6 +189,8 @@ class _Translator:
         effect.move(TEMPORARY, base, lowest)
         if on_stack or operands[0].endswith("!"):
             effect.move(base, base, -size if down else size)
+        if kind in ("push", "stm") and listed[0] not in _NUMBERS:
+            effect.add(Op.WRITE, right=size)
         for position, register in enumerate(listed):
             if kind in ("pop", "ldm"):
                 effect.add(Op.LOAD, self._result(register), number=4 * position)

@@ -14,7 +14,13 @@ ZERO, RA, SP, GP, TP, T0, S0, A0, A1 = 0, 1, 2, 3, 4, 5, 8, 10, 11
 #: s0 to s11.
 SAVED = (8, 9, *range(18, 28))
 REGISTERS = Registers(
-    32, SP, register_set(S0), RA, register_set(GP, TP, *SAVED), arguments=tuple(range(A0, A0 + 8))
+    32,
+    SP,
+    register_set(S0),
+    RA,
+    register_set(GP, TP, *SAVED),
+    arguments=tuple(range(A0, A0 + 8)),
+    results=(A0, A1),
 )
 #: Bitshe values of the signed 12 bits that complete `lui` or `auipc`.
 LOW_HALF = range(-2048, 2048)

@@ -6,6 +6,7 @@ from iced_x86 import (
     Decoder,
     Instruction,
     InstructionInfoFactory,
+    MemorySizeExt,
     Mnemonic,
     OpAccess,
     OpKind,
@@ -15,7 +16,7 @@ from iced_x86 import (
 
 from postlink.arch.steps import DESTINATION, SPARE, TEMPORARY, Effect, Op
 from postlink.arch.x86_64 import apx
-from postlink.arch.x86_64.registers import R11, RAX, RBP, RCX, RSP
+from postlink.arch.x86_64.registers import R11, RAX, RBP, RCX, RDI, RSP
 
 _NUMBERS: dict[object, int] = {Register.RAX + number: number for number in range(16)}
 _WRITES = (OpAccess.WRITE, OpAccess.COND_WRITE, OpAccess.READ_WRITE, OpAccess.READ_COND_WRITE)
@@ -28,6 +29,7 @@ _IMMEDIATES = (
 _ARITHMETIC = {Mnemonic.ADD: Op.SUM, Mnemonic.SUB: Op.DIFFERENCE}
 # GCC's short ways to align the stack: mov spl, 0; xor spl, spl; xor sp, sp.
 _ALIGNS_STACK = {b"\x40\xb4\x00": 256, b"\x40\x30\xe4": 256, b"\x66\x31\xe4": 65536}
+_LONGEST_STRING = 1 << 30
 _FACTORY = InstructionInfoFactory()
 
 
@@ -114,6 +116,7 @@ def _compute(instruction: Instruction, effect: Effect) -> None:
 
 
 def _lose_results(instruction: Instruction, kinds: Sequence[object], effect: Effect) -> None:
+    info = _FACTORY.info(instruction)
     for operand, kind in enumerate(kinds):
         # An operand may be a function's address, which compilers also select with cmov.
         if kind in _IMMEDIATES or (kind == OpKind.MEMORY and instruction.condition_code):
@@ -122,7 +125,15 @@ def _lose_results(instruction: Instruction, kinds: Sequence[object], effect: Eff
             base, offset = _address(instruction, effect)
             is_lea = instruction.mnemonic == Mnemonic.LEA
             effect.add(Op.ADD if is_lea else Op.TOUCH, left=base, number=offset)
-    for used in _FACTORY.info(instruction).used_registers():
+            if info.op_access(operand) in _WRITES:
+                size = MemorySizeExt.size(instruction.memory_size)
+                effect.add(Op.WRITE, left=base, right=size, number=offset)
+        elif kind == OpKind.MEMORY_ESRDI and info.op_access(operand) in _WRITES:
+            effect.add(Op.WRITE, left=RDI, right=_LONGEST_STRING)
+    if instruction.condition_code and (first := _number(instruction, 0)) is not None:  # cmov
+        other = _number(instruction, 1)
+        effect.add(Op.CHOOSE, first, first, TEMPORARY if other is None else other)
+    for used in info.used_registers():
         register = _NUMBERS.get(RegisterExt.full_register(used.register))
         if used.access in _WRITES and register is not None:
             effect.lose(register)

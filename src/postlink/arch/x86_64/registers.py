@@ -12,5 +12,7 @@ REGISTERS = Registers(
     link=None,
     kept_by_calls=register_set(*CALLEE_SAVED),
     red_zone=128,
+    results=(RAX, RDX),
+    in_dwarf_order=(RAX, RDX, RCX, RBX, RSI, RDI, RBP, RSP, *range(R8, R15 + 1)),
     arguments=(RDI, RSI, RDX, RCX, R8, R9),
 )

@@ -22,8 +22,9 @@ from postlink.program.calls.names import Finder
 from postlink.program.calls.search import Adjacency, cycle_numbers
 
 _KINDS = ["call", "tail", "indirect"]
-_SOURCES = ["+".join(str(flag.name).lower() for flag in Source if flag & n) for n in range(32)]
-_INDIRECT = int(Source.TYPE_ID | Source.ADDRESS_TAKEN)
+_SOURCES = ["+".join(str(flag.name).lower() for flag in Source if flag & n) for n in range(64)]
+_NARROWED = int(Source.TYPE_ID | Source.DEBUG_INFO)
+_INDIRECT = int(_NARROWED | Source.ADDRESS_TAKEN)
 
 
 def call_graph(
@@ -156,13 +157,14 @@ class CallGraph:
                     opened.add(int(edge[far]))
                     further = self._graph.edges[adjacency.edges_of(edge[far])]
                     further["callee" if backward else "caller"] = node
-                    is_typed = further["source"] & edge["source"] & Source.TYPE_ID
-                    further["source"] = np.where(is_typed, Source.TYPE_ID, Source.ADDRESS_TAKEN)
+                    shared = further["source"] & edge["source"] & _NARROWED
+                    further["source"] = np.where(shared, shared, Source.ADDRESS_TAKEN)
                     pending.append(further)
         edges = np.concatenate(found)
         edges["is_tail"] &= edges["source"] & _INDIRECT == 0
         edges = merged(edges)
-        edges["source"][edges["source"] == _INDIRECT] = Source.TYPE_ID
+        is_narrowed = (edges["source"] | _INDIRECT == _INDIRECT) & (edges["source"] & _NARROWED > 0)
+        edges["source"][is_narrowed] &= _NARROWED
         # What is certain comes first, or thousands of possible calls would bury it.
         return edges.take(np.argsort(edges["source"] & DIRECT == 0, kind="stable"))
 

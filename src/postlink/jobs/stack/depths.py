@@ -52,7 +52,8 @@ def stack_depths(
         return analyze(Model(graph, read_frames(image, graph, usage), notes), notes, names, budget)
 
     depths = depths_if(type_ids)
-    if type_ids != "ignore" and len(calls.types.caller) and (held := _budgets_held(depths)):
+    has_types = len(calls.types.caller) or (type_ids != "ignore" and calls.narrowed())
+    if type_ids != "ignore" and has_types and (held := _budgets_held(depths)):
         with warnings.catch_warnings(action="ignore", category=PostlinkWarning):  # Said already.
             at_risk = held - _budgets_held(depths_if("ignore"))
         if at_risk:

@@ -1,6 +1,7 @@
 """Puts the call graph together from the tables and the code."""
 
 from copy import deepcopy
+from functools import cache, partial
 from typing import Any, get_args
 
 import numpy as np
@@ -15,7 +16,6 @@ from postlink.objfile.base import ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.program.calls.graph import (
-    AS_ITS_FUNCTION,
     EDGE,
     POINTER_CALL,
     WHOLE_FRAME,
@@ -29,7 +29,7 @@ from postlink.program.calls.graph import (
     merged,
     pair_keys,
 )
-from postlink.program.calls.indirect import Calls, TypeIds, Types, indirect_edges
+from postlink.program.calls.indirect import Calls, TypeIds, Types, indirect_edges, read_debug_info
 from postlink.program.calls.patched import read_patches
 from postlink.program.calls.sites import Sites, functions_referenced, nodes_at, sort_sites
 from postlink.program.calls.taken import address_taken
@@ -76,7 +76,8 @@ def find_calls(image: Image, fixed_frames: Addresses | None = None) -> Calls:
         is_marked = np.isin(kinds, (TargetKind.KNOWN_TYPE, TargetKind.UNKNOWN_TYPE))
         taken, found = np.flatnonzero(is_marked), sites.edges
     listed = found[:0] if records is None else _table_edges(image, program, externals)
-    return Calls(program, externals, sites, types, taken, found, listed)
+    narrowed = cache(partial(read_debug_info, program, sites, types, taken))
+    return Calls(program, externals, sites, types, taken, found, listed, narrowed)
 
 
 def connect(calls: Calls, type_ids: TypeIds) -> Graph:
@@ -84,7 +85,7 @@ def connect(calls: Calls, type_ids: TypeIds) -> Graph:
     if type_ids not in get_args(TypeIds):
         raise UsageError(f"type_ids must be check, trust or ignore, not {type_ids!r}")
     program, externals = calls.program, deepcopy(calls.externals)
-    indirect, entry_points = indirect_edges(calls._replace(externals=externals), type_ids)
+    indirect, entry_points, targets = indirect_edges(calls._replace(externals=externals), type_ids)
     rom_handlers = nodes_at(program, externals, program.vectors.outside)
     roles = np.append(_roles(program), externals.roles).astype(np.uint8)
     edges = _united(np.append(calls.found, indirect), calls.listed, roles == Role.HIDDEN)
@@ -97,17 +98,17 @@ def connect(calls: Calls, type_ids: TypeIds) -> Graph:
         edges=edges,
         taken=calls.taken,
         entry_points=entry_points,
-        pointer_calls=_pointer_calls(calls.sites),
+        pointer_calls=_pointer_calls(calls.sites, targets),
         rom_handlers=rom_handlers.tolist(),
         placeholders=frozenset(externals.placeholders),
     )
 
 
-def _pointer_calls(sites: Sites) -> Array:
+def _pointer_calls(sites: Sites, targets: Array) -> Array:
     exits = sites.indirect[sites.is_open]
     calls = np.zeros(len(exits), POINTER_CALL)
     calls["function"], calls["address"] = exits["function"], exits["address"]
-    calls["targets"] = AS_ITS_FUNCTION
+    calls["targets"] = targets
     return np.sort(calls, order=["function", "address"])
 
 

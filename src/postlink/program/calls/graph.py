@@ -47,6 +47,7 @@ class Source(IntFlag):
     TYPE_ID = 4
     ADDRESS_TAKEN = 8
     ANNOTATION = 16
+    DEBUG_INFO = 32
 
 
 DIRECT = int(Source.TABLE | Source.CODE)

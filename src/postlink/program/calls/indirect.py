@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ from postlink.core.demangling import demangle
 from postlink.program.calls.casts import cast_calls
 from postlink.program.calls.graph import (
     ANY_TARGET,
+    AS_ITS_FUNCTION,
     UNKNOWN_TARGET,
     WHOLE_FRAME,
     Externals,
@@ -21,6 +23,7 @@ from postlink.program.calls.graph import (
     edges_between,
     merged,
 )
+from postlink.program.calls.narrowing.narrow import Narrowed, narrow
 from postlink.program.calls.search import Adjacency
 from postlink.program.calls.sites import Sites
 
@@ -53,14 +56,37 @@ class Calls(NamedTuple):
     #: The edges whose callee is known: from the code, and from the call graph section.
     found: Array
     listed: Array
+    #: What debug information says of the open calls. It is read on first use.
+    narrowed: Callable[[], Narrowed | None]
 
 
-def indirect_edges(known: Calls, policy: TypeIds) -> tuple[Array, Indices]:
-    """Edges from callers to sets of targets and on to their members, and `Graph.entry_points`."""
+class Indirect(NamedTuple):
+    #: From callers to sets of targets, and on to their members.
+    edges: Array
+    entry_points: Indices
+    #: For each open call, as in `POINTER_CALL`.
+    targets: Indices
+
+
+def read_debug_info(
+    program: Program, sites: Sites, types: Types, taken: Indices
+) -> Narrowed | None:
+    """Nothing is read if type ids account for all calls."""
+    calls, count = sites.indirect[sites.is_open], len(program.address)
+    is_folded = _is_folded(program) if len(calls) else np.zeros(count, bool)
+    listed = np.bincount(types.caller, minlength=count)
+    is_typed = ~is_folded & (_pointer_counts(sites.indirect, count) <= listed)
+    if is_typed[calls["function"]].all():
+        return None
+    return narrow(program, calls, taken, is_folded)
+
+
+def indirect_edges(known: Calls, policy: TypeIds) -> Indirect:
     program, externals, sites, types, taken, *_ = known
     direct, entry_points = np.append(known.found, known.listed), taken[:0]
+    targets = np.full(sites.is_open.sum(), AS_ITS_FUNCTION)
     if len(sites.indirect) == len(types.caller) == 0 and ANY_TARGET not in externals.numbers:
-        return direct[:0], entry_points
+        return Indirect(direct[:0], entry_points, targets)
     anything = externals.node(ANY_TARGET, Role.SET)
     count, own_type = len(program.address), types.of_function.copy()
     is_open = np.bincount(sites.indirect["function"][sites.is_open], minlength=count) > 0
@@ -96,7 +122,42 @@ def indirect_edges(known: Calls, policy: TypeIds) -> tuple[Array, Indices]:
         )
         members.append(edges_between(typeless, others, Source.ADDRESS_TAKEN))
         members += _through_casts(known, own_type, direct)
-    return np.concatenate([calls, *members]), entry_points
+    if policy != "ignore" and len(untyped) and (narrowed := known.narrowed()):
+        by_site = _by_debug_info(known, narrowed, policy, is_untyped)
+        calls = np.append(calls[calls["callee"] != anything], by_site.edges)
+        entry_points, targets = np.union1d(entry_points, by_site.entry_points), by_site.targets
+    return Indirect(np.concatenate([calls, *members]), entry_points, targets)
+
+
+def _by_debug_info(known: Calls, narrowed: Narrowed, policy: TypeIds, chosen: Mask) -> Indirect:
+    """Give each call of the chosen functions a set of its own."""
+    program, externals, sites, _, taken, *_ = known
+    calls, anything = sites.indirect[sites.is_open], externals.node(ANY_TARGET, Role.SET)
+    direct = np.append(known.found, known.listed)
+    calls_pointers = Adjacency.backward(direct, externals.end).reach(calls["function"].tolist())
+    # As with type ids, a thread's entry point would otherwise call itself.
+    strays = narrowed.uncalled[calls_pointers[narrowed.uncalled]]
+    is_vouched = np.isin(strays, list(narrowed.targets.vouched))
+    entry_points = strays[is_vouched | ~np.isin(strays, _stored(program, strays))]
+    outside = frozenset(taken[taken >= len(program.address)].tolist())
+    targets = np.where(chosen[calls["function"]], anything, AS_ITS_FUNCTION)
+    is_dead, members = np.zeros(len(calls), bool), []
+    sets: dict[tuple[str, frozenset[int]], int] = {}
+    for row, functions in narrowed.members(policy == "check", set(entry_points.tolist())).items():
+        reach = narrowed.reach[row]
+        if targets[row] != anything or (reach.may_leave and not functions):
+            continue
+        key = reach.name, functions | outside if reach.may_leave else functions
+        if key not in sets:
+            name = f"({reach.name})"
+            name = f"({reach.name}, set {len(sets)})" if name in externals.numbers else name
+            sets[key] = externals.node(name, Role.SET)
+            members.append(edges_between(sets[key], np.array(sorted(key[1])), Source.DEBUG_INFO))
+        targets[row], is_dead[row] = sets[key], not key[1]
+    source = np.where(targets == anything, Source.ADDRESS_TAKEN, Source.DEBUG_INFO)
+    edges = edges_between(calls["function"], targets, source, calls["depth"], calls["is_jump"])
+    edges = np.concatenate([edges[(targets != AS_ITS_FUNCTION) & ~is_dead], *members])
+    return Indirect(edges, np.setdiff1d(entry_points, list(narrowed.targets.vouched)), targets)
 
 
 def _through_casts(known: Calls, own_type: Addresses, direct: Array) -> list[Array]:

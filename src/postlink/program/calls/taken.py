@@ -63,6 +63,12 @@ def taken_only_as_distances(program: Program, taken: Indices) -> list[int]:
     return [node for node in taken.tolist() if node < len(whole) and not whole[node]]
 
 
+def hidden_pointers(program: Program, survey: Survey) -> Addresses:
+    """What other files may use, and the functions that data names by less than a whole pointer."""
+    exported = survey.linkage.symbols.address[survey.linkage.symbols.section > 0]
+    return np.append(exported, _encoded_pointers(program, survey))
+
+
 def _encoded_pointers(program: Program, survey: Survey) -> Addresses:
     """The functions that data names by a distance, or by fewer bits than a pointer has."""
     file, linkage = survey.file, survey.linkage

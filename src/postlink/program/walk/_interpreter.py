@@ -215,7 +215,7 @@ class Interpreter:
             self.forget(row, False)
         elif op == c.REACH and kind_of(left) == c.STACK:
             self.reach(pack(c.STACK, slot))
-        elif op != c.PADDING and kind_of(left) == c.STACK:
+        elif op < c.PADDING and kind_of(left) == c.STACK:
             self.touch(slot)
             if op == c.STORE and self.now[step[c.RIGHT]] == c.RETURN_ADDRESS:
                 self.link_slot = slot

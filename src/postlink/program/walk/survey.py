@@ -109,6 +109,7 @@ class Survey:
         )
         patches = np.append(patches, patches_from(replacements, code, self.arch.registers.stack))
         self._patches = patches[np.argsort(patches["site"], kind="stable")]
+        self.is_patched = len(patches) > 0
         self.pointers = stored_pointers(file, self.linkage)
         self.functions = Extents(self.arch, self.linkage, frames)
         self.exits, self.references = np.zeros(0, EXIT), np.zeros(0, REFERENCE)
