@@ -70,18 +70,10 @@ class Extents:
         places = places[self._arch.may_point_to_instruction(pointers)]
         if not (self._arch.has_mapping_symbols or file.is_stripped):
             places = places[~self._is_variable(places)]
-        places = places[~self._is_past_the_code(places)]
         is_unknown = self._sized.find(places) < 0
         if not file.is_stripped:  # Then it is more likely a constant that lies among the code.
             is_unknown &= (self.containing(places) >= 0) | self._linkage.in_plt(places)
         return places[is_unknown | (self._labels.starting_at(places) >= 0)]
-
-    def _is_past_the_code(self, places: Addresses) -> Mask:
-        """picolibc's linker script puts constants in `.text`, and no mapping symbol says so."""
-        if (end := self._file.symbols.address_of("__text_end")) is None:
-            return np.zeros(len(places), bool)
-        section = self._file.section_at(np.array([end], np.uint64))
-        return np.array((places >= end) & (self._file.section_at(places) == section))
 
     def _is_variable(self, places: Addresses) -> Mask:
         """Linux 7's `.data` is executable, for the sake of a few routines that have sizes."""
