@@ -48,7 +48,9 @@ def test_a_program_s_own_hook_stays_in(tmp_path, code):
 def test_picolibc(tmp_path):
     declared = CONSOLE + "BIG(other, 9000) int (*volatile p)(int); int fire() { return p(1); }"
     program = linked(tmp_path, PICOLIBC + " -u fire", declared, "p = other;")
-    root, used = from_start(program, "functions.fire.calls = ['other']\n")
+    assert from_start(program)[0].path[-1].function == "other"
+    text = "functions.other.dismiss = true\nfunctions.fire.calls = ['put', 'other']"
+    root, used = from_start(program, text)
     assert (root.bounded, used, root.path[-1].function) == (True, ["picolibc"], "put")
 
 

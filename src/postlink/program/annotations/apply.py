@@ -54,7 +54,9 @@ def annotate(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph, Annotati
     lists: dict[int, set[int]] = {}
     for preset in presets:
         _add_preset(preset.annotations(graph, finder), notes, lists)
-    return _with_preset_lists(_with_tasks(graph, notes.tasks, private), notes, lists), notes
+    graph = _with_tasks(graph, notes.tasks, private)
+    expects_hooks = any(preset.expects_hooks for preset in presets)
+    return _with_preset_lists(graph, notes, lists, expects_hooks), notes
 
 
 def as_annotated(graph: Graph, notes: Annotations) -> Graph:
@@ -140,7 +142,9 @@ def _with_tasks(graph: Graph, tasks: list[Task], private: set[int]) -> Graph:
     return replace(graph, edges=merged(np.concatenate([edges[~is_cut], *starts])))
 
 
-def _with_preset_lists(graph: Graph, notes: Annotations, lists: dict[int, set[int]]) -> Graph:
+def _with_preset_lists(
+    graph: Graph, notes: Annotations, lists: dict[int, set[int]], expects_hooks: bool
+) -> Graph:
     """A preset cannot know a program's own hooks, so it only takes away what is accounted for.
 
     What would show a user's list to be stale stays among the targets: a function that nothing
@@ -152,16 +156,18 @@ def _with_preset_lists(graph: Graph, notes: Annotations, lists: dict[int, set[in
     edges, is_set = graph.edges, graph.having(Role.SET)
     is_pointer = is_pointer_call(graph, edges) & ~is_set[edges["caller"]]
     is_mine = is_pointer & np.isin(edges["caller"], list(lists)) & is_set[edges["callee"]]
-    others = edges[is_pointer & ~np.isin(edges["caller"], [*lists, *notes.calls])]
     claimed = notes.claimed.union(
         notes.dismissed,
         notes.budgets,
         Finder(graph).default_roots(),
         *notes.levels,
-        *notes.calls.values(),
-        _matched_by_type(graph, others),
         taken_only_as_distances(graph, graph.taken),
     )
+    if not expects_hooks:
+        # A call that shares its set of targets with one of these may be through the same pointer.
+        others = edges[is_pointer & ~np.isin(edges["caller"], [*lists, *notes.calls])]
+        others = others[~np.isin(others["callee"], edges["callee"][is_mine])]
+        claimed.update(*notes.calls.values(), _matched_by_type(graph, others))
     opened = through_sets(edges, edges[is_mine], is_set)
     pairs = opened[["caller", "callee"]].tolist()
     is_listed = np.array([callee in lists[caller] for caller, callee in pairs], bool)

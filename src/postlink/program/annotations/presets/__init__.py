@@ -2,8 +2,7 @@
 
 A preset is an annotation file in which every name is optional, with more keys:
 
-    [library]         `defines`: symbols that a program has if it has the library. A list among
-                      them stands for any one of its names.
+    [library]         how to recognize it; see `Preset`.
     [scheduler]       how tasks come to be; see `Scheduler`.
     unless_used       in a function's entry: it does not hold if one of these functions is used.
 """
@@ -45,9 +44,13 @@ class Scheduler(NamedTuple):
 
 class Preset(NamedTuple):
     name: str
-    defines: list[str | list[str]]
     scheduler: Scheduler | None
     functions: dict[str, dict[str, Any]]
+    #: Symbols that a program has if it has the library. A list stands for any one of its names.
+    defines: list[str | list[str]]
+    #: Whether programs give it hooks as a rule. Then a function stays among the targets of its
+    #: calls even if another pointer call accounts for it.
+    expects_hooks: bool = False
 
     def annotations(self, graph: Graph, finder: Finder) -> Annotations:
         functions = {
@@ -69,7 +72,7 @@ def all_presets() -> dict[str, Preset]:
         if (name := path.name.removesuffix(".toml")) != path.name:
             data = tomllib.loads(path.read_text())
             scheduler = Scheduler(**data["scheduler"]) if "scheduler" in data else None
-            presets[name] = Preset(name, data["library"]["defines"], scheduler, data["functions"])
+            presets[name] = Preset(name, scheduler, data["functions"], **data["library"])
     return presets
 
 
