@@ -117,7 +117,7 @@ def debug_files(folder):
 
 
 def machine_code(folder):
-    for target in ("x86_64-linux", "aarch64-linux", "thumbv7m-none-eabi"):
+    for target in ("x86_64-linux", "aarch64-linux", "thumbv7m-none-eabi", "riscv32-none-elf"):
         for flags in (ALL_TABLES, ["-fasynchronous-unwind-tables", "-g1", "-O0"]):
             unlinked = compile_object(folder / "a.o", f"--target={target}", *flags)
             yield link(folder / "app", "-n", unlinked).read_bytes()

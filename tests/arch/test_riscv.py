@@ -1,13 +1,18 @@
 """RISC-V, judged by llvm-objdump and by what the compilers say of their frames."""
 
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 import postlink
+from kit import scheduler
 from kit.firmware import depths
+from kit.mutation import damaged
 from kit.random_programs import random_program
 from kit.stack_programs import PRELUDE, annotations, causes, depth_of
 from kit.tools import cli, lacking, run
@@ -18,6 +23,7 @@ from postlink.arch.riscv.isa import SP, isa_of
 from postlink.arch.steps import Op
 from postlink.program.binary import image_of
 from postlink.program.calls.build import build_graph
+from postlink.program.control_flow import instructions_of, mapped_blocks, possible_flow
 from postlink.program.walk.terms import Finding
 
 GCC = "riscv64-unknown-elf-gcc"
@@ -267,3 +273,39 @@ def test_calls_lead_through_the_plt(tmp_path):
     assert [frame.function for frame in depth_of(program).path][:1] == ["root"]
     assert {gap.function for gap in depth_of(program).gaps} == {"puts"}
     assert "puts" in cli("calls", program, "root").stdout
+
+
+@pytest.mark.parametrize("flags", ["-march=rv32imac -msave-restore", "-march=rv32imac_zcmp"])
+def test_flow_graphs_have_the_edges_that_clang_lists(flags, tmp_path):
+    maps = "-Xclang -fbasic-block-address-map -mllvm -pgo-analysis-map=br-prob -fno-jump-tables"
+    link_flags = ("--unresolved-symbols=ignore-all", "-e", "root")
+    program = linked(tmp_path, random_program(0).source, CLANG, f"{flags} -Os {maps}", *link_flags)
+    with postlink.open(program) as binary:
+        image, listed = image_of(binary), binary.table("block_edges")
+        blocks = mapped_blocks(image, image.file.functions.address)
+        edges = possible_flow(blocks, instructions_of(image.file, blocks)).edges
+        functions = blocks.address[blocks.entries][blocks.function[edges.source]]
+        found = zip(functions, blocks.id[edges.source], blocks.id[edges.target], strict=True)
+        expected = set(
+            zip(listed["function_address"], listed["block"], listed["successor"], strict=True)
+        )
+    assert len(expected) > 20
+    assert set(found) == expected
+
+
+@pytest.fixture(scope="module")
+def with_traps(tmp_path_factory):
+    flags = "-Os -msave-restore -DOWN_STACK -Wl,--strip-debug,-n"
+    return scheduler.build(tmp_path_factory.mktemp("traps"), "RV32", "GCC", flags).read_bytes()
+
+
+@pytest.mark.filterwarnings("ignore::postlink.PostlinkWarning")
+@settings(max_examples=60)
+@given(st.data())
+def test_damaged_firmware_gives_a_result_or_our_error(with_traps, tmp_path, data):
+    changed = data.draw(damaged(with_traps))
+    (tmp_path / "damaged").write_bytes(changed + with_traps[len(changed) :])
+    with suppress(postlink.PostlinkError):
+        for root in depths(tmp_path / "damaged")[0].values():
+            assert root.bytes >= 0
+            assert root.bounded == (not root.gaps)
