@@ -22,7 +22,7 @@ REGISTERS = Registers(
     arguments=tuple(range(A0, A0 + 8)),
     results=(A0, A1),
 )
-#: Bitshe values of the signed 12 bits that complete `lui` or `auipc`.
+#: The values of the signed 12 bits that complete `lui` or `auipc`.
 LOW_HALF = range(-2048, 2048)
 MRET, SRET, EBREAK, ECALL, NOP, C_NOP = 0x30200073, 0x10200073, 0x00100073, 0x73, 0x13, 0x01
 
@@ -66,7 +66,7 @@ class Fields(Generic[Bits]):
         self.rs1: Bits = bits(word, 15, 5)
         self.rs2: Bits = bits(word, 20, 5)
         self.funct7: Bits = bits(word, 25, 7)
-        #: Bitshe I-type immediate, and the U-type one.
+        #: The I-type immediate, and the U-type one.
         self.low: Bits = sign_extend(bits(word, 20, 12), 12)
         self.high: Bits = sign_extend(word & 0xFFFFF000, 32)
 
