@@ -1,10 +1,15 @@
 """Pseudo probes for tests: the flags that make them, and sections written by hand."""
 
 import hashlib
+import random
+import re
 import struct
 
 from kit.elf import Elf, uleb
-from kit.profiles import CLANG
+from kit.perf import Recording
+from kit.profiles import CLANG, LIBC, SOURCES, base_of, instructions_of, walks
+from kit.tools import run
+from postlink.arch.flow import Flow
 
 PROBE_FLAGS = ("-g", "-fpseudo-probe-for-profiling", "-funique-internal-linkage-names")
 CLANG_WITH_PROBES = (*CLANG[:2], *PROBE_FLAGS)
@@ -54,3 +59,59 @@ def with_probes(trees=TREES, descriptors=DESCRIPTORS):
     elf.section(".pseudo_probe", trees)
     elf.section(".pseudo_probe_desc", descriptors)
     return elf
+
+
+def compiled_with(program, profile=None):
+    """The objects of a program from `profiles.build`, compiled again with a profile."""
+    use = [f"-fprofile-sample-use={profile}"] if profile else []
+    # Within one section, clang writes the probes of functions in an order that varies by run.
+    flags = ("-O2", *PROBE_FLAGS, "-ffunction-sections", *use)
+    run("clang++-22", *flags, "-c", *SOURCES, cwd=program.parent)
+    return [program.with_name(name).with_suffix(".o").read_bytes() for name in SOURCES]
+
+
+def walks_with_stacks(program, path, count=400, **options):
+    """Parts of random walks as `perf script` text, each after the call stack at its end."""
+    code, base, chance = instructions_of(program), base_of(program), random.Random(2)
+    calls = code.having(Flow.CALL, Flow.INDIRECT_CALL)
+    sites = code.address[calls]
+    return_address = dict(zip(sites.tolist(), (sites + code.size[calls]).tolist(), strict=True))
+    returns = set(code.address[code.having(Flow.RETURN)].tolist())
+
+    def placed(address):
+        return LIBC if address is None else base + address
+
+    samples = [Recording().load(program, base).text()]
+    for walk in walks(program, count, **options):
+        newest = chance.randrange(len(walk))
+        frames = [None]
+        for source, _ in reversed(walk[newest:]):
+            if source in return_address:
+                frames.append(return_address[source])
+            elif source in returns:
+                frames.pop()
+        stack = "".join(f"\t{placed(at):x}\n" for at in (walk[newest][1], *frames[::-1]))
+        kept = walk[newest : newest + 8]
+        branches = "".join(f" {placed(a):#x}/{placed(b):#x}/P/-/-/0 " for a, b in kept)
+        samples.append(f"{stack}{branches}\n")
+    path.write_text("\n".join(samples))
+    return path
+
+
+def as_text_with_stacks(recording, program, path):
+    """A recording of one process as llvm-profgen needs it, which perf 6.1 cannot print.
+
+    perf gives a frame as an offset in its file, and llvm-profgen takes that for an address.
+    """
+    fields = ("--show-mmap-events", "-F", "ip,dso,brstack")
+    text = run("perf", "script", "-i", recording, *fields).stdout
+    mapping = re.search(rf"PERF_RECORD_MMAP2.*\[(\w+)\(.*@ (\w+) .* r-xp .*/{program.name}\n", text)
+    bias = int(mapping[1], 16) - int(mapping[2], 16)
+
+    def frame(match):
+        is_own = match[2].endswith(f"/{program.name}")
+        return f"\t{int(match[1], 16) + (bias if is_own else LIBC):x}\n"
+
+    text = re.sub(r"\t *(\w+) \((.*)\)\n", frame, re.sub("PERF_RECORD_.*\n", "", text))
+    path.write_text(mapping[0] + re.sub(r"\(.*?\)", "", text))
+    return path

@@ -41,7 +41,9 @@ from postlink.profiles.flow.graphs import flow_graphs as flow_graphs
 from postlink.profiles.formats.clusters import write_clusters as write_clusters
 from postlink.profiles.formats.clusters import write_symbol_order as write_symbol_order
 from postlink.profiles.formats.fdata import write_bolt_profile as write_bolt_profile
+from postlink.profiles.options import ProfileOptions as ProfileOptions
 from postlink.profiles.recorded import read_recordings as read_recordings
+from postlink.profiles.shaping import profile_density as profile_density
 from postlink.program.binary import Binary as Binary
 from postlink.program.binary import open as open
 from postlink.recordings.sampler.record import record as record

@@ -86,8 +86,9 @@ class FunctionProfile:
                     weighted = {name: round(count * weight) for name, count in counts.items()}
                     sums.setdefault(location, Counter()).update(weighted)
             for key, callee in theirs.inlined.items():
-                pending.append((summed := ours.inlined_at(*key), callee))
-                summed.attributes = callee.attributes
+                if key not in ours.inlined:
+                    ours.inlined_at(*key).attributes = callee.attributes
+                pending.append((ours.inlined[key], callee))
 
     def iter_nested(self) -> Iterator["FunctionProfile"]:
         """This profile and all inside it, each before those that it holds."""

@@ -14,10 +14,13 @@ def read_recordings(
     *,
     pid: int | None = None,
     workers: Workers | None = None,
+    call_stacks: bool = False,
 ) -> Recordings:
     """Read files, directories and `@lists` once, for one binary or several.
 
-    Pass the result as the `recordings` of any other function, with one of these binaries.
+    Pass the result as the `recordings` of any other function, with one of these binaries. A
+    context-sensitive profile needs the `call_stacks` to be kept.
     """
     listed = [binaries] if isinstance(binaries, Binary) else binaries
-    return Recordings([image_of(binary).file for binary in listed], recordings, workers, pid)
+    files = [image_of(binary).file for binary in listed]
+    return Recordings(files, recordings, workers, pid, "if recorded" if call_stacks else False)

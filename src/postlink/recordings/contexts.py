@@ -88,8 +88,18 @@ class ContextSum:
         self._binaries: dict[Place, int] = {}
         self._frames, self._entries = Tally(), Tally()
         self._stacks: collections.Counter[tuple[int, bytes]] = collections.Counter()
+        #: The first part, while it is the only one and so needs no new numbers.
+        self._only: Contexts | None = None
 
     def add(self, part: Contexts) -> None:
+        if not (self._only or self._binaries):
+            self._only = part
+            return
+        for each in filter(None, (self._only, part)):
+            self._renumber_and_add(each)
+        self._only = None
+
+    def _renumber_and_add(self, part: Contexts) -> None:
         numbers = [self._binaries.setdefault(each, len(self._binaries)) for each in part.binaries]
         binary, old = np.array(numbers, np.uint64), part.entries
         frames, entries = part.frame_rows.copy(), part.entry_rows.copy()
@@ -104,4 +114,4 @@ class ContextSum:
 
     def total(self) -> Contexts:
         rows = (self._frames.rows(), self._entries.rows())
-        return Contexts(list(self._binaries), *rows, self._stacks)
+        return self._only or Contexts(list(self._binaries), *rows, self._stacks)

@@ -1,11 +1,12 @@
 """What the recordings say of one binary, at its link addresses."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, sum_by_key
+from postlink.core.arrays import Addresses, Array, Indices, sum_by_key
 from postlink.recordings.target import MappedFile
 
 #: In place of an address that is not in the binary.
@@ -80,9 +81,47 @@ class Counts:
     samples: int = 0
     branch_samples: int = 0
     data_accesses: int = 0
-    has_call_stacks: bool = False
     #: How many times a recorded sample counts in all of the above, on average.
     mean_weight: float = 1
+    #: How many of the recordings have call stacks.
+    with_call_stacks: int = 0
+
+    @property
+    def has_call_stacks(self) -> bool:
+        return self.with_call_stacks > 0
+
+
+class ByStack(NamedTuple):
+    """Ranges, or branches, each with the call stack that it ran under."""
+
+    #: A row of `StackCounts.stacks`.
+    stack: Indices
+    #: A range's start and end, or a branch's source and target.
+    first: Array
+    second: Array
+    counts: Array
+
+
+class StackCounts(NamedTuple):
+    #: The addresses of calls, outermost first.
+    stacks: list[tuple[int, ...]]
+    ranges: ByStack
+    branches: ByStack
+
+    def regrouped(self, change: Callable[[tuple[int, ...]], tuple[int, ...]]) -> "StackCounts":
+        """With each stack changed, and then those that are equal taken as one."""
+        numbers: dict[tuple[int, ...], int] = {}
+        renumbered = np.zeros(len(self.stacks), np.intp)
+        for old in np.union1d(self.ranges.stack, self.branches.stack).tolist():
+            renumbered[old] = numbers.setdefault(change(self.stacks[old]), len(numbers))
+        ranges, branches = (
+            ByStack(*summed(renumbered[rows.stack], *rows[1:]))
+            for rows in (self.ranges, self.branches)
+        )
+        return StackCounts(list(numbers), ranges, branches)
+
+    def without_stacks(self) -> Counts:
+        return Counts(Ranges(*summed(*self.ranges[1:])), Branches(*summed(*self.branches[1:])))
 
 
 def summed(*columns: Array) -> list[Array]:

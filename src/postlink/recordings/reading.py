@@ -28,7 +28,7 @@ from postlink.recordings.counts import (
     summed,
 )
 from postlink.recordings.diagnosis import REASONS
-from postlink.recordings.tallies import Sums, Tallies, Total, add_up
+from postlink.recordings.tallies import Sums, Tallies, Total, WithContexts, add_up
 from postlink.recordings.target import MappedFile, Target
 from postlink.recordings.weighting import count_weighted
 
@@ -42,7 +42,7 @@ class Recordings:
         paths: Paths,
         workers: Workers | None = None,
         pid: int | None = None,
-        with_contexts: bool = False,
+        with_contexts: WithContexts = False,
     ) -> None:
         self._paths, self._pid = expand_weighted(paths), pid
         if not self._paths:
@@ -91,6 +91,10 @@ def read_counts(
     return recordings._counts_of(file, pid)
 
 
+def has_contexts(recordings: Recordings) -> bool:
+    return recordings._sums.contexts is not None
+
+
 def contexts_of(recordings: Recordings) -> Contexts:
     if recordings._sums.contexts is None:
         raise UsageError("no recording was read with its call stacks")
@@ -120,7 +124,7 @@ def _as_counts(tallies: Tallies) -> Counts:
         branch_samples=tallies.totals[Total.BRANCH_SAMPLES],
         data_accesses=tallies.totals[Total.DATA_ACCESSES],
         mean_weight=samples / max(samples - tallies.totals[Total.ADDED_BY_WEIGHTS], 1) or 1,
-        has_call_stacks=tallies.totals[Total.WITH_CALL_STACKS] > 0,
+        with_call_stacks=tallies.totals[Total.WITH_CALL_STACKS],
     )
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -22,6 +22,10 @@ from postlink.recordings.target import MappedFile, Target
 
 #: Where an address is, as one binary sees it.
 Where = Region | MappedFile
+#: Whether to count calling contexts. True counts the samples that have no call stack too.
+WithContexts = bool | Literal["if recorded"]
+#: The share of samples that may be in libraries whose mappings a text for one binary omits.
+_MOST_UNPLACED = 0.9
 
 
 class Total(Enum):
@@ -70,14 +74,14 @@ class Sums(NamedTuple):
 
 
 def count_recording(
-    targets: Sequence[Target], pid: int | None, with_contexts: bool, path: str
+    targets: Sequence[Target], pid: int | None, with_contexts: WithContexts, path: str
 ) -> Sums:
     is_alone = len(targets) == 1
     with open_recording(path, targets[0] if is_alone else None) as recording:
         spaces = AddressSpaces(targets, pid, recording.is_text)
         counter = SampleCounter(spaces)
         is_first = True
-        for changes, samples in recording.iter_batches(with_contexts):
+        for changes, samples in recording.iter_batches(bool(with_contexts)):
             for change in changes:
                 spaces.apply(change)
             if is_first and len(samples.ip):
@@ -87,7 +91,7 @@ def count_recording(
                         return _count_one_by_one(targets, pid, with_contexts, path)
                     spaces.assume_link_addresses()
             counter.count(samples)
-            if with_contexts:
+            if with_contexts is True or len(samples.frame):
                 counter.count_contexts(samples)
     by_target = [_gather(counter, spaces, each, recording, path) for each in spaces.sought]
     if spaces.is_ambiguous and not all(tallies.left_out for tallies in by_target):
@@ -95,31 +99,34 @@ def count_recording(
             f"{path}: another program ran at the binary's addresses, and the text does not say "
             f"whose each sample is; print it with: {SCRIPT_COMMAND}"
         )
-    if not with_contexts:
+    if with_contexts is not True and not (with_contexts and recording.has_call_stacks):
         return Sums(by_target)
     rows = (counter.frames.rows(), counter.stack_entries.rows())
     contexts = Contexts([*targets, *Region, *spaces.files], *rows, counter.stacks)
-    _check_frames(contexts, recording, path)
+    _check_frames(contexts, recording, path, 0 if with_contexts is True else _MOST_UNPLACED)
     return Sums(by_target, contexts)
 
 
 def _count_one_by_one(
-    targets: Sequence[Target], pid: int | None, with_contexts: bool, path: str
+    targets: Sequence[Target], pid: int | None, with_contexts: WithContexts, path: str
 ) -> Sums:
     """A text with no mappings has no address space that the binaries could share."""
-    if with_contexts or not Path(path).is_file():
+    if with_contexts is True or not Path(path).is_file():
         cause = "the text shows no mappings, to tell binaries apart by; print it with"
         raise UsageError(f"{cause}: {STACKS_SCRIPT_COMMAND}", path)
     return Sums([count_recording([each], pid, False, path).by_target[0] for each in targets])
 
 
-def _check_frames(contexts: Contexts, recording: Recording, path: str) -> None:
+def _check_frames(contexts: Contexts, recording: Recording, path: str, allowed: float) -> None:
     trie, nowhere = contexts.trie, contexts.binaries.index(Region.NO_MAPPING)
     printing = f"print it with: {STACKS_SCRIPT_COMMAND}"
     if not recording.has_call_stacks:
         cure = f"record with -g, and {printing}" if recording.is_text else "record with -g"
         warn(f"{path}: it has no call stacks, so its samples have no callers; {cure}")
-    elif recording.is_text and trie.counts[trie.binary == nowhere].any():
+    elif (
+        recording.is_text
+        and trie.counts[trie.binary == nowhere].sum() > allowed * trie.counts.sum()
+    ):
         warn(f"{path}: some of its frames are at no mapped address; {printing}")
 
 

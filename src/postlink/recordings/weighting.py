@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from postlink.core.weights import WeightedPath
-from postlink.recordings.tallies import Sums, Tallies, Total, count_recording
+from postlink.recordings.tallies import Sums, Tallies, Total, WithContexts, count_recording
 from postlink.recordings.target import Target
 
 #: The totals that count samples or their entries, and not recordings.
@@ -16,7 +16,7 @@ _OF_SAMPLES = (
 
 
 def count_weighted(
-    targets: Sequence[Target], pid: int | None, with_contexts: bool, path: str
+    targets: Sequence[Target], pid: int | None, with_contexts: WithContexts, path: str
 ) -> Sums:
     sums = count_recording(targets, pid, with_contexts, str(path))
     if isinstance(path, WeightedPath) and path.weight > 1:

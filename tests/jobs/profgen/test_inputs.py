@@ -115,7 +115,7 @@ def test_code_without_debug_information_is_reported(tmp_path):
     ("flags", "cause"),
     [
         ([], "give either recordings"),
-        (["--csprof-max-context-depth=2"], "is for context-sensitive profiles"),
+        (["x", "--csprof-max-cold-context-depth=0"], "cold_depth must be at least 1"),
         (["-show-pseudo-probe"], "-show-pseudo-probe"),
         (["--show-disassembly-only"], "--show-disassembly-only"),
         (["--format=binary"], "binary"),
@@ -126,14 +126,14 @@ def test_what_is_lacking_is_refused_by_name(app, flags, cause):
     assert cause in refusal(app, *flags)
 
 
-def test_call_stacks_are_ignored_with_a_warning(app, script, tmp_path):
+def test_call_stacks_can_be_ignored(app, script, tmp_path):
     mapping, *samples = script.read_text().splitlines()
     stacks = (
         f"\t{ip}\n\t{ip}\n {branches}\n" for ip, branches in (s.split(None, 1) for s in samples)
     )
     hybrid = tmp_path / "hybrid"
     hybrid.write_text(f"{mapping}\n\n" + "\n".join(stacks))
-    told = cli("profgen", "--binary", app, hybrid, "-o", tmp_path / "out").stderr
+    told = cli("profgen", "--binary", app, hybrid, "--skip-symbolization", "-o", "-").stderr
     assert "the samples have call stacks, which are ignored" in told
     assert our_profile(app, hybrid, "--ignore-stack-samples") == our_profile(app, script)
 

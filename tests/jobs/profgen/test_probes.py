@@ -5,17 +5,16 @@ import re
 import pytest
 
 import postlink
-from kit.probes import CLANG_WITH_PROBES, PROBE_FLAGS
+from kit.probes import CLANG_WITH_PROBES, compiled_with
 from kit.profiles import (
     CLANG,
-    SOURCES,
     add_walks,
     build,
     llvm_profile,
     our_profile,
     recorded,
 )
-from kit.tools import NEEDS_RECORDER, cli, cli_error, run
+from kit.tools import cli, cli_error, run
 
 LIBRARY_BASE = 0x7E0000000000
 
@@ -60,14 +59,8 @@ def test_clang_makes_the_same_objects(probed, tmp_path):
     inputs = ("--binary", program, "--perfscript", script)
     cli("profgen", *inputs, "-o", tmp_path / "ours")
     run("llvm-profgen-22", *inputs, "-o", tmp_path / "llvm")
-
-    def compiled(*flags):
-        command = ("clang++-22", "-O2", *PROBE_FLAGS, *flags, "-c", *SOURCES)
-        run(*command, cwd=program.parent)
-        return [(program.parent / name).with_suffix(".o").read_bytes() for name in SOURCES]
-
-    ours = compiled(f"-fprofile-sample-use={tmp_path / 'ours'}")
-    assert ours == compiled(f"-fprofile-sample-use={tmp_path / 'llvm'}") != compiled()
+    ours, llvms = (compiled_with(program, tmp_path / name) for name in ("ours", "llvm"))
+    assert ours == llvms != compiled_with(program)
 
 
 def test_no_debug_information_is_needed(probed, tmp_path):
@@ -116,36 +109,3 @@ def test_probes_and_lines_do_not_mix(probed, tmp_path):
     binaries = ("--binary", program, "--binary", library_in(tmp_path, *CLANG))
     told = cli_error("profgen", *binaries, script, "-o", "-", status=1)
     assert "libl.so has none, so they cannot share a profile" in told
-
-
-SHAPES = """
-struct Shape { virtual int area() const = 0; };
-struct Square : Shape { int area() const override { return 4; } };
-struct Circle : Shape { int area() const override { return 3; } };
-volatile int sink;
-__attribute__((noinline)) void measure(const Shape *s) { if (sink != 7) sink = s->area(); }
-__attribute__((noinline)) void squares(const Shape *s) { measure(s); sink = 0; }
-__attribute__((noinline)) void circles(const Shape *s) { measure(s); sink = 1; }
-int main() {
-  Square square; Circle circle;
-  for (int i = 0; i < 40000000; i++) i % 3 ? squares(&square) : circles(&circle);
-}
-"""
-
-
-@pytest.fixture(scope="module")
-def shapes(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("shapes")
-    (folder / "shapes.cc").write_text(SHAPES)
-    run(*CLANG_WITH_PROBES, "-O1", "shapes.cc", "-o", "shapes", cwd=folder)
-    cli("record", "--call-stacks", "-o", folder / "data", "--", folder / "shapes")
-    return folder / "shapes", folder / "data"
-
-
-@NEEDS_RECORDER
-def test_vtable_counts_are_at_the_call(shapes):
-    profile = postlink.sample_profile(postlink.open(shapes[0]), shapes[1], vtables=True)
-    measure = profile.functions["_Z7measurePK5Shape"]
-    ((location, vtables),) = measure.vtables.items()
-    assert len(measure.calls[location]) == 2
-    assert vtables["_ZTV6Square"] > vtables["_ZTV6Circle"] > 0

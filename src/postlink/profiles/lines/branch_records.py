@@ -8,14 +8,14 @@ from postlink.profiles.sampled_code import SampledCode, share
 from postlink.recordings.counts import OUTSIDE, Branches, Counts, Ranges, summed
 
 #: llvm-profgen lets a range pass a jump through a pointer, and the text must be the same as its.
-_ENDS_A_RANGE = (Flow.CALL, Flow.INDIRECT_CALL, Flow.JUMP, Flow.RETURN)
+ENDS_A_RANGE = (Flow.CALL, Flow.INDIRECT_CALL, Flow.JUMP, Flow.RETURN)
 
 
 def keep_possible(file: ObjectFile, counts: Counts) -> Counts:
     """The ranges that can run straight through, and the branches that land on an instruction."""
     ranges, branches = counts.ranges, counts.branches
     code = check_fit(file, counts)
-    possible = code.falls_through(*ranges[:2], code.instructions.having(*_ENDS_A_RANGE))
+    possible = code.falls_through(*ranges[:2], code.instructions.having(*ENDS_A_RANGE))
     # A call through the PLT leaves a range inside it, which is not the recording's fault.
     ours = code.rows_at(ranges.end) >= 0
     code.report_dropped_ranges(share(ranges.counts[ours], ~possible[ours]))

@@ -15,7 +15,7 @@ from postlink.dwarf.symbolizer import NO_FILE, Locations, Scope
 from postlink.objfile.compilers import DEBUG_INFORMATION, Advice
 from postlink.profiles.lines import discriminators
 from postlink.profiles.lines.program import Program
-from postlink.profiles.model import FunctionProfile, Location, SampleProfile
+from postlink.profiles.model import Frame, FunctionProfile, Location, SampleProfile
 from postlink.profiles.sampled_code import SampledCode
 from postlink.profiles.shaping import add_inlined_to_totals, raise_lines_to_calls
 from postlink.profiles.vtable_reads import VtableReads
@@ -63,7 +63,7 @@ def locate_runs(program: Program, named: Functions, counts: Counts, fill_all: bo
     runs = code.add_up(*ranges)[listed]
     address = code.address[listed]
     locations = symbolizer.locate(address)
-    _check_described(program, locations, runs)
+    check_described(program, locations, runs)
     return LocatedRuns(address, code.instructions.size[listed], runs, locations, code, functions)
 
 
@@ -83,12 +83,29 @@ def symbolize(
     return builder.profile
 
 
+def line_offset(line: int, scope: Scope) -> int:
+    return line - (scope.declaration.line or 0) & LINE_OFFSET_MASK
+
+
+def inline_stacks(scopes: list[Scope]) -> list[tuple[str, tuple[Frame, ...]]]:
+    """Each scope's name, or "", and the calls inlined on the way, with whole discriminators."""
+    stacks: list[tuple[str, tuple[Frame, ...]]] = []
+    for scope in scopes:
+        name = sample_profile_name(scope.declaration.name)
+        if scope.parent < 0:
+            stacks.append((name, ()))
+        else:
+            caller, calls = stacks[scope.parent]
+            site = line_offset(scope.call_line, scopes[scope.parent]), scope.call_discriminator
+            stacks.append((caller and name, (*calls, (caller, site))))
+    return stacks
+
+
 class _Builder:
     def __init__(self, program: Program) -> None:
         self.profile = SampleProfile(flow_sensitive=program.is_flow_sensitive)
         self._symbolizer = program.require_symbolizer()
-        whole = self.profile.flow_sensitive
-        self._unpack = cache(lambda bits: (bits, 1) if whole else discriminators.unpack(bits))
+        self._unpack = cache(discriminators.unpacker(self.profile.flow_sensitive))
         self._canonical = cache(sample_profile_name)
 
     def add_lines(self, locations: Locations, runs: Array, sizes: Array) -> None:
@@ -134,12 +151,11 @@ class _Builder:
     ) -> Iterator[tuple[FunctionProfile, Location, int] | None]:
         """For each row: the profile that it counts in, where, and its duplication factor."""
         profiles = self._profiles_of(locations.scopes)
-        declared = [scope.declaration.line or 0 for scope in locations.scopes]
         columns = (locations.scope, locations.line, locations.discriminator)
         for scope, line, bits in zip(*(column[rows].tolist() for column in columns), strict=True):
             if scope >= 0 and (profile := profiles[scope]):
                 base, factor = self._unpack(bits)
-                yield profile, (line - declared[scope] & LINE_OFFSET_MASK, base), factor
+                yield profile, (line_offset(line, locations.scopes[scope]), base), factor
             else:
                 yield None
 
@@ -151,10 +167,7 @@ class _Builder:
             if name and scope.parent < 0:
                 profile = self._function(name)
             elif name and (caller := profiles[scope.parent]):
-                offset = (
-                    scope.call_line - (scopes[scope.parent].declaration.line or 0)
-                    & LINE_OFFSET_MASK
-                )
+                offset = line_offset(scope.call_line, scopes[scope.parent])
                 key = ((offset, self._unpack(scope.call_discriminator)[0]), name)
                 profile = caller.inlined.get(key)
                 if profile is None:
@@ -168,7 +181,7 @@ class _Builder:
         return self.profile.functions[name]
 
 
-def _check_described(program: Program, locations: Locations, runs: Array) -> None:
+def check_described(program: Program, locations: Locations, runs: Array) -> None:
     """Fail if the debug information is of no use for the code that ran; warn if for much of it."""
     symbolizer, name = program.require_symbolizer(), program.file.name
     if not runs.any():

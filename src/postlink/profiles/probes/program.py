@@ -35,10 +35,10 @@ class ProbedProgram:
         self._ranges = file.functions
 
     def new_profile(self, body: int) -> FunctionProfile:
-        function, described = self.bodies.function[body], self.table.descriptors
-        return FunctionProfile(
-            described.names[function], checksum=int(described.checksum[function])
-        )
+        return FunctionProfile(self.name_of(body), checksum=self.checksum_of(body))
+
+    def checksum_of(self, body: int) -> int:
+        return int(self.table.descriptors.checksum[self.bodies.function[body]])
 
     def name_of(self, body: int) -> str:
         return self.table.descriptors.names[int(self.bodies.function[body])]
@@ -63,6 +63,13 @@ class ProbedProgram:
     def bodies_in(self, addresses: Addresses) -> Mask:
         """Which bodies belong to the functions at these addresses."""
         return np.isin(self.bodies.function[self._root], self.functions_at(addresses))
+
+    def last_trees_in(self, addresses: Addresses) -> Mask:
+        """Like `bodies_in`, but only one tree for each function, as llvm-profgen measures them."""
+        roots = np.flatnonzero(self.bodies_in(addresses) & (self.bodies.parent < 0))[::-1]
+        return np.isin(
+            self._root, roots[np.unique(self.bodies.function[roots], return_index=True)[1]]
+        )
 
     def probes_in(self, addresses: Addresses) -> Indices:
         """The probes of the functions at these addresses, in address order."""
