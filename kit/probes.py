@@ -5,10 +5,11 @@ import random
 import re
 import struct
 
+from kit.corpus import call
 from kit.elf import Elf, uleb
 from kit.perf import Recording
 from kit.profiles import CLANG, LIBC, SOURCES, base_of, instructions_of, walks
-from kit.tools import run
+from kit.tools import need, run
 from postlink.arch.flow import Flow
 
 PROBE_FLAGS = ("-g", "-fpseudo-probe-for-profiling", "-funique-internal-linkage-names")
@@ -98,20 +99,32 @@ def walks_with_stacks(program, path, count=400, **options):
     return path
 
 
-def as_text_with_stacks(recording, program, path):
-    """A recording of one process as llvm-profgen needs it, which perf 6.1 cannot print.
+def as_text(recording, path):
+    """The branches of a recording as `perf script` prints them, without its call stacks."""
+    with path.open("w") as text:
+        fields = ("--show-mmap-events", "--hide-call-graph", "-F", "ip,brstack")
+        call(need("perf"), "script", "-i", recording, *fields, stdout=text)
+    return path
 
-    perf gives a frame as an offset in its file, and llvm-profgen takes that for an address.
+
+def as_text_with_stacks(recording, program, path, flat=None):
+    """A recording of one process as llvm-profgen needs it. `flat` is its `as_text`, if at hand.
+
+    perf 6.1 prints a frame as an offset in its file, and llvm-profgen takes that for an address.
     """
-    fields = ("--show-mmap-events", "-F", "ip,dso,brstack")
-    text = run("perf", "script", "-i", recording, *fields).stdout
-    mapping = re.search(rf"PERF_RECORD_MMAP2.*\[(\w+)\(.*@ (\w+) .* r-xp .*/{program.name}\n", text)
-    bias = int(mapping[1], 16) - int(mapping[2], 16)
+    flat = flat or as_text(recording, path.with_suffix(".flat"))
+    stacks = iter(run("perf", "script", "-i", recording, "-F", "ip,dso").stdout.split("\n\n"))
+    bias = 0
 
-    def frame(match):
-        is_own = match[2].endswith(f"/{program.name}")
-        return f"\t{int(match[1], 16) + (bias if is_own else LIBC):x}\n"
+    def frames():
+        for offset, file in re.findall(r"(\w+) \((.*)\)", next(stacks)):
+            yield f"\t{int(offset, 16) + (bias if file.endswith(program.name) else LIBC):x}\n"
 
-    text = re.sub(r"\t *(\w+) \((.*)\)\n", frame, re.sub("PERF_RECORD_.*\n", "", text))
-    path.write_text(mapping[0] + re.sub(r"\(.*?\)", "", text))
+    with flat.open() as lines, path.open("w") as text:
+        for line in lines:
+            if not line.startswith("PERF_RECORD"):
+                text.writelines([*frames(), line[line.find(" 0x") :], "\n"])
+            elif mapping := re.search(rf"\[(\w+)\(.*@ (\w+) .* r-xp .*/{program.name}$", line):
+                bias = int(mapping[1], 16) - int(mapping[2], 16)
+                text.write(line)
     return path

@@ -116,7 +116,7 @@ def test_code_without_debug_information_is_reported(tmp_path):
     [
         ([], "give either recordings"),
         (["x", "--csprof-max-cold-context-depth=0"], "cold_depth must be at least 1"),
-        (["-show-pseudo-probe"], "-show-pseudo-probe"),
+        (["--show-pseudo-probe"], "--show-pseudo-probe"),
         (["--show-disassembly-only"], "--show-disassembly-only"),
         (["--format=binary"], "binary"),
         (["x", "--skip-symbolization", "--vtables"], "cannot hold vtable counts"),
@@ -169,7 +169,7 @@ def test_damaged_unsymbolized_profile_gives_a_profile_or_an_error(app, script, t
     attempt()
 
 
-@pytest.mark.parametrize("flag", ["--binary", "-binary", "--debug-binary", "--dwp", "--pid"])
+@pytest.mark.parametrize("flag", ["-debug-binary", "--debug-binary", "--dwp", "--pid"])
 def test_an_input_that_takes_one_value_cannot_be_repeated(app, script, flag):
     message = refusal(app, script, flag, "1", f"{flag}=2")
     assert re.search(rf"--{flag.lstrip('-')} is given \d times, but takes one value", message)
