@@ -52,6 +52,11 @@ def test_commands(page, tmp_path):
     assert "_postlink_completion" in follow(f"{page}```sh\ncomplete -p\n```", tmp_path).stdout
 
 
+def test_profiles(page, tmp_path):
+    need_to_build_and_record("gcc")
+    follow(page, tmp_path, but_for_figures)
+
+
 def test_faster_program(page, tmp_path):
     need_to_build_and_record("make", "cmake", "llvm-bolt-22")
     (tmp_path / "src").symlink_to(PROJECT / "src")

@@ -67,6 +67,8 @@ def test_gcc_takes_its_counts_and_call_targets(folder):
     annotated = (folder / "afdo.txt").read_text()
     assert f"[count: {count}]" in annotated
     assert f"Indirect call counter all: {count}, 1 values" in annotated
+    in_main = re.findall(r"\[count: (\d+)\]", annotated.partition("int main")[2])
+    assert max(map(int, in_main)) > count / 2  # Although no sample saw it start.
     chances = re.findall(r"\[([\d.]+)%\]", annotated.partition("int main")[2])
     assert any(float(chance) == pytest.approx(25, abs=5) for chance in chances)
 

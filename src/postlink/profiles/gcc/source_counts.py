@@ -18,6 +18,7 @@ from postlink.arch.flow import Flow
 from postlink.core.arrays import Addresses, Array, find_sorted
 from postlink.core.suffixes import split_from
 from postlink.dwarf.symbolizer import Locations, Scope
+from postlink.profiles.formats.gcc import VERSIONS
 from postlink.profiles.gcc import releases
 from postlink.profiles.lines.program import Program
 from postlink.profiles.lines.source_counts import LINE_OFFSET_MASK, locate_runs
@@ -28,6 +29,8 @@ from postlink.program.functions import Functions
 from postlink.recordings.counts import Branches, Counts
 
 _PART_MARKER = ".part."
+#: What one sample counts in a version 2 file.
+_RESOLUTION = 1024
 
 
 @dataclass(eq=False)
@@ -56,12 +59,30 @@ def symbolize(
     builder = _Builder(release, located.locations, located.address)
     builder.add_lines(located.runs)
     builder.add_calls(counts.branches, named, located.code)
+    if version == VERSIONS[0]:
+        builder.omit_zeros_near_jump_tables(counts.branches, located.code)
     profile = SampleProfile(builder.functions(), inferred=counts.inferred, gcov_version=version)
+    if version == VERSIONS[0]:
+        profile.functions = {name: _for_old_gcc(f) for name, f in profile.functions.items()}
     total_from_lines(profile.functions.values())
     for function in profile.functions.values():
         # A long-running function is seldom seen to start. With no entry, GCC takes it for dead.
         function.head = max(function.head, min(function.total, 1))
     return profile
+
+
+def _for_old_gcc(function: FunctionProfile) -> FunctionProfile:
+    """Before 16, GCC takes samples for exact counts, and rounds them as it inlines and scales."""
+    scaled = FunctionProfile(function.name)
+    scaled.add(function, _RESOLUTION)
+    hottest = max((n for each in scaled.iter_nested() for n in each.lines.values()), default=0)
+    # It scales a whole function by its head count, over the count of its first block's lines.
+    scaled.head = scaled.head or hottest
+    if hottest:
+        # A count of 1 is cold, where 0 would claim that the line can never run.
+        for each in scaled.iter_nested():
+            each.lines = {location: count or 1 for location, count in each.lines.items()}
+    return scaled
 
 
 class _Builder:
@@ -122,9 +143,7 @@ class _Builder:
         is_indirect = code.has_at(branches.source, Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP)
         sources, targets = (find_sorted(self._addresses, ends) for ends in branches[:2])
         for row in np.flatnonzero(np.isin(branches.target, np.array([*entries], np.uint64))):
-            caller, callee = (
-                self._places[n] if n >= 0 else None for n in (sources[row], targets[row])
-            )
+            caller, callee = self._place_at(sources[row]), self._place_at(targets[row])
             if not callee or (caller and caller.body is callee.body and not is_call[row]):
                 continue  # A loop may begin at the entry.
             body, count = callee.body, int(branches.counts[row])
@@ -136,6 +155,25 @@ class _Builder:
                 targets_there = caller.profile.calls.setdefault(caller.location, Counter())
                 targets_there[body.profile.name] += count
 
+    def omit_zeros_near_jump_tables(self, branches: Branches, code: SampledCode) -> None:
+        """GCC merges the like tails of cases, and what is left has the line of just one of them.
+
+        So the counts of such a function do not add up. Before 16, GCC balances them better if it
+        may guess for the lines that were not seen.
+        """
+        jumps = code.has_at(branches.source, Flow.INDIRECT_JUMP)
+        rows = (find_sorted(self._addresses, ends[jumps]).tolist() for ends in branches[:2])
+        bodies = set()
+        for source, target in zip(*rows, strict=True):
+            jump, case = self._place_at(source), self._place_at(target)
+            if jump and case and jump.body is case.body:
+                bodies.add(jump.body)
+        for body in bodies:
+            body.profile.lines = {at: count for at, count in body.profile.lines.items() if count}
+
+    def _place_at(self, row: int) -> _Place | None:
+        return self._places[row] if row >= 0 else None
+
     def functions(self) -> dict[str, FunctionProfile]:
         functions: dict[str, FunctionProfile] = {}
         shares = {}
@@ -143,7 +181,7 @@ class _Builder:
             calls = body.profile.head
             own = set(body.profile.iter_nested())
             heads = Counter({head: n for head, n in body.heads.items() if head not in own})
-            body.profile.head = 0
+            body.profile.head = 0  # A call of the part is no new call of the function.
             for head, count in heads.items():
                 head.add(body.profile, count / calls)
             body.profile.head = calls
