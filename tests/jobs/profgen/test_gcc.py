@@ -73,6 +73,22 @@ def test_gcc_takes_its_counts_and_call_targets(folder):
     assert any(float(chance) == pytest.approx(25, abs=5) for chance in chances)
 
 
+def test_unseen_lines_are_cold_but_left_to_gcc_beside_a_jump_table(tmp_path):
+    cases = "".join(f"case {n}: s {op}= {n + 3};\nbreak;\n" for n, op in enumerate("+-*^|&"))
+    (tmp_path / "a.c").write_text(
+        "volatile unsigned s, never;\n"
+        f"__attribute__((noipa)) void table(int x) {{ switch (x) {{\n{cases}}} }}\n"
+        "__attribute__((noipa)) void plain(void) {\nif (never)\ns++;\n}\n"
+        "int main(void) { for (int i = 0; i < 30000000; i++) table(i & 1), plain(); }\n"
+    )
+    run("gcc-12", "-O2", "-g", "a.c", "-o", "app", cwd=tmp_path)
+    cli("record", "-o", "app.data", "--", "./app", cwd=tmp_path)
+    with postlink.open(tmp_path / "app") as binary:
+        functions = postlink.sample_profile(binary, tmp_path / "app.data", for_gcc=True).functions
+    assert functions["plain"].lines[2, 0] == 1
+    assert {1, 3, 5, 7} & {offset for offset, _ in functions["table"].lines} == {1, 3}
+
+
 def test_the_version_can_be_chosen(folder):
     with postlink.open(folder / "app") as binary:
         profile = postlink.sample_profile(binary, folder / "app.data", gcov_version=3)
