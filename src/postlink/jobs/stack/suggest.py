@@ -144,6 +144,8 @@ class _Suggestions:
             on_cycle = set(origin[(group_of == group_of[node]) & (group_of >= 0)].tolist())
             if closing := [target for target in targets if target in on_cycle]:
                 lines.append(f"# Gap: a cycle leads back here from: {self._some(closing)}")
+                if (calls["source"][calls["caller"] == node] == Source.ANNOTATION).any():
+                    lines.append("# With its preset, dismiss = true on those is enough.")
                 lines.append("# Strike out those that it never calls. If the cycle is real:")
                 lines.append("# recursion = DEPTH")
             lines += listing
