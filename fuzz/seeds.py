@@ -5,6 +5,7 @@ Each takes a folder, where it also leaves any other file that its target needs.
 
 import gzip
 import lzma
+import re
 
 from kit import PROJECT
 from kit.block_map import Block, Record
@@ -201,4 +202,7 @@ def moves(folder):
 
 def address_counts(folder):
     arguments = ("--binary", PROGRAM, RECORDING, "--skip-symbolization", "-o", "-")
-    yield cli("profgen", *arguments, text=False).stdout
+    counts = cli("profgen", *arguments, text=False).stdout
+    yield counts
+    calls = re.findall(rb"(\w+)->", counts)[:2]
+    yield b"[]\n%b[0x%b @ 0x%b]\n%b" % (counts, *calls, counts)

@@ -132,7 +132,7 @@ def optimize_by_recording(path):
 
 
 def read_address_counts(path):
-    shaping = {"totals_from_lines": True, "trim_cold": True}
+    shaping = {"totals_from_lines": True, "trim_cold": True, "ignore_call_stacks": False}
     profile = postlink.sample_profile(demo(), (), unsymbolized=path, **shaping)
     postlink.write_sample_profile(profile, os.devnull)
 

@@ -170,7 +170,7 @@ def _probe_table(file: ObjectFile, described: Descriptors, bodies: Bodies, probe
         return file.functions.name_column(entries)
 
     def inlined_at() -> Column:
-        chains = _call_chains(bodies, described.names)
+        chains = _call_chains(file, bodies, described.names)
         return Column.of_strings(chain or None for chain in chains).take(probes.body)
 
     kinds = [kind.name.lower().replace("_", " ") for kind in ProbeKind]
@@ -186,14 +186,17 @@ def _probe_table(file: ObjectFile, described: Descriptors, bodies: Bodies, probe
     return Table(columns, len(probes.id))
 
 
-def _call_chains(bodies: Bodies, names: list[str]) -> list[str]:
+def _call_chains(file: ObjectFile, bodies: Bodies, names: list[str]) -> list[str]:
     """For each body, the calls that it was inlined through, as LLVM spells them: `f:2 @ g:5`."""
     chains: list[str] = []
+    size, most = 0, limits.most_expanded(len(file.data))
     callers = pick(bodies.function, bodies.parent, -1).tolist()
     rows = zip(bodies.parent.tolist(), callers, bodies.call_site.tolist(), strict=True)
     for parent, caller, site in rows:
         call = f"{names[caller] if caller >= 0 else '?'}:{site}"
         chains.append("" if parent < 0 else f"{chains[parent]} @ {call}".removeprefix(" @ "))
+        if (size := size + len(chains[-1])) > most:
+            limits.check_expansion(size, "inlined calls' names", len(file.data), file.name)
     return chains
 
 

@@ -3,6 +3,7 @@
 import re
 from itertools import pairwise
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -19,6 +20,8 @@ from kit.probes import (
 from kit.profiles import CLANG, build, llvm_profile, our_profile, recorded
 from kit.tools import NEEDS_RECORDER, cli, run
 from postlink.profiles.contexts._stacks import without_recursion
+from postlink.profiles.formats import unsymbolized
+from postlink.recordings.counts import ByStack, StackCounts
 
 UNINLINED, WHOLE = "--csspgo-preinliner=0", "--gen-cs-nested-profile=0"
 RAW = (UNINLINED, WHOLE, "--csprof-merge-cold-context=0")
@@ -160,6 +163,29 @@ def test_removing_recursion_loses_no_function_and_invents_no_call(frames):
     assert set(short) == set(frames)
     assert set(pairwise(short)) <= {(a, b) for a, b in pairwise(frames) if a != b}
     assert without_recursion(frames, 0) == frames
+
+
+ADDRESSES = st.integers(2, 2**63)
+PAIRS = st.dictionaries(st.tuples(ADDRESSES, ADDRESSES), st.integers(1, 2**40), max_size=3)
+
+
+@given(st.dictionaries(st.lists(ADDRESSES, max_size=3).map(tuple), PAIRS, min_size=1), ADDRESSES)
+def test_counts_by_stack_round_trip(probed, wanted, base):
+    rows = [
+        (n, *pair, count)
+        for n, pairs in enumerate(wanted.values())
+        for pair, count in pairs.items()
+    ]
+    by_stack = ByStack(*np.array(rows, np.uint64).reshape(-1, 4).T)
+    path = probed[0].with_name("counts")
+    with path.open("wb") as stream:
+        unsymbolized.write_by_stack(StackCounts(list(wanted), by_stack, by_stack), stream, base)
+    _, (stacks, *kinds) = unsymbolized.read([str(path)], base)
+    for kind in kinds:
+        found = {stack: {} for stack in stacks}
+        for stack, first, second, count in zip(*(column.tolist() for column in kind), strict=True):
+            found[stacks[stack]][first, second] = count
+        assert found == wanted
 
 
 @NEEDS_RECORDER
