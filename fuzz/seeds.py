@@ -7,7 +7,7 @@ import gzip
 import lzma
 import re
 
-from kit import PROJECT
+from kit import PROGRAMS, PROJECT
 from kit.block_map import Block, Record
 from kit.call_graph import SECTIONS
 from kit.cgdata_inputs import compile_pair, random_objects
@@ -172,6 +172,15 @@ def annotations(folder):
     link(folder / "firmware", "-T", sources / "firmware.ld", unlinked)
     yield (sources / "stack.toml").read_bytes()
     yield b"presets = []\ntasks.a = {entry = 'on_line', context = 8}\nfunctions.b.rom = true\n"
+
+
+def described_pointers(folder):
+    source = PROGRAMS / "pointers.c"
+    for version in (4, 5):
+        flags = ["--target=thumbv7m-none-eabi", "-O2", f"-gdwarf-{version}"]
+        unlinked = compile_object(folder / "a.o", *flags, source=source)
+        link(folder / "pointers", "-e", "root", "--unresolved-symbols=ignore-all", unlinked)
+        yield (folder / "pointers").read_bytes()
 
 
 def stack_usage(folder):

@@ -227,6 +227,9 @@ TARGETS = {
     "profile_extbinary": Target(profile_files.extbinary_files, read_profile),
     "profile_gcc": Target(lambda folder: map(profile_files.for_gcc, (2, 3)), read_profile),
     "layout_tables": Target(lambda folder: profile_files.LAYOUTS.values(), read_profile),
+    "variables": Target(
+        seeds.described_pointers, lambda path: postlink.call_graph(postlink.open(path))
+    ),
     "annotations": Target(seeds.annotations, bound_stack("annotations")),
     "stack_usage": Target(seeds.stack_usage, bound_stack("stack_usage")),
     "system_map": Target(seeds.system_map, read_system_map),

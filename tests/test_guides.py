@@ -146,3 +146,8 @@ def test_many_inputs(page, demo):
 
 def test_sql(page, demo):
     follow(page, demo)
+
+
+def test_indirect_calls(page, tmp_path):
+    need("gcc")
+    follow(page, tmp_path)

@@ -5,7 +5,7 @@
 typedef __SIZE_TYPE__ size_t;
 void *memcpy(void *, const void *, size_t);
 volatile int zero, one = 1, sink;
-#define BODY { volatile char frame[16 + __COUNTER__ * 8]; frame[zero] = 1; return sink = __LINE__; }
+#define BODY { volatile char frame[16 + __COUNTER__ * 4]; frame[zero] = 1; return sink = __COUNTER__; }
 #define TARGET(name, ...) LOCAL int name(__VA_ARGS__) BODY
 #define HIDE(p) ({ __typeof__(p) volatile hidden = (p); hidden; })
 typedef int (*unary)(int);

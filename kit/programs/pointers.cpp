@@ -1,7 +1,7 @@
 // Virtual calls, named as in pointers.c.
 #define KEEP extern "C" __attribute__((noinline, used))
 volatile int zero, sink;
-#define TARGET(name) KEEP int name() { volatile char frame[16 + __COUNTER__ * 8]; frame[zero] = 1; return sink = __LINE__; }
+#define TARGET(name) KEEP int name() { volatile char frame[16 + __COUNTER__ * 4]; frame[zero] = 1; return sink = __COUNTER__; }
 TARGET(area_a) TARGET(area_b) TARGET(area_c) TARGET(draw_a) TARGET(draw_b) TARGET(log_a) TARGET(log_b) TARGET(log_c)
 TARGET(grown_a)
 template <class T> T *hide(T *p) { T *volatile hidden = p; return hidden; }

@@ -82,10 +82,11 @@ class Variables:
             self._index(self._forest[unit])
         self._starts = sorted(self._globals)
 
-    def is_c_or_cxx(self, address: int) -> bool:
-        """Whether a function starts there that was written in one of these."""
+    def is_typed(self, address: int) -> bool:
+        """Whether a function of C or C++ starts there, from a unit that describes its types."""
         entries = self._functions.get(address, [])[:1]
-        return any(e.tree.is_c or e.tree.is_cxx for f in entries for e in f.iter_origins())
+        trees = (origin.tree for entry in entries for origin in entry.iter_origins())
+        return any((tree.is_c or tree.is_cxx) and tree.has_types for tree in trees)
 
     def function_at(self, address: int) -> Entry | None:
         """None also if different functions claim the place, as when a linker has folded them."""

@@ -54,8 +54,9 @@ class CortexM(Interrupts):
             places = address + 4 * np.arange(min(size // 4, _MOST_VECTORS), dtype="u8")
             words = file.read_integers(places, 4)[0]
             is_handler = (words & 1 == 1) & file.is_code(file.code_addresses(words))
+            # No stack starts at 0, but a struct of a null field and some callbacks may.
             starts_right = words[0] % 4 == 0 and (
-                address % _TABLE_ALIGNMENT == 0 or words[1] == file.entry
+                (address % _TABLE_ALIGNMENT == 0 and words[0] != 0) or words[1] == file.entry
             )
             if is_handler[1] and (is_named or starts_right):
                 is_handler[0] = False

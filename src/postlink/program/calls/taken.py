@@ -66,10 +66,10 @@ def taken_only_as_distances(program: Program, taken: Indices) -> list[int]:
 def hidden_pointers(program: Program, survey: Survey) -> Addresses:
     """What other files may use, and the functions that data names by less than a whole pointer."""
     exported = survey.linkage.symbols.address[survey.linkage.symbols.section > 0]
-    return np.append(exported, _encoded_pointers(program, survey))
+    return np.append(exported, _encoded_pointers(program, survey, only_new=True))
 
 
-def _encoded_pointers(program: Program, survey: Survey) -> Addresses:
+def _encoded_pointers(program: Program, survey: Survey, only_new: bool = False) -> Addresses:
     """The functions that data names by a distance, or by fewer bits than a pointer has."""
     file, linkage = survey.file, survey.linkage
     starts = np.sort(survey.arch.pointers_to(program.address))
@@ -88,6 +88,8 @@ def _encoded_pointers(program: Program, survey: Survey) -> Addresses:
         is_function = functions.is_sized | (file.functions.starting_at(functions.address) >= 0)
         is_data = ~pick(is_function, functions.containing(places))
     is_data &= ~linkage.in_plt(places) & ~in_kallsyms(file, places)
+    if only_new:  # The low half of a whole pointer is no other.
+        is_data &= ~np.isin(places, survey.pointers.place)
     return np.array(values[is_data & (values != places)])
 
 

@@ -32,7 +32,8 @@ _MOST_PASSED_ON = 16
 _MOST_ALIKE = 2
 _VAGUE = (From.UNKNOWN, From.TYPED)
 _TEMPORARIES = {TEMPORARY, SPARE, DESTINATION}
-_RETURN_ADDRESS = only(From.UNKNOWN, None, 2)
+# What the caller left in registers is only ever saved and restored.
+_RETURN_ADDRESS, _CALLERS_OWN = only(From.UNKNOWN, None, 2), only(From.UNKNOWN, None, 3)
 
 #: By place. A register that is missing is not known, and a slot has what it had on entry.
 State: TypeAlias = dict[int, Value]
@@ -55,7 +56,9 @@ class Machine:
         self._stores_blindly = False
 
     def on_entry(self) -> State:
-        state = {place: self._parameter(place) for place in self._registers.arguments}
+        kept = (n for n in range(self._registers.total) if self._registers.kept_by_calls >> n & 1)
+        state = dict.fromkeys(kept, _CALLERS_OWN)
+        state |= {place: self._parameter(place) for place in self._registers.arguments}
         state[self._registers.stack] = only(
             From.FRAME, None, -self._world.survey.arch.pushed_by_call
         )
@@ -285,6 +288,8 @@ class Machine:
                 old = () if len(addresses) == 1 else state.get(place) or self._initial(place)
                 self._clobber(state, address.offset, 1)
                 state[place] = self._bounded(value.union(old))
+                continue
+            if value in (_RETURN_ADDRESS, _CALLERS_OWN):
                 continue
             exported = self.exported(value)
             for place_of in self._iter_objects(address):

@@ -100,13 +100,10 @@ def _narrow(
         return None
     world.variables.read_units(None if is_whole else program.address[np.append(callers, taken)])
     chosen = np.flatnonzero(is_described) if is_whole else callers
-    found = _track(
-        world,
-        np.array(
-            [f for f in chosen.tolist() if world.variables.is_c_or_cxx(world.addresses[f])],
-            np.int64,
-        ),
-    )
+    typed = [f for f in chosen.tolist() if world.variables.is_typed(world.addresses[f])]
+    if not np.isin(callers, typed).any():
+        return None
+    found = _track(world, np.array(typed))
     if is_whole:
         entered = {*taken.tolist(), *program.starting_at(program.vectors.handlers).tolist()}
         Linker(world, found).link(entered, hidden_pointers(program, survey))
