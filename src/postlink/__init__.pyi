@@ -26,6 +26,7 @@ from postlink.jobs.kernel.sites import kernel_sites as kernel_sites
 from postlink.jobs.kernel.verify import verify_kernel as verify_kernel
 from postlink.jobs.layout.bolt import bolt_profile as bolt_profile
 from postlink.jobs.layout.plan import plan_layout as plan_layout
+from postlink.jobs.optimize.loop import optimize as optimize
 from postlink.jobs.profgen.generate import sample_profile as sample_profile
 from postlink.jobs.profgen.generate import write_unsymbolized_profile as write_unsymbolized_profile
 from postlink.jobs.profile.merge import merge_profiles as merge_profiles

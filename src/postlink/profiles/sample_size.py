@@ -16,6 +16,12 @@ _STACK_DEPTH = 32
 
 
 def warn_if_too_few(name: str, counts: Counts) -> None:
+    if lack := shortfall(counts):
+        warn(f"{name}: {lack}")
+
+
+def shortfall(counts: Counts) -> str | None:
+    """How many more samples are needed, and for what; None if there are enough."""
     samples, taken = int(counts.ips.counts.sum()), counts.branches.counts
     if len(taken):
         # A sample whose ip is in another file may still hold branches of this one.
@@ -35,8 +41,8 @@ def warn_if_too_few(name: str, counts: Counts) -> None:
             f"where these saw an estimated {1 - unseen:.0%}"
         )
     else:
-        return
-    warn(
-        f"{name}: too few samples, so hot code may be taken for cold: it has "
+        return None
+    return (
+        f"too few samples, so hot code may be taken for cold: it has "
         f"{counted(samples, 'sample')}, and needs {more} {basis}; record longer, or add recordings"
     )

@@ -1,0 +1,7 @@
+cmake_minimum_required(VERSION 3.16)
+project(words C)
+include(CheckIncludeFile)
+check_include_file(stdio.h HAVE_STDIO)
+add_library(scan STATIC scan.c)
+add_executable(words main.c)
+target_link_libraries(words scan)

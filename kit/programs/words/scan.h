@@ -1,0 +1,3 @@
+enum kind { WORD, NUMBER, OTHER, KINDS };
+
+void scan(const char *text, long counts[KINDS]);

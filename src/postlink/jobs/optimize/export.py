@@ -1,0 +1,121 @@
+"""The flags of the winning build, as files with which later builds need no postlink."""
+
+import json
+import re
+import shlex
+from collections.abc import Callable
+from pathlib import Path
+
+from postlink.core.files import output_file
+from postlink.jobs.optimize.project import Flags
+
+_MAKE = """\
+# Written by postlink optimize. Include it after the Makefile's own flags, or run, in the folder
+# where postlink ran:  make -f Makefile -f THIS-FILE
+# The layout fits one source only. After a change, set POSTLINK_LAYOUT=0, or optimize again.
+POSTLINK_DIR := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
+POSTLINK_SOURCE ?= $(CURDIR)
+POSTLINK_CFLAGS := {compile}
+POSTLINK_LDFLAGS := {link}
+ifneq ($(POSTLINK_LAYOUT),0)
+POSTLINK_CFLAGS += {layout_compile}
+POSTLINK_LDFLAGS += {layout_link}
+endif
+override CFLAGS += $(POSTLINK_CFLAGS)
+override CXXFLAGS += $(POSTLINK_CFLAGS)
+override LDFLAGS += $(POSTLINK_LDFLAGS)
+"""
+_CMAKE = """\
+# Written by postlink optimize. include() it before the targets, or configure with
+# -DCMAKE_PROJECT_INCLUDE=THIS-FILE
+# The layout fits one source only. After a change, set POSTLINK_LAYOUT=OFF, or optimize again.
+include_guard(GLOBAL)
+option(POSTLINK_LAYOUT "Use the code layout that postlink made" ON)
+set(POSTLINK_DIR "${{CMAKE_CURRENT_LIST_DIR}}")
+if(NOT DEFINED POSTLINK_SOURCE)
+  set(POSTLINK_SOURCE "${{CMAKE_SOURCE_DIR}}")
+endif()
+add_compile_options({compile})
+add_link_options({link})
+if(POSTLINK_LAYOUT)
+  add_compile_options({layout_compile})
+  add_link_options({layout_link})
+endif()
+"""
+_CARGO = """\
+# Written by postlink optimize. Use it as:  {environment}cargo build --release --config THIS-FILE
+# rustc runs in many folders, so the paths are absolute: change them if the files move.
+[build]
+rustflags = {flags}
+"""
+_BOLT = """\
+#!/bin/sh
+# Written by postlink optimize. Run it after a build with the flags beside it, in the folder where
+# postlink ran. Arguments, if any, take the place of the linked files' paths, in order.
+set -e
+POSTLINK_DIR=$(dirname "$0")
+"""
+_FILES = ("flags.mk", "flags.cmake", "cargo.toml", "bolt.sh")
+_PARTS = ("compile", "link", "layout_compile", "layout_link")
+
+
+def remove_flags(output: Path) -> None:
+    """Those of an earlier run, which name profiles that this one replaces."""
+    for path in (output / name for name in _FILES):
+        if path.is_file() and b"Written by postlink" in path.read_bytes():
+            path.unlink()
+
+
+def write_flags(flags: Flags, output: Path) -> list[Path]:
+    if flags.family == "rustc":
+        texts = {"cargo.toml": _for_cargo(flags)}
+    else:
+        make = {p: _spelled(getattr(flags, p), output, "$({})", _for_make) for p in _PARTS}
+        cmake = {p: _spelled(getattr(flags, p), output, "${{{}}}", _for_cmake) for p in _PARTS}
+        texts = {"flags.mk": _MAKE.format(**make), "flags.cmake": _CMAKE.format(**cmake)}
+    if flags.rewrite:
+        texts["bolt.sh"] = _for_bolt(flags, output)
+    for name, text in texts.items():
+        with output_file(output / name) as stream:
+            stream.write(text.encode(errors="surrogateescape"))
+    return [output / name for name in texts]
+
+
+def _spelled(words: list[str], output: Path, variable: str, quote: Callable[[str], str]) -> str:
+    """With variables for the two folders, so that the files serve in another checkout."""
+    names = {str(output): "POSTLINK_DIR", str(Path.cwd()): "POSTLINK_SOURCE"}
+    folders = re.compile(f"(?<==)(?:{'|'.join(map(re.escape, names))})(?=/|$)")
+    portable = [folders.sub(lambda found: variable.format(names[found[0]]), word) for word in words]
+    # CMake drops a word that it has seen before, so an option stays with its value.
+    return " ".join(map(quote, re.findall(r"(?:-mllvm\0)?[^\0]+", "\0".join(portable))))
+
+
+def _for_make(option: str) -> str:
+    return f'"{option}"' if "$" in option else option.replace("\0", " ")
+
+
+def _for_cmake(option: str) -> str:
+    return '"SHELL:{} {}"'.format(*option.split("\0")) if "\0" in option else f'"{option}"'
+
+
+def _for_cargo(flags: Flags) -> str:
+    words = [word for part in _PARTS for word in getattr(flags, part)]
+    environment = "".join(f"{name}={value} " for name, value in flags.environment.items())
+    return _CARGO.format(
+        environment=environment, flags=json.dumps(words, indent=2, ensure_ascii=False)
+    )
+
+
+def _for_bolt(flags: Flags, output: Path) -> str:
+    lines = []
+    for number, (path, (tool, *words)) in enumerate(flags.rewrite.items(), 1):
+        linked = Path(path).relative_to(Path.cwd()) if path.startswith(f"{Path.cwd()}/") else path
+        options = shlex.join(word.replace(f"={output}/", "=\0/") for word in words)
+        options = options.replace("\0", "'\"$POSTLINK_DIR\"'")
+        lines += [
+            f"file=${{{number}:-{shlex.quote(str(linked))}}}",
+            f'{shlex.quote(Path(tool).name)} "$file" -o "$file.bolt" {options}',
+            'cat "$file.bolt" > "$file"  # Not mv: Cargo has a second link to the file.',
+            'rm "$file.bolt"',
+        ]
+    return _BOLT + "".join(f"{line}\n" for line in lines)

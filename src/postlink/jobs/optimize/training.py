@@ -1,0 +1,88 @@
+"""Recording the training commands, for as long as the samples are too few."""
+
+import contextlib
+import shutil
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from postlink.core.errors import AbsentError
+from postlink.core.typed import Paths
+from postlink.jobs.optimize.project import Build, Project
+from postlink.jobs.optimize.toolchain import RECORD
+from postlink.profiles.recorded import read_recordings
+from postlink.profiles.sample_size import shortfall
+from postlink.program.binary import Binary, image_of
+from postlink.program.binary import open as open_binary
+from postlink.recordings.reading import Recordings, read_counts
+
+#: Training is doubled until it has enough samples, or has passed either of these.
+_MOST_RUNS, _MOST_SECONDS = 32, 120
+#: A binary with a smaller share of the samples, such as a helper of the training, is passed over.
+_LEAST_SHARE = 0.005
+
+
+@dataclass(frozen=True)
+class Trained:
+    #: Those that ran, busiest first, by the path where the build links them.
+    binaries: dict[str, Binary]
+    recordings: Recordings
+    is_enough: bool
+
+
+@contextlib.contextmanager
+def opened(paths: Iterable[str]) -> Iterator[list[Binary]]:
+    with contextlib.ExitStack() as stack:
+        yield [stack.enter_context(open_binary(path)) for path in paths]
+
+
+def read(binaries: dict[str, Binary], paths: Paths) -> Trained | None:
+    """None if no sample is in any of the binaries."""
+    recordings = read_recordings(binaries.values(), paths)
+    counts = {}
+    for path, binary in binaries.items():
+        with contextlib.suppress(AbsentError):
+            counts[path] = read_counts(image_of(binary).file, recordings, None, None)
+    weights = {path: int(c.ranges.counts.sum() or c.ips.counts.sum()) for path, c in counts.items()}
+    least = _LEAST_SHARE * sum(weights.values())
+    ran = sorted((path for path in weights if weights[path] > least), key=lambda p: -weights[p])
+    if not ran:
+        return None
+    return Trained({p: binaries[p] for p in ran}, recordings, not shortfall(counts[ran[0]]))
+
+
+@contextlib.contextmanager
+def train(
+    project: Project, build: Build, commands: Sequence[str], call_stacks: bool = False
+) -> Iterator[Trained]:
+    build, steps = project.put_in_place(build), project.steps
+    steps.begin(f"{build.name} training")
+    folder = steps.work / "recordings" / build.name.replace(" ", "-")
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    record = [*RECORD, *["--call-stacks"] * call_stacks, "-o"]
+    runs, seconds = 0, 0.0
+    with opened(build.linked.values()) as binaries:
+        while True:
+            repeats = runs or 1
+            for number, command in enumerate(commands):
+                path = folder / f"{runs}-{number}.data"
+                script = f'for _ in {"x " * repeats}; do sh -c "$0" || exit; done'
+                words = [*record, str(path), "--", "sh", "-c", script, command]
+                seconds += steps.run(words, shown=command)
+            runs += repeats
+            trained = read(dict(zip(build.linked, binaries, strict=True)), folder)
+            if (trained and trained.is_enough) or runs >= _MOST_RUNS or seconds > _MOST_SECONDS:
+                break
+            steps.progress(f"{build.name} training: too few samples, so {runs} more of each run")
+        if trained is None:
+            raise not_trained(build)
+        yield trained
+
+
+def not_trained(build: Build) -> AbsentError:
+    names = ", ".join(sorted({Path(path).name for path in build.linked})[:5])
+    return AbsentError(
+        f"the training spent no time in what the build links ({names}); "
+        "it must run those files, and not an installed copy"
+    )
