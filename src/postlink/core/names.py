@@ -4,8 +4,10 @@ A name is any bytes. It is held as `str` with surrogate escapes, so that `encode
 bytes back for tools that must match it.
 """
 
+import contextlib
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import overload
 
 from postlink.core import limits
@@ -13,10 +15,13 @@ from postlink.core._names import decode_at, total_size
 from postlink.core.arrays import Array
 from postlink.core.cursor import Cursor
 from postlink.core.demangling import demangle
+from postlink.core.short_names import ShortNames
 from postlink.core.suffixes import without_unique_suffix
 
 # Control characters, line separators and the marks that reorder text on a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+
+_shown: ContextVar[ShortNames | None] = ContextVar("shown", default=None)
 
 
 def decode(name: bytes) -> str:
@@ -42,9 +47,33 @@ def readable(name: str) -> str:
     return demangle(without_unique_suffix(name))
 
 
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """For each linkage name, a short text that none of the others has. It is not yet escaped."""
+    listed, texts = list(names), ShortNames()
+    texts.add(listed)
+    return {name: texts[name] for name in listed}
+
+
+@contextlib.contextmanager
+def shortening_names() -> Iterator[None]:
+    """In this block `display` gives short names, and never one text for two names."""
+    token = _shown.set(ShortNames())
+    try:
+        yield
+    finally:
+        _shown.reset(token)
+
+
+def will_display(names: Iterable[str | None]) -> None:
+    """Announce a list, so that the first of its namesakes also says how it differs."""
+    if (shown := _shown.get()) is not None:
+        shown.add(filter(None, names))
+
+
 def display(name: str) -> str:
     """A symbol's name for people at a terminal."""
-    return printable(readable(name))
+    shown = _shown.get()
+    return printable(readable(name) if shown is None else shown[name])
 
 
 class StringTable(Sequence[str]):

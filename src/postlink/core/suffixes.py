@@ -22,6 +22,7 @@ _CLONE = re.compile(r"\.(?:cold|constprop|isra|llvm|lto_priv|part|specialized)\.
 _UNIQUE = re.compile(r"\.__uniq\.\d+")
 _UNSTABLE = re.compile(r"\.(?:llvm|__uniq)\..*", re.DOTALL)
 _VARIABLE_NUMBER = re.compile(r"(?<=.)\.\d+$|(?<=^GCC_except_table)\d+$")
+_RUST_HASH = re.compile(r"::h[0-9a-f]{16}\b")
 _LAST_NUMBER = re.compile(r"\.\d+$")
 
 
@@ -47,6 +48,10 @@ def without_unique_suffix(name: str) -> str:
 def without_variable_number(name: str) -> str:
     """Compilers number a function's static variables, and their own tables, anew in each build."""
     return _VARIABLE_NUMBER.sub("", name)
+
+
+def without_rust_hash(demangled: str) -> str:
+    return _RUST_HASH.sub("", demangled)
 
 
 def without_version(name: str) -> str:

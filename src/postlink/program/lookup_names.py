@@ -2,7 +2,7 @@
 
 They are its linkage name, its demangled name with or without parameters, a pattern of those with
 * and ?, and an address in it, with 0x. If none of those matches, a name as the source has it stands
-for all the copies that the compiler made.
+for all the copies that the compiler made, and a short name for those that could be shown so.
 """
 
 import fnmatch
@@ -17,14 +17,14 @@ from postlink.core.arrays import Addresses, Indices
 from postlink.core.demangling import demangle
 from postlink.core.errors import UsageError
 from postlink.core.names import readable
-from postlink.core.suffixes import without_clone_suffixes, without_version
+from postlink.core.short_names import is_short_for
+from postlink.core.suffixes import without_clone_suffixes, without_rust_hash, without_version
 from postlink.core.typed import parse_address
 from postlink.core.wording import did_you_mean
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import UNDEFINED
 from postlink.program.functions import Functions
 
-_RUST_HASH = re.compile(r"::h[0-9a-f]{16}$")
 _ABI_TAG = re.compile(r"\[abi:\w+\]")
 #: Comparing more names than this with a misspelt one would take seconds.
 _MOST_TO_COMPARE = 20_000
@@ -51,7 +51,12 @@ class Spellings:
         pattern = re.compile(fnmatch.translate(wanted.replace("[", "[[]")))
         found = (each for spelling, each in self._functions.items() if pattern.match(spelling))
         matches = dict(sorted(item for each in found for item in each.items()))
-        return matches or self._as_in_the_source.get(wanted, {})
+        return matches or self._as_in_the_source.get(wanted) or self._as_shown(wanted)
+
+    def _as_shown(self, wanted: str) -> dict[int, str]:
+        if wanted.isidentifier():
+            return {}
+        return {number: name for number, name in self._named if is_short_for(wanted, name)}
 
     @cached_property
     def _as_in_the_source(self) -> dict[str, dict[int, str]]:
@@ -117,7 +122,7 @@ def find_symbols(file: ObjectFile, wanted: str) -> Indices:
 
 def bare_name(signature: str) -> str:
     """A demangled name without its return type and parameters."""
-    signature = _RUST_HASH.sub("", signature)
+    signature = without_rust_hash(signature)
     if not signature.endswith((")", " const", "&", " volatile")):
         return signature
     depth, end = 0, signature.rfind(")")
