@@ -10,6 +10,7 @@ from postlink.core.errors import UnsupportedError as UnsupportedError
 from postlink.core.errors import UsageError as UsageError
 from postlink.core.parallel import Workers as Workers
 from postlink.core.table import Table as Table
+from postlink.jobs.annotate.counts import annotate as annotate
 from postlink.jobs.calls.queries import call_graph as call_graph
 from postlink.jobs.cgdata.groups import MergeCosts as MergeCosts
 from postlink.jobs.cgdata.merge import merge_codegen_data as merge_codegen_data
@@ -19,6 +20,7 @@ from postlink.jobs.diff.compare import diff as diff
 from postlink.jobs.diff.profiles import diff_profiles as diff_profiles
 from postlink.jobs.hot.drawing import draw_flow_graph as draw_flow_graph
 from postlink.jobs.hot.heat import hot as hot
+from postlink.jobs.hot.spots import hotspots as hotspots
 from postlink.jobs.inspect.inspection import inspect as inspect
 from postlink.jobs.kernel.relocate import relocate_kernel as relocate_kernel
 from postlink.jobs.kernel.repair import repair_kernel as repair_kernel

@@ -65,6 +65,10 @@ class Architecture(ABC):
     def catalog(self) -> Catalog:
         """A new catalog, which decodes instructions together with their effects."""
 
+    def spell(self, code: bytes, address: int) -> str:
+        """One instruction as an assembler has it, or failing that its bytes."""
+        return code.hex(" ")
+
     @property
     def pushed_by_call(self) -> int:
         return self.file.address_size * self.abi.call_pushes_address

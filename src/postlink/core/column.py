@@ -43,6 +43,14 @@ class Column:
         return Column(np.array(codes, np.int32), kind, list(index))
 
     @staticmethod
+    def of_numbers(numbers: Iterable[int | None], kind: Kind = Kind.NUMBER) -> Column:
+        listed = list(numbers)
+        present = np.array([number is not None for number in listed], bool)
+        return Column(
+            np.array([number or 0 for number in listed], np.uint64), kind, present=present
+        )
+
+    @staticmethod
     def sparse(values: Array, present: Mask, kind: Kind = Kind.NUMBER) -> Column:
         """A column from the values of only those rows that have one."""
         if len(values) == len(present):

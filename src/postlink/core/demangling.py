@@ -18,10 +18,24 @@ from typing import Any
 
 from postlink.core import limits
 from postlink.core.errors import warn
+from postlink.core.suffixes import without_rust_hash, without_unique_suffix
 
 # A reference can at most double a name, and the expansion of a pack multiply it by its length.
 _REFERENCE = re.compile(r"[BST][0-9A-Za-z]*_")
 _PACK = re.compile("Dp|sp|f[lrLR]")
+_RUST_SIGNS = {
+    "SP": "@",
+    "BP": "*",
+    "RF": "&",
+    "LT": "<",
+    "GT": ">",
+    "LP": "(",
+    "RP": ")",
+    "C": ",",
+}
+_RUST_ESCAPE = re.compile(
+    rf"(?:(?:^|(?<=::))_)?\$({'|'.join(_RUST_SIGNS)}|u[0-9a-f]{{2,3}})\$|\.\."
+)
 _LONGEST_SAFE_NAME = 1000
 _LARGEST_SAFE_RESULT = 1 << 20
 #: Each takes a good part of a second, so after these no more risky names are tried.
@@ -41,6 +55,20 @@ def demangle(name: str) -> str:
         )
         return name
     return result
+
+
+def readable(name: str) -> str:
+    """Demangled, and without the 39 digits that -funique-internal-linkage-names adds."""
+    text = demangle(without_unique_suffix(name))
+    # Rust's older mangling is C++'s, with escapes for what C++ has no way to write.
+    is_old_rust = name.startswith(("_Z", "__Z")) and without_rust_hash(text) != text
+    return _RUST_ESCAPE.sub(_unescape_rust, text) if is_old_rust else text
+
+
+def _unescape_rust(escape: re.Match[str]) -> str:
+    if escape[1] is None:
+        return "::"
+    return _RUST_SIGNS.get(escape[1]) or chr(int(escape[1][1:], 16))
 
 
 def _is_safe(name: str) -> bool:

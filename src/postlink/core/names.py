@@ -14,9 +14,8 @@ from postlink.core import limits
 from postlink.core._names import decode_at, total_size
 from postlink.core.arrays import Array
 from postlink.core.cursor import Cursor
-from postlink.core.demangling import demangle
+from postlink.core.demangling import readable as readable
 from postlink.core.short_names import ShortNames
-from postlink.core.suffixes import without_unique_suffix
 
 # Control characters, line separators and the marks that reorder text on a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -40,11 +39,6 @@ def as_unicode(name: str) -> str:
 def printable(text: str) -> str:
     """One line that a terminal shows and does not obey."""
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], as_unicode(text))
-
-
-def readable(name: str) -> str:
-    """Demangled, and without the 39 digits that -funique-internal-linkage-names adds."""
-    return demangle(without_unique_suffix(name))
 
 
 def short_names(names: Iterable[str]) -> dict[str, str]:

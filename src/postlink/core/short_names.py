@@ -16,8 +16,8 @@ from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from postlink.core.demangling import demangle
-from postlink.core.suffixes import without_rust_hash, without_unique_suffix
+from postlink.core.demangling import readable
+from postlink.core.suffixes import without_rust_hash
 
 FOLDED = "…"
 #: A name of this length is short already, and stays whole.
@@ -99,7 +99,7 @@ def _checksum(name: str) -> str:
 
 @lru_cache(maxsize=1 << 12)
 def _signature(name: str) -> str:
-    signature = without_rust_hash(demangle(without_unique_suffix(name)))
+    signature = without_rust_hash(readable(name))
     return signature if len(signature) <= _SHORT else _TRAIT_PATH.sub("", _NOISE.sub("", signature))
 
 
@@ -195,9 +195,9 @@ def _opens_arguments(text: str, position: int) -> bool:
     """In Rust's `<Vec<T> as Drop>::drop` and `fmt::<impl Debug for u8>`, the first is the class."""
     if text[position] != "<":
         return text[position] == "("
-    return (
-        position > 0 and text[position - 1] not in "<&" and not text.startswith("<impl ", position)
-    )
+    before = text[:position]
+    is_class = before[-1:] in "<&" and not before.endswith(("operator<", "operator<<", "operator&"))
+    return not is_class and not text.startswith("<impl ", position)
 
 
 def _without_return_type(outline: _Outline) -> _Outline:

@@ -19,8 +19,8 @@ def read_recordings(
     """Read files, directories and `@lists` once, for one binary or several.
 
     Pass the result as the `recordings` of any other function, with one of these binaries. A
-    context-sensitive profile needs the `call_stacks` to be kept.
+    context-sensitive profile and `hotspots` need the `call_stacks` to be kept.
     """
     listed = [binaries] if isinstance(binaries, Binary) else binaries
     files = [image_of(binary).file for binary in listed]
-    return Recordings(files, recordings, workers, pid, "if recorded" if call_stacks else False)
+    return Recordings(files, recordings, workers, pid, "any" if call_stacks else False)

@@ -84,7 +84,12 @@ def _full_spellings(name: str) -> set[str]:
     if (unversioned := without_version(name)) != name:
         return {name, *_full_spellings(unversioned)}
     signature = readable(name)
-    return {name, signature, bare_name(signature), demangle(name) if "." in name else name}
+    return {
+        name,
+        signature,
+        bare_name(signature),
+        demangle(name) if "." in name or "$" in name else name,
+    }
 
 
 def _source_spellings(name: str) -> set[str]:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple, Protocol, TypeAlias
 
 from postlink.core.arrays import Addresses, Array
+from postlink.recordings.measures import Measure
 from postlink.recordings.perf_layout import DATA_SUFFIX
 
 #: In place of a pid, where a recording does not say which process a sample is from.
@@ -76,6 +77,11 @@ class Recording(Protocol):
     is_text: bool
     #: Known once all batches have been read.
     has_several_events: bool
+
+    @property
+    def measure(self) -> Measure:
+        """Known once all batches have been read."""
+        ...
 
     @property
     def lack(self) -> str | None:

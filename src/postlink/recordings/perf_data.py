@@ -19,6 +19,7 @@ from postlink.recordings import perf_layout as perf
 from postlink.recordings._perf_records import SampleDecoder
 from postlink.recordings.events import Change, Exec, Fork, Mapping, Samples
 from postlink.recordings.losses import Losses
+from postlink.recordings.measures import Measure, measure_of_attrs
 from postlink.recordings.perf_layout import Attr, AttrFlag, Feature, Record, SampleField
 from postlink.recordings.perf_stream import RawRecord, RecordStream
 
@@ -59,6 +60,10 @@ class PerfData:
         self.extent = range(perf.PIPE_HEADER.size, self.file_size)
         if not self.is_pipe:
             self._read_header()
+
+    @property
+    def measure(self) -> Measure:
+        return measure_of_attrs(self.attrs)
 
     def iter_batches(self, with_frames: bool = False) -> Iterator[tuple[list[Change], Samples]]:
         changes = self._read_changes()

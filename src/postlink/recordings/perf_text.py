@@ -12,6 +12,7 @@ from postlink.recordings import perf_layout as perf
 from postlink.recordings._perf_lines import LineDecoder
 from postlink.recordings.events import IN_KERNEL, UNKNOWN_PID, Change, Exec, Fork, Mapping, Samples
 from postlink.recordings.losses import Losses
+from postlink.recordings.measures import Measure, measure_of_text
 from postlink.recordings.perf_build_ids import BuildIdPrefixes
 from postlink.recordings.perf_frames import Frames
 from postlink.recordings.target import Target
@@ -84,6 +85,10 @@ class PerfText:
     @property
     def has_call_stacks(self) -> bool:
         return bool(self.decoder.has_call_stacks)
+
+    @property
+    def measure(self) -> Measure:
+        return measure_of_text(self.start)
 
     @property
     def lack(self) -> str | None:

@@ -2,11 +2,12 @@
 
 import functools
 from collections.abc import Sequence
+from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
 
-from postlink.core.errors import AbsentError, UsageError
+from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.parallel import Workers, map_and_merge
 from postlink.core.typed import Paths
 from postlink.core.weights import expand_weighted
@@ -28,6 +29,7 @@ from postlink.recordings.counts import (
     summed,
 )
 from postlink.recordings.diagnosis import REASONS
+from postlink.recordings.measures import Measure
 from postlink.recordings.tallies import Sums, Tallies, Total, WithContexts, add_up
 from postlink.recordings.target import MappedFile, Target
 from postlink.recordings.weighting import count_weighted
@@ -45,6 +47,7 @@ class Recordings:
         with_contexts: WithContexts = False,
     ) -> None:
         self._paths, self._pid = expand_weighted(paths), pid
+        self._workers = workers
         if not self._paths:
             raise UsageError("no recording was given")
         self._targets = list(dict.fromkeys(map(Target.of, files)))
@@ -91,13 +94,34 @@ def read_counts(
     return recordings._counts_of(file, pid)
 
 
+def measure_of(recordings: Recordings) -> Measure:
+    return recordings._sums.measure
+
+
+def paths_of(recordings: Recordings) -> Sequence[str]:
+    return recordings._paths
+
+
+def also_read_for(recordings: Recordings, files: Sequence[ObjectFile]) -> Recordings | None:
+    """Branch counts for files that only the first pass revealed. None if there are none to get."""
+    if not recordings._sums.has_branch_stacks:
+        return None
+    if all(Target.of(file) in recordings._targets for file in files):
+        return recordings
+    if not all(Path(path).is_file() for path in recordings._paths):
+        warn("a pipe cannot be read twice, so executions are left out; name the binary")
+        return None
+    paths = [f"{path.weight},{path}" if path.weight > 1 else path for path in recordings._paths]
+    return Recordings(files, paths, recordings._workers, recordings._pid)
+
+
 def has_contexts(recordings: Recordings) -> bool:
     return recordings._sums.contexts is not None
 
 
 def contexts_of(recordings: Recordings) -> Contexts:
     if recordings._sums.contexts is None:
-        raise UsageError("no recording was read with its call stacks")
+        raise UsageError("the recordings were read without call_stacks=True")
     return recordings._sums.contexts
 
 

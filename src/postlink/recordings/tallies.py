@@ -15,15 +15,17 @@ from postlink.recordings._counter import SampleCounter, Tally
 from postlink.recordings._mappings import Region
 from postlink.recordings.address_spaces import AddressSpaces, Sought
 from postlink.recordings.contexts import Contexts, ContextSum
-from postlink.recordings.events import Recording
+from postlink.recordings.events import FILTERED_BRANCHES, Recording
 from postlink.recordings.formats import open_recording
+from postlink.recordings.measures import Measure, combined
 from postlink.recordings.perf_text import SCRIPT_COMMAND, STACKS_SCRIPT_COMMAND
 from postlink.recordings.target import MappedFile, Target
 
 #: Where an address is, as one binary sees it.
 Where = Region | MappedFile
 #: Whether to count calling contexts. True counts the samples that have no call stack too.
-WithContexts = bool | Literal["if recorded"]
+#: So does "any", but without a warning, and without their branch stacks.
+WithContexts = bool | Literal["if recorded", "any"]
 #: The share of samples that may be in libraries whose mappings a text for one binary omits.
 _MOST_UNPLACED = 0.9
 
@@ -71,6 +73,8 @@ class Tallies:
 class Sums(NamedTuple):
     by_target: list[Tallies]
     contexts: Contexts | None = None
+    measure: Measure = "unknown"
+    has_branch_stacks: bool = False
 
 
 def count_recording(
@@ -93,25 +97,29 @@ def count_recording(
             counter.count(samples)
             if with_contexts is True or len(samples.frame):
                 counter.count_contexts(samples)
+            elif with_contexts == "any":
+                counter.count_contexts(samples._replace(flags=samples.flags | FILTERED_BRANCHES))
     by_target = [_gather(counter, spaces, each, recording, path) for each in spaces.sought]
     if spaces.is_ambiguous and not all(tallies.left_out for tallies in by_target):
         warn(
             f"{path}: another program ran at the binary's addresses, and the text does not say "
             f"whose each sample is; print it with: {SCRIPT_COMMAND}"
         )
-    if with_contexts is not True and not (with_contexts and recording.has_call_stacks):
-        return Sums(by_target)
+    sums = Sums(by_target, None, recording.measure, counter.branch_samples > 0)
+    if not with_contexts or (with_contexts == "if recorded" and not recording.has_call_stacks):
+        return sums
     rows = (counter.frames.rows(), counter.stack_entries.rows())
     contexts = Contexts([*targets, *Region, *spaces.files], *rows, counter.stacks)
-    _check_frames(contexts, recording, path, 0 if with_contexts is True else _MOST_UNPLACED)
-    return Sums(by_target, contexts)
+    if with_contexts is True or recording.has_call_stacks:
+        _check_frames(contexts, recording, path, 0 if with_contexts is True else _MOST_UNPLACED)
+    return sums._replace(contexts=contexts)
 
 
 def _count_one_by_one(
     targets: Sequence[Target], pid: int | None, with_contexts: WithContexts, path: str
 ) -> Sums:
     """A text with no mappings has no address space that the binaries could share."""
-    if with_contexts is True or not Path(path).is_file():
+    if with_contexts is True or not targets or not Path(path).is_file():
         cause = "the text shows no mappings, to tell binaries apart by; print it with"
         raise UsageError(f"{cause}: {STACKS_SCRIPT_COMMAND}", path)
     return Sums([count_recording([each], pid, False, path).by_target[0] for each in targets])
@@ -175,13 +183,18 @@ def _gather(
 
 def add_up(target_count: int, parts: Iterable[Sums]) -> Sums:
     sums, contexts = [_TalliesSum() for _ in range(target_count)], None
+    measures, has_branch_stacks = set(), False
     for part in parts:
+        measures.add(part.measure)
+        has_branch_stacks |= part.has_branch_stacks
         for running, tallies in zip(sums, part.by_target, strict=True):
             running.add(tallies)
         if part.contexts:
             contexts = contexts or ContextSum()
             contexts.add(part.contexts)
-    return Sums([running.total() for running in sums], contexts.total() if contexts else None)
+    by_target = [running.total() for running in sums]
+    total = contexts.total() if contexts else None
+    return Sums(by_target, total, combined(measures), has_branch_stacks)
 
 
 class _TalliesSum:

@@ -1,6 +1,7 @@
 """Decodes x86-64 code: common instructions by tables, the rest through iced-x86."""
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -58,6 +59,23 @@ def decode_one(code: bytes, address: int) -> tuple[int, int, int]:
     elif instruction.mnemonic == iced_x86.Mnemonic.INT3:
         flow = Flow.TRAP
     return size, flow, target
+
+
+def spell(code: bytes, address: int) -> str | None:
+    import iced_x86
+
+    instruction = iced_x86.Decoder(64, code, ip=address).decode()
+    return None if instruction.is_invalid else str(_formatter().format(instruction))
+
+
+@cache
+def _formatter() -> Any:
+    """As objdump writes instructions."""
+    import iced_x86
+
+    formatter = iced_x86.Formatter(iced_x86.FormatterSyntax.GAS)
+    formatter.uppercase_hex = formatter.branch_leading_zeros = False
+    return formatter
 
 
 @cache

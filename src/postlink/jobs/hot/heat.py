@@ -12,10 +12,11 @@ from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.flow.observed import runs_through
-from postlink.profiles.sampled_code import read_checked_counts
+from postlink.profiles.sampled_code import read_checked_counts, read_once
 from postlink.program.binary import Binary, image_of
 from postlink.recordings.counts import BAD_RANGE, Ranges, Remainder
-from postlink.recordings.reading import Recorded
+from postlink.recordings.measures import Measure
+from postlink.recordings.reading import Recorded, measure_of
 from postlink.tables import block_map
 from postlink.tables.block_map import Blocks
 from postlink.tables.reader import stale_warnings
@@ -38,6 +39,8 @@ class Heat:
     recordings: int
     samples: int
     ranges: int
+    #: What the samples measure: "time", "branches", "events", "mixed" or "unknown".
+    measure: Measure = "unknown"
 
     def of_function(self, address: int) -> "Heat":
         """Only the rows of the function that starts at `address`, and no remainders."""
@@ -59,6 +62,7 @@ def hot(
 ) -> Heat:
     """Sum recordings, directories of them and `@lists`, by function and by block."""
     image = image_of(binary)
+    recordings = read_once(image, recordings, workers, pid)
     counts = read_checked_counts(image, recordings, workers, pid)
     file, ips, ranges = image.file, counts.ips, counts.ranges
     reading = image.reading(block_map.READER)
@@ -95,6 +99,7 @@ def hot(
         recordings=counts.recordings,
         samples=counts.samples,
         ranges=int(runs.sum()) + crossing + sum(r.ranges for r in counts.remainders.values()),
+        measure=measure_of(recordings),
     )
 
 

@@ -1,0 +1,1 @@
+"""`postlink annotate`: a function's source and instructions, with counts."""
