@@ -53,20 +53,24 @@ class Checker:
         self.threads = Counter()
         self.disagreements = []
         self._real = real_state()
-        self._reader = linux.RegisterReader(self._real)
+        self._reader = linux.Registers(self._real)
 
-    def advance(self, sampler, thread):
+    def advance(self, sampler, burst):
+        thread, process = burst.thread, burst.process
         is_greedy = self.threads[thread.tid] > 3 * EFFORT and _other_threads(thread)
         if self.steps_left <= 0 or (is_greedy and len(self.threads) == 1):
             return
-        _freeze(_other_threads(thread))
-        sampler.reader.read_general(thread.tid)
-        sampler.reader.read_vectors(thread.tid)
+        with _frozen(_other_threads(thread)):
+            self._compare(sampler, thread, process)
+
+    def _compare(self, sampler, thread, process):
+        sampler.registers.read_vectors(thread.tid)
         machine = sampler._emulator
-        start = sampler.reader.values[SLOT["rip"]]
-        stretch = machine.run(thread.tid, thread.process.fingerprints, 6000)
+        start = sampler.registers["rip"]
+        machine.look_at(thread.tid, sampler._pagemap, process.space.read_absent, {})
+        stretch = machine.run(6000)
         predicted = [tuple(row) for row in stretch.branches[:, :2].tolist()]
-        if _reads_the_clock(thread, [start, *(target for _, target in predicted)]):
+        if _reads_the_clock(process, [start, *(target for _, target in predicted)]):
             return
         real = self._step_to(thread.tid, machine.state, len(predicted))
         self._reader.read_vectors(thread.tid)
@@ -79,43 +83,51 @@ class Checker:
 
     def _step_to(self, tid, end, count):
         """The branches taken up to the place where the machine stopped."""
-        taken, values = [], self._reader.values
+        taken, values = [], self._reader
         last_ip, last_rcx = (int(end.registers.view("i8")[SLOT[n]]) for n in ("rip", "rcx"))
         self._reader.read_general(tid)
         with Path(f"/proc/{tid}/mem").open("rb", buffering=0) as memory:
             while len(taken) <= count:
-                ip = values[SLOT["rip"]]
+                ip = values["rip"]
                 found = iced.Decoder(64, os.pread(memory.fileno(), 15, ip), ip=ip).decode()
-                is_partway = found.is_string_instruction and values[SLOT["rcx"]] > last_rcx
+                is_partway = found.is_string_instruction and values["rcx"] > last_rcx
                 if len(taken) == count and ip == last_ip and not is_partway:
                     break
                 assert step(tid) == signal.SIGTRAP
                 self.steps_left -= 1
                 self._reader.read_general(tid)
-                after = values[SLOT["rip"]]
+                after = values["rip"]
                 is_jump = found.flow_control != iced.FlowControl.NEXT
                 if is_jump and (after != found.next_ip or not found.is_jcc_short_or_near):
                     taken.append((ip, after))
         return taken
 
 
-def _reads_the_clock(thread, places):
+def _reads_the_clock(process, places):
     """The kernel keeps changing what the vDSO reads, and stepping is slow."""
-    thread.process.read_mappings(thread.tid)
-    vdso = [m for m in thread.process.mappings.values() if m.path == b"[vdso]"]
+    process.read_mappings()
+    vdso = [m for m in process.mappings.values() if m.path == b"[vdso]"]
     return any(m.start <= place < m.end for m in vdso for place in places)
 
 
 def _other_threads(thread):
-    tasks = Path(f"/proc/{thread.process.pid}/task").iterdir()
+    tasks = Path(f"/proc/{thread.pid}/task").iterdir()
     return {int(task.name) for task in tasks} - {thread.tid}
 
 
-def _freeze(tids):
+@contextlib.contextmanager
+def _frozen(tids):
     """What other threads write meanwhile cannot be predicted, and is not what is being checked."""
+    seized = []
     for tid in tids:
-        with contextlib.suppress(ProcessLookupError):
-            if linux.status(tid).state != b"t":
-                linux.ptrace(linux.Request.INTERRUPT, tid)
-            while linux.status(tid).state not in b"tZX":
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if not linux.status(tid).is_traced_by_us:
+                linux.seize(tid)
+                seized.append(tid)
+            linux.ptrace(linux.Request.INTERRUPT, tid)
+            while linux.state(tid) not in b"tZX":
                 time.sleep(0.0002)
+    yield
+    for tid in seized:
+        if os.WIFSTOPPED(os.waitpid(tid, linux.WAIT_FOR_OWN)[1]):
+            linux.ptrace(linux.Request.DETACH, tid)

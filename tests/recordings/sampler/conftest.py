@@ -7,7 +7,12 @@ import pytest
 from kit.tools import run
 
 if (sys.platform, platform.machine()) != ("linux", "x86_64"):
-    collect_ignore = ["test_machine.py", "test_recording.py", "test_transparency.py"]
+    collect_ignore = [
+        "test_attaching.py",
+        "test_machine.py",
+        "test_recording.py",
+        "test_transparency.py",
+    ]
 
 PROGRAMS = Path(__file__).with_name("programs")
 

@@ -28,7 +28,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::postlink.PostlinkWarning")
 
 @pytest.fixture(scope="module")
 def machine():
-    return Emulator(linux.memory_reader())
+    return Emulator(*linux.memory_readers())
 
 
 def check_against_stepping(command, monkeypatch, tmp_path):
@@ -79,7 +79,7 @@ def random_instructions(generator):
 def test_random_instructions_do_what_the_cpu_does(machine):
     generator = random.Random(1)
     real = stepping.real_state()
-    ours, theirs = linux.RegisterReader(machine.state), linux.RegisterReader(real)
+    ours, theirs = linux.Registers(machine.state), linux.Registers(real)
     edges = [0, 1, 2, 63, 2**31, 2**32 - 1, 2**63, 2**64 - 1]
     mnemonics = set()
     with subprocess.Popen([need("sh"), "-c", "echo; read line"], stdin=PIPE, stdout=PIPE) as child:
@@ -110,7 +110,8 @@ def test_random_instructions_do_what_the_cpu_does(machine):
                 linux.ptrace(stepping.SET_REGISTERS, pid, 0, real.registers.ctypes.data)
                 ours.read_general(pid)
                 ours.read_vectors(pid)
-                if not machine.run(pid, {}, 1).instructions or instruction.is_string_instruction:
+                look_at(machine, pid)
+                if not machine.run(1).instructions or not is_predictable(instruction):
                     continue
                 if stepping.step(pid) != signal.SIGTRAP:
                     continue  # Such as for misalignment, which the machine lets pass.
@@ -127,6 +128,16 @@ def test_random_instructions_do_what_the_cpu_does(machine):
             child.kill()
     print(len(mnemonics), "mnemonics")
     assert len(mnemonics) > 300
+
+
+def look_at(machine, pid):
+    machine.look_at(pid, -1, lambda address: linux.read_memory(pid, address, 4096), {})
+
+
+def is_predictable(instruction):
+    varying = ("RDTSC", "RDTSCP", "RDPID", "RDRAND", "RDSEED", "CPUID")
+    is_varying = any(instruction.mnemonic == getattr(iced.Mnemonic, name) for name in varying)
+    return not (is_varying or instruction.is_string_instruction)
 
 
 def defined_flags(instruction):
@@ -150,7 +161,8 @@ def run_here(machine, code, budget=5000, **registers):
     }.items():
         machine.state.registers[SLOT[name]] = value % 2**64
     before = memory.raw
-    stretch = machine.run(os.getpid(), {}, budget)
+    look_at(machine, os.getpid())
+    stretch = machine.run(budget)
     assert memory.raw == before
     return stretch
 
@@ -174,7 +186,8 @@ def test_any_bytes_are_safe_to_run(machine, generator, tail):
         ("f733", {}),  # div dword [rbx], which holds 0
         ("488b00", {"rax": 8}),  # mov rax, [rax]
         ("480fab03", {"rax": 1 << 40}),  # bts [rbx], rax
-        ("0fae13", {}),  # ldmxcsr [rbx]
+        ("0fae2b", {}),  # xrstor [rbx], which was not saved here
+        ("9d", {}),  # popfq, of flags that user code cannot have
         ("8ee0", {}),  # mov fs, eax
         ("0f22c0", {}),  # mov cr0, rax
         ("fd", {}),  # std
@@ -185,6 +198,22 @@ def test_any_bytes_are_safe_to_run(machine, generator, tail):
 def test_what_would_trap_or_escape_is_left_to_the_real_thread(machine, code, registers):
     stretch = run_here(machine, bytes.fromhex(code), **registers)
     assert (stretch.end, stretch.instructions) == (End.OBSTACLE, 0)
+
+
+@pytest.mark.parametrize(
+    ("code", "rax"),
+    [
+        ("0f31 0fa2 31c0", 0),  # rdtsc; cpuid; xor eax, eax
+        ("4889e0 50 e802000000 eb03 c20800 4829e0", 0),  # push; call; ret 8: rsp is as before
+        ("f9 9c f8 9d 83d000", 1),  # stc; pushfq; clc; popfq; adc eax, 0
+        ("b001 e302 b002", 1),  # mov al, 1; jrcxz over mov al, 2
+        ("0fae13 0fae1b 8b03", 0x1F80),  # ldmxcsr of 0; stmxcsr: traps stay masked
+        ("660f76c0 0fc723 660fefc0 0fae2b 660f7ec0", 2**32 - 1),  # xmm0 over xsavec and xrstor
+    ],
+)
+def test_instructions_that_runtimes_use_are_passed(machine, code, rax):
+    assert run_here(machine, bytes.fromhex(code)).end is End.SYSTEM_CALL
+    assert machine.state.registers[SLOT["rax"]] == rax
 
 
 def test_floating_point_traps_stay_masked(machine):

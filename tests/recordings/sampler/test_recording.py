@@ -167,3 +167,15 @@ def test_postlink_reads_its_own_recording(build, tmp_path):
     assert re.search(
         r"7[3-6]\.\d% +[\d,]+ +Square", cli("vtables", program, tmp_path / "data").stdout
     )
+
+
+@pytest.mark.parametrize("flags", [(), ("-static",), ("-g", "-fno-asynchronous-unwind-tables")])
+def test_call_stacks_are_exact_without_frame_pointers(build, tmp_path, flags):
+    record([build("stacks.c", "-fomit-frame-pointer", *flags)], tmp_path / "data", call_stacks=True)
+    samples = "\n".join(script(tmp_path / "data", "ip,sym", "--no-inline")).strip().split("\n\n")
+    ours = re.compile(r" (leaf|jumper|compare|sized|outer)$", re.MULTILINE)
+    stacks = Counter(" ".join(ours.findall(sample)) for sample in samples)
+    sorting, jumping = "leaf compare sized outer", "leaf jumper outer"
+    assert stacks[sorting] > 0
+    assert all(sorting.endswith(stack) or jumping.endswith(stack) for stack in stacks)
+    assert stacks[""] < 0.05 * len(samples)

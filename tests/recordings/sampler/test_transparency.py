@@ -110,9 +110,9 @@ def test_job_control(scenes, recorder, send):
         program = int(process.stdout.readline())
         send(process.pid, signal.SIGTSTP)
         assert os.WSTOPSIG(os.waitpid(process.pid, os.WUNTRACED)[1]) == signal.SIGTSTP
-        assert linux.status(program).state in b"tT"
+        assert linux.state(program) in b"tT"
         send(process.pid, signal.SIGCONT)
-        while linux.status(program).state != b"R":
+        while linux.state(program) != b"R":
             time.sleep(0.01)
         process.terminate()
         assert process.wait() == -signal.SIGTERM

@@ -3,6 +3,7 @@ import os
 import signal
 import sys
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -22,6 +23,21 @@ from postlink.core.wording import counted
     help="The perf.data to write.",
 )
 @click.option(
+    "-p",
+    "--pid",
+    type=click.IntRange(1, 2**31 - 1),
+    metavar="PID",
+    help="Record this running process, until it ends or until Ctrl-C.",
+)
+@click.option("--delay", type=float, default=0, metavar="S", help="Start after so many seconds.")
+@click.option("--duration", type=float, metavar="S", help="Record for at most so many seconds.")
+@click.option(
+    "--overhead",
+    type=float,
+    metavar="PERCENT",
+    help="The part of its time that the program may lose. With -p, 2 by default.",
+)
+@click.option(
     "--frequency",
     type=int,
     metavar="HZ",
@@ -31,13 +47,12 @@ from postlink.core.wording import counted
 @click.option("--call-stacks", is_flag=True, help="Give each sample its call stack.")
 @click.argument(
     "words",
-    metavar="-- COMMAND...",
+    metavar="[-- COMMAND...]",
     nargs=-1,
-    required=True,
     type=click.UNPROCESSED,
     shell_complete=options.PATH.shell_complete,
 )
-def command(output: str, frequency: int | None, call_stacks: bool, words: tuple[str, ...]) -> None:
+def command(output: str, words: tuple[str, ...], **settings: Any) -> None:
     """Sample a program's branches and virtual calls, with no PMU.
 
     Runs on x86-64 Linux, without privileges, and follows threads and child processes. The
@@ -46,11 +61,12 @@ def command(output: str, frequency: int | None, call_stacks: bool, words: tuple[
     \b
     Example:
       postlink record -o app.data -- ./app input.txt
+      postlink record -o app.data -p 1234 --duration 60
       postlink hot app app.data
     """
-    result = postlink.record(
-        words, output, frequency=frequency, env=_original_environment(), call_stacks=call_stacks
-    )
+    if not words and settings["pid"] is None:
+        raise click.UsageError("Missing argument '-- COMMAND...', or option '-p'.")
+    result = postlink.record(words, output, env=_original_environment(), **settings)
     samples = counted(result.samples, "sample")
     print_note(f"{output}: {samples} from {counted(result.interrupts, 'interrupt')}")
     if result.returncode < 0:

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import BinaryIO
 
 from postlink.arch.x86_64.emulator._emulator import Stretch
+from postlink.core.compression import zstd
 from postlink.recordings import perf_layout as perf
 from postlink.recordings.perf_layout import AttrFlag, Feature, Record
 from postlink.recordings.sampler._stacks import FIELDS, pack_samples
@@ -30,16 +31,25 @@ _BUILD_ID_SIZE = 20
 _MAP_SHARED, _MAP_PRIVATE = 1, 2
 #: perf holds records in memory, to sort them, until it is told that a round is over.
 _SAMPLES_A_ROUND = 1000
+#: The feature's version, codec, level and ratio, and the room that a record needs when inflated.
+_COMPRESSION = struct.Struct("<5I")
+_ZSTD, _ZSTD_LEVEL = 1, 9
+#: The bytes that are compressed into one record.
+_PIECE = 1 << 15
 
 Callers = list[tuple[int, int]] | None
 
 
 class PerfWriter:
-    def __init__(self, stream: BinaryIO, period: int, has_call_stacks: bool) -> None:
+    def __init__(
+        self, stream: BinaryIO, period: int, has_call_stacks: bool, compresses: bool
+    ) -> None:
         """`period` is the nanoseconds that a sample stands for, on average."""
         self.samples = 0
         self._stream = stream
         self._period = period
+        self._compressor = zstd.ZstdCompressor(_ZSTD_LEVEL) if compresses else None
+        self._pending = bytearray()
         self._fields = FIELDS | perf.SampleField.CALLCHAIN * has_call_stacks
         self._build_ids: dict[tuple[bytes, bytes], None] = {}
         self._latest_starts: dict[tuple[bytes, int], int] = {}
@@ -47,9 +57,16 @@ class PerfWriter:
         self._chance = random.Random()
         self._write_header(0, [])
 
-    def write_name(self, pid: int, tid: int, name: bytes, is_exec: bool) -> None:
-        body = perf.COMM_BODY.pack(pid, tid) + _padded(name)
-        self._write_event(Record.COMM, perf.MISC_COMM_EXEC * is_exec, body, pid)
+    def write_names(self, process: Process, tid: int) -> None:
+        """Write what readers must know of a thread before its first sample."""
+        name, process.names[tid] = process.names[tid], None
+        if name is not None:
+            pid, is_new = process.pid, len(process.names) == 1
+            tasks = {pid: perf.MISC_COMM_EXEC} if is_new else {}
+            tasks.setdefault(tid, 0)
+            for task, misc in tasks.items():
+                body = perf.COMM_BODY.pack(pid, task) + _padded(name)
+                self._write_event(Record.COMM, misc, body, pid)
 
     def write_mappings(self, pid: int, mappings: Iterable[MapsEntry]) -> None:
         for mapping in mappings:
@@ -70,30 +87,28 @@ class PerfWriter:
             self._latest_pid = 0
 
     def write_samples(
-        self, process: Process, tid: int, burst: list[tuple[Stretch, Callers]], spacing: float
+        self, process: Process, tid: int, stretch: Stretch, callers: Callers, spacing: float
     ) -> None:
-        """Write a stack for every `spacing` branches of the burst."""
+        """Write a stack for every `spacing` branches of the stretch."""
         if process.pid != self._latest_pid:
             self._repeat_mappings(process)
         rounds, now = self.samples // _SAMPLES_A_ROUND, time.monotonic_ns()
-        for stretch, callers in burst:
-            phase = self._chance.random()
-            records = pack_samples(
-                stretch, callers, phase, spacing, process, tid, now, self._period
-            )
-            self._stream.write(b"".join(records))
-            self.samples += len(records)
+        phase = self._chance.random()
+        records = pack_samples(stretch, callers, phase, spacing, process, tid, now, self._period)
+        self._write(b"".join(records))
+        self.samples += len(records)
         if self.samples // _SAMPLES_A_ROUND > rounds:
-            self._stream.write(_record(Record.FINISHED_ROUND, 0, b""))
+            self._end_round()
 
     def finish(self) -> None:
-        # perf takes a file with no records for one that was cut off.
-        self._stream.write(_record(Record.FINISHED_ROUND, 0, b""))
+        self._end_round()  # perf takes a file with no records for one that was cut off.
         end = self._stream.tell()
         features = {
             Feature.BUILD_ID: b"".join(_build_id_entry(*pair) for pair in self._build_ids),
             Feature.ARCH: struct.pack("<I", 8) + _padded(b"x86_64"),
         }
+        if self._compressor:
+            features[Feature.COMPRESSED] = _COMPRESSION.pack(0, _ZSTD, _ZSTD_LEVEL, 0, 4 * _PIECE)
         offset = end + len(features) * perf.FILE_SECTION.size
         for content in features.values():
             self._stream.write(perf.FILE_SECTION.pack(offset, len(content)))
@@ -101,6 +116,24 @@ class PerfWriter:
         self._stream.writelines(features.values())
         self._stream.seek(0)
         self._write_header(end - _RECORDS_START, features)
+
+    def _write(self, records: bytes) -> None:
+        if self._compressor:
+            self._pending += records
+            self._compress(_PIECE)
+        else:
+            self._stream.write(records)
+
+    def _compress(self, least: int) -> None:
+        """As `perf record -z` does: one zstd stream, flushed into a record now and then."""
+        while self._compressor and len(self._pending) >= least:
+            piece = self._compressor.compress(self._pending[:_PIECE], self._compressor.FLUSH_BLOCK)
+            self._stream.write(_record(Record.COMPRESSED, 0, piece))
+            del self._pending[:_PIECE]
+
+    def _end_round(self) -> None:
+        self._compress(1)
+        self._stream.write(_record(Record.FINISHED_ROUND, 0, b""))
 
     def _repeat_mappings(self, process: Process) -> None:
         """llvm-profgen keeps one load address for a file, the latest, whatever the process."""
@@ -131,7 +164,7 @@ class PerfWriter:
 
     def _write_event(self, kind: Record, misc: int, body: bytes, pid: int) -> None:
         ending = _SAMPLE_ID.pack(pid, pid, time.monotonic_ns())
-        self._stream.write(_record(kind, misc, body + ending))
+        self._write(_record(kind, misc, body + ending))
 
 
 def _record(kind: int, misc: int, body: bytes) -> bytes:

@@ -15,9 +15,10 @@ from postlink.core.files import map_file
 from postlink.objfile import elf_layout
 from postlink.objfile.elf import ElfFile
 from postlink.recordings.sampler import linux
+from postlink.recordings.sampler.pages import AddressSpace
 
 # Only mappings of code or of files are of use, and a large heap can have thousands of others.
-_OF_USE = re.compile(rb"^\S+ (?:..x|\S+ \S+ \S+ [1-9]).*", re.MULTILINE)
+_OF_USE = re.compile(rb"^\S+ (?:..x|\S+ \S+ \S+ [1-9])")
 _DELETED = b" (deleted)"
 
 
@@ -30,6 +31,8 @@ class MapsEntry(NamedTuple):
     identity: tuple[int, int, int]
     path: bytes
     build_id: bytes = b""
+    #: Where we can open the file.
+    place: str = ""
 
     @property
     def is_code(self) -> bool:
@@ -43,8 +46,13 @@ class MapsEntry(NamedTuple):
 class Process:
     """One address space. After an exec there is a new one."""
 
-    def __init__(self, pid: int) -> None:
+    def __init__(self, pid: int, tid: int, auxiliary_vector: bytes) -> None:
         self.pid = pid
+        self.auxiliary_vector = auxiliary_vector
+        self.space = AddressSpace(tid)
+        self.space.refresh()
+        #: Each thread's name, or None once that is in the recording.
+        self.names: dict[int, bytes | None] = {}
         #: Those of code, and the others of the same files, by their line in /proc.
         self.mappings: dict[bytes, MapsEntry] = {}
         #: Of the pages of code that the machine has met.
@@ -53,12 +61,20 @@ class Process:
         self.code_bounds = self.file_bounds = _bounds([])
         self._lines: list[bytes] = []
 
-    def read_mappings(self, tid: int) -> list[MapsEntry]:
+    def note_thread(self, tid: int) -> None:
+        """While it is stopped, since it may be gone soon after."""
+        self.space.tid = tid
+        if tid not in self.names:
+            self.names[tid] = linux.read_proc(tid, "comm").removesuffix(b"\n")
+
+    def read_mappings(self) -> list[MapsEntry]:
         """Catch up with the process, and return the mappings that are new, those of code first."""
-        try:
-            lines = _OF_USE.findall(linux.read_proc(tid, "maps"))
-        except PermissionError:  # It has just closed itself to debuggers.
-            return []
+        tid = self.space.tid
+        if self.mappings:
+            # It may have ended, or closed itself to debuggers.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                self.space.refresh()
+        lines = list(filter(_OF_USE.match, self.space.lines))
         if lines == self._lines:
             return []
         self._lines = lines
@@ -77,7 +93,7 @@ class Process:
             return memoryview(
                 linux.read_memory(self.pid, mapping.start, mapping.end - mapping.start)
             )
-        return map_file(Path(f"/proc/{self.pid}/root{os.fsdecode(mapping.path)}"), may_change=True)
+        return map_file(mapping.place, may_change=True)
 
 
 def _bounds(mappings: Iterable[MapsEntry]) -> Addresses:
@@ -106,8 +122,15 @@ def _identified(mapping: MapsEntry, tid: int) -> MapsEntry:
             program = Path(f"/proc/{tid}/exe")
             mapped = Path(f"/proc/{tid}/map_files/{mapping.start:x}-{mapping.end:x}")
             place = program if str(program.readlink()) == name else mapped
+        elif _has_inode(Path(name), mapping.identity[2]):
+            place = Path(name)  # That lasts, though a brief process may end at any moment.
         build_id = _build_id(place)
-    return mapping._replace(path=mapping.path.removesuffix(_DELETED), build_id=build_id)
+    path = mapping.path.removesuffix(_DELETED)
+    return mapping._replace(path=path, build_id=build_id, place=str(place))
+
+
+def _has_inode(path: Path, inode: int) -> bool:
+    return os.path.exists(path) and path.stat().st_ino == inode  # noqa: PTH110
 
 
 _build_ids: dict[tuple[int, int, int], bytes] = {}

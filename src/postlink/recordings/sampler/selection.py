@@ -8,29 +8,59 @@ would take in a fixed time: many for a tight loop, few for a walk through cold m
     stacks      [--]        [--]        [--]        [--]        the shorter that is, the denser
 """
 
-from postlink.arch.x86_64.emulator._emulator import Stretch
+import random
+
+from postlink.arch.x86_64.emulator._emulator import End, Stretch
 from postlink.recordings.sampler._stacks import DEPTH
 
 #: About how many stacks a burst gives.
 STACKS_A_BURST = 4
-_MOST_STACKS = 256
+_MOST_STACKS = 1024
+#: The branches that count as the start of a burst.
+_START = 2 * DEPTH
 
 # Durations, in instructions. The cost of a miss was chosen on GNU as and checked on perl and GCC.
 _MISSED_LINE = 100
 _STREAMED_LINE = 25
 _TYPICAL_BRANCH = 12
+_LONG_ENOUGH = 12_000
+
+_chance = random.Random()
 
 
-def stack_spacing(burst: list[Stretch], weight: float) -> float:
-    """The branches from one stack to the next.
+def select(burst: list[Stretch], is_cut_off: bool, weight: float) -> tuple[list[Stretch], float]:
+    """The part of a burst to take stacks from, and the branches from one stack to the next.
 
-    `weight` is the time that this burst stands for, in usual periods of the timer.
+    `weight` is the time that this burst stands for, in usual bursts.
+
+    Bursts that all end at one point would pile up before it, wherever they began. So of one that
+    is cut off only the start is used, and one that gives up at a system call ends a little sooner.
     """
-    duration = sum(
-        s.instructions + s.missed_lines * _MISSED_LINE + s.streamed_lines * _STREAMED_LINE
-        for s in burst
-    )
-    spacing = duration / (_TYPICAL_BRANCH * STACKS_A_BURST * weight)
+    duration = sum(map(_duration, burst))
+    branches = sum(len(stretch.branches) for stretch in burst)
+    if not branches:
+        return [], 1
+    is_at_call = burst[-1].end is End.SYSTEM_CALL
+    if (is_cut_off and duration < _LONG_ENOUGH) or branches < _START:
+        burst, used = _first_branches(burst, _START), _START
+    elif is_at_call and len(burst) > 1:
+        used = max(branches - _chance.randint(0, len(burst[-1].branches)), 1)
+        burst = _first_branches(burst, used)
+    else:
+        used = branches
+    spacing = duration * used / branches / (_TYPICAL_BRANCH * STACKS_A_BURST * weight)
     # Stacks may overlap, so that a short burst can still count for all the time it stands for.
-    reach = sum(len(stretch.branches) + DEPTH for stretch in burst)
-    return max(spacing, reach / _MOST_STACKS, 1)
+    return burst, max(spacing, (used + DEPTH * len(burst)) / _MOST_STACKS)
+
+
+def _duration(stretch: Stretch) -> float:
+    misses = stretch.missed_lines * _MISSED_LINE + stretch.streamed_lines * _STREAMED_LINE
+    return stretch.instructions + misses
+
+
+def _first_branches(burst: list[Stretch], count: int) -> list[Stretch]:
+    kept = []
+    for stretch in burst:
+        kept.append(stretch._replace(branches=stretch.branches[:count]))
+        count -= len(kept[-1].branches)
+    return kept

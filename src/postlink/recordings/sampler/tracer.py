@@ -1,234 +1,335 @@
-"""Follows every thread of the program, and passes on all that is not meant for the recorder."""
+"""Attaches to a thread for a moment, and lets go of it as it was.
+
+Being traced changes a thread (see `waits`), so none stays attached for longer than it must.
+ptrace lets go only of a stopped thread. One that sleeps in a call which is better not woken is
+*shed* instead: the thread of ours that traces it ends, and the kernel detaches it where it lies.
+"""
 
 import contextlib
-import errno
 import os
 import signal
 import time
+from dataclasses import dataclass
+from enum import Enum
 
-from postlink.arch.x86_64.emulator.state import SLOT
-from postlink.recordings.sampler import linux
-from postlink.recordings.sampler.bursts import Sampler, Thread, Waiting
+from postlink.recordings.sampler import linux, waits
+from postlink.recordings.sampler.family import Thread
 from postlink.recordings.sampler.linux import Request
-from postlink.recordings.sampler.processes import Process
-from postlink.recordings.sampler.timers import Timers
+from postlink.recordings.sampler.perf_events import CpuClock
+from postlink.recordings.sampler.waits import Call, Remainder, Repeat
 
-_IGNORED_BY_DEFAULT = frozenset({signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH})
 _TICK = signal.SIGSTOP, linux.POLL_IN
-_BREAKPOINT = signal.SIGTRAP, linux.TRAP_DEBUG_REGISTER
-_RELEASE_SECONDS = 5
+#: A traced thread gains no privilege by exec, and cannot be traced by its own program.
+_NOT_WHILE_TRACED = frozenset({Call.EXECVE, Call.EXECVEAT, Call.PTRACE})
 #: Another thread of this process may take the SIGCHLD that should wake us.
 _LONGEST_NAP = 0.002
+#: How long a thread that could run is given to do so and stop, which is safer than to shed it.
+_PATIENCE = 0.05
+_CLOSING_SECONDS = 2
+
+
+class Goal(Enum):
+    """The stop at which a tracee is to be held."""
+
+    NONE = 0
+    USER_MODE = 1
+    CALL_ENTRY = 2
+    CALL_EXIT = 3
+
+
+@dataclass
+class Tracee:
+    thread: Thread
+    #: When it was last needed.
+    since: float
+    #: Whether it is attached only for as long as another thread of its process is.
+    is_guard: bool = False
+    goal: Goal = Goal.NONE
+    #: Running, if it is set.
+    clock: CpuClock | None = None
+    is_held: bool = False
+    #: Whether it will stop as soon as it runs.
+    is_due: bool = False
+    may_be_shed: bool = False
+    mending: Repeat | Remainder | None = None
+    is_in_call: bool = False
+    is_given_up: bool = False
 
 
 class Tracer:
-    """ptrace answers to one thread only. Another may call `send_unless_seen`."""
+    """ptrace answers to one thread only, until that ends. Then call `forget_all`."""
 
-    def __init__(self, sampler: Sampler, timers: Timers) -> None:
-        #: Of the process that the command began as, while it lives.
-        self.pid = 0
-        #: Whether job control has stopped that process.
-        self.is_suspended = False
-        #: What made the recording fail. The program is then left to finish in peace.
-        self.failure: Exception | None = None
-        self._sampler = sampler
-        self._timers = timers
-        self._threads: dict[int, Thread] = {}
-        self._processes: dict[int, Process] = {}
-        self._seen: dict[int, float] = {}
-        self._is_sampling = False
+    def __init__(self, registers: linux.Registers) -> None:
+        self.tracees: dict[int, Tracee] = {}
+        self._registers = registers
+        # Should this process be killed with a clock's SIGSTOP on its way, these follow that with
+        # SIGCONT. The clocks' files close between the two, in whichever order the kernel goes.
+        self._switches = [linux.DeadMansSwitch(highest) for highest in (False, True)]
 
-    def run(self, pid: int) -> int:
-        """Trace until the process ends, and return its wait status."""
-        self.pid = pid
-        while True:
-            found = self._poll_until_event() if self._timers.polled else None
-            tid, status = found or os.waitpid(-1, linux.WAIT_FOR_OWN)
-            self._handle(tid, status)
-            if tid == pid and not os.WIFSTOPPED(status):
-                self.pid = 0
-                self._release()
-                return status
+    def close(self) -> None:
+        for switch in self._switches:
+            switch.close()
 
-    def send_unless_seen(self, number: int, since: float) -> None:
-        """Send the program a signal, unless it has had that one since the given time."""
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            pid = self.pid
-            is_on_its_way = not pid or number in linux.status(pid).pending
-            if not is_on_its_way and self._seen.get(number, 0) < since:
-                os.kill(pid, number)
+    @property
+    def must_shed(self) -> bool:
+        return bool(self.tracees) and all(t.may_be_shed for t in self.tracees.values())
 
-    def _poll_until_event(self) -> tuple[int, int] | None:
-        """Run the plain timer while waiting. None if no thread needs it any longer."""
-        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGCHLD])
-        try:
-            while self._timers.polled:
-                if self._timers.seconds_to_poll() <= 0:
-                    for tid in self._timers.poll():
-                        self._interrupt(self._threads[tid])
-                if (found := os.waitpid(-1, linux.WAIT_FOR_OWN | os.WNOHANG))[0]:
-                    return found
-                nap = min(max(self._timers.seconds_to_poll(), 0), _LONGEST_NAP)
-                linux.wait_for_signal([signal.SIGCHLD], nap)
-            return None
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+    def forget_all(self) -> None:
+        self.tracees.clear()
 
-    def _interrupt(self, thread: Thread) -> None:
-        if thread.waiting is not Waiting.RETURN:
-            with contextlib.suppress(ProcessLookupError):
-                linux.ptrace(Request.INTERRUPT, thread.tid)
-                thread.is_due = True
+    def attach(self, thread: Thread, is_guard: bool = False) -> Tracee:
+        if thread.tid not in self.tracees:
+            linux.seize(thread.tid)
+            self.tracees[thread.tid] = Tracee(thread, time.monotonic(), is_guard)
+        tracee = self.tracees[thread.tid]
+        tracee.may_be_shed = False
+        if not is_guard:
+            tracee.is_guard, tracee.since = False, time.monotonic()
+        return tracee
 
-    def _handle(self, tid: int, status: int) -> None:
-        try:
-            if os.WIFSTOPPED(status):
-                self._on_stop(tid, os.WSTOPSIG(status), status >> 16)
-            else:
-                self._forget(tid)
-        except Exception as error:
-            self._fail(error)
-            with contextlib.suppress(ProcessLookupError):
-                linux.ptrace(Request.CONTINUE, tid)
-        # Only now, so that the program does not wait for the writing.
-        if (thread := self._threads.get(tid)) and thread.waiting is Waiting.TIMER:
-            self._finish(thread)
+    def stop(self, tracee: Tracee, clock: CpuClock | None, seconds: float, patient: bool) -> bool:
+        """Hold it in user mode, at the clock's next tick or else at once. False if that fails.
 
-    def _finish(self, thread: Thread) -> None:
-        try:
-            self._sampler.finish(thread)
-        except Exception as error:
-            self._fail(error)
-
-    def _fail(self, error: Exception) -> None:
-        # A thread may be killed at any moment, even while stopped. The next wait will say so.
-        if not isinstance(error, ProcessLookupError):
-            self.failure = self.failure or error
-            self._stop_sampling()
-
-    def _on_stop(self, tid: int, number: int, event: int) -> None:
-        if event == linux.EVENT_EXEC:
-            # Whichever thread called exec now has the process's id.
-            self._forget(linux.event_message(tid))
-            self._forget(tid)
-            self._is_sampling = self.failure is None and self.pid != 0
-        thread = self._threads.get(tid) or self._adopt(tid)
-        waiting, is_due, thread.is_due = thread.waiting, thread.is_due, False
-        self._sampler.disarm(thread)
-
-        if event == linux.EVENT_STOP:
-            self._on_pause(thread, number, is_due)
-        elif event:
-            linux.ptrace(Request.CONTINUE, tid)
-        elif number == linux.SYSTEM_CALL_STOP:
-            if waiting is Waiting.SYSTEM_CALL and not is_due:
-                thread.waiting = Waiting.RETURN
-                linux.ptrace(Request.UNTIL_SYSTEM_CALL, tid)
-            else:
-                self._resume(thread, go_on=waiting is Waiting.RETURN)
-        elif (number, linux.signal_code(tid)) == _TICK:
-            self._on_tick(thread)
-        elif (number, linux.signal_code(tid)) == _BREAKPOINT:
-            self._resume(thread, go_on=waiting is Waiting.BREAKPOINT)
-        else:
-            self._on_signal(thread, number)
-
-    def _on_pause(self, thread: Thread, number: int, is_due: bool) -> None:
-        """Job control has stopped or continued the process, or the thread is new or interrupted."""
-        is_group_stop = number != signal.SIGTRAP
-        if thread.process.pid == self.pid:
-            self.is_suspended = is_group_stop
-        if is_group_stop:
-            linux.ptrace(Request.LISTEN, thread.tid)
-            return
-        if signal.SIGCONT in linux.status(thread.tid).pending:
-            self._timers.hold(thread.tid)
-        if self._was_interrupted(thread.tid):
-            linux.restart_system_call(thread.tid)
-        # Time in the kernel does not count.
-        if is_due and self._sampler.reader.values[SLOT["orig_rax"]] < 0:
-            self._on_tick(thread)
-        else:
-            linux.ptrace(Request.CONTINUE, thread.tid)
-
-    def _on_tick(self, thread: Thread) -> None:
-        self._finish(thread)
-        if self._is_sampling:
-            self._sampler.begin(thread)
-            self._timers.restart(thread.tid)
-            thread.slowing = self._timers.slowing
-        self._resume(thread, go_on=True)
-
-    def _resume(self, thread: Thread, go_on: bool) -> None:
-        if go_on and self._is_sampling:
-            self._sampler.advance(thread)
-        until_call = thread.waiting is Waiting.SYSTEM_CALL
-        linux.ptrace(Request.UNTIL_SYSTEM_CALL if until_call else Request.CONTINUE, thread.tid)
-
-    def _on_signal(self, thread: Thread, number: int) -> None:
-        if thread.process.pid == self.pid:
-            self._seen[number] = time.monotonic()
-        # A signal that it ignores would not have woken the program, had it not been traced.
-        if self._was_interrupted(thread.tid):
-            status = linux.status(thread.tid)
-            by_default = number in _IGNORED_BY_DEFAULT and number not in status.caught
-            if number in status.ignored or by_default:
-                linux.restart_system_call(thread.tid)
-        linux.ptrace(Request.CONTINUE, thread.tid, 0, number)
-
-    def _was_interrupted(self, tid: int) -> bool:
-        """Whether a system call is about to fail with EINTR, as `epoll_wait` does at any stop."""
-        self._sampler.reader.read_general(tid)
-        values = self._sampler.reader.values
-        return values[SLOT["orig_rax"]] >= 0 and values[SLOT["rax"]] == -errno.EINTR
-
-    def _adopt(self, tid: int) -> Thread:
-        pid = linux.status(tid).pid
-        process = self._processes.setdefault(pid, Process(pid))
-        thread = self._threads[tid] = Thread(tid, process, self._timers.slowing)
-        if self._is_sampling:
-            self._timers.start(tid)
-        return thread
-
-    def _forget(self, tid: int) -> None:
-        self._timers.stop(tid)
-        self._processes.pop(tid, None)
-        if thread := self._threads.pop(tid, None):
-            self._finish(thread)
-
-    def _stop_sampling(self) -> None:
-        self._is_sampling = False
-        for tid in self._threads:
-            self._timers.stop(tid)
-
-    def _release(self) -> None:
-        """Make the processes that outlive the command safe to leave behind.
-
-        The kernel detaches them when this thread ends. By then none may have a breakpoint set,
-        or a timer's signal still to come.
+        If `patient`, the wait goes on past `seconds` while the thread is runnable.
         """
-        self._stop_sampling()
-        deadline = time.monotonic() + _RELEASE_SECONDS
-        while self._threads and time.monotonic() < deadline:
-            is_safe = all(map(self._is_safe_to_leave, self._threads.values()))
-            with contextlib.suppress(ChildProcessError):
-                while (found := os.waitpid(-1, linux.WAIT_FOR_OWN | os.WNOHANG))[0]:
-                    self._handle(*found)
-                    if time.monotonic() > deadline:
-                        break
-            if is_safe:
-                break
-            time.sleep(0.001)
-        for thread in self._threads.values():
-            self._finish(thread)
+        tracee.goal, tracee.clock, tracee.may_be_shed = Goal.USER_MODE, clock, False
+        if clock:
+            self._aim_switches(tracee.thread.pid)
+            clock.set_running(True)
+        else:
+            self._interrupt(tracee)
+        return (self._wait_while_runnable if patient else self._wait_for)(tracee, seconds)
 
-    def _is_safe_to_leave(self, thread: Thread) -> bool:
-        try:
-            if thread.waiting is Waiting.BREAKPOINT:
-                self._interrupt(thread)
+    def pass_call(self, tracee: Tracee, seconds: float) -> bool:
+        """Let it run until its next system call returns. False if it sleeps for longer there."""
+        tracee.goal, tracee.is_held, tracee.since = Goal.CALL_ENTRY, False, time.monotonic()
+        self._forestall_theft(tracee)
+        linux.ptrace(Request.UNTIL_SYSTEM_CALL, tracee.thread.tid)
+        return self._wait_while_runnable(tracee, seconds)
+
+    def release_all(self) -> None:
+        """Let go of each tracee now, or see to it that `serve` will."""
+        for tracee in sorted(self.tracees.values(), key=lambda tracee: tracee.is_guard):
+            with contextlib.suppress(ProcessLookupError):
+                tracee.goal = Goal.NONE
+                if tracee.is_held:
+                    tracee.is_held = False
+                    self._forestall_theft(tracee)
+                    self._detach(tracee, 0)
+                elif not (tracee.mending or tracee.is_due or tracee.may_be_shed):
+                    self._choose_parting(tracee)
+        if not any(t.clock or t.is_due for t in self.tracees.values()):
+            self._aim_switches(0)
+
+    def serve(self, until: float) -> None:
+        """Pass the time, and deal with the tracees that are left. Returns early to shed them."""
+        while self.tracees:
+            self._handle_stops()
+            self.release_all()
+            if self.must_shed or time.monotonic() >= until:
+                return
+            if self.tracees:
+                self._nap(until)
+        time.sleep(max(until - time.monotonic(), 0))
+
+    def finish(self) -> None:
+        """Leave only tracees that may be shed. A transfer that takes too long ends short."""
+        self._serve_until_parted()
+        for tracee in self.tracees.values():
+            if isinstance(tracee.mending, Remainder):
+                tracee.is_given_up = True
+                self._interrupt(tracee)
+        self._serve_until_parted()
+
+    def _serve_until_parted(self) -> None:
+        deadline = time.monotonic() + _CLOSING_SECONDS
+        self.serve(0)
+        while self.tracees and not self.must_shed and time.monotonic() < deadline:
+            self.serve(time.monotonic() + _LONGEST_NAP)
+
+    def _choose_parting(self, tracee: Tracee) -> None:
+        """An ignored signal could come just as it is shed, so that is the last resort."""
+        if self._is_on_guard(tracee):
+            return
+        tid = tracee.thread.tid
+        is_recent = time.monotonic() < tracee.since + _PATIENCE
+        if not tracee.is_guard:
+            call = linux.sleeping_call(tid)
+            if call is not None and waits.can_be_woken(call):
+                self._interrupt(tracee)
+                return
+            if is_recent:
+                return
+        self._stop_clock(tracee)
+        # In this order, since it takes a signal and then stops.
+        status = linux.status(tid)
+        if signal.SIGSTOP in status.own or linux.state(tid) == b"t":
+            tracee.is_due = True
+        elif not (status.deliverable and is_recent):
+            tracee.may_be_shed = True
+
+    def _is_on_guard(self, tracee: Tracee) -> bool:
+        return tracee.is_guard and any(
+            other.thread.pid == tracee.thread.pid and not (other.is_guard or other.may_be_shed)
+            for other in self.tracees.values()
+        )
+
+    def _wait_while_runnable(self, tracee: Tracee, seconds: float) -> bool:
+        deadline = time.monotonic() + _PATIENCE
+        while not self._wait_for(tracee, seconds):
+            if tracee.goal is Goal.NONE or time.monotonic() > deadline:
                 return False
-            status = linux.status(thread.tid)
-        except ProcessLookupError:
-            return True
-        is_due = signal.SIGSTOP in status.pending or signal.SIGTRAP in status.pending
-        return status.state == b"Z" or not is_due
+            if linux.state(tracee.thread.tid) not in b"Rt":
+                return False
+            seconds = min(2 * seconds, _LONGEST_NAP)
+        return True
+
+    def _wait_for(self, tracee: Tracee, seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while True:
+            self._handle_stops()
+            if tracee.is_held or tracee.goal is Goal.NONE or time.monotonic() >= deadline:
+                return tracee.is_held
+            self._nap(deadline)
+
+    def _nap(self, until: float) -> None:
+        now = time.monotonic()
+        for tracee in self.tracees.values():
+            if isinstance(tracee.mending, Repeat) and tracee.is_in_call and not tracee.is_due:
+                until = min(until, tracee.mending.deadline)
+                if tracee.mending.deadline <= now:
+                    self._interrupt(tracee)
+        linux.wait_for_signal([signal.SIGCHLD], min(max(until - now, 0), _LONGEST_NAP))
+
+    def _handle_stops(self) -> None:
+        for tid, tracee in list(self.tracees.items()):
+            try:
+                if not tracee.is_held and (code := linux.take_stop(tid)):
+                    self._on_stop(tracee, code & 0xFF, code >> 8)
+            except ProcessLookupError:
+                pass  # A thread may be killed even while it is stopped. The next wait will say so.
+            except ChildProcessError:
+                self._on_end(tracee)
+
+    def _on_end(self, tracee: Tracee) -> None:
+        thread = tracee.thread
+        self._stop_clock(tracee)
+        tracee.goal = Goal.NONE
+        del self.tracees[thread.tid]
+        with contextlib.suppress(ProcessLookupError, ChildProcessError):
+            status = linux.status(thread.pid)
+            if thread.tid != thread.pid and status.is_traced_by_us:
+                # If it has called exec, it lives on under the leader's id.
+                leader = Thread(thread.pid, thread.pid, time.monotonic())
+                self._interrupt(self.tracees.setdefault(thread.pid, Tracee(leader, tracee.since)))
+            # That hands it to its parent. If we are the parent, the status is not ours to take.
+            if thread.tid != thread.pid or status.parent != os.getpid():
+                os.waitpid(thread.tid, linux.WAIT_FOR_OWN | os.WNOHANG)
+
+    def _on_stop(self, tracee: Tracee, number: int, event: int) -> None:
+        tid = tracee.thread.tid
+        has_clock, was_due = tracee.clock is not None, tracee.is_due
+        self._stop_clock(tracee)
+        tracee.is_due = tracee.may_be_shed = False
+        self._registers.read_general(tid)
+        if number == linux.SYSTEM_CALL_STOP:
+            self._on_call(tracee, was_due)
+            return
+        tracee.is_in_call = False
+        is_tick = not event and (number, linux.signal_code(tid)) == _TICK
+        is_ours = is_tick or (event == linux.EVENT_STOP and number == signal.SIGTRAP)
+        is_wanted = is_tick or (is_ours and not has_clock)
+        if is_wanted and tracee.goal is Goal.USER_MODE and self._registers["orig_rax"] < 0:
+            tracee.is_held = True
+            return
+        tracee.goal = Goal.NONE
+        if is_ours or (not event and linux.status(tid).ignores(number)):
+            self._mend(tracee)
+        else:
+            if isinstance(tracee.mending, Remainder):
+                tracee.mending.restore(tid, 0)
+            tracee.mending = None
+        self._part(tracee, 0 if is_ours or event else number, bool(event) and not is_ours)
+
+    def _on_call(self, tracee: Tracee, was_due: bool) -> None:
+        tid, registers, mending = tracee.thread.tid, self._registers, tracee.mending
+        tracee.is_in_call = not tracee.is_in_call
+        if tracee.is_in_call:
+            if registers["orig_rax"] in _NOT_WHILE_TRACED:
+                self._detach(tracee, 0)
+                return
+            if tracee.goal is Goal.CALL_ENTRY:
+                tracee.goal = Goal.CALL_EXIT
+            linux.ptrace(Request.UNTIL_SYSTEM_CALL, tid)
+            return
+        if isinstance(mending, Remainder):
+            mending.restore(tid, registers["rax"])
+            tracee.mending = None
+        elif mending and waits.was_woken(registers):
+            if mending.deadline <= time.monotonic():
+                linux.set_registers(tid, {"rax": mending.result})
+                tracee.mending = None
+            else:
+                self._mend(tracee)
+        else:
+            tracee.mending = None
+        # The next stop will tell whether a signal that is on its way has cut the call short.
+        if tracee.goal is Goal.CALL_EXIT and not linux.status(tid).deliverable:
+            tracee.is_held = not waits.was_woken(registers)
+        if not tracee.is_held:
+            tracee.goal = Goal.NONE
+            if not mending and (was_due or waits.was_woken(registers)):
+                self._mend(tracee)
+            self._part(tracee, 0)
+
+    def _mend(self, tracee: Tracee) -> None:
+        if isinstance(tracee.mending, Remainder) or tracee.is_given_up:
+            return
+        began = tracee.thread.call_began()
+        mending = waits.mend(tracee.thread.tid, self._registers, began)
+        is_new = time.monotonic() < began + _LONGEST_NAP
+        if not (isinstance(mending, Repeat) and is_new):
+            tracee.mending = tracee.mending or mending
+
+    def _part(self, tracee: Tracee, number: int, is_group_stop: bool = False) -> None:
+        """Let a stopped tracee go on, with a signal or 0. It is detached unless more is to come."""
+        tid = tracee.thread.tid
+        self._forestall_theft(tracee)
+        if tracee.mending:
+            linux.ptrace(Request.UNTIL_SYSTEM_CALL, tid, 0, number)
+        elif not is_group_stop and (self._is_on_guard(tracee) or linux.status(tid).deliverable):
+            linux.ptrace(Request.CONTINUE, tid, 0, number)
+            if not tracee.is_guard:
+                self._interrupt(tracee)  # Another thread may take the signal first.
+        else:
+            self._detach(tracee, number)
+
+    def _forestall_theft(self, tracee: Tracee) -> None:
+        """As it goes on, it may take a signal that has woken another thread. That one would then
+        leave its call with no stop at which to mend it."""
+        pid = tracee.thread.pid
+        others = [t for t in self.tracees.values() if t.thread.pid == pid and t is not tracee]
+        if others and linux.status(tracee.thread.tid).signals("ShdPnd"):
+            for other in others:
+                with contextlib.suppress(ProcessLookupError):
+                    if linux.state(other.thread.tid) == b"R":
+                        self._interrupt(other)
+
+    def _detach(self, tracee: Tracee, number: int) -> None:
+        tracee.goal = Goal.NONE
+        linux.ptrace(Request.DETACH, tracee.thread.tid, 0, number)
+        del self.tracees[tracee.thread.tid]
+
+    def _interrupt(self, tracee: Tracee) -> None:
+        with contextlib.suppress(ProcessLookupError):
+            tracee.is_due, tracee.may_be_shed = True, False
+            linux.ptrace(Request.INTERRUPT, tracee.thread.tid)
+
+    def _stop_clock(self, tracee: Tracee) -> None:
+        clock, tracee.clock = tracee.clock, None
+        if clock:
+            clock.set_running(False)
+
+    def _aim_switches(self, pid: int) -> None:
+        for switch in self._switches:
+            switch.aim(pid)

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
+#include <sys/prctl.h>
 #include <sys/time.h>
 #include <sys/wait.h>
 #include <time.h>
@@ -167,6 +168,7 @@ static void daemons(void) {
 
 int main(int argc, char **argv) {
   arguments = argv;
+  prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);  // Under Yama, so that a test can attach.
 #define SCENE(name) if (!strcmp(argv[1], #name)) name();
   SCENE(family) SCENE(executed) SCENE(plugins) SCENE(deleted) SCENE(barriers) SCENE(signals)
   SCENE(pending) SCENE(sleeps) SCENE(crowd) SCENE(serve) SCENE(forever) SCENE(stopper)

@@ -41,7 +41,13 @@ _KIND_OF_CODE: dict[int, int] = {
         (Kind.FILL_STRING, "STOSB_M8_AL STOSW_M16_AX STOSD_M32_EAX STOSQ_M64_RAX"),
         (Kind.JUMP, "JMP_REL8_64 JMP_REL32_64 JMP_RM64"),
         (Kind.CALL, "CALL_REL32_64 CALL_RM64"),
-        (Kind.RETURN, "RETNQ"),
+        (Kind.RETURN, "RETNQ RETNQ_IMM16"),
+        (Kind.BRANCH_IF_NO_COUNT, "JRCXZ_REL8_64"),
+        (Kind.PUSH_FLAGS, "PUSHFQ"),
+        (Kind.POP_FLAGS, "POPFQ"),
+        (Kind.LOAD_MXCSR, "LDMXCSR_M32 VEX_VLDMXCSR_M32"),
+        (Kind.SAVE_VECTORS, "XSAVE_MEM XSAVEC_MEM FXSAVE_M512BYTE FXSAVE64_M512BYTE"),
+        (Kind.RESTORE_VECTORS, "XRSTOR_MEM FXRSTOR_M512BYTE FXRSTOR64_M512BYTE"),
         (Kind.SYSTEM_CALL, "SYSCALL"),
     )
     for code in _codes(names)
@@ -51,6 +57,7 @@ _NO_EFFECT = frozenset(
     for name in (
         *("NOP", "ENDBR64", "LFENCE", "SFENCE", "MFENCE", "CLD", "WAIT", "PREFETCH"),
         *("PREFETCHW", "PREFETCHNTA", "PREFETCHT0", "PREFETCHT1", "PREFETCHT2"),
+        *("CLFLUSH", "CLFLUSHOPT", "CLWB"),
     )
 )
 _DIVISIONS = {Mnemonic.DIV: Kind.DIVIDE, Mnemonic.IDIV: Kind.SIGNED_DIVIDE}
@@ -129,8 +136,13 @@ class Decoder:
             kind = Kind.SET
             known = instruction.op0_register >= R.EAX and _set_source(operation, instruction, 1)
             known = known and _set_register(operation, instruction.op0_register)
-        elif kind in (Kind.PUSH, Kind.BRANCH_IF, Kind.JUMP, Kind.CALL):
+        elif kind in (Kind.PUSH, Kind.BRANCH_IF, Kind.BRANCH_IF_NO_COUNT, Kind.JUMP, Kind.CALL):
             known = _set_source(operation, instruction, 0)
+        elif kind == Kind.RETURN and instruction.op_count:
+            operation.displacement = instruction.immediate16
+        elif kind in (Kind.LOAD_MXCSR, Kind.SAVE_VECTORS, Kind.RESTORE_VECTORS):
+            known = _set_memory(operation, instruction)
+            operation.size *= kind == Kind.LOAD_MXCSR
         elif kind == Kind.POP:
             _set_register(operation, instruction.op0_register)
         elif kind in (Kind.COPY_STRING, Kind.FILL_STRING):

@@ -4,6 +4,8 @@ The emulator itself only moves data and follows branches; `stubs` does the arith
 happens here is seen by the traced program.
 """
 
+import time
+from collections.abc import Callable
 from enum import Enum
 from typing import Any, NamedTuple
 
@@ -34,14 +36,13 @@ class End(Enum):
     OBSTACLE = 2
     #: The code itself cannot be read.
     UNREADABLE = 3
+    DEADLINE = 4
 
 
 class Stretch(NamedTuple):
     """What one run of the emulator saw. Its arrays last until the next run."""
 
     end: End
-    #: The address that follows an obstacle, or 0 if that is unknown.
-    after: int
     #: Rows of (from, to, stack pointer after it, return address or 0) for the taken branches,
     #: oldest first.
     branches: Addresses
@@ -60,6 +61,8 @@ class Stretch(NamedTuple):
 #: A budget is counted in instructions. Fetching a page takes about as long as this many.
 PAGE_WORK = cython.declare(i64, 250)
 MOST_WORK = 1 << 15
+#: The instructions between two looks at the clock.
+CLOCK_INTERVAL = cython.declare(u64, 512)
 
 RAX = cython.declare(cython.int, state.SLOT["rax"])
 RCX = cython.declare(cython.int, state.SLOT["rcx"])
@@ -71,6 +74,11 @@ RSP = cython.declare(cython.int, state.SLOT["rsp"])
 RIP = cython.declare(cython.int, state.SLOT["rip"])
 FLAGS = cython.declare(cython.int, state.SLOT["flags"])
 ZERO = cython.declare(cython.int, state.SLOT["zero"])
+ARITHMETIC_FLAGS = cython.declare(u64, state.ARITHMETIC_FLAGS)
+FIXED_FLAGS = cython.declare(u64, state.FIXED_FLAGS)
+MXCSR_WORD = cython.declare(cython.int, state.MXCSR // 8)
+MXCSR_BITS = cython.declare(u64, 0xFFFF)
+MXCSR_NO_TRAPS = cython.declare(u64, state.MXCSR_MASK_ALL_EXCEPTIONS)
 LONGEST_INSTRUCTION = cython.declare(u64, 15)
 GUESSES = cython.declare(u64, 1 << 22)
 
@@ -97,14 +105,17 @@ class Emulator:
     branch_count: cython.Py_ssize_t
     load_count: cython.Py_ssize_t
     instructions: i64
-    after: u64
+    deadline: cython.double
+    has_decoded: cython.bint
+    saved_at: u64
+    saved_vectors: Any
     fingerprints: dict[int, int]
     met_new_code: cython.bint
 
-    def __init__(self, process_vm_readv: int) -> None:
+    def __init__(self, process_vm_readv: int, pread: int) -> None:
         flags, arena = stubs.cpu_flags(), Arena()
         self.decoder = Decoder(arena, stubs.StubWriter(flags))
-        self.memory = Memory(process_vm_readv)
+        self.memory = Memory(process_vm_readv, pread)
         self.state = state.State(arena.wide_offsets() if "avx512f" in flags else None)
         view: U8sOut = self.state.bytes
         self.registers = cython.cast(cython.pointer[u64], cython.address(view[0]))
@@ -119,15 +130,28 @@ class Emulator:
         self.load_rows = np.zeros((MOST_WORK, 4), np.uint64)
         self.branches, self.loads = self.branch_rows.ravel(), self.load_rows.ravel()
 
-    def run(self, tid: int, fingerprints: dict[int, int], budget: int) -> Stretch:
-        """Go on from `state`. `fingerprints` is kept for each process, and starts out empty."""
-        self.memory.reset(tid)
-        self.fingerprints = fingerprints
-        self.branch_count = self.load_count = self.instructions = self.after = 0
-        self.met_new_code = False
+    def look_at(
+        self,
+        tid: int,
+        pagemap: int,
+        read_absent: Callable[[int], bytes],
+        fingerprints: dict[int, int],
+    ) -> None:
+        """Start on a fresh copy of a thread's memory.
+
+        `pagemap` is its open /proc file, and `read_absent` gives a page that is not present, or
+        nothing. `fingerprints` is kept for each process, and starts out empty.
+        """
+        self.memory.reset(tid, pagemap, read_absent)
+        self.fingerprints, self.saved_at = fingerprints, 0
+
+    def run(self, budget: int, deadline: float = float("inf")) -> Stretch:
+        """Go on from `state`, at most until `time.monotonic` passes the deadline."""
+        self.branch_count = self.load_count = self.instructions = 0
+        self.deadline, self.met_new_code = deadline, False
         end = End.OBSTACLE
         if not self.registers[FLAGS] & state.DIRECTION_FLAG:
-            self.registers[FLAGS] &= state.ARITHMETIC_FLAGS
+            self.registers[FLAGS] &= ARITHMETIC_FLAGS
             self.enter(self.registers)
             try:
                 end = self.loop(min(budget, MOST_WORK))
@@ -135,7 +159,6 @@ class Emulator:
                 self.leave(self.registers)
         return Stretch(
             end,
-            self.after,
             self.branch_rows[: self.branch_count],
             self.load_rows[: self.load_count],
             self.instructions,
@@ -155,6 +178,10 @@ class Emulator:
     def loop(self, budget: i64) -> Any:
         page: cython.pointer[Page] = cython.NULL
         while self.work() < budget:
+            if self.has_decoded or self.instructions % CLOCK_INTERVAL == CLOCK_INTERVAL - 1:
+                self.has_decoded = False
+                if time.monotonic() > self.deadline:
+                    return End.DEADLINE
             ip: u64 = self.registers[RIP]
             if page == cython.NULL or page.number != ip // PAGE_SIZE + 1:
                 page = self.memory.page_at(ip)
@@ -166,7 +193,6 @@ class Emulator:
             self.registers[RIP] = ip + operation.length
             if not self.execute(operation, ip):
                 self.registers[RIP] = ip
-                self.after = ip + operation.length if operation.length else 0
                 if self.memory.page_count == MOST_PAGES:
                     return End.BUDGET
                 return End.SYSTEM_CALL if operation.kind == Kind.SYSTEM_CALL else End.OBSTACLE
@@ -210,7 +236,7 @@ class Emulator:
             or (length > 8 and code[1] & LOW_BYTES[length - 8] != operation.code[1])
         ):
             number: u32 = self.decoder.find(cython.cast(cython.pointer[u8], code), available)
-            self.guesses[place] = number
+            self.guesses[place], self.has_decoded = number, True
             operation = self.decoder.operations + number
         return operation
 
@@ -269,11 +295,40 @@ class Emulator:
         elif kind == Kind.RETURN:
             if not self.pop(registers[RSP], registers + RIP):
                 return False
+            registers[RSP] += operation.displacement
             self.branch(ip, registers[RIP], 0)
         elif kind in (Kind.COPY_STRING, Kind.FILL_STRING):
             return self.string(operation, ip)
+        elif kind == Kind.BRANCH_IF_NO_COUNT:
+            if not registers[RCX]:
+                self.branch(ip, source, 0)
+        elif kind != Kind.NOTHING:
+            return self.move_state(kind, address, source)
+        return True
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def move_state(self, kind: cython.int, address: u64, source: u64) -> cython.bint:
+        """What runtimes and the dynamic linker do around calls into code that they do not know."""
+        registers = self.registers
+        if kind == Kind.PUSH_FLAGS:
+            return self.push(registers[FLAGS] | FIXED_FLAGS)
+        if kind == Kind.POP_FLAGS:
+            if not self.load(registers[RSP], cython.address(source), 8):
+                return False
+            if source & ~ARITHMETIC_FLAGS != FIXED_FLAGS:
+                return False
+            return self.pop(registers[RSP], registers + FLAGS)
+        if kind == Kind.LOAD_MXCSR and source <= MXCSR_BITS:
+            self.leave(registers)
+            registers[MXCSR_WORD] = source | MXCSR_NO_TRAPS
+            self.enter(registers)
+        elif kind == Kind.SAVE_VECTORS:
+            self.saved_at, self.saved_vectors = address, self.state.bytes[state.MASKS :].copy()
+        elif kind == Kind.RESTORE_VECTORS and address == self.saved_at != 0:
+            self.state.bytes[state.MASKS :] = self.saved_vectors
         else:
-            return kind == Kind.NOTHING
+            return False
         return True
 
     @cython.cfunc

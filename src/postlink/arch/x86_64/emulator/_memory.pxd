@@ -23,20 +23,23 @@ cdef struct Span:
     size_t length
 
 ctypedef Py_ssize_t (*Reader)(int, Span*, size_t, Span*, size_t, size_t) noexcept nogil
+ctypedef Py_ssize_t (*FileReader)(int, void*, size_t, u64) noexcept nogil
 
 
 @cython.final
 cdef class Memory:
     cdef Reader reader
-    cdef object storage
+    cdef FileReader pread
+    cdef object storage, read_absent
     cdef u8* pool
     cdef Page pages[PLACES]
     cdef int used[MOST_PAGES]
     cdef Trace history[REMEMBERED_PAGES]
-    cdef int tid, page_count
+    cdef int tid, pagemap, page_count
     cdef Py_ssize_t missed_lines, streamed_lines
 
-    cdef void reset(self, int tid) noexcept
+    cdef void reset(self, int tid, int pagemap, object read_absent) noexcept
+    cdef bint read_page(self, u64 address, u8* data) noexcept
     cdef Page* fetch(self, u64 number) noexcept
     cdef void note_new_line(self, Page* page, u64 address) noexcept
     cdef bint copy(self, u64 address, u8* buffer, u64 size, bint store) noexcept

@@ -10,10 +10,14 @@ from cython.cimports.postlink.arch.x86_64.emulator._memory import (
     PAGE_SIZE,
     PLACES,
     REMEMBERED_PAGES,
+    FileReader,
     Reader,
     Span,
 )
 from cython.cimports.postlink.core.native import U8sOut, u64
+
+#: In an entry of /proc/PID/pagemap.
+PRESENT_BIT = cython.declare(cython.int, 63)
 
 
 class Memory:
@@ -23,15 +27,16 @@ class Memory:
         history: Any
         page_at: Any
 
-    def __init__(self, process_vm_readv: cython.size_t) -> None:
-        """The system call comes as an address, so that this module builds on every system."""
+    def __init__(self, process_vm_readv: cython.size_t, pread: cython.size_t) -> None:
+        """The system calls come as addresses, so that this module builds on every system."""
         self.reader = cython.cast(Reader, process_vm_readv)
+        self.pread = cython.cast(FileReader, pread)
         self.storage = np.zeros(MOST_PAGES * PAGE_SIZE, np.uint8)
         view: U8sOut = self.storage
         self.pool = cython.address(view[0])
         self.page_count = 0
 
-    def reset(self, tid: Any) -> None:
+    def reset(self, tid: Any, pagemap: Any, read_absent: Any) -> None:
         """Forget every page and what was written to it, except for which lines were touched."""
         i: cython.int
         for i in range(self.page_count):
@@ -39,7 +44,7 @@ class Memory:
             trace = cython.address(self.history[page.number % REMEMBERED_PAGES])
             trace.number, trace.lines = page.number, page.touched | page.familiar
             page.number = 0
-        self.tid = tid
+        self.tid, self.pagemap, self.read_absent = tid, pagemap, read_absent
         self.page_count = self.missed_lines = self.streamed_lines = 0
 
     def fetch(self, number: Any) -> Any:
@@ -58,11 +63,23 @@ class Memory:
         page.data = self.pool + self.page_count * PAGE_SIZE
         self.used[self.page_count] = place
         self.page_count += 1
-        here: Span = Span(page.data, PAGE_SIZE)
-        there: Span = Span(cython.cast(cython.p_void, (number - 1) * PAGE_SIZE), PAGE_SIZE)
-        if self.reader(self.tid, cython.address(here), 1, cython.address(there), 1, 0) != PAGE_SIZE:
+        if not self.read_page((number - 1) * PAGE_SIZE, page.data):
             page.data = cython.NULL
         return page
+
+    def read_page(self, address: Any, data: Any) -> Any:
+        """To read a page that is not present could wait for the very thread that is stopped."""
+        entry: u64 = 0
+        self.pread(self.pagemap, cython.address(entry), 8, address // PAGE_SIZE * 8)
+        if not entry >> PRESENT_BIT:
+            content: bytes = self.read_absent(address)
+            if len(content) == PAGE_SIZE:
+                memcpy(data, cython.cast(cython.p_char, content), PAGE_SIZE)
+            return len(content) == PAGE_SIZE
+        here: Span = Span(data, PAGE_SIZE)
+        there: Span = Span(cython.cast(cython.p_void, address), PAGE_SIZE)
+        size = self.reader(self.tid, cython.address(here), 1, cython.address(there), 1, 0)
+        return size == PAGE_SIZE
 
     def note_new_line(self, page: Any, address: Any) -> None:
         """A line that no recent burst touched either is probably not in the CPU's cache."""

@@ -13,10 +13,16 @@ cdef enum Kind:
     PUSH
     POP
     LEAVE
+    PUSH_FLAGS
+    POP_FLAGS
+    LOAD_MXCSR
+    SAVE_VECTORS  # Kept aside, in place of the area that the instruction names.
+    RESTORE_VECTORS
     COPY_STRING
     FILL_STRING
     # Those from here on are branches.
     BRANCH_IF
+    BRANCH_IF_NO_COUNT
     JUMP
     CALL
     RETURN

@@ -26,7 +26,9 @@ _SIZE = VECTORS + 32 * VECTOR_SIZE
 #: Carry, parity, adjust, zero, sign and overflow.
 ARITHMETIC_FLAGS = 0x8D5
 DIRECTION_FLAG = 0x400
-_MXCSR_MASK_ALL_EXCEPTIONS = 0x1F80
+#: What user code always finds set: the interrupt flag, and a reserved one.
+FIXED_FLAGS = 0x202
+MXCSR_MASK_ALL_EXCEPTIONS = 0x1F80
 
 
 class State:
@@ -50,4 +52,4 @@ class State:
         for target, source in self._copies:
             target[:] = source
         # A program may ask for floating-point traps, but they must not go off in this process.
-        self._mxcsr[0] |= _MXCSR_MASK_ALL_EXCEPTIONS
+        self._mxcsr[0] |= MXCSR_MASK_ALL_EXCEPTIONS

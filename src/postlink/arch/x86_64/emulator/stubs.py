@@ -46,7 +46,7 @@ _INTEGER = frozenset(
     if re.fullmatch(
         "MOV|MOVZX|MOVSXD?|LEA|XCHG|XADD|CMPXCHG(8B|16B)?|BSWAP|ADD|ADC|SUB|SBB|CMP|TEST|AND|OR|XOR"
         "|NOT|NEG|INC|DEC|I?MUL|I?DIV|S[AH][LR]|SH[LR]D|R[OC][LR]|BT[CRS]?|BS[FR]|CBW|CWDE?|CDQE?"
-        "|CQO|CLC|STC|CMC|[LS]AHF|(SET|CMOV)(N?[EOPS]|[ABGL]E?)",
+        "|CPUID|CQO|CLC|STC|CMC|[LS]AHF|(SET|CMOV)(N?[EOPS]|[ABGL]E?)",
         name,
     )
 )
@@ -55,11 +55,18 @@ _X87_FEATURES = ("FPU", "FPU287", "FPU387", "MMX")
 # Later ones are allowed by feature, if this CPU has it. Here is Linux's name where it differs.
 _FEATURES = {
     **dict.fromkeys(_X87_FEATURES, "fpu"),
-    **{"SSE3": "pni", "LZCNT": "abm", "SHA": "sha_ni", "AVX512_VBMI": "avx512vbmi"},
+    **{
+        "SSE3": "pni",
+        "LZCNT": "abm",
+        "SHA": "sha_ni",
+        "AVX512_IFMA": "avx512ifma",
+        "AVX512_VBMI": "avx512vbmi",
+    },
     **{
         name: name.lower()
         for name in (
             *("SSE", "SSE2", "SSSE3", "SSE4_1", "SSE4_2", "AVX", "AVX2", "FMA", "F16C", "AVX_VNNI"),
+            *("TSC", "RDTSCP", "RDPID", "RDRAND", "RDSEED"),
             *("CMOV", "POPCNT", "BMI1", "BMI2", "ADX", "MOVBE", "AES", "VAES", "GFNI", "PCLMULQDQ"),
             *("VPCLMULQDQ", "AVX512F", "AVX512BW", "AVX512CD", "AVX512DQ", "AVX512VL"),
             *("AVX512_VBMI2", "AVX512_VNNI", "AVX512_BITALG", "AVX512_VPOPCNTDQ", "AVX512_BF16"),

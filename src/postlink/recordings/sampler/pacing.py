@@ -1,0 +1,67 @@
+"""Decides how often to try for a burst, from what the last ones cost."""
+
+import random
+
+#: Bursts for each second of a thread's CPU time, at most, unless a frequency is given.
+DEFAULT_FREQUENCY = 1000
+#: In percent, for a command and for a running process.
+COMMAND_OVERHEAD, ATTACHED_OVERHEAD = 20.0, 2.0
+#: What a burst costs the program that we cannot time: waking it, and warming its caches again.
+_UNSEEN_SECONDS = 60e-6
+#: With a bound on the overhead, how long the emulator may keep a thread stopped.
+_STALL_SECONDS = 170e-6
+#: The recorder's own CPU time is kept to this many times the overhead, and to this part of a core.
+_CPU_FACTOR, _MOST_CPU = 6, 0.7
+#: The weight of the latest cost in the running mean.
+_LEARNING = 0.1
+#: A sample stands for so much time that an hour at 2% is small. Shorter windows are denser.
+_SECONDS_A_BURST_AT_ONE_PERCENT = 0.05
+_HOUR, _MOST_DENSITY = 3600, 10
+
+
+class Pacer:
+    def __init__(
+        self, frequency: int | None, overhead: float | None, duration: float | None
+    ) -> None:
+        self._shortest = 1 / (frequency or DEFAULT_FREQUENCY)
+        #: The CPU time that a burst of the usual number of samples stands for.
+        self.period = self._shortest
+        self.limits_stalls = overhead is not None
+        self.stall_limit = float("inf")
+        if overhead:
+            density = min(max(_HOUR / (duration or _HOUR), 1), _MOST_DENSITY)
+            self.period = max(self.period, _SECONDS_A_BURST_AT_ONE_PERCENT / overhead / density)
+            self.stall_limit = _STALL_SECONDS
+        self._is_paced = overhead is not None or frequency is None
+        self._share = (overhead or COMMAND_OVERHEAD) / 100
+        # A command's first bursts mostly decode, and say little of what later ones will cost.
+        self._grace = 0.0 if overhead else 0.1
+        self._burst_cost = 2 * _STALL_SECONDS
+        self._other_cost = self._cpu = 0.0
+        self._chance = random.Random()
+
+    def note_burst(self, stalled: float) -> None:
+        forgiven = min(stalled, self._grace)
+        self._grace -= forgiven
+        self._burst_cost += _LEARNING * (stalled - forgiven + _UNSEEN_SECONDS - self._burst_cost)
+
+    def note_round(self, cpu_seconds: float, displaced: float) -> None:
+        """`displaced` is how long the program waited for a CPU that the recorder may have had."""
+        if not self._grace:
+            self._cpu += _LEARNING * (cpu_seconds - self._cpu)
+            self._other_cost += _LEARNING * (displaced - self._other_cost)
+
+    def pause(self, busy_threads: float) -> float:
+        """Until the next try. It varies, so as not to keep step with a loop in the program.
+
+        The overhead is that of all threads together, since one that is stopped may hold a lock.
+        """
+        mean = self._shortest / max(busy_threads, 1)
+        if self._is_paced:
+            cpu_share = min(_CPU_FACTOR * self._share, _MOST_CPU)
+            for cost, share in (
+                (self._burst_cost + self._other_cost, self._share),
+                (self._cpu, cpu_share),
+            ):
+                mean = max(mean, cost / share - cost)
+        return mean * self._chance.uniform(0.5, 1.5)
