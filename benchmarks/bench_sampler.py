@@ -1,34 +1,67 @@
-"""`postlink record` on GNU as: its accuracy against exact counts, and what it costs."""
+"""How well `postlink record` agrees with callgrind's exact counts."""
 
 import json
+import os
 import re
-import resource
-import statistics
-import sys
+import shutil
 import tempfile
-import time
 import zlib
 from collections import Counter
 from pathlib import Path
+from subprocess import DEVNULL
 
 import iced_x86 as iced
 import numpy as np
 
-from benchmarks.measure import measure, print_table
+from benchmarks.measure import print_table
 from kit import POSTLINK, gnu_as
 from kit.corpus import call, kept, output_of
 from postlink.objfile.formats import iter_objects
 
-ROUNDS = 5
+#: Each command is repeated for this long, so that chance plays little part.
+SECONDS = 12
+REPEAT = f'end=$(($(date +%s) + {SECONDS})); while [ $(date +%s) -lt $end ]; do "$@"; done'
+LIBRARIES = Path("/usr/lib/x86_64-linux-gnu")
+TEXTS = Path("/usr/share/common-licenses")
+PERL = r"""
+my @lines = <>;
+for (1..25) {
+  my %seen;
+  for (@lines) { $seen{lc $1} .= sprintf "%d,", length while /(\w+)/g }
+  print join(" ", sort { length $seen{$b} <=> length $seen{$a} or $a cmp $b } keys %seen), "\n";
+}
+"""
+SQL = """
+create table t as with recursive n(i) as (select 1 union all select i + 1 from n where i < 60000)
+  select i, i * 7919 % 5003 as k, printf('row %d', i * 31 % 977) as name from n;
+create index by_k on t(k);
+select name, count(*), sum(k) from t group by name order by 3 limit 3;
+select count(*) from t a join t b on a.i = b.k where b.name like '%7%';
+"""
+BASH = 'for ((i = 0; i < 25000; i++)); do w="k$((i * 31 % 977))"; a[${w#k}]+=${w/1/x}; done'
 
 
-def exact_counts(program, source):
+def subjects(scratch):
+    """The file whose branches count, and the command. Only the first was tuned on."""
+    assembler = scratch / "as"  # valgrind lacks DWARF 5.
+    call("llvm-objcopy-22", "--strip-debug", gnu_as.baseline(), assembler)
+    arguments = gnu_as.arguments(gnu_as.training_input(), scratch / "out.o")
+    texts = [TEXTS / name for name in ("GPL-3", "GFDL-1.3", "Apache-2.0", "MPL-2.0")]
+    return {
+        "GNU as (tuned on)": (assembler, [assembler, *arguments]),
+        "Perl": (shutil.which("perl"), ["perl", "-e", PERL, *texts]),
+        "SQLite": (LIBRARIES / "libsqlite3.so.0", ["sqlite3", ":memory:", SQL]),
+        "Bash": (shutil.which("bash"), ["bash", "-c", BASH]),
+    }
+
+
+def exact_counts(program, command):
     """By callgrind: how often each branch instruction ran, and how often it was taken."""
     (elf,) = iter_objects(str(program))
-    run = repr((elf.build_id, gnu_as.arguments("", ""))).encode() + source.read_bytes()
-    with kept(f"gnu-as/branches-{zlib.crc32(run):08x}.json") as path:
+    run = repr((elf.build_id, [Path(word).name for word in command[1:]])).encode()
+    with kept(f"branches/{program.name}-{zlib.crc32(run):08x}.json") as path:
         if not path.exists():
-            runs, taken = _callgrind(program, source)
+            runs, taken = _callgrind(program, command)
             rows = []
             for section in (section for section in elf.sections if section.is_code):
                 for found in iced.Decoder(64, bytes(elf.content(section)), ip=section.address):
@@ -40,17 +73,15 @@ def exact_counts(program, source):
     return np.array(json.loads(path.read_text())).T
 
 
-def _callgrind(program, source):
+def _callgrind(program, command):
     with tempfile.TemporaryDirectory() as scratch:
-        stripped, output = Path(scratch, "as"), Path(scratch, "counts")
-        call("llvm-objcopy-22", "--strip-debug", program, stripped)  # valgrind lacks DWARF 5.
+        output = Path(scratch, "counts")
         options = [
             *("--tool=callgrind", "--quiet", "--dump-instr=yes", "--collect-jumps=yes"),
             *("--dump-line=no", "--compress-pos=no", "--compress-strings=no", "--skip-plt=no"),
         ]
-        arguments = gnu_as.arguments(source, Path(scratch, "out.o"))
-        call("valgrind", *options, f"--callgrind-out-file={output}", stripped, *arguments)
-        return read_callgrind(output, stripped)
+        call("valgrind", *options, f"--callgrind-out-file={output}", *command, stdout=DEVNULL)
+        return read_callgrind(output, program)
 
 
 def read_callgrind(path, program):
@@ -73,17 +104,18 @@ def sampled_counts(program, recording, sites):
     """By perf script: how often each of `sites` was taken, and how often it was passed."""
     (elf,) = iter_objects(str(program))
     script = ["perf", "script", "-i", recording, "--show-mmap-events", "-F", "ip,brstack"]
-    text = output_of(*script)
-    start = re.search(rf"\[(\w+)\(.*r-xp {re.escape(str(program))}$", text, re.MULTILINE)[1]
+    mapping = re.compile(rf"\[(\w+)\(.*r-xp {re.escape(str(program))}$")
     code = next(segment for segment in elf.segments if segment.is_executable)
-    bias = int(start, 16) - (code.address & -4096)
+    bias = 0
     taken, passed = np.zeros((2, len(sites) + 1))
-    for line in text.splitlines():
-        if pairs := re.findall(r"0x(\w+)/0x(\w+)/", line):
+    for line in output_of(*script).splitlines():
+        if "PERF_RECORD" in line and (found := mapping.search(line)):
+            bias = int(found[1], 16) - (code.address & -4096)
+        elif pairs := re.findall(r"0x(\w+)/0x(\w+)/", line):
             source, target = np.array([[int(a, 16) - bias for a in pair] for pair in pairs]).T
             at, after = np.searchsorted(sites, source), np.searchsorted(sites, target)
             # The oldest branch is left out, since we cannot tell what was passed on the way to it.
-            np.add.at(taken, at[:-1], np.isin(source[:-1], sites))
+            np.add.at(taken, at[:-1], sites[at[:-1] % len(sites)] == source[:-1])
             np.add.at(passed, after[1:], 1)
             np.add.at(passed, at[:-1], -1)
     return taken[:-1], passed.cumsum()[:-1]
@@ -109,51 +141,18 @@ def accuracy(program, recording, exact):
     )
 
 
-def _record(recording, frequency, command):
-    """In a fresh process: print the samples, interrupts, seconds and CPU seconds."""
-    from postlink.recordings.sampler import bursts, record  # noqa: F401
-
-    start = time.perf_counter(), time.process_time()
-    result = record.record(command, recording, frequency=int(frequency) or None)
-    seconds = time.perf_counter() - start[0]
-    cpu = time.process_time() - start[1] + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-    assert result.returncode == 0
-    print(json.dumps([result.samples, result.interrupts, seconds, cpu]))
-
-
 def main():
-    program, source = gnu_as.baseline(), gnu_as.training_input()
-    exact = exact_counts(program, source)
-    figures = {"0": [], "1000": [], "250": []}
+    os.environ["PERL_HASH_SEED"] = "1"
+    rows = []
     with tempfile.TemporaryDirectory() as scratch:
-        recording, plain, traced = (Path(scratch, name) for name in ("data", "plain.o", "traced.o"))
-        command = [program, *gnu_as.arguments(source, traced)]
-        for _ in range(ROUNDS):
-            alone = measure([program, *gnu_as.arguments(source, plain)])
-            for frequency, rows in figures.items():
-                inner = [sys.executable, "-m", __spec__.name, recording, frequency, *command]
-                printed = call(*inner, capture_output=True).stdout
-                samples, interrupts, seconds, cpu = json.loads(printed)
-                assert traced.read_bytes() == plain.read_bytes()
-                added = [seconds - alone.seconds, cpu - alone.cpu_seconds]
-                costs = [1000 * added[0] / samples, *(1000 * cost / interrupts for cost in added)]
-                quality = accuracy(program, recording, exact)
-                rows.append([samples, interrupts, *quality, *costs, seconds / alone.seconds])
-        startup = measure([*POSTLINK, "record", "-o", recording, "--", "true"])
-
-    header = ["Frequency", "Samples", "Interrupts", "Probability error", "Overlap"]
-    header += ["Overlap, conditional", "ms a sample", "ms an interrupt", "CPU ms an interrupt"]
-    forms = [",.0f", ",.0f", ".3f", ".3f", ".3f", ".2f", ".2f", ".2f", ".2f"]
-    table = [
-        [
-            int(frequency) or "default",
-            *map(format, map(statistics.median, zip(*rows, strict=True)), forms),
-        ]
-        for frequency, rows in figures.items()
-    ]
-    print_table([*header, "Time against unrecorded"], table)
-    print(f"Starting the command adds {startup.seconds:.2f} s once.")
-
-
-if __name__ == "__main__":
-    _record(sys.argv[1], sys.argv[2], sys.argv[3:])
+        recording = Path(scratch, "data")
+        repeat = ["sh", "-c", REPEAT, "-"]
+        for name, (file, command) in subjects(Path(scratch)).items():
+            program = Path(file).resolve()
+            exact = exact_counts(program, command)
+            record = [*POSTLINK, "record", "-o", recording, "--", *repeat, *command]
+            said = call(*record, capture_output=True, text=True).stderr
+            counts = re.search(r"([\d,]+) samples from ([\d,]+) interrupts", said).groups()
+            rows.append([name, *counts, *map("{:.3f}".format, accuracy(program, recording, exact))])
+    header = ["Program", "Samples", "Interrupts", "Probability error", "Overlap"]
+    print_table([*header, "Overlap, conditional"], rows)

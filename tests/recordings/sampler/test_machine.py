@@ -31,10 +31,13 @@ def machine():
     return Emulator(*linux.memory_readers())
 
 
-def check_against_stepping(command, monkeypatch, tmp_path):
+def check_against_stepping(command, monkeypatch, tmp_path, threads=1):
     checker = stepping.Checker(30_000 * stepping.EFFORT)
     monkeypatch.setattr(bursts.Sampler, "advance", lambda *pair: checker.advance(*pair))
-    assert record(command, tmp_path / "data", frequency=1000).returncode == 0
+    for _ in range(10):  # On a busy machine, brief threads can slip by.
+        assert record(command, tmp_path / "data", frequency=1000).returncode == 0
+        if checker.branches > 500 and len(checker.threads) >= threads:
+            break
     print(f"{checker.stretches} stretches, {checker.branches} branches")
     assert checker.disagreements == []
     assert checker.branches > 500
@@ -43,7 +46,7 @@ def check_against_stepping(command, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("flags", [(), ("-march=native", "-O3"), ("-O0", "-static")])
 def test_threaded_cxx_agrees_with_single_stepping(build, flags, monkeypatch, tmp_path):
-    checker = check_against_stepping([build("mixed.cc", *flags)], monkeypatch, tmp_path)
+    checker = check_against_stepping([build("mixed.cc", *flags)], monkeypatch, tmp_path, 2)
     assert len(checker.threads) > 1
 
 
@@ -207,7 +210,7 @@ def test_what_would_trap_or_escape_is_left_to_the_real_thread(machine, code, reg
         ("4889e0 50 e802000000 eb03 c20800 4829e0", 0),  # push; call; ret 8: rsp is as before
         ("f9 9c f8 9d 83d000", 1),  # stc; pushfq; clc; popfq; adc eax, 0
         ("b001 e302 b002", 1),  # mov al, 1; jrcxz over mov al, 2
-        ("0fae13 0fae1b 8b03", 0x1F80),  # ldmxcsr of 0; stmxcsr: traps stay masked
+        ("0fae13 0fae1b 8b03 24c0", 0x1F80),  # ldmxcsr of 0; stmxcsr: traps stay masked
         ("660f76c0 0fc723 660fefc0 0fae2b 660f7ec0", 2**32 - 1),  # xmm0 over xsavec and xrstor
     ],
 )

@@ -263,8 +263,12 @@ class Tracer:
             linux.ptrace(Request.UNTIL_SYSTEM_CALL, tid)
             return
         if isinstance(mending, Remainder):
+            may_go_on = registers["rax"] > 0 or waits.was_woken(registers)
             mending.restore(tid, registers["rax"])
             tracee.mending = None
+            if may_go_on:  # If a handler is to run, the stop for its signal undoes this.
+                registers.read_general(tid)
+                self._mend(tracee)
         elif mending and waits.was_woken(registers):
             if mending.deadline <= time.monotonic():
                 linux.set_registers(tid, {"rax": mending.result})
@@ -273,13 +277,13 @@ class Tracer:
                 self._mend(tracee)
         else:
             tracee.mending = None
+            if not mending and (was_due or len(self.tracees) > 1 or waits.was_woken(registers)):
+                self._mend(tracee)
         # The next stop will tell whether a signal that is on its way has cut the call short.
         if tracee.goal is Goal.CALL_EXIT and not linux.status(tid).deliverable:
-            tracee.is_held = not waits.was_woken(registers)
+            tracee.is_held = not (tracee.mending or waits.was_woken(registers))
         if not tracee.is_held:
             tracee.goal = Goal.NONE
-            if not mending and (was_due or waits.was_woken(registers)):
-                self._mend(tracee)
             self._part(tracee, 0)
 
     def _mend(self, tracee: Tracee) -> None:
@@ -297,10 +301,14 @@ class Tracer:
         self._forestall_theft(tracee)
         if tracee.mending:
             linux.ptrace(Request.UNTIL_SYSTEM_CALL, tid, 0, number)
-        elif not is_group_stop and (self._is_on_guard(tracee) or linux.status(tid).deliverable):
+        elif not is_group_stop and self._is_on_guard(tracee):
+            is_waiting = self._registers["orig_rax"] >= 0 and waits.was_woken(self._registers)
+            linux.ptrace(
+                Request.UNTIL_SYSTEM_CALL if is_waiting else Request.CONTINUE, tid, 0, number
+            )
+        elif not is_group_stop and linux.status(tid).deliverable:
             linux.ptrace(Request.CONTINUE, tid, 0, number)
-            if not tracee.is_guard:
-                self._interrupt(tracee)  # Another thread may take the signal first.
+            self._interrupt(tracee)  # Another thread may take the signal first.
         else:
             self._detach(tracee, number)
 

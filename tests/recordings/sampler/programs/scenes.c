@@ -16,7 +16,7 @@
 
 #define SPINNER(name)                                    \
   __attribute__((noinline)) void *name(void *unused) {   \
-    for (volatile long i = 0; i < 15000000; i++) {}      \
+    for (volatile long i = 0; i < 100000000; i++) {}      \
     return #name;                                        \
   }
 SPINNER(in_main) SPINNER(in_thread) SPINNER(in_child) SPINNER(after_exec)

@@ -9,7 +9,7 @@ static __thread jmp_buf back;
 static volatile int sink;
 
 APART void leaf(void) { for (int i = 0; i < 3; i++) sink++; }
-APART void jumper(void) { leaf(), longjmp(back, 1); }
+APART void jumper(void) { leaf(); if (sink) longjmp(back, 1); sink++; }
 APART int compare(const void *a, const void *b) { return leaf(), *(int *)a - *(int *)b; }
 
 APART void sized(int count) {
