@@ -169,8 +169,8 @@ class PerfData:
                 if not record.misc & perf.MISC_LOST_SAMPLES_BPF:
                     losses.samples += body.uint64()
             elif change := self._change(record):
-                # postlink record repeats mappings all along, which must not fill the memory. It
-                # never compresses, so repeats that were compressed do count against the limit.
+                # postlink record repeats mappings all along, which must not fill the memory. Those
+                # that were compressed do count against the limit, as a tiny file can hold millions.
                 may_repeat = self.is_in_time_order and not stream.is_compressed
                 if may_repeat and _is_repeat(change, in_force):
                     repeats += 1

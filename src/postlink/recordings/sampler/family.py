@@ -25,6 +25,8 @@ class Thread:
     #: Nanoseconds on a CPU, nanoseconds in the queue for one, and the number of turns.
     schedule: tuple[int, ...] = (0, 0, 0)
     is_runnable: bool = False
+    #: A leader stays so until its other threads end.
+    is_zombie: bool = False
     #: Between the last two looks: its turns on a CPU, and the seconds that it queued.
     turns: int = 0
     queued: float = 0
@@ -90,12 +92,13 @@ class Family:
         thread.queued = max(thread.schedule[1] - before[1], 0) / 1e9
         thread.turns = thread.schedule[2] - before[2]
         # The figures of a thread that stays on its CPU change only at the scheduler's ticks.
-        if thread.schedule == before and not thread.is_runnable and before[2]:
+        if thread.schedule == before and before[2] and not (thread.is_runnable or thread.is_zombie):
             return False
         state = linux.state(thread.tid)
         # A thread that calls exec takes over the leader's id, so a dead leader may come back.
         if state in b"ZX" and (thread.tid != thread.pid or linux.has_ended(thread.pid)):
             raise ProcessLookupError
+        thread.is_zombie = state == b"Z"
         thread.is_steady = thread.is_runnable and state == b"R" and before[0] > 0
         thread.is_runnable = state == b"R"
         ran = max(thread.schedule[0] - before[0], 0)

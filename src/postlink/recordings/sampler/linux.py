@@ -169,6 +169,13 @@ def ask_for_prompt_turns() -> None:
             _system_call(_SCHED_SETATTR, 0, ctypes.addressof(packed), 0)
 
 
+def renumbered(file: int, lowest: int) -> int:
+    try:
+        return int(fcntl.fcntl(file, fcntl.F_DUPFD_CLOEXEC, lowest))
+    finally:
+        os.close(file)
+
+
 class DeadMansSwitch:
     """Has the kernel send SIGCONT to a process if ours dies: a pipe signals when one end closes."""
 
@@ -176,9 +183,9 @@ class DeadMansSwitch:
         lowest = has_high_numbers * (min(resource.getrlimit(resource.RLIMIT_NOFILE)[0], 1024) - 16)
         self._ends, self._pid = [], 0
         for end in os.pipe():
-            self._ends.append(fcntl.fcntl(end, fcntl.F_DUPFD_CLOEXEC, lowest))
-            os.close(end)
+            self._ends.append(renumbered(end, lowest))
             signal_on_input(self._ends[-1], signal.SIGCONT)
+        self.last_number = max(self._ends)
 
     def aim(self, pid: int) -> None:
         """At nobody, with 0."""

@@ -8,6 +8,8 @@ DEFAULT_FREQUENCY = 1000
 COMMAND_OVERHEAD, ATTACHED_OVERHEAD = 20.0, 2.0
 #: What a burst costs the program that we cannot time: waking it, and warming its caches again.
 _UNSEEN_SECONDS = 60e-6
+#: A try that fails still stops the thread, to detach it.
+_MISS_SECONDS = 150e-6
 #: With a bound on the overhead, how long the emulator may keep a thread stopped.
 _STALL_SECONDS = 170e-6
 #: The recorder's own CPU time is kept to this many times the overhead, and to this part of a core.
@@ -45,11 +47,12 @@ class Pacer:
         self._grace -= forgiven
         self._burst_cost += _LEARNING * (stalled - forgiven + _UNSEEN_SECONDS - self._burst_cost)
 
-    def note_round(self, cpu_seconds: float, displaced: float) -> None:
+    def note_round(self, cpu_seconds: float, displaced: float, has_missed: bool) -> None:
         """`displaced` is how long the program waited for a CPU that the recorder may have had."""
         if not self._grace:
             self._cpu += _LEARNING * (cpu_seconds - self._cpu)
-            self._other_cost += _LEARNING * (displaced - self._other_cost)
+            cost = displaced + _MISS_SECONDS * has_missed
+            self._other_cost += _LEARNING * (cost - self._other_cost)
 
     def pause(self, busy_threads: float) -> float:
         """Until the next try. It varies, so as not to keep step with a loop in the program.

@@ -28,12 +28,12 @@ class CpuClock:
     SIGSTOP, which a program can neither block nor take; the tracer sees it first and discards it.
     """
 
-    def __init__(self, tid: int, seconds: float) -> None:
+    def __init__(self, tid: int, seconds: float, lowest_file: int) -> None:
         flags = _USER_ONLY | AttrFlag.DISABLED
         attr = perf.Attr(
             perf.TYPE_SOFTWARE, period=int(seconds * 1e9), flags=flags, wakeup_events=1
         )
-        self._file = linux.open_perf_event(attr, tid, -1)
+        self._file = linux.renumbered(linux.open_perf_event(attr, tid, -1), lowest_file)
         try:
             linux.signal_on_input(self._file, signal.SIGSTOP)
             linux.set_owner(self._file, tid, is_thread=True)

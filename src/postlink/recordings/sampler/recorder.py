@@ -47,7 +47,7 @@ class Recorder:
         self._family, self._sampler, self._pacer = family, sampler, pacer
         self._tracer = Tracer(sampler.registers)
         self._clocks: dict[int, tuple[Thread | None, CpuClock]] = {}
-        self._has_had_clock = False
+        self._has_had_clock = self._has_missed = False
         self._is_leaving = threading.Event()
         self._failure: Exception | None = None
         self._chance = random.Random()
@@ -111,8 +111,9 @@ class Recorder:
         cpu_seconds, self._cpu_seconds = self._cpu_seconds, time.process_time()
         cpu_seconds = self._cpu_seconds - cpu_seconds
         queued = sum(thread.queued for thread in busy)
-        self._pacer.note_round(cpu_seconds, min(queued, max(cpu_seconds - self._stalled, 0)))
-        self._stalled = 0
+        displaced = min(queued, max(cpu_seconds - self._stalled, 0))
+        self._pacer.note_round(cpu_seconds, displaced, self._has_missed)
+        self._stalled, self._has_missed = 0, False
         chances = [1 if thread.is_runnable else _ASLEEP for thread in busy]
         if busy:
             (number,) = self._chance.choices(range(len(busy)), chances)
@@ -149,6 +150,7 @@ class Recorder:
                 # On a busy machine such a thread is mostly in the queue, where it is waited for.
                 weight *= thread.ran / thread.could_run if thread.is_steady else 1
                 if not (stopped_at := self._stop(tracee, clock)):
+                    self._has_missed = True
                     return
                 burst = self._take_burst(tracee)
                 if burst and not self._pacer.limits_stalls:
@@ -221,7 +223,7 @@ class Recorder:
             clock.close()
             clock = None
         try:
-            clock = clock or CpuClock(thread.tid, _TICK_SECONDS)
+            clock = clock or self._tracer.new_clock(thread.tid, _TICK_SECONDS)
         except ProcessLookupError:
             raise
         except OSError as error:

@@ -66,6 +66,9 @@ class Tracer:
         # SIGCONT. The clocks' files close between the two, in whichever order the kernel goes.
         self._switches = [linux.DeadMansSwitch(highest) for highest in (False, True)]
 
+    def new_clock(self, tid: int, seconds: float) -> CpuClock:
+        return CpuClock(tid, seconds, self._switches[0].last_number)
+
     def close(self) -> None:
         for switch in self._switches:
             switch.close()
@@ -80,11 +83,9 @@ class Tracer:
     def attach(self, thread: Thread, is_guard: bool = False) -> Tracee:
         if thread.tid not in self.tracees:
             linux.seize(thread.tid)
-            self.tracees[thread.tid] = Tracee(thread, time.monotonic(), is_guard)
+            self.tracees[thread.tid] = Tracee(thread, time.monotonic())
         tracee = self.tracees[thread.tid]
-        tracee.may_be_shed = False
-        if not is_guard:
-            tracee.is_guard, tracee.since = False, time.monotonic()
+        tracee.is_guard, tracee.since, tracee.may_be_shed = is_guard, time.monotonic(), False
         return tracee
 
     def stop(self, tracee: Tracee, clock: CpuClock | None, seconds: float, patient: bool) -> bool:
