@@ -40,6 +40,11 @@ def elf_files(folder):
         yield (folder / "z").read_bytes()
 
 
+def unwind_tables(folder):
+    unlinked = compile_object(folder / "a.o", "--target=x86_64-linux", "-fPIC")
+    yield link(folder / "a.so", "-shared", unlinked).read_bytes()
+
+
 def other_containers(folder):
     member = small_object().write(folder / "a member with a long name.o")
     for style in ("gnu", "bsd"):

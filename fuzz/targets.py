@@ -17,7 +17,9 @@ from kit.small_kernel import TEXT
 from postlink.core.formats.tables import write_csv
 from postlink.demo import PROGRAM
 from postlink.dwarf.symbolizer import Symbolizer
+from postlink.dwarf.unwind import Frame, UnwindTable
 from postlink.jobs import readobj
+from postlink.objfile.elf import ElfFile
 from postlink.profiles.formats.fdata import read_fdata
 from postlink.program.binary import image_of, images_of
 
@@ -177,7 +179,16 @@ def as_section(*kinds):
     return wrap
 
 
+def unwind(path):
+    table = UnwindTable(ElfFile(memoryview(Path(path).read_bytes()), "input"))
+    for offset in range(0, min(Path(path).stat().st_size, 8192), 3):
+        if row := table.row_at(offset):
+            with contextlib.suppress(LookupError):
+                Frame(dict.fromkeys(range(17), 64), 0, bytes(256)).step_out(row, 7)
+
+
 TARGETS = {
+    "unwind": Target(seeds.unwind_tables, unwind),
     "elf": Target(seeds.elf_files, read_object),
     "containers": Target(seeds.other_containers, read_object),
     "block_map": Target(

@@ -62,6 +62,8 @@ class Family:
         self.threads: dict[int, Thread] = {}
         self._pids = {pid}
         self._last_id = linux.last_task_id()
+        #: An id is given out a little before its thread appears.
+        self._unborn: list[int] = []
         self._forks = ForkLog(pid)
         #: Threads that were seen to start a process.
         self.parents: set[int] = set()
@@ -111,6 +113,9 @@ class Family:
         for pid, parent in self._forks.read():
             self.parents.add(parent)
             self._add_process(pid)
+        unborn, self._unborn = self._unborn, []
+        for tid in unborn:
+            self._consider(tid)
         first, self._last_id = self._last_id + 1, linux.last_task_id()
         if first == self._last_id + 1:
             return
@@ -123,11 +128,11 @@ class Family:
         else:
             ids = list(range(first, self._last_id + 1))
         self._pids = self.processes()
-        for tid in ids:
-            self._consider(tid)
+        self._unborn = [tid for tid in ids if not self._consider(tid)]
         self.parents.intersection_update(self.threads)
 
-    def _consider(self, tid: int) -> None:
+    def _consider(self, tid: int) -> bool:
+        """False if there is no such thread."""
         with contextlib.suppress(ProcessLookupError, PermissionError):
             status = linux.status(tid)
             if status.pid in self._pids or status.parent in self._pids:
@@ -135,6 +140,8 @@ class Family:
                     self.parents.add(status.parent)
                 self._pids.add(status.pid)
                 self.threads.setdefault(tid, Thread(tid, status.pid, time.monotonic()))
+            return True
+        return False
 
     def _add_process(self, pid: int) -> None:
         for tid in linux.tids(pid):

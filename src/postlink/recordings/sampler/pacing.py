@@ -4,8 +4,10 @@ import random
 
 #: Bursts for each second of a thread's CPU time, at most, unless a frequency is given.
 DEFAULT_FREQUENCY = 1000
-#: In percent, for a command and for a running process.
-COMMAND_OVERHEAD, ATTACHED_OVERHEAD = 20.0, 2.0
+#: In percent, for a running process.
+ATTACHED_OVERHEAD = 2.0
+#: With no bound and no frequency, the part of real time that the recorder may work.
+_COMMAND_CPU = 0.25
 #: What a burst costs the program that we cannot time: waking it, and warming its caches again.
 _UNSEEN_SECONDS = 60e-6
 #: A try that fails still stops the thread, to detach it.
@@ -34,8 +36,10 @@ class Pacer:
             density = min(max(_HOUR / (duration or _HOUR), 1), _MOST_DENSITY)
             self.period = max(self.period, _SECONDS_A_BURST_AT_ONE_PERCENT / overhead / density)
             self.stall_limit = _STALL_SECONDS
-        self._is_paced = overhead is not None or frequency is None
-        self._share = (overhead or COMMAND_OVERHEAD) / 100
+        self._share = (overhead or 0) / 100
+        self._cpu_share = min(_CPU_FACTOR * self._share, _MOST_CPU) or _COMMAND_CPU * (
+            not frequency
+        )
         # A command's first bursts mostly decode, and say little of what later ones will cost.
         self._grace = 0.0 if overhead else 0.1
         self._burst_cost = 2 * _STALL_SECONDS
@@ -43,16 +47,14 @@ class Pacer:
         self._chance = random.Random()
 
     def note_burst(self, stalled: float) -> None:
-        forgiven = min(stalled, self._grace)
-        self._grace -= forgiven
-        self._burst_cost += _LEARNING * (stalled - forgiven + _UNSEEN_SECONDS - self._burst_cost)
+        self._burst_cost += _LEARNING * (stalled + _UNSEEN_SECONDS - self._burst_cost)
 
     def note_round(self, cpu_seconds: float, displaced: float, has_missed: bool) -> None:
         """`displaced` is how long the program waited for a CPU that the recorder may have had."""
-        if not self._grace:
-            self._cpu += _LEARNING * (cpu_seconds - self._cpu)
-            cost = displaced + _MISS_SECONDS * has_missed
-            self._other_cost += _LEARNING * (cost - self._other_cost)
+        forgiven = min(cpu_seconds, self._grace)
+        self._grace -= forgiven
+        self._cpu += _LEARNING * (cpu_seconds - forgiven - self._cpu)
+        self._other_cost += _LEARNING * (displaced + _MISS_SECONDS * has_missed - self._other_cost)
 
     def pause(self, busy_threads: float) -> float:
         """Until the next try. It varies, so as not to keep step with a loop in the program.
@@ -60,11 +62,8 @@ class Pacer:
         The overhead is that of all threads together, since one that is stopped may hold a lock.
         """
         mean = self._shortest / max(busy_threads, 1)
-        if self._is_paced:
-            cpu_share = min(_CPU_FACTOR * self._share, _MOST_CPU)
-            for cost, share in (
-                (self._burst_cost + self._other_cost, self._share),
-                (self._cpu, cpu_share),
-            ):
+        lost = self._burst_cost + self._other_cost
+        for cost, share in ((lost, self._share), (self._cpu, self._cpu_share)):
+            if share:
                 mean = max(mean, cost / share - cost)
         return mean * self._chance.uniform(0.5, 1.5)
