@@ -88,14 +88,15 @@ def count_recording(
         for changes, samples in recording.iter_batches(bool(with_contexts)):
             for change in changes:
                 spaces.apply(change)
+            wants_contexts = with_contexts is True or len(samples.frame) > 0
             if is_first and len(samples.ip):
                 is_first = False
                 if recording.is_text and not spaces.has_mappings:
                     if not is_alone:
-                        return _count_one_by_one(targets, pid, with_contexts, path)
+                        return _count_one_by_one(targets, pid, wants_contexts, path)
                     spaces.assume_link_addresses()
             counter.count(samples)
-            if with_contexts is True or len(samples.frame):
+            if wants_contexts:
                 counter.count_contexts(samples)
             elif with_contexts == "any":
                 counter.count_contexts(samples._replace(flags=samples.flags | FILTERED_BRANCHES))
@@ -116,10 +117,10 @@ def count_recording(
 
 
 def _count_one_by_one(
-    targets: Sequence[Target], pid: int | None, with_contexts: WithContexts, path: str
+    targets: Sequence[Target], pid: int | None, with_contexts: bool, path: str
 ) -> Sums:
     """A text with no mappings has no address space that the binaries could share."""
-    if with_contexts is True or not targets or not Path(path).is_file():
+    if with_contexts or not targets or not Path(path).is_file():
         cause = "the text shows no mappings, to tell binaries apart by; print it with"
         raise UsageError(f"{cause}: {STACKS_SCRIPT_COMMAND}", path)
     return Sums([count_recording([each], pid, False, path).by_target[0] for each in targets])

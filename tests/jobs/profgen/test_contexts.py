@@ -122,6 +122,18 @@ def test_saved_counts_and_profiles_can_be_finished_later(probed, tmp_path):
     assert our_profile(program, *again) == llvm_profile(program, *again)
 
 
+@pytest.mark.parametrize("flags", [(), ("--use-dwarf-correlation",)])
+def test_saved_ranges_that_cannot_have_run_are_left_out(probed, tmp_path, flags):
+    saved = our_profile(*probed, "--skip-symbolization")
+    start, end = re.search(r"(\w+)-(?!\1:)(\w+):", saved).groups()
+    (tmp_path / "good").write_text(saved)
+    (tmp_path / "bad").write_text(f"{saved}[0x5]\n2\n{end}-{start}:3\n{start}-fffff:1\n0\n")
+    good, bad = (
+        our_profile(probed[0], "--up", tmp_path / name, *flags) for name in ("good", "bad")
+    )
+    assert bad == good
+
+
 @pytest.mark.parametrize("flags", [(), ("--profile-density-cutoff-hot=500000", UNINLINED)])
 def test_density(probed, tmp_path, flags):
     arguments = ("--binary", *probed, "--show-density", *flags, "-o", tmp_path / "out")

@@ -5,7 +5,7 @@ import re
 import pytest
 
 import postlink
-from kit.probes import CLANG_WITH_PROBES, compiled_with
+from kit.probes import CLANG_WITH_PROBES, compiled_with, walks_with_stacks
 from kit.profiles import (
     CLANG,
     add_walks,
@@ -74,7 +74,7 @@ def test_no_debug_information_is_needed(probed, tmp_path):
 
 def library_in(folder, *command):
     (folder / "library.cc").write_text("int in_library(int n) { return n > 3 ? n / 7 : 2; }")
-    run(*command, "-O1", "-shared", "-nostdlib", "library.cc", "-o", "libl.so", cwd=folder)
+    run(*command, "-O0", "-shared", "-nostdlib", "library.cc", "-o", "libl.so", cwd=folder)
     return folder / "libl.so"
 
 
@@ -93,6 +93,18 @@ def test_a_program_and_its_library_share_a_profile(tmp_path, command):
     arguments = ("--binary", program, "--binary", library, "/dev/stdin", "--format=text", "-o", "-")
     together = cli("profgen", *arguments, input=script.read_text()).stdout
     assert functions(together) == functions(apart)
+
+
+def test_they_share_a_context_profile_too(probed, tmp_path):
+    program, library = probed[0], library_in(tmp_path, *CLANG_WITH_PROBES)
+    scripts = [
+        walks_with_stacks(each, tmp_path / f"{each.name}.txt") for each in (program, library)
+    ]
+    raw = ("--csspgo-preinliner=0", "--gen-cs-nested-profile=0", "--csprof-merge-cold-context=0")
+    apart = our_profile(program, scripts[0], *raw) + our_profile(library, scripts[1], *raw)
+    together = our_profile(program, "--binary", library, *scripts, *raw)
+    assert "[_Z10in_libraryi]" in together
+    assert sorted(together.splitlines()) == sorted(apart.splitlines())
 
 
 def test_a_library_that_did_not_run_gets_a_warning(probed, tmp_path):

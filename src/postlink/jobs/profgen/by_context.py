@@ -29,6 +29,8 @@ class ContextProfiler:
         trie, options, first = Trie(self._options), self._options, found[0].subject
         for subject, _, counts, by_stack in found:
             assert by_stack
+            if not len(by_stack.ranges.counts) and len(found) > 1:
+                continue
             if subject.probed:
                 check_probed(subject.probed, counts.ranges)
                 short = by_probes.with_short_stacks(by_stack, options)

@@ -178,7 +178,7 @@ def _completed(
 ) -> SampleProfile:
     name = subjects[0].program.file.name
     if not profile.functions:
-        raise AbsentError("all of its functions are cold, and so were trimmed", name)
+        raise AbsentError("no function has counts, or all were trimmed as cold", name)
     shaping.drop_ambiguous(profile)
     if not profile.functions:
         raise AbsentError("only its static initializers ran; record a longer run", name)

@@ -52,7 +52,9 @@ class Source:
             (subject,) = subjects
             base = subject.program.base_address(self.offsets_from)
             counts, by_stack = unsymbolized_format.read(paths, base)
-            branch_records.check_fit(subject.program.file, counts)
+            code = branch_records.check_fit(subject.program.file, counts)
+            if by_stack:
+                by_stack = branch_records.keep_possible_by_stack(code, by_stack)
             return [Sampled(subject, None, counts, by_stack if with_stacks else None)]
         recordings = self.read_once(subjects, self.recordings, with_stacks and "if recorded")
         found = [_usable(*each) for each in self._those_sampled(subjects, recordings)]

@@ -5,7 +5,15 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.objfile.base import ObjectFile
 from postlink.profiles.sampled_code import SampledCode, share
-from postlink.recordings.counts import OUTSIDE, Branches, Counts, Ranges, summed
+from postlink.recordings.counts import (
+    OUTSIDE,
+    Branches,
+    ByStack,
+    Counts,
+    Ranges,
+    StackCounts,
+    summed,
+)
 
 #: llvm-profgen lets a range pass a jump through a pointer, and the text must be the same as its.
 ENDS_A_RANGE = (Flow.CALL, Flow.INDIRECT_CALL, Flow.JUMP, Flow.RETURN)
@@ -24,6 +32,14 @@ def keep_possible(file: ObjectFile, counts: Counts) -> Counts:
     inward = code.rows_at(branches.target) >= 0
     kept = summed(source[inward], branches.target[inward], branches.counts[inward])
     return Counts(Ranges(*(column[possible] for column in ranges)), Branches(*kept))
+
+
+def keep_possible_by_stack(code: SampledCode, counts: StackCounts) -> StackCounts:
+    _, starts, ends, times = counts.ranges
+    possible = code.falls_through(starts, ends, code.instructions.having(*ENDS_A_RANGE))
+    code.report_dropped_ranges(share(times, ~possible))
+    ran = possible & (times > 0)
+    return counts._replace(ranges=ByStack(*(column[ran] for column in counts.ranges)))
 
 
 def check_fit(file: ObjectFile, counts: Counts) -> SampledCode:
