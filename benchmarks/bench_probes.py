@@ -5,7 +5,7 @@ from pathlib import Path
 
 import postlink
 from benchmarks.bench_profgen import compare
-from kit import lua
+from kit import lua, resampling
 from kit.corpus import kept
 from kit.probes import PROBE_FLAGS, as_text, as_text_with_stacks
 
@@ -19,13 +19,15 @@ def record(program, data, rounds):
 
 
 def recorded(program):
-    """The text of one run of at least `SAMPLES` samples, without call stacks and with them."""
+    """The text of the first `SAMPLES` samples of one run, without call stacks and with them."""
     with kept("lua/probes/with-stacks.script") as stacks:
         data, flat = stacks.with_name("large.data"), stacks.with_name("flat.script")
         if not stacks.exists() or stacks.stat().st_mtime < program.stat().st_mtime:
             rounds = 20
             while (samples := record(program, data, rounds)) < SAMPLES:
-                rounds = int(rounds * 1.1 * SAMPLES / samples)
+                rounds = int(rounds * min(1.1 * SAMPLES / samples, 10))
+            parts = resampling.split(data)
+            resampling.write_with_samples(parts, data, parts[2][:SAMPLES])
             partial = stacks.with_suffix(".partial")
             as_text_with_stacks(data, program, partial, as_text(data, flat)).rename(stacks)
     return flat, stacks

@@ -3,9 +3,11 @@
 from typing import Any
 
 import cython
+import numpy as np
 from cython.cimports.libc.string import memchr
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import u8, u32, u64
+from cython.cimports.postlink.core.vector import Vector
 from cython.cimports.postlink.recordings._batch import BatchBuilder, load64
 
 from postlink.recordings import events
@@ -46,6 +48,10 @@ class LineDecoder:
     ip: u64
     weight: u64
     in_call_stack: cython.bint
+    #: Its frames so far, whose lines may lie in two pieces of the text.
+    stack: Vector
+    #: What was printed for the last of them, if that was an inlined call; otherwise 0.
+    inlined: u64
     #: Whether `ip` is a frame as it was printed, which may be an offset in a file.
     may_be_offset: cython.bint
     #: The number that `scan_hex` read last.
@@ -58,6 +64,7 @@ class LineDecoder:
         self.reader = reader
         self.pid = UNKNOWN_PID
         self.weight = 1
+        self.stack = Vector(np.uint64)
 
     def decode(self, cursor: Cursor) -> events.Samples:
         """The samples of the whole lines. The cursor is left at the start of any other."""
@@ -116,7 +123,7 @@ class LineDecoder:
         if not _is_blank(after[0]) or first == end:
             return False
         if self.keeps_frames:
-            self.reader.frames.push(self.pid, self.value, _text(after, end))
+            self.push_frame(after, end)
         if not self.in_call_stack:
             self.ip, self.may_be_offset = self.value, self.value >> 63 == 0
         # Inlined frames repeat the address, and only the last of them names the file.
@@ -126,6 +133,19 @@ class LineDecoder:
                 self.ip, self.may_be_offset = address, False
         self.in_call_stack = self.has_call_stacks = True
         return True
+
+    @cython.cfunc
+    @cython.exceptval(-1, check=False)
+    def push_frame(self, after: cython.p_const_uchar, end: cython.p_const_uchar) -> cython.int:
+        """Add the caller of the frames so far. Inlined calls repeat the address of their frame."""
+        address: u64 = self.value
+        is_inlined: cython.bint = False
+        if self.inlined and address == self.inlined:
+            self.stack.length -= 1
+        if _skip_blanks(after) < end:
+            address, is_inlined = self.reader.frames.place(self.pid, address, _text(after, end))
+        self.inlined = self.value if is_inlined else 0
+        return self.stack.push(address)
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)
@@ -206,9 +226,10 @@ class LineDecoder:
     @cython.cfunc
     @cython.exceptval(-1, check=False)
     def end_sample(self) -> cython.int:
-        if self.keeps_frames:
-            for frame in self.reader.frames.take_stack():
-                self.batch.frame.push(frame)
+        i: cython.Py_ssize_t
+        for i in range(self.stack.length):
+            self.batch.frame.push(cython.cast(cython.pointer[u64], self.stack.items)[i])
+        self.stack.length = self.inlined = 0
         self.batch.end_sample(self.pid, self.line_number, self.ip, self.weight, 0)
         self.pid, self.ip, self.weight, self.in_call_stack = UNKNOWN_PID, 0, 1, False
         return 0

@@ -9,6 +9,7 @@ from postlink.recordings.events import Fork, Mapping
 
 _MOST_ANCESTORS = 64
 _MOST_MAPPINGS_A_FILE = 16
+_MOST_REMEMBERED = 1 << 16
 
 
 class Frames:
@@ -17,29 +18,31 @@ class Frames:
         self._code: dict[str, dict[int | None, list[Mapping]]] = {}
         self._parents: dict[int, int] = {}
         self._are_offsets = False
-        #: The frames of the sample in hand, whose lines may lie in two pieces of the text.
-        self._stack: list[int] = []
-        #: What was printed for the last of them, if that was an inlined call.
-        self._inlined: int | None = None
+        #: The answers of `place`, which hold until the mappings change.
+        self._placed: dict[tuple[int, int, bytes], tuple[int, bool]] = {}
 
-    def push(self, pid: int, printed: int, rest: bytes) -> None:
-        """Add the caller of the frames so far. Inlined calls repeat the address of their frame."""
-        if printed == self._inlined:
-            self._stack.pop()
-        self._stack.append(self.run_time_address(pid, printed, rest) or printed)
-        self._inlined = printed if rest.rstrip().endswith(b"(inlined)") else None
-
-    def take_stack(self) -> list[int]:
-        stack, self._stack, self._inlined = self._stack, [], None
-        return stack
+    def place(self, pid: int, printed: int, rest: bytes) -> tuple[int, bool]:
+        """The best guess at a frame's run-time address, and whether it is an inlined call."""
+        placed = self._placed.get((pid, printed, rest))
+        if placed is None:
+            if len(self._placed) == _MOST_REMEMBERED:
+                self._placed.clear()
+            address = self.run_time_address(pid, printed, rest) or printed
+            placed = self._placed[pid, printed, rest] = (
+                address,
+                rest.rstrip().endswith(b"(inlined)"),
+            )
+        return placed
 
     def add_mapping(self, mapping: Mapping) -> None:
         if mapping.is_code:
+            self._placed.clear()
             by_pid = self._code.setdefault(mapping.path, {})
             for pid in (mapping.pid, None):
                 by_pid[pid] = [mapping, *by_pid.get(pid, ())][:_MOST_MAPPINGS_A_FILE]
 
     def add_fork(self, fork: Fork) -> None:
+        self._placed.clear()
         self._parents[fork.tid] = fork.parent_pid
 
     def run_time_address(self, pid: int, printed: int, rest: bytes) -> int | None:
@@ -51,6 +54,8 @@ class Frames:
         if self._are_offsets or not is_address:
             for each in mappings:
                 if 0 <= printed - each.file_offset < each.size:
+                    if not self._are_offsets:
+                        self._placed.clear()
                     self._are_offsets = True
                     return (each.start + printed - each.file_offset) % (1 << 64)
         return printed if is_address else None
