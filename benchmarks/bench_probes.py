@@ -39,5 +39,5 @@ def main():
     with flat.open("rb") as lines, tempfile.TemporaryDirectory() as scratch:
         print(f"By probes, {sum(b'PERF_RECORD' not in line for line in lines):,} samples.\n")
         compare(program, "--perfscript", flat, Path(scratch))
-        print("By contexts, with the pre-inliner. One run each, as the peer's is long.\n")
-        compare(program, "--perfscript", stacks, Path(scratch), rounds=1)
+        print("By contexts, with the pre-inliner.\n")
+        compare(program, "--perfscript", stacks, Path(scratch))

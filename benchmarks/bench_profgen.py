@@ -38,13 +38,13 @@ def record(program, data, runs, frequency):
     return record(["sh", "-c", ";".join([once] * runs)], data, frequency=frequency).samples
 
 
-def compare(program, flag, recording, folder, rounds=3):
+def compare(program, flag, recording, folder):
     common = ["--binary", program, flag, recording, "--format=text", "-o"]
     commands = {
         f"{PEER} {flag}": [PEER, *common, folder / "theirs"],
         f"postlink profgen {flag}": [*POSTLINK, "profgen", *common, folder / "ours"],
     }
-    costs = side_by_side(commands, rounds, cwd=folder)
+    costs = side_by_side(commands, cwd=folder)
     if (folder / "ours").read_bytes() != (folder / "theirs").read_bytes():
         sys.exit(f"the profiles of {recording} differ")
     print_costs(costs, peer=f"{PEER} {flag}")

@@ -156,10 +156,15 @@ class SampleCounter:
     filtered_samples = cython.declare(u64, visibility="readonly")
     data_accesses = cython.declare(u64, visibility="readonly")
     zero_entries = cython.declare(u64, visibility="readonly")
-    #: The parts of `Contexts`, which stay empty unless `count_contexts` is called.
-    frames = cython.declare(Tally, visibility="readonly")
-    stack_entries = cython.declare(Tally, visibility="readonly")
-    stacks = cython.declare(object, visibility="readonly")
+    # These stay empty unless `count_contexts` is called.
+    frames: Tally
+    stack_entries: Tally
+    #: Most samples repeat, so each is counted by a 128-bit digest, and placed only the first time.
+    repeats: Tally
+    #: For each row of that: its frame's row, and its packed entries.
+    distinct: list  # type: ignore[type-arg]
+    digest_a: u64
+    digest_b: u64
 
     spaces: Any
     file_trees: MappingTrees
@@ -195,7 +200,8 @@ class SampleCounter:
         self.accesses = [Tally() for _ in range(self.width)]
         self.kernel_entries, self.ends = np.zeros((2, self.width), np.uint64)
         self.samples_by_cell, self.ranges_by_cell = np.zeros((2, 0), np.uint64)
-        self.frames, self.stack_entries, self.stacks = Tally(), Tally(), collections.Counter()
+        self.frames, self.stack_entries, self.repeats = Tally(), Tally(), Tally()
+        self.distinct = []
 
     def count(self, samples: events.Samples) -> None:
         self.follow_spaces()
@@ -254,25 +260,59 @@ class SampleCounter:
             depth: cython.Py_ssize_t = branch_counts[i]
             height: cython.Py_ssize_t = frame_counts[i]
             if self.span.region != ANOTHER_PROCESS:
-                row: u64 = 0
-                for j in range(frame + height - 1, frame, -1):
-                    row = self.count_frame(row, frames[j], 0)
                 ip: u64 = ips[i] if ips[i] or not depth else targets[branch]
-                row = self.count_frame(row, frames[frame] if height else ip, weights[i])
-                if depth and not flags[i] & FILTERED_BRANCHES:
-                    for j in range(depth):
+                leaf: u64 = frames[frame] if height else ip
+                kept: cython.Py_ssize_t = 0 if flags[i] & FILTERED_BRANCHES else depth
+                self.start_digest(leaf, kept)
+                for j in range(frame + 1, frame + height):
+                    self.digest(frames[j], 0)
+                for j in range(branch, branch + kept):
+                    self.digest(sources[j], targets[j])
+                self.repeats.add(self.digest_a, self.digest_b, height, weights[i])
+                if self.repeats.last_row > len(self.distinct):
+                    row: u64 = 0
+                    for j in range(frame + height - 1, frame, -1):
+                        row = self.find_frame(row, frames[j])
+                    for j in range(kept):
                         stack[j] = self.find_entry(sources[branch + j], targets[branch + j]) - 1
                     start = cython.cast(cython.p_char, cython.address(stack[0]))
-                    self.stacks[row - 1, start[: depth * cython.sizeof(u32)]] += weights[i]
+                    packed: bytes = start[: kept * cython.sizeof(u32)]
+                    self.distinct.append((self.find_frame(row, leaf) - 1, packed))
             branch += depth
             frame += height
 
+    def contexts(self) -> tuple[Array, Array, collections.Counter[tuple[int, bytes]]]:
+        """The parts of `Contexts`, once `count_contexts` has seen all samples."""
+        frames, counts = self.frames.rows(), self.repeats.rows()[:, 3]
+        np.add.at(frames[:, 3], np.array([row for row, _ in self.distinct], np.intp), counts)
+        stacks: collections.Counter[tuple[int, bytes]] = collections.Counter()
+        for sample, count in zip(self.distinct, counts.tolist(), strict=True):
+            if sample[1]:
+                stacks[sample] = stacks.get(sample, 0) + count
+        return frames, self.stack_entries.rows(), stacks
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def start_digest(self, leaf: u64, depth: u64) -> cython.void:
+        """The same addresses mean the same only under the same mappings."""
+        self.digest_a, self.digest_b = MIX_B, MIX_C
+        self.digest(self.files_root, self.targets_root)
+        self.digest(self.kernel_files_root, self.kernel_targets_root)
+        self.digest(leaf, depth << 32 | self.pid)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def digest(self, first: u64, second: u64) -> cython.void:
+        a: u64 = (self.digest_a ^ first) * MIX_A
+        b: u64 = (self.digest_b ^ second) * MIX_B
+        self.digest_b = (a ^ a >> 32) + b
+        self.digest_a = b ^ b >> 29
+
     @cython.cfunc
     @cython.exceptval(0, check=False)
-    def count_frame(self, caller: u64, address: u64, weight: u64) -> u64:
+    def find_frame(self, caller: u64, address: u64) -> u64:
         placed: u64 = self.locate(address)
-        if weight:
-            self.frames.add(caller, self.binary(), placed, weight)
         return self.frames.find_row(caller, self.binary(), placed)
 
     @cython.cfunc

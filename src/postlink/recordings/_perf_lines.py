@@ -98,6 +98,13 @@ class LineDecoder:
             if first < end and first[0] != ord("."):
                 self.reader.read_head(_text(line, end), False)
             return 0
+        if (
+            self.in_call_stack
+            and line[0] == ord("\t")
+            and first < end == self.scan_hex(first, 0, 0)
+        ):
+            # A caller's bare address, as most lines of a text with call stacks are.
+            return self.push_frame(end, end) if self.keeps_frames else 0
         entries: cython.p_const_uchar = self.find_entries(first, end)
         if line[0] == ord("\t") and entries == end and self.decode_frame(first, end):
             return 0

@@ -109,8 +109,7 @@ def count_recording(
     sums = Sums(by_target, None, recording.measure, counter.branch_samples > 0)
     if not with_contexts or (with_contexts == "if recorded" and not recording.has_call_stacks):
         return sums
-    rows = (counter.frames.rows(), counter.stack_entries.rows())
-    contexts = Contexts([*targets, *Region, *spaces.files], *rows, counter.stacks)
+    contexts = Contexts([*targets, *Region, *spaces.files], *counter.contexts())
     if with_contexts is True or recording.has_call_stacks:
         _check_frames(contexts, recording, path, 0 if with_contexts is True else _MOST_UNPLACED)
     return sums._replace(contexts=contexts)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
+from operator import itemgetter
 
 from postlink.profiles.contexts.preinliner import PreInliner
 from postlink.profiles.contexts.trie import Node
@@ -34,11 +35,14 @@ def count_lines(node: Node) -> int:
 
 
 def _line_counts(root: Node) -> Counter[int]:
-    """With each function's contexts summed, since many contexts would make every count small."""
+    """With each function's contexts summed, since many contexts would make every count small.
+
+    Zeros are left out, as they move no cutoff.
+    """
     sums: dict[str, dict[Location, int]] = {}
     for profile in root.iter_profiles():
         lines = sums.setdefault(profile.name, {})
-        for location, count in profile.lines.items():
+        for location, count in filter(itemgetter(1), profile.lines.items()):
             lines[location] = lines.get(location, 0) + count
     return Counter(count for lines in sums.values() for count in lines.values())
 

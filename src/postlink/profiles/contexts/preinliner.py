@@ -9,6 +9,7 @@ import heapq
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from itertools import compress
 
 from postlink.profiles.contexts.call_order import callers_first
 from postlink.profiles.contexts.trie import NOWHERE, Node, entry_count, guid_of
@@ -121,13 +122,24 @@ class PreInliner:
                 continue
             pending += ((child, there) for child in node.children.values())
             if node.profile and there.profile:
-                there.profile.add(node.profile)
+                _absorb(there.profile, node.profile)
                 there.profile.attributes |= (
                     node.profile.attributes & Attribute.SHOULD_BE_INLINED.value
                 )
                 del self._node_of[node.profile]
             elif node.profile:
                 there.profile, self._node_of[node.profile] = node.profile, there
+
+
+def _absorb(ours: FunctionProfile, theirs: FunctionProfile) -> None:
+    """Like `add`, but it uses up `theirs`, and passes over the zeros that most lines are."""
+    before, ours.lines = ours.lines, theirs.lines | ours.lines
+    for location in before.keys() & compress(theirs.lines, theirs.lines.values()):
+        ours.lines[location] += theirs.lines[location]
+    for location in theirs.calls.keys() - ours.calls.keys():
+        ours.calls[location] = theirs.calls.pop(location)
+    theirs.lines = {}
+    ours.add(theirs)
 
 
 def _call_count(node: Node) -> int:
