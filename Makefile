@@ -6,7 +6,7 @@ SOURCES := $(shell find src -name '*.py' -o -name '*.pxd')
 .PHONY: demo test test-kernel test-lowest lint bench fuzz clean
 
 demo: .venv/built
-	@$(BIN)/postlink demo
+	@$(BIN)/postlink demo --optimize
 
 test: .venv/built .venv/dev
 	$(BIN)/pytest -n auto --dist loadfile

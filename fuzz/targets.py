@@ -19,6 +19,7 @@ from postlink.demo import PROGRAM
 from postlink.dwarf.symbolizer import Symbolizer
 from postlink.dwarf.unwind import Frame, UnwindTable
 from postlink.jobs import readobj
+from postlink.jobs.optimize.settings import read_options
 from postlink.objfile.elf import ElfFile
 from postlink.profiles.formats.fdata import read_fdata
 from postlink.program.binary import image_of, images_of
@@ -187,6 +188,7 @@ def unwind(path):
                 Frame(dict.fromkeys(range(17), 64), 0, bytes(256)).step_out(row, 7)
 
 
+SETTINGS = b'[optimize]\nbuild = "make"\ntrain = ["./app"]\nmin-match = 9.5\n'
 TARGETS = {
     "unwind": Target(seeds.unwind_tables, unwind),
     "elf": Target(seeds.elf_files, read_object),
@@ -246,5 +248,6 @@ TARGETS = {
     "system_map": Target(seeds.system_map, read_system_map),
     "link_map": Target(seeds.link_maps, read_link_map),
     "sizes": Target(seeds.machine_code, explain_sizes),
+    "settings": Target(lambda folder: [SETTINGS], read_options),
     "moves": Target(seeds.moves, read_moves),
 }

@@ -14,8 +14,8 @@ from kit.tools import lacking, need
 from postlink.demo import FOLDER
 
 CLANG = {"clang": "clang-22", "clang++": "clang++-22 -ffile-compilation-dir=."}
-#: The pages whose examples test_docs.py runs.
-ELSEWHERE = {"api", "architecture"}
+#: The pages whose examples other files run.
+ELSEWHERE = {"optimize", "api", "architecture"}
 
 
 @pytest.fixture

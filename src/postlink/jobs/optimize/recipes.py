@@ -112,8 +112,9 @@ class Recipe:
     def using(self, profile: Path) -> Flags:
         family, is_counted = self.tools.family, self.profile == Profile.INSTRUMENTED
         if family == "rustc":
-            flag = "-Cprofile-use" if is_counted else "-Zprofile-sample-use"
-            return self.common.plus([f"{flag}={profile}"], [])
+            # Inference makes the counts of lines add up, as it does for probes unasked.
+            sampled = [f"-Zprofile-sample-use={profile}", "-Cllvm-args=-sample-profile-use-profi"]
+            return self.common.plus([f"-Cprofile-use={profile}"] if is_counted else sampled, [])
         if family == "clang":
             flags = [f"-fprofile{'' if is_counted else '-sample'}-use={profile}"]
         elif is_counted:  # Threads lose counts, which GCC takes for corruption.

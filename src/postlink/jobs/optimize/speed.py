@@ -8,6 +8,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 
 from postlink.core.errors import AbsentError, PostlinkError
+from postlink.core.wording import option
 from postlink.jobs.check.gate import check_profile
 from postlink.jobs.check.losses import CURES, Match, Reason
 from postlink.jobs.layout.bolt import bolt_profile
@@ -90,6 +91,8 @@ class Attempt:
                 ignore_probes=self.recipe.profile == Profile.LINES,
                 ignore_call_stacks=not has_contexts,
             )
+        if has_contexts and not profile.preinlined:
+            raise AbsentError("the recordings have no call stacks; record with --call-stacks")
         self._start_afresh()
         path = self.folder / ("profile.afdo" if for_gcc else "profile.prof")
         write_sample_profile(profile, path, format="gcc" if for_gcc else "extbinary")
@@ -108,11 +111,12 @@ class Attempt:
                 yield trained
             return
         with training.opened(files.values()) as binaries:
-            found = training.read(dict(zip(files, binaries, strict=True)), settings.recordings)
+            named = dict(zip(files, binaries, strict=True))
+            found = training.read(named, settings.recordings, call_stacks)
             if found is None:
                 raise AbsentError(
                     "the recordings have no sample of this build; name the unstripped files "
-                    "that were recorded with --binary"
+                    f"that were recorded with {option('--binary', 'binaries=')}"
                 )
             yield found
 

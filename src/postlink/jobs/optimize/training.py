@@ -36,9 +36,9 @@ def opened(paths: Iterable[str]) -> Iterator[list[Binary]]:
         yield [stack.enter_context(open_binary(path)) for path in paths]
 
 
-def read(binaries: dict[str, Binary], paths: Paths) -> Trained | None:
+def read(binaries: dict[str, Binary], paths: Paths, call_stacks: bool) -> Trained | None:
     """None if no sample is in any of the binaries."""
-    recordings = read_recordings(binaries.values(), paths)
+    recordings = read_recordings(binaries.values(), paths, call_stacks=call_stacks)
     counts = {}
     for path, binary in binaries.items():
         with contextlib.suppress(AbsentError):
@@ -71,7 +71,7 @@ def train(
                 words = [*record, str(path), "--", "sh", "-c", script, command]
                 seconds += steps.run(words, shown=command)
             runs += repeats
-            trained = read(dict(zip(build.linked, binaries, strict=True)), folder)
+            trained = read(dict(zip(build.linked, binaries, strict=True)), folder, call_stacks)
             if (trained and trained.is_enough) or runs >= _MOST_RUNS or seconds > _MOST_SECONDS:
                 break
             steps.progress(f"{build.name} training: too few samples, so {runs} more of each run")

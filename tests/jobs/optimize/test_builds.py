@@ -1,0 +1,169 @@
+"""The whole loop, through each build tool and compiler."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+import postlink
+from kit import guides
+from kit.tools import NEEDS_RECORDER, cli, cli_json, need, run
+
+pytestmark = NEEDS_RECORDER
+MAKE = "make -B CC=clang-22"
+#: These tests are not about speed, so what is timed is the same for all builds.
+UNTIMED = ("--measure", "true", "--rounds", "6", "--json")
+
+
+def optimize(build, program, *more, **options):
+    train = f"{program} 60000"
+    result = cli_json("optimize", "--build", build, "--train", train, *more, *UNTIMED, **options)
+    assert result["passed"]
+    return result
+
+
+def code_of(path):
+    return run("llvm-objcopy-22", "-O", "binary", "-j", ".text", path, "-", text=False).stdout
+
+
+def assert_was_applied(result):
+    assert result["matches"] == pytest.approx({"profile": 1, "layout": 1}, abs=0.05)
+
+
+def test_make_with_a_shared_library_behind_a_cache(project, tmp_path):
+    env = {**os.environ, "CCACHE_DIR": str(tmp_path / "cache")}
+    build = f"make -B CC='{need('ccache')} {need('clang-22')}'"
+    run("sh", "-c", build, env=env)
+    sources = {path: path.read_bytes() for path in [*project.glob("*.[ch]"), project / "Makefile"]}
+
+    result = optimize(build, "./words", "--test", "make check", env=env)
+
+    assert (result["recipe"], result["tests_passed"]) == ("probes", True)
+    assert_was_applied(result)
+    assert set(result["sizes"]) == {"words", "libscan.so"}
+    clusters = Path("postlink-out/probes/clusters.txt").read_text()
+    assert "kind_of" in clusters and "next_character" in clusters
+    assert all(path.read_bytes() == content for path, content in sources.items())
+    # The flags alone give the same code, in another checkout.
+    other = shutil.copytree(project, tmp_path / "other")
+    run("make", "-B", "CC=clang-22", "-f", "Makefile", "-f", "postlink-out/flags.mk", cwd=other)
+    for name in result["sizes"]:
+        assert code_of(other / name) == code_of(name)
+    assert code_of("libscan.so") != code_of(result["builds"]["plain"][str(project / "libscan.so")])
+
+
+def test_cmake_with_lto_and_contexts(project):
+    options = [f"-DCMAKE_C_COMPILER={need('clang-22')}", "-DCMAKE_C_FLAGS='-O2 -flto=thin'"]
+    options.append("-DCMAKE_EXE_LINKER_FLAGS=-fuse-ld=lld")
+    configure = f"{need('cmake')} {' '.join(options)} -DCMAKE_AR={need('llvm-ar-22')}"
+    build = f"{configure} -B build && cmake --build build --clean-first"
+
+    result = optimize(build, "build/words", "--recipe", "contexts")
+
+    assert_was_applied(result)
+    assert list(result["sizes"]) == ["build/words"]  # And none of CMake's probes.
+    profile = postlink.read_sample_profile("postlink-out/contexts/profile.prof")
+    assert profile.context_sensitive or profile.preinlined
+    include = '-DCMAKE_PROJECT_INCLUDE="$PWD/postlink-out/flags.cmake"'
+    run("sh", "-c", f"{configure} {include} -B later && cmake --build later")
+    assert code_of("later/words") == code_of("build/words")
+
+
+def test_cargo(project):
+    need("cargo"), need("llvm-bolt-22")
+    program = "target/release/words"
+    more = ("--clean", "cargo clean", "--recipe", "lines")
+    result = optimize("cargo build --release --offline", program, *more)
+
+    assert result["matches"]["profile"] > 0.8
+    assert b".note.bolt_info" in Path(program).read_bytes()
+    printed, code = run(f"./{program}", 50).stdout, code_of(program)
+    assert run(*result["builds"]["plain"].values(), 50).stdout == printed
+    env = {**os.environ, "RUSTC_BOOTSTRAP": "1"}
+    run("cargo", "build", "--release", "--offline", "--config", "postlink-out/cargo.toml", env=env)
+    run("sh", "postlink-out/bolt.sh", program)
+    assert run(f"./{program}", 50).stdout == printed
+    assert len(code_of(program)) == pytest.approx(len(code), rel=0.05)
+
+
+def test_meson_and_gcc_with_each_recipe(project):
+    need("llvm-bolt-22"), need("ninja")
+    run("meson", "setup", "--buildtype=release", "build", env={**os.environ, "CC": need("gcc")})
+    more = ("--clean", "ninja -C build clean", "--recipe", "all")
+    result = optimize("ninja -C build", "build/words", *more)
+
+    assert set(result["candidates"]) == {"instrumented", "lines"}
+    assert result["recipe"] == min(result["candidates"], key=result["candidates"].get)
+    assert b".note.bolt_info" in Path("build/libscan.so").read_bytes()
+    assert run("build/words", 1000).stdout == Path("expected.txt").read_text()
+
+
+def test_gcc_finds_its_counts(project):
+    build = "make -B CC=gcc"
+    assert optimize(build, "./words")["recipe"] == "instrumented"
+    flags = Path("postlink-out/flags.mk")
+    flags.write_text(flags.read_text().replace("-Wno-missing-profile", "-Werror=missing-profile"))
+    run("make", "-B", "CC=gcc", "-f", "Makefile", "-f", flags)
+    run("sh", "postlink-out/bolt.sh")
+    run("make", "check")
+
+
+def test_configure_probes_see_the_plain_compiler(project):
+    Path("configure.ac").write_text(
+        "AC_INIT([words], [1])\nAC_PROG_CC\n"
+        "AC_RUN_IFELSE([AC_LANG_PROGRAM([], [])], [], [AC_MSG_ERROR([cannot run])])\nAC_OUTPUT\n"
+    )
+    run("autoconf")
+    build = f"./configure CC=clang-22 && {MAKE}"
+    result = optimize(build, "./words", "--recipe", "instrumented")
+    assert set(result["sizes"]) == {"words", "libscan.so"}
+    assert result["matches"]["layout"] > 0.95
+    error = cli("optimize", "--build", "./configure", "--train", "true", status=2).stderr
+    assert "compiled nothing" in error
+
+
+def test_recordings_take_the_place_of_training(project):
+    run("make", "CC=clang-22 -g -funique-internal-linkage-names")
+    shutil.copy("words", "deployed")
+    cli("record", "-o", "production.data", "--", "./deployed", 100000)
+    given = ("--recording", "production.data", "--binary", "deployed")
+    result = cli_json("optimize", "--build", MAKE, *given, *UNTIMED)
+    assert result["recipe"] == "lines"
+    assert "probes needs recordings of a build with pseudo probes" in result["reason"]
+    assert result["matches"]["profile"] > 0.95
+    assert "next_character" in Path("postlink-out/lines/order.txt").read_text()
+
+
+@pytest.mark.parametrize("is_trained", [False, True])
+def test_size(project, is_trained):
+    """Each file has one function, and they differ only in what they call."""
+    body = "".join(f"if (x % {n} == 1) x += CALL(x) * {n}; " for n in range(3, 30))
+    names = [f"f{number}" for number in range(6)]
+    for name in names:
+        text = f"int g{name}(int); int {name}(unsigned x) {{ {body} return x; }}"
+        Path(f"{name}.c").write_text(text.replace("CALL", f"g{name}"))
+    Path("all.c").write_text(
+        "".join(f"int {n}(unsigned); int g{n}(int x) {{ return x + {n[1]}; }}\n" for n in names)
+        + "int main(int n, char **v) { for (int i = 0; n > 1 && i < 5000000; i++) f0(i);"
+        + f"return {' + '.join(f'{name}(n)' for name in names)} == 0; }}"
+    )
+    build = "for f in all.c f?.c; do clang-22 -Oz -c $f; done; clang-22 all.o f?.o -o app"
+    more = ["--train", "./app long"] * is_trained
+    result = cli_json("optimize", "--goal=size", "--build", build, "--test=./app", *more, *UNTIMED)
+
+    tried = result["candidates"]
+    assert result["sizes"]["app"] == {"plain": tried["plain"], "optimized": min(tried.values())}
+    assert (b"f0.Tgm" in Path("app").read_bytes() or b"f1.Tgm" in Path("app").read_bytes()) != (
+        is_trained
+    )
+    if not is_trained:
+        assert set(tried) == {"plain", "unmerged", "round-one", "postlink-trim", "llvm-trim"}
+        assert tried[result["recipe"]] < tried["unmerged"]
+
+
+def test_guide(tmp_path):
+    need("clang++-22"), need("make")
+    (tmp_path / "src").symlink_to(guides.PROJECT / "src")
+    guides.follow(guides.read("docs/optimize.md"), tmp_path)
+    assert (tmp_path / "parcels/postlink-out/flags.mk").exists()
