@@ -22,7 +22,15 @@ from postlink.core.wording import advising_flags, did_you_mean
 _DROP_INS = ("readobj", "cgdata", "profgen")
 TASKS = {
     "Look inside a binary": ("inspect", "dump", "lookup", "sql", "diff", "why", "report"),
-    "Make a program faster": ("optimize", "record", "hot", "vtables", "layout", "profile"),
+    "Make a program faster": (
+        "optimize",
+        "record",
+        "hot",
+        "annotate",
+        "vtables",
+        "layout",
+        "profile",
+    ),
     "Follow calls and bound the stack": ("calls", "stack"),
     "Work on a Linux kernel": ("kernel",),
     "Stand in for LLVM's tools": _DROP_INS,

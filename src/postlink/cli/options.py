@@ -49,10 +49,17 @@ _CHOOSING = ("pid", "function", "cluster")
 _FOR_BINARY = ("debug_binary", "system_map")
 _FOR_WORKERS = ("jobs", "cluster", "keep_going")
 _FOR_OUTPUT = ("as_json", "table_format", "output")
+_FOR_PEOPLE = ("table", "tree")
+_LISTING_NO_NAMES = ("demo", "record", "report", "profgen", "readobj")
 
 
 class Command(click.Command):
     """The class of every command."""
+
+    def __init__(self, name: str | None, **settings: Any) -> None:
+        super().__init__(name, **settings)
+        if name not in _LISTING_NO_NAMES:
+            full_names(self)
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """click keeps the last value of a repeated option, which would drop an input in silence."""
@@ -70,7 +77,20 @@ class Command(click.Command):
         takes = inspect.getfullargspec(self.callback)
         unasked = {*_FOR_BINARY, *_FOR_WORKERS, *_FOR_OUTPUT} - {*takes.args}
         passed = ctx.params.keys() if takes.varkw else ctx.params.keys() - unasked
-        return ctx.invoke(self.callback, **{name: ctx.params[name] for name in passed})
+        if "full_names" not in takes.args:
+            passed -= {"full_names"}
+        with naming():
+            return ctx.invoke(self.callback, **{name: ctx.params[name] for name in passed})
+
+
+def naming() -> contextlib.AbstractContextManager[None]:
+    """Carry out the `full_names` option. Scripts get whole names, within messages too."""
+    from postlink.core.names import shortening_names
+
+    context = click.get_current_context()
+    is_for_scripts = context.params.get("as_json") or context.meta.get("is_for_scripts")
+    is_whole = is_for_scripts or context.params.get("full_names", True)
+    return contextlib.nullcontext() if is_whole else shortening_names()
 
 
 class Group(click.Group):
@@ -88,10 +108,12 @@ def formats(name: str, choices: list[str], help: str) -> Callable[[F], F]:
         if ctx.meta.pop("json", False):
             if given not in (None, "json"):
                 raise click.UsageError(f"give either --json or --format {given}")
-            return "json"
+            given = "json"
         # click takes the options that were given first, so any output is known by now.
         _, dot, suffix = str(ctx.params.get("output")).lower().rpartition(".")
-        return given or (suffix if dot and suffix in choices else choices[0])
+        chosen = given or (suffix if dot and suffix in choices else choices[0])
+        ctx.meta["is_for_scripts"] = chosen not in _FOR_PEOPLE
+        return chosen
 
     as_json = click.option(
         "--json",
@@ -135,6 +157,9 @@ type_ids = click.option(
 NAMING = (
     "A FUNCTION is a linkage name, a demangled name with or without parameters, a pattern with * "
     "and ?, or an address in it, with 0x."
+)
+full_names = click.option(
+    "--full-names", is_flag=True, help="Show names whole, with template arguments and parameters."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 system_map = click.option(

@@ -5,7 +5,9 @@ bytes back for tools that must match it.
 """
 
 import contextlib
+import itertools
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
 from typing import overload
@@ -64,10 +66,29 @@ def will_display(names: Iterable[str | None]) -> None:
         shown.add(filter(None, names))
 
 
+def mention(name: str) -> str:
+    """A name within a message or a result's text, which whoever prints it will escape."""
+    shown = _shown.get()
+    return readable(name) if shown is None else shown[name]
+
+
 def display(name: str) -> str:
     """A symbol's name for people at a terminal."""
-    shown = _shown.get()
-    return printable(readable(name) if shown is None else shown[name])
+    return printable(mention(name))
+
+
+def short_paths(paths: Iterable[str]) -> dict[str, str]:
+    """For each path, the shortest ending that no other has; whole if names are shown whole."""
+    left = set(paths)
+    endings = {path: printable(path) for path in left}
+    for length in itertools.count(1):
+        if not left or _shown.get() is None:
+            break
+        cut = {path: "/".join(path.split("/")[-length:]) for path in left}
+        uses = Counter(cut.values())
+        left = {path for path in left if uses[cut[path]] > 1}
+        endings |= {path: printable(ending) for path, ending in cut.items()}
+    return endings
 
 
 class StringTable(Sequence[str]):

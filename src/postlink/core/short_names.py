@@ -31,7 +31,9 @@ _TOKEN = re.compile(
     r"\boperator(?:\(\)|\[\]|<=>|->\*?|<<=?(?=[<(]|$)|>>=?|[<>]=?|,)|->| <<?=? | >>?= |\(\.[^()]*\)"
     r"|[<>()\[\]{},]"
 )
-_NOISE = re.compile(r"\(anonymous namespace\)::|\[abi:\w+\]|(?<=std::)__(?:cxx11|1)::")
+_NOISE = re.compile(
+    r"\(anonymous namespace\)::|\[abi:\w+\]|(?<=std::)__(?:cxx11|1)::| \(\.llvm\.\d+\)"
+)
 _TEMPLATE_FUNCTION = re.compile(f"<{_HOLE}>\\(")
 _SPECIAL = re.compile(r"[a-z -]+ (?:for|to) ")  # Such as "virtual thunk to".
 _RETURN_TYPE = re.compile(r".* (?!const\b|volatile\b|&)")

@@ -1,12 +1,15 @@
 """Tells the kinds of recording apart, by content."""
 
 import contextlib
+import re
 import shutil
 from collections.abc import Iterator
+from pathlib import Path
 
 from postlink.core.errors import FileError, UnsupportedError
 from postlink.core.files import file_errors
 from postlink.objfile import elf_layout
+from postlink.objfile.debug_files import is_file
 from postlink.recordings import perf_layout
 from postlink.recordings.events import Recording
 from postlink.recordings.perf_data import PerfData
@@ -35,6 +38,14 @@ def open_recording(path: str, target: Target | None = None) -> Iterator[Recordin
                 copy.write(start)
                 shutil.copyfileobj(file, copy)
                 yield PerfData(copy, name)
+
+
+def names_recordings(argument: str) -> bool:
+    """For a command whose first argument may be a binary instead. A pipe is never read here."""
+    if not is_file(argument):
+        return argument == "-" or Path(argument).exists() or bool(re.match(r"@|\d+,", argument))
+    with file_errors(argument), open_stream(argument, argument) as (start, _):
+        return start.startswith(perf_layout.MAGIC) or (bool(start) and b"\0" not in start)
 
 
 def _check_is_text(start: bytes, name: str) -> None:

@@ -66,6 +66,7 @@ def test_rows_for_scripts_add_up(app, recording, by):
 def test_report_for_people(app, recording):
     assert cli("hot", app, recording, "--top", "2").stdout.splitlines() == [
         "13 samples, with 11 ranges between branches",
+        "Samples count taken branches, not time.",
         "",
         "samples  percent  ranges  address  function",
         "      6     46.2       6   0x1000  main",

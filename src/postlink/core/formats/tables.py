@@ -9,7 +9,7 @@ import numpy as np
 
 from postlink.core.extras import require
 from postlink.core.formats._rows import Cells, Numbers, Texts, write_rows
-from postlink.core.names import as_unicode, display, printable
+from postlink.core.names import as_unicode, display, printable, will_display
 from postlink.core.output_buffer import OutputBuffer
 from postlink.core.table import Column, Kind, Table
 
@@ -131,6 +131,8 @@ def write_aligned(table: Table, stream: BinaryIO, keep_order: bool = False) -> N
     if not keep_order:
         names = [name for name in names if table.column(name).has_value().any()] or names
         names.sort(key=lambda name: table.column(name).kind is Kind.SYMBOL)
+    symbols = (table.column(name) for name in names if table.column(name).kind is Kind.SYMBOL)
+    will_display(symbol for column in symbols for symbol in column.compact().names)
     columns: list[tuple[str, _Formatted, int]] = []
     titles = []
     for name in names:

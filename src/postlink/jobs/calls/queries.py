@@ -9,7 +9,7 @@ import numpy as np
 from postlink.core.arrays import Array, Indices, pick
 from postlink.core.errors import AbsentError, warn
 from postlink.core.files import PathLike
-from postlink.core.names import readable
+from postlink.core.names import mention
 from postlink.core.table import Column, Kind, Table
 from postlink.program.annotations.apply import annotate, as_annotated
 from postlink.program.annotations.file import read_annotations
@@ -73,7 +73,7 @@ class CallGraph:
         nodes = self._find(names)
         for node in np.intersect1d(nodes, self._thunks()).tolist():
             warn(
-                f"{readable(self._graph.names[node])} is a thunk; a branch to it is shown as the "
+                f"{mention(self._graph.names[node])} is a thunk; a branch to it is shown as the "
                 "indirect call or the return that it stands for"
             )
         return self._spread(nodes, depth, True)

@@ -6,7 +6,7 @@ from typing import Any, BinaryIO, TypeAlias
 
 from postlink.core.formats.dot import Attributes, write_dot
 from postlink.core.formats.json import write_json
-from postlink.core.names import display, readable
+from postlink.core.names import display, readable, will_display
 from postlink.core.table import Table
 from postlink.core.wording import counted
 
@@ -40,6 +40,7 @@ def write_tree(roots: Table, calls: Table, backward: bool, style: str, stream: B
     elif style == "dot":
         _write_dot(roots, [calls], stream)
     else:
+        will_display([*roots["function"], *calls["caller"], *calls["callee"]])
         _write(_tree(roots, calls, backward), stream)
 
 
@@ -49,6 +50,7 @@ def write_path(calls: Table, style: str, stream: BinaryIO) -> None:
     elif style == "dot":
         _write_dot(None, [calls], stream)
     else:
+        will_display([*calls["caller"], *calls["callee"]])
         _write((display(call.caller) for call in calls.take(slice(1))), stream)
         _write((f"  -> {display(call.callee)}  {_note(call)}" for call in calls), stream)
 
@@ -68,6 +70,7 @@ def write_functions(functions: Table, style: str, stream: BinaryIO) -> None:
     elif style == "dot":
         _write_dot(functions, [], stream)
     else:
+        will_display(functions["function"])
         _write(
             (display(f.function) + "  (address taken)" * f.address_taken for f in functions), stream
         )

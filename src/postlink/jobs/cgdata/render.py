@@ -8,7 +8,7 @@ import numpy as np
 from postlink.core.errors import warn
 from postlink.core.formats.json import write_json
 from postlink.core.formats.tables import write_aligned
-from postlink.core.names import display, printable
+from postlink.core.names import display, printable, will_display
 from postlink.core.table import Table
 from postlink.jobs.cgdata.groups import Verdict
 from postlink.jobs.cgdata.report import CodegenReport
@@ -127,6 +127,7 @@ def _describe_group(group: Any, members: list[Any], most: int | None) -> list[st
     modules = defaultdict(list)  # An inline function is a member once for each of its modules.
     for member in members:
         modules[member.function].append(member.module)
+    will_display(list(modules)[:most])
     lines = [f"  {group.verdict}: {', '.join(facts)}"]
     for function, (first, *others) in list(modules.items())[:most]:
         where = printable(first) + (f" and {len(others)} more" if others else "")

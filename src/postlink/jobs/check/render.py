@@ -5,7 +5,7 @@ import textwrap
 from typing import Any, BinaryIO
 
 from postlink.core.formats.json import write_json
-from postlink.core.names import display
+from postlink.core.names import display, will_display
 from postlink.core.wording import counted
 from postlink.jobs.check.gate import ProfileCheck
 from postlink.jobs.check.losses import CURES, Match, Reason
@@ -55,6 +55,7 @@ def _describe(name: str, part: Match, least_percent: float, top: int | None) -> 
         text = f"{share:8.1%}  {reason}: {CURES[Reason(reason)]}"
         lines += textwrap.wrap(text, 100, subsequent_indent=" " * 10, break_on_hyphens=False)
     if rows := list(part.functions):
+        will_display(row.function for row in rows[:top])
         width = max(map(len, part.reasons))
         lines += ["", f"{'lost':>8}  {'reason':{width}}  function"]
         lines += (f"{r.share:8.1%}  {r.reason:{width}}  {display(r.function)}" for r in rows[:top])

@@ -7,7 +7,7 @@ import numpy as np
 
 from postlink.core.formats.json import write_json
 from postlink.core.formats.tables import align_right
-from postlink.core.names import display
+from postlink.core.names import display, will_display
 from postlink.core.table import Column, Table
 from postlink.jobs.diff import render_memory
 from postlink.jobs.diff.cells import cells, change, measure_of, signed, split, total_lines
@@ -76,6 +76,7 @@ def _with_renames(result: Diff) -> Table:
 
 def _function_lines(result: Diff, functions: Table, top: int | None) -> list[str]:
     shown, rest = split(functions, top)
+    will_display(shown["name"])
     titles = [title for measure in result.totals for title in ("", measure)]
     rows = [[*titles, "status", "function"]]
     for row in shown:

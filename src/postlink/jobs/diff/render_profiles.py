@@ -4,7 +4,7 @@ from typing import BinaryIO
 
 from postlink.core.formats.json import write_json
 from postlink.core.formats.tables import align_right
-from postlink.core.names import display, printable
+from postlink.core.names import display, printable, will_display
 from postlink.jobs.diff.profiles import ProfileDiff
 
 
@@ -34,6 +34,7 @@ def write_for_people(
         f"{result.new_total:,} in {printable(new)}",
     ]
     shown = result.functions.take(slice(top))
+    will_display(shown["name"])
     rows = [["moved", "old share", "new share", "status", "function"]]
     for row in shown:
         shares = (f"{share:.1%}" for share in (row.moved, row.old_share, row.new_share))

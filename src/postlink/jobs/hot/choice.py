@@ -1,16 +1,28 @@
 """Which function, and which rows, `postlink hot` is to show."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from postlink.core.errors import AbsentError, UsageError
-from postlink.core.names import readable
+from postlink.core.names import mention
 from postlink.core.table import Table, concatenate
 from postlink.jobs.hot.heat import Heat
+from postlink.jobs.hot.spots import Hotspots, hotspots
 from postlink.program.binary import Binary, image_of
 from postlink.program.control_flow import require_block_map
 from postlink.program.lookup_names import as_address, find_symbols
+from postlink.recordings.formats import names_recordings
+from postlink.recordings.reading import Recordings, read_counts
 
 _FUNCTION_ADDRESSES = ("function_address", "caller_address", "callee_address")
+
+
+def split_inputs(inputs: Sequence[str]) -> tuple[str | None, Sequence[str]]:
+    """The binary, if the first is one, and the recordings."""
+    if len(inputs) == 1 or names_recordings(inputs[0]):
+        return None, inputs
+    return inputs[0], inputs[1:]
 
 
 def check_has_blocks(binary: Binary) -> None:
@@ -27,12 +39,22 @@ def find_function(heat: Heat, binary: Binary, wanted: str) -> int:
         named = file.symbols.address[find_symbols(file, wanted)]
     matches = heat.functions.take(np.isin(heat.functions["address"], named))
     if len(matches) > 1:
-        choices = (f"{row.address:#x} {readable(row.function)}" for row in matches.take(slice(4)))
+        choices = (f"{row.address:#x} {mention(row.function)}" for row in matches.take(slice(4)))
         cause = f"{len(matches)} sampled functions match {wanted}; give an address"
         raise UsageError(f"{cause}: {', '.join(choices)}", file.name)
     if not len(matches):
         raise AbsentError(f"{wanted} has no samples", file.name)
     return int(matches["address"][0])
+
+
+def callers_in(binary: Binary, recordings: Recordings, address: int | None) -> Hotspots | None:
+    """The binary's functions, or one of them, if the recordings have call stacks."""
+    file = image_of(binary).file
+    if not read_counts(file, recordings).has_call_stacks:
+        return None
+    spots = hotspots(recordings, binary).of_binary(binary)
+    is_sampled = address is None or address in spots.functions.column("address").values
+    return (spots.of_function(hex(address)) if address else spots) if is_sampled else None
 
 
 def busiest_rows(flow: Table, function_address: int | None) -> Table:

@@ -26,7 +26,8 @@ def count_executions(
     """
     executions: Counter[_Line] = Counter()
     homes: dict[_Line, tuple[str | None, Module]] = {}
-    sampled = {stacks.locations[stack[0]].module for stack in stacks.stacks}
+    sampled = {stack[0].module for stack in stacks.by_function}
+    sampled &= {each.module for each in stacks.locations if is_chosen(each.owner)}
     files = {
         module: module.file
         for module in sorted(sampled, key=lambda module: module.path)

@@ -4,11 +4,12 @@ from collections.abc import Callable
 from typing import Any, BinaryIO
 
 from postlink.core.formats.tables import align_right
-from postlink.core.names import display, printable
+from postlink.core.names import display, printable, will_display
 from postlink.core.table import Table
 from postlink.core.wording import counted
 from postlink.jobs.hot.heat import Heat
 from postlink.program.binary import Binary, image_of
+from postlink.recordings.measures import MEANINGS
 from postlink.tables import block_map
 
 # The cells of a row that come after its samples and percent. The last is a name.
@@ -19,7 +20,7 @@ def write_heat(heat: Heat, by: str | None, top: int | None, stream: BinaryIO) ->
     """Write the `top` rows by function, by block or else of both, and then the remainders."""
     inputs = f" in {heat.recordings:,} recordings" if heat.recordings > 1 else ""
     ranges = f", with {heat.ranges:,} ranges between branches" if heat.ranges else ""
-    parts = [f"{counted(heat.samples, 'sample')}{inputs}{ranges}"]
+    parts = [f"{counted(heat.samples, 'sample')}{inputs}{ranges}\n{MEANINGS[heat.measure]}"]
     if by != "block":
         titles = ["ranges", "address", "function"]
         parts.append(_section(heat, heat.functions, top, titles, _function_cells))
@@ -64,6 +65,8 @@ def _remainder_cells(row: Any) -> list[str]:
 
 def _section(heat: Heat, table: Table, top: int | None, titles: list[str], cells: _Cells) -> str:
     shown = table.take(slice(top))
+    if "function" in shown:
+        will_display(shown["function"])
     rest = table.take(slice(len(shown), None))
     rows = [["samples", "percent", *titles]]
     rows += [[f"{row.samples:,}", f"{row.percent:.1f}", *cells(row)] for row in shown]

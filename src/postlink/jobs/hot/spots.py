@@ -11,14 +11,17 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from postlink.core.errors import AbsentError, UsageError, warn
+from postlink.core.files import PathLike, output_file
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.jobs.hot.executions import count_executions
+from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.call_stacks import CallStacks, Frame, Function, Module, name_stacks
+from postlink.profiles.formats import pprof
 from postlink.program.binary import Binary, image_of
 from postlink.program.lookup_names import Spellings, as_address
-from postlink.recordings.measures import Measure
+from postlink.recordings.measures import MEANINGS, Measure
 from postlink.recordings.reading import (
     Recorded,
     Recordings,
@@ -54,6 +57,7 @@ class Hotspots:
     _stacks: CallStacks
     _recordings: Recordings
     _chosen: frozenset[Function] | None = None
+    _only: ObjectFile | None = None
 
     @cached_property
     def functions(self) -> Table:
@@ -138,9 +142,14 @@ class Hotspots:
         parents = Column.of_numbers(parent for parent, _ in rows)
         return Table({"parent": parents} | _function_columns([f for _, f in rows]) | counts)
 
+    def of_binary(self, binary: Binary) -> "Hotspots":
+        """Only one of the given binaries. By line and by file, each other keeps a single row."""
+        return replace(self, _only=image_of(binary).file)
+
     def of_function(self, wanted: str) -> "Hotspots":
         """Only the rows of the functions that `wanted` names. Percentages stay those of all."""
-        functions = list(dict.fromkeys(each.owner for each in self._stacks.locations))
+        owners = dict.fromkeys(each.owner for each in self._stacks.locations)
+        functions = list(filter(self._is_chosen, owners))
         named = [(row, function.name) for row, function in enumerate(functions) if function.name]
         files = [function.module.file for function in functions if function.module.file]
         if not files:
@@ -152,16 +161,39 @@ class Hotspots:
             raise UsageError(spellings.no_match(wanted, "sampled function"))
         return replace(self, _chosen=frozenset(chosen))
 
+    def write_pprof(self, path: PathLike | None, *, full_names: bool = False) -> None:
+        """A profile for `pprof`, with inlined frames and lines. None is standard output."""
+        with output_file(path) as stream:
+            if stream.isatty():
+                raise UsageError("a pprof profile is not for a terminal; name a file")
+            pprof.write_pprof(self._chosen_stacks(), stream, full_names, MEANINGS[self.measure])
+
+    def write_folded(self, path: PathLike | None, *, full_names: bool = False) -> None:
+        """Stacks of functions, for flame-graph tools. None is standard output."""
+        with output_file(path) as stream:
+            pprof.write_folded(self._chosen_stacks(), stream, full_names)
+
+    def _chosen_stacks(self) -> CallStacks:
+        """Those that pass through a chosen function."""
+        is_chosen = [self._is_chosen(location.owner) for location in self._stacks.locations]
+        pairs = self._stacks.stacks.items()
+        kept = {stack: count for stack, count in pairs if any(is_chosen[row] for row in stack)}
+        return replace(self._stacks, stacks=Counter(kept))
+
     def _is_chosen(self, function: Function) -> bool:
-        return self._chosen is None or function in self._chosen
+        is_here = self._only is None or function.module.file is self._only
+        return is_here and (self._chosen is None or function in self._chosen)
 
     def _source_keys(self, line_of: Callable[[Frame], int | None]) -> list[tuple[_Line, ...]]:
         """For each location, the row of each of its frames; none if its function is not chosen."""
         keys = []
         for location, frames in zip(self._stacks.locations, self._stacks.frames, strict=True):
             lines = tuple(_Line(frame.file, line_of(frame), None) for frame in frames if frame.file)
-            is_chosen = self._is_chosen(location.owner)
-            keys.append((lines or (_Line(None, None, location.module),)) if is_chosen else ())
+            whole = (_Line(None, None, location.module),)
+            if self._is_chosen(location.owner):
+                keys.append(lines or whole)
+            else:
+                keys.append(whole if self._chosen is None else ())
         return keys
 
     def _sums(self, keys: Sequence[tuple[Key, ...]]) -> tuple[Counter[Key], Counter[Key]]:
@@ -183,7 +215,7 @@ class Hotspots:
         for row, location in enumerate(self._stacks.locations):
             names = [f.function or location.function for f in self._stacks.frames[row] if f.file]
             for key, name in zip(keys[row], names or [None], strict=False):
-                homes[key][name, location.module] += weights[row]
+                homes[key][name if key.file else None, location.module] += weights[row]
         return {key: counts.most_common(1)[0][0] for key, counts in homes.items()}
 
     def _count_columns(
@@ -234,14 +266,6 @@ def hotspots(
     _warn_of_stripped_programs(stacks)
     has_callers = any(len(stack) > 1 for stack in stacks.stacks)
     return Hotspots(stacks.stacks.total(), stacks.measure, has_callers, stacks, recordings)
-
-
-def stacks_of(spots: Hotspots) -> CallStacks:
-    """Those that pass through a chosen function."""
-    stacks = spots._stacks
-    is_chosen = [spots._is_chosen(location.owner) for location in stacks.locations]
-    kept = {stack: n for stack, n in stacks.stacks.items() if any(is_chosen[row] for row in stack)}
-    return replace(stacks, stacks=Counter(kept))
 
 
 def _warn_of_stripped_programs(stacks: CallStacks) -> None:

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from postlink.core.demangling import demangle
 from postlink.core.errors import warn
+from postlink.core.names import mention
 from postlink.core.table import Table
 from postlink.dwarf.columns import ChainTexts, InlinedCall
 from postlink.objfile.symbols import how_to_unstrip
@@ -19,7 +19,7 @@ def for_people(table: Table) -> Table:
 
 
 def _shortened(call: InlinedCall) -> InlinedCall:
-    return call._replace(file=call.file.rpartition("/")[2], caller=demangle(call.caller))
+    return call._replace(file=call.file.rpartition("/")[2], caller=mention(call.caller))
 
 
 def warn_of_missing_answers(binary: Binary, table: Table) -> None:

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import replace
 
 from postlink.core.errors import UsageError, warn
-from postlink.core.names import readable
+from postlink.core.names import mention
 from postlink.core.typed import Paths
 from postlink.core.weights import expand_weighted
 from postlink.core.wording import counted
@@ -53,7 +53,7 @@ def _add(merged: SampleProfile, profile: SampleProfile, weight: float, path: str
             ours.add(function, weight)
             ours.attributes |= function.attributes
     if changed:
-        hottest = readable(max(changed, key=changed.__getitem__))
+        hottest = mention(max(changed, key=changed.__getitem__))
         warn(
             f"{path}: left out {counted(len(changed), 'function')} with another checksum than in "
             f"an earlier profile, such as {hottest}; give the newest profile first"

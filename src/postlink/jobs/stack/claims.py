@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 
 from postlink.core.arrays import Array
-from postlink.core.names import readable
+from postlink.core.names import mention
 from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.results import Gap
 from postlink.program.annotations.apply import is_pointer_call
@@ -84,7 +84,7 @@ class Claims:
                 causes |= dict.fromkeys(own, "calls its type, and lists nothing of that type")
         held = {callee for callee in callees if not self._is_set[callee]}
         causes |= dict.fromkeys(held, "calls a pointer that starts out with its address")
-        caller = readable(graph.names[node])
+        caller = mention(graph.names[node])
         for target in sorted(causes.keys() - listed - self._excused(node)):
             if target not in graph.placeholders:  # Only a list can close those.
                 yield Gap("unlisted_target", graph.names[target], f"{caller} {causes[target]}")
@@ -95,7 +95,7 @@ class Claims:
         sharing = (users for users in self._users_of_variables if node in users)
         for other in sorted(set().union(*sharing)):
             if calls[node].isdisjoint(calls[other]):
-                caller, peer = readable(graph.names[node]), readable(graph.names[other])
+                caller, peer = mention(graph.names[node]), mention(graph.names[other])
                 detail = f"{caller} calls the pointer by which {peer} calls it"
                 for target in sorted(calls[other] - self._excused(node)):
                     yield Gap("unlisted_target", graph.names[target], detail)

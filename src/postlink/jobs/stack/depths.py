@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from postlink.core.errors import AbsentError, PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike
-from postlink.core.names import readable
+from postlink.core.names import mention
 from postlink.core.typed import Paths
 from postlink.jobs.stack.claims import Claims
 from postlink.jobs.stack.explain import Explainer
@@ -79,7 +79,7 @@ def _budgets_held(depths: StackDepths) -> set[tuple[int, str]]:
 
 
 def _first_of(names: list[str]) -> str:
-    return readable(names[0]) + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
+    return mention(names[0]) + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
 
 
 def analyze(model: Model, notes: Annotations, names: list[str], budget: int | None) -> StackDepths:

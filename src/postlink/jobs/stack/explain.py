@@ -7,7 +7,7 @@ from itertools import pairwise
 import numpy as np
 
 from postlink.core.arrays import Array, Indices, Mask
-from postlink.core.names import readable
+from postlink.core.names import mention
 from postlink.jobs.stack.frames import SOURCES
 from postlink.jobs.stack.model import NO_FUNCTION, Model
 from postlink.jobs.stack.results import POINTER, Frame, Gap
@@ -164,7 +164,7 @@ class Explainer:
         if not callers:
             return "it is not in this file"
         others = f" and {len(callers) - 1:,} more" if len(callers) > 1 else ""
-        return f"it is not in this file; called by {readable(self._name(callers[0]))}{others}"
+        return f"it is not in this file; called by {mention(self._name(callers[0]))}{others}"
 
     def _recursion(self, node: int) -> list[Gap]:
         """The cycles of a node's group that are surely there, and the pointers that close more."""
@@ -182,7 +182,7 @@ class Explainer:
         for caller, callee in dict(by_function[["caller", "callee"]].tolist()).items():
             if len(gaps) >= _MOST_TRACED:  # Each route is a search of the whole group.
                 name = self._name(caller)
-                gaps.append(Gap("recursion", name, f"{readable(name)} > {POINTER} > ..."))
+                gaps.append(Gap("recursion", name, f"{mention(name)} > {POINTER} > ..."))
                 continue
             back = self._route(callee, caller) if callee != caller else [caller]
             gaps.append(self._cycle([caller, *back]))
@@ -198,12 +198,12 @@ class Explainer:
         return self._within_cycles.route([start], {goal}, ~self._is_function)
 
     def _cycle(self, route: list[int]) -> Gap:
-        steps = [readable(self._name(route[0]))]
+        steps = [mention(self._name(route[0]))]
         for caller, callee in pairwise(route):
             if callee not in self._sure[0].after(caller) and steps[-1] != POINTER:
                 steps.append(POINTER)
             if self._is_function[callee]:
-                steps.append(readable(self._name(callee)))
+                steps.append(mention(self._name(callee)))
         shown = steps[:_MOST_NAMED] + ["..."] * (len(steps) > _MOST_NAMED)
         return Gap("recursion", self._name(route[0]), " > ".join(shown))
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from postlink.arch import find_architecture
 from postlink.arch.interrupts import Interrupts
 from postlink.core.errors import warn
-from postlink.core.names import readable
+from postlink.core.names import mention
 from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.results import Gap, NestedDepth, RootDepth
 from postlink.program.annotations.model import Annotations, least
@@ -89,6 +89,6 @@ def nesting_gaps(model: Model, notes: Annotations, handlers: Iterable[int]) -> d
         reached = model.origin[calls.reach([int(model.entry[node])])].tolist()
         pieces = (survey.pieces(n) for n in reached if 0 <= n < len(survey.functions))
         if found := enablers.intersection(piece for each in pieces for piece in each):
-            detail = f"{readable(names[min(found)])} enables interrupts, so it may interrupt itself"
+            detail = f"{mention(names[min(found)])} enables interrupts, so it may interrupt itself"
             gaps[node] = [Gap("nesting", names[node], detail)]
     return gaps

@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any, BinaryIO
 
 from postlink.core.formats.json import write_json
-from postlink.core.names import display, printable
+from postlink.core.names import display, printable, will_display
 from postlink.jobs.stack.results import (
     POINTER,
     Gap,
@@ -50,6 +50,7 @@ def _fields(result: Any) -> dict[str, Any]:
 
 
 def write_stack_text(depths: StackDepths, stream: BinaryIO) -> None:
+    will_display(frame.function for root in depths.roots for frame in root.path)
     blocks = [
         [f"{_title(root)}: {_verdict(root)}", *_path(root), *_gaps(root.gaps)]
         for root in depths.roots

@@ -3,7 +3,7 @@
 from itertools import groupby
 from typing import Any, BinaryIO
 
-from postlink.core.names import display, printable
+from postlink.core.names import display, printable, will_display
 from postlink.core.table import Table
 from postlink.core.wording import counted
 
@@ -12,6 +12,7 @@ def write(table: Table, top: int | None, stream: BinaryIO) -> None:
     """Shows the `top` busiest sites, or all of them, and sums up the rest."""
     sites = [list(rows) for _, rows in groupby(table, key=lambda row: row.site)]
     shown, hidden = sites[:top], sites[top:] if top else []
+    will_display(name for rows in shown for r in rows for name in (r.function, r.inlined, r.type))
     total = _samples_of(sites)
     width = len(f"{sites[0][0].site_samples:,}")
     lines = []
@@ -43,7 +44,7 @@ def _place(site: Any) -> str:
 
 
 def _type(row: Any) -> str:
-    name = row.type or "(no vtable symbol)"
+    name = display(row.type) if row.type else "(no vtable symbol)"
     return printable(f"{name}  [{row.library.rpartition('/')[2]}]" if row.library else name)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from postlink.core.arrays import Array, Mask
 from postlink.core.errors import UsageError, warn
-from postlink.core.names import readable
+from postlink.core.names import mention
 from postlink.program.annotations.file import AnnotationFile
 from postlink.program.annotations.model import Annotations, Task, around_tasks
 from postlink.program.annotations.presets import presets_for
@@ -46,7 +46,7 @@ def annotate(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph, Annotati
         file.resolve(finder, notes)
     if vague and not (notes.budgets or {task.entry for task in notes.tasks} - seen):
         warn(
-            f"{graph.file.name}: {readable(graph.names[vague[0]])} creates a task whose entry is "
+            f"{graph.file.name}: {mention(graph.names[vague[0]])} creates a task whose entry is "
             "no constant; name it as [tasks.NAME] in the annotations"
         )
     private |= {task.entry for task in notes.tasks} - seen | around_tasks(notes.tasks)
