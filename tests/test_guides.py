@@ -52,6 +52,10 @@ def test_commands(page, tmp_path):
     assert "_postlink_completion" in follow(f"{page}```sh\ncomplete -p\n```", tmp_path).stdout
 
 
+def test_where_it_runs(page, demo):
+    assert "warning:" not in follow(page, demo).stderr
+
+
 def test_profiles(page, tmp_path):
     need_to_build_and_record("gcc")
     follow(page, tmp_path, but_for_figures)
