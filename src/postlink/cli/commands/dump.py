@@ -19,7 +19,8 @@ def _complete_table(ctx: click.Context, parameter: click.Parameter, start: str) 
 def command(table: str, file: str) -> None:
     """Print one table of a file.
 
-    `postlink inspect FILE` lists the tables that a file has.
+    `postlink inspect FILE` lists the side tables that a file has. There are also
+    the tables of its size: memory, sections, variables and contents.
 
     \b
     Example:
