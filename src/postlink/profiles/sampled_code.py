@@ -33,6 +33,7 @@ from postlink.core.errors import UsageError, warn
 from postlink.core.parallel import Workers
 from postlink.core.ranges import RangeIndex
 from postlink.objfile.base import ObjectFile
+from postlink.profiles.patched_code import as_it_runs, at_file_instructions, patched_code
 from postlink.program.control_flow import ALWAYS_TAKEN, BRANCHES, DIRECT, DIRECT_JUMPS
 from postlink.program.image import Image
 from postlink.recordings.counts import (
@@ -77,7 +78,10 @@ class SampledCode:
         pieces = pieces[np.isin(file.section_at(bounds[pieces]), numbers)]
         self.file = file
         self._starts, self._sizes = bounds[pieces], bounds[pieces + 1] - bounds[pieces]
-        self.instructions = architecture_of(file).decode(self._starts, self._sizes)
+        self._patched = patched_code(file)
+        self.instructions = as_it_runs(
+            file, architecture_of(file).decode(self._starts, self._sizes)
+        )
         self.address = self.instructions.address
 
     @staticmethod
@@ -100,7 +104,10 @@ class SampledCode:
     def falls_through(self, firsts: Addresses, lasts: Addresses, stops: Mask | None = None) -> Mask:
         """Whether control can get from one instruction to a later one with no branch taken."""
         first_rows, last_rows = self.rows_at(firsts), self.rows_at(lasts)
-        stops_before = group_starts(self._always_taken if stops is None else stops)
+        stops = self._always_taken if stops is None else stops
+        if self._patched:
+            stops = stops & ~self._patched.may_be_passed(self.instructions)
+        stops_before = group_starts(stops)
         straight = stops_before[first_rows] == stops_before[last_rows]
         result: Mask = (first_rows >= 0) & (last_rows >= first_rows) & straight
         return result
@@ -151,7 +158,8 @@ class SampledCode:
         return result
 
     def _is_sure(self, addresses: Addresses) -> Mask:
-        return self._sure_pieces.find(addresses) >= 0
+        is_sure = self._sure_pieces.find(addresses) >= 0
+        return is_sure & ~self._patched.may_branch_anywhere(addresses) if self._patched else is_sure
 
     @cached_property
     def _sure_pieces(self) -> RangeIndex:
@@ -199,11 +207,14 @@ def read_checked_counts(
 
 
 def _check(file: ObjectFile, counts: Counts, refuse: bool) -> Counts:
-    # A kernel rewrites its own calls and jumps, so its file cannot say what ran.
-    if find_architecture(file) is None or Target.of(file).kernel_symbols:
+    if find_architecture(file) is None:
         return counts
+    counts = at_file_instructions(file, counts)
     if not len(counts.branches.counts):
         SampledCode.around(file, counts.ips.address).check_samples_fit(*counts.ips, refuse)
+        return counts
+    # Interrupts, kprobes and live patches lead from anywhere in a kernel to elsewhere in it.
+    if Target.of(file).is_in_kernel:
         return counts
     source, target, end, times = counts.traces
     is_range = (target <= end) & (end != OUTSIDE)

@@ -29,6 +29,7 @@ from postlink.core.arrays import (
 from postlink.core.errors import UnsupportedError, UsageError
 from postlink.core.ranges import RangeIndex
 from postlink.objfile.base import ObjectFile
+from postlink.objfile.kernel_module import module_name
 from postlink.program.functions import Functions
 from postlink.program.image import Image
 from postlink.tables import block_map
@@ -160,7 +161,7 @@ def check_is_as_linked(file: ObjectFile) -> None:
     """Refuse a file whose addresses are not those that its compiler and linker chose."""
     if stale := stale_warnings(file, "the block map"):
         raise UnsupportedError(stale[0], file.name)
-    if file.is_relocatable:
+    if file.is_relocatable and not module_name(file):
         raise UsageError("an object file does not run; use the linked program", file.name)
 
 

@@ -387,7 +387,8 @@ class SampleCounter:
             kernel: Span = self.file_trees.find(self.kernel_files_root, address, 0)
             self.narrow(kernel.first, kernel.last)
             self.narrow(address & KERNEL_START, address | KERNEL_START - 1)
-            self.span.region = KERNEL if address >= KERNEL_START else kernel.region
+            is_unnamed: cython.bint = kernel.region == NO_MAPPING and address >= KERNEL_START
+            self.span.region = KERNEL if is_unnamed else kernel.region
             if loaded.region == NO_TARGET:
                 loaded = self.target_trees.find(self.kernel_targets_root, address, 0)
                 self.narrow(loaded.first, loaded.last)
@@ -498,7 +499,7 @@ class SampleCounter:
         """A branch from one target to another counts in both, with its other end OUTSIDE."""
         source: u64 = self.locate(run_time_source)
         left: u32 = self.target
-        from_kernel: cython.bint = self.span.region == KERNEL
+        from_kernel: cython.bint = self.span.region == KERNEL or run_time_source >= KERNEL_START
         target: u64 = self.locate(run_time_target)
         entered: u32 = self.target
         if left not in (entered, NO_TARGET):

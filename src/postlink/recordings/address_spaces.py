@@ -19,7 +19,7 @@ from postlink.core.errors import UsageError
 from postlink.recordings._mappings import EMPTY, NO_TARGET, MappingTrees, Region
 from postlink.recordings.events import UNKNOWN_PID, Change, Exec, Fork, Mapping
 from postlink.recordings.perf_layout import KERNEL_PATH, KERNEL_PID
-from postlink.recordings.target import ADDRESS_MASK, MappedFile, Target
+from postlink.recordings.target import ADDRESS_MASK, MappedFile, Target, mapped_module
 
 _LARGEST_PAGE = 1 << 16
 _ANONYMOUS = ("//anon", "[heap]", "[anon")
@@ -85,6 +85,8 @@ class AddressSpaces:
         self.only_pid, self.is_text = only_pid, is_text
         self.file_trees, self.target_trees = MappingTrees(), MappingTrees()
         self.files: dict[MappedFile, int] = {}
+        #: The regions that are kernel modules.
+        self.modules: set[int] = set()
         self.has_mappings = False
         #: Whether a sample of an unknown process may have been taken for a target's by mistake.
         self.is_ambiguous = False
@@ -180,6 +182,9 @@ class AddressSpaces:
             self._map_in(self._anyone, mapping, sought)
 
     def _map_kernel(self, mapping: Mapping, sought: Sought | None) -> None:
+        if mapped_module(mapping):
+            self._map_module(mapping, sought)
+            return
         if mapping.path.startswith(KERNEL_PATH) and mapping.start < mapping.file_offset:
             # Old versions of perf start it at 0.
             size = mapping.start + mapping.size - mapping.file_offset
@@ -191,6 +196,23 @@ class AddressSpaces:
             self._put_segments(self._kernel, mapping.time, sought, bias, with_code=True)
         elif sought:
             sought.is_hidden = True
+
+    def _map_module(self, mapping: Mapping, sought: Sought | None) -> None:
+        """Its size counts its data too, which may lie elsewhere. So it hides no other's code."""
+        if not mapping.start:
+            if sought:
+                sought.is_hidden = True
+            return
+        region = self._region(MappedFile(mapping.path, mapping.build_id))
+        self.modules.add(region)
+        files, targets = self.kernel_roots
+        files = _put(self.file_trees, files, mapping.start, mapping.size, region, 0)
+        self._kernel.set_roots(mapping.time, Roots(files, targets))
+        if sought:
+            sought.is_mapped = self.has_mappings = True
+            for offset, address, size in sought.target.module_code or ():
+                start = mapping.start + offset & ADDRESS_MASK
+                self._put_target(self._kernel, mapping.time, start, size, sought, start - address)
 
     def _map_in(self, process: _Process, mapping: Mapping, sought: Sought | None) -> None:
         self._put_file(process, mapping, self._load(process, mapping))

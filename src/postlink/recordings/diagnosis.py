@@ -2,6 +2,7 @@
 
 from postlink.core.errors import FileError, warn
 from postlink.objfile.base import ObjectFile
+from postlink.objfile.kernel_module import module_name
 from postlink.recordings._mappings import Region
 from postlink.recordings.counts import OUTSIDE, Traces
 from postlink.recordings.perf_text import SCRIPT_COMMAND
@@ -50,6 +51,11 @@ def why_empty(file: ObjectFile, tallies: Tallies, pid: int | None) -> str:
         return f"{none_is} of process {pid}"
     if pid is not None:
         none = f"no sample of process {pid} is in {file.name}"
+    if tallies.totals[Total.HIDING_THE_KERNEL] and file.is_relocatable:
+        return (
+            f"{none}: the recording does not say where the module was; "
+            "record as root with kernel.kptr_restrict below 2"
+        )
     if tallies.totals[Total.HIDING_THE_KERNEL]:
         return (
             f"{none}: the recording does not say where the kernel's _text was, or the file lacks "
@@ -67,6 +73,8 @@ def why_empty(file: ObjectFile, tallies: Tallies, pid: int | None) -> str:
     most = f"{tallies.samples[busiest]:,} {verb} in {_describe(busiest)}"
     if tallies.totals[Total.MAPPING_THE_TARGET]:
         return f"{none}, though it was loaded; {most}; record a run that spends time in it"
+    if name := module_name(file):
+        return f"{none}: no module called {name} was loaded when the recording began; {most}"
     identity = (
         f"of that name or with its build id {file.build_id.hex()}"
         if file.build_id

@@ -150,6 +150,10 @@ def _gather(
     cells = cells.reshape(2, -1, len(spaces.sought) + 1)
     by_region = cells.sum(axis=2) - cells[:, :, number]
     by_region[:, Region.OWN : Region.OWN + 1] = cells[:, :, number].sum(axis=1, keepdims=True)
+    if not sought.target.is_in_kernel:  # To a program, the modules are a part of the kernel.
+        modules = [region for region in spaces.modules if region < by_region.shape[1]]
+        by_region[:, Region.KERNEL : Region.KERNEL + 1] += by_region[:, modules].sum(1)[:, None]
+        by_region[:, modules] = 0
     for where, samples, ranges in zip(regions, *by_region.tolist(), strict=False):
         if samples or ranges:
             tallies.samples[where], tallies.ranges[where] = samples, ranges

@@ -13,8 +13,9 @@ from postlink.objfile import elf_layout
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.elf_layout import Segment
+from postlink.objfile.kernel_module import LoadedSection, module_name, name_in_path, resident_code
 from postlink.recordings.events import Mapping
-from postlink.recordings.perf_layout import KERNEL_PATH
+from postlink.recordings.perf_layout import KERNEL_PATH, KERNEL_PID
 
 ADDRESS_MASK = (1 << 64) - 1
 _RECORDED_ID_SIZE = 20
@@ -51,6 +52,13 @@ def code_link_address(segments: Sequence[Segment], file_offset: int, size: int) 
     return segment.address + file_offset - segment.file_offset
 
 
+def mapped_module(mapping: Mapping) -> str | None:
+    """perf gives a module's path, or its name in brackets if it did not find the file."""
+    if mapping.pid != KERNEL_PID or mapping.path.startswith(KERNEL_PATH):
+        return None
+    return name_in_path(mapping.path) or name_in_path(mapping.path.strip("[]") + ".ko")
+
+
 class MappedFile(NamedTuple):
     """Another file that a process had loaded. Its addresses count from its code's mapping."""
 
@@ -78,14 +86,23 @@ class Target:
     segments: tuple[Segment, ...]
     #: For a kernel, the link addresses of the symbols by which perf says where it was loaded.
     kernel_symbols: dict[str, int] = field(compare=False)
+    #: For a kernel module, which has no segments. Its one name is that which the kernel knows.
+    module_code: tuple[LoadedSection, ...] | None = None
+
+    @property
+    def is_in_kernel(self) -> bool:
+        return bool(self.kernel_symbols) or self.module_code is not None
 
     @staticmethod
     def of(file: ObjectFile) -> "Target":
-        segments = load_segments(file)
+        module = module_name(file)
+        segments = [] if module else load_segments(file)
         if file.sections and not file.holds_code:  # Its file offsets are not those of what ran.
             raise UsageError(
                 "it holds no code; give the binary that ran, not its debug file", file.name
             )
+        if module:
+            return Target(frozenset({module}), file.build_id, (), {}, tuple(resident_code(file)))
         path = Path(file.name)
         # User programs are linked low in the address space.
         code_start = min(segment.address for segment in segments if segment.is_executable)
@@ -96,11 +113,15 @@ class Target:
         return Target(names, file.build_id, tuple(segments), known)
 
     def has_name_of(self, mapping: Mapping) -> bool:
+        if self.module_code is not None:
+            return mapped_module(mapping) in self.names
         if mapping.path.startswith(KERNEL_PATH):
             return bool(self.kernel_symbols)
         return mapping.file_path.rpartition("/")[2] in self.names
 
     def is_mapped_by(self, mapping: Mapping) -> bool:
+        if self.module_code is not None and mapping.pid != KERNEL_PID:
+            return False  # A process may map the file, to read it.
         if self.build_id and mapping.build_id:
             return same_build_id(self.build_id, mapping.build_id)
         return self.has_name_of(mapping)

@@ -12,6 +12,7 @@ from postlink.profiles.contexts.unwinding import unwind
 from postlink.profiles.formats import unsymbolized as unsymbolized_format
 from postlink.profiles.lines import branch_records, timer
 from postlink.profiles.lines.program import OffsetBase
+from postlink.profiles.patched_code import at_file_instructions
 from postlink.recordings.counts import Counts, StackCounts
 from postlink.recordings.reading import (
     Recorded,
@@ -87,6 +88,7 @@ class Source:
 
 def _usable(subject: Subject, samples: Counts) -> Sampled:
     file = subject.program.file
+    samples = at_file_instructions(file, samples)
     if not len(samples.branches.counts):
         reading = subject.image.reading(block_map.READER)
         counts = timer.infer(subject.program, reading.blocks if reading else None, *samples.ips)

@@ -14,6 +14,7 @@ from postlink.profiles.flow.estimates import runs_by_size
 from postlink.profiles.flow.observed import Observed, count_branches, signed
 from postlink.profiles.flow.reconcile import reconcile
 from postlink.profiles.flow.repair import Repaired, repair
+from postlink.profiles.patched_code import as_it_runs
 from postlink.profiles.sampled_code import SampledCode, read_checked_counts
 from postlink.program.binary import Binary, image_of
 from postlink.program.control_flow import (
@@ -80,7 +81,8 @@ def find_flow(image: Image, counts: Counts) -> FlowCounts:
         nodes = reconcile(nodes, code, counts)
         is_decoded = code.rows_at(branches.source) >= 0
         returns = np.where(is_decoded, code.has_at(branches.source, Flow.RETURN), returns)
-    possible = possible_flow(nodes, instructions_of(image.file, nodes))
+    decoded = instructions_of(image.file, nodes)
+    possible = possible_flow(nodes, None if decoded is None else as_it_runs(image.file, decoded))
     if has_branches:
         seen = count_branches(nodes, branches, returns, counts.ranges)
     else:

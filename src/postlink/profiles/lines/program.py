@@ -14,6 +14,7 @@ from postlink.objfile.compilers import DEBUG_INFORMATION
 from postlink.objfile.debug_files import Rejoined
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.elf_layout import PT_LOAD
+from postlink.objfile.kernel_module import module_name
 from postlink.objfile.symbols import how_to_unstrip
 
 _PAGE = 4096
@@ -26,7 +27,7 @@ class Program:
     """A linked file together with its debug information, which may be in other files."""
 
     def __init__(self, file: ObjectFile, dwp: PathLike | None = None) -> None:
-        if not isinstance(file, ElfFile) or file.is_relocatable:
+        if not isinstance(file, ElfFile) or (file.is_relocatable and not module_name(file)):
             raise UsageError("give the ELF executable or shared object that ran", file.name)
         if not file.holds_code:
             cure = f"give the binary that ran, and a debug file as {option('--debug-binary')}"
@@ -59,6 +60,9 @@ class Program:
         return len(self.file.symbols.rows_named("__llvm_fs_discriminator__")) > 0
 
     def base_address(self, offsets_from: OffsetBase) -> int:
+        if self.file.is_relocatable:
+            cause = "an unsymbolized profile holds link addresses, and a module has none"
+            raise UsageError(cause, self.file.name)
         if offsets_from is None:
             return 0
         if offsets_from not in ("code", "first"):

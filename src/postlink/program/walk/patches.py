@@ -5,7 +5,8 @@ import numpy as np
 from postlink.arch.catalog import Translation
 from postlink.arch.flow import Flow
 from postlink.arch.steps import Op
-from postlink.core.arrays import Addresses, Array, owners, totals
+from postlink.core.arrays import Addresses, Array, Mask, owners, totals
+from postlink.objfile.base import ObjectFile
 from postlink.program.control_flow import DIRECT_JUMPS
 
 #: In place of the instruction at `site`, control may go on as `flow` says, with `growth` more
@@ -25,6 +26,13 @@ def patches_at(
     patches["site"], patches["flow"] = sites, flow
     patches["target"], patches["growth"] = targets, growth
     return patches
+
+
+def is_feature_test(file: ObjectFile, addresses: Addresses) -> Mask:
+    """Whether each is in the code that tests a CPU's features before alternatives are applied."""
+    return np.isin(
+        file.section_at(addresses), [s.number for s in file.sections_named(".altinstr_aux")]
+    )
 
 
 def patches_from(replacements: Array, code: Translation, stack_pointer: int) -> Array:
