@@ -35,6 +35,7 @@ from postlink.jobs.profile.merge import merge_profiles as merge_profiles
 from postlink.jobs.report.page import write_report as write_report
 from postlink.jobs.sql.query import sql as sql
 from postlink.jobs.stack.depths import stack_depths as stack_depths
+from postlink.jobs.stack.largest import largest_frames as largest_frames
 from postlink.jobs.stack.suggest import suggest_annotations as suggest_annotations
 from postlink.jobs.vtables.sites import virtual_calls as virtual_calls
 from postlink.jobs.why.explain import why as why

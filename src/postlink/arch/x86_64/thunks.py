@@ -16,7 +16,8 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.arch.instructions import Instructions
 from postlink.arch.x86_64 import opcodes as op
-from postlink.arch.x86_64.patch_sites import RETURN_THUNK, short_targets
+from postlink.arch.x86_64.patch_sites import INDIRECT_THUNK_PREFIX, RETURN_THUNK, short_targets
+from postlink.arch.x86_64.registers import NAMES
 from postlink.core.arrays import Addresses, Array, Indices, Mask
 from postlink.objfile.base import ObjectFile
 
@@ -33,6 +34,11 @@ class Thunks:
         self._file = file
         # The kernel's is a bare `ret` until it boots, as any empty function is.
         self._named = file.symbols.address[file.symbols.rows_named(RETURN_THUNK)]
+        # A module has only the names of the others too.
+        self._imported = [
+            file.symbols.address[file.symbols.rows_named(INDIRECT_THUNK_PREFIX + name)]
+            for name in (NAMES if file.is_relocatable else ())
+        ]
 
     def find_branches(self, rows: Instructions) -> tuple[Indices, Array, Mask]:
         """The rows that go to thunks, the register that each goes through, and which are calls."""
@@ -63,6 +69,8 @@ class Thunks:
             jump & _JMP_MASK == _JMP_REGISTER, (jump >> 8 & 7) + 8 * is_high, _NO_THUNK
         )
         through[np.isin(addresses, self._named)] = RETURN_ADDRESS
+        for register, thunks in enumerate(self._imported):
+            through[np.isin(addresses, thunks)] = register
         return through
 
     def _landing_at(self, addresses: Addresses, follows_jumps: bool = True) -> Array:

@@ -49,6 +49,17 @@ def _size(text: str) -> int:
     help="Print an annotation file to start from: every gap, and each pointer call with its source "
     "line and candidates.",
 )
+@click.option(
+    "--direct-only",
+    is_flag=True,
+    help="Leave out calls through pointers. The depth is then no bound, and holds no budget.",
+)
+@click.option(
+    "--frames",
+    type=click.IntRange(min=0),
+    metavar="N",
+    help="List the N largest frames, or with 0 all: of the file, or of what the roots can reach.",
+)
 @options.type_ids
 @options.as_json
 @options.debug_binary
@@ -60,6 +71,8 @@ def command(
     annotations: str | None,
     stack_usage: tuple[str, ...],
     suggest: bool,
+    direct_only: bool,
+    frames: int | None,
     type_ids: Literal["check", "trust", "ignore"],
 ) -> None:
     """Bound the stack that a program can use, or say why there is no bound.
@@ -69,14 +82,27 @@ def command(
       postlink stack firmware.elf
       postlink stack firmware.elf --suggest > stack.toml
       postlink stack firmware.elf --annotations stack.toml --budget 4096
+      postlink stack vmlinux --frames 20
+      postlink stack vmlinux --root vfs_write --direct-only
     """
-    from postlink.jobs.stack.render import broken_budgets, write_stack_json, write_stack_text
+    from postlink.jobs.stack import render
 
     if suggest and (budget is not None or click.get_current_context().params.get("as_json")):
         raise click.UsageError(
             "--suggest prints TOML and gates nothing; leave out --json and --budget."
         )
+    if suggest and (direct_only or frames is not None):
+        raise click.UsageError("--suggest covers every call; leave out --direct-only and --frames.")
+    if frames is not None and (budget is not None or annotations):
+        raise click.UsageError("--frames only lists; leave out --budget and --annotations.")
     with options.open_binary(file) as binary:
+        if frames is not None:
+            table = postlink.largest_frames(
+                binary, roots, stack_usage=stack_usage, type_ids=type_ids, direct_only=direct_only
+            )
+            shown = table.take(slice(frames or None))
+            options.print_result(render.write_frames_text, render.write_frames_json, shown)
+            return
         if suggest:
             text = postlink.suggest_annotations(
                 binary, roots, annotations=annotations, stack_usage=stack_usage, type_ids=type_ids
@@ -91,8 +117,9 @@ def command(
             stack_usage=stack_usage,
             budget=budget,
             type_ids=type_ids,
+            direct_only=direct_only,
         )
-    options.print_result(write_stack_text, write_stack_json, depths)
-    for message in broken_budgets(depths):
+    options.print_result(render.write_stack_text, render.write_stack_json, depths)
+    for message in render.broken_budgets(depths):
         print_error(f"{file}: {message}")
     click.get_current_context().exit(0 if depths.within_budget else 1)

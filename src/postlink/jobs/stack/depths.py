@@ -34,12 +34,13 @@ def stack_depths(
     stack_usage: Paths = (),
     budget: int | None = None,
     type_ids: TypeIds = "check",
+    direct_only: bool = False,
 ) -> StackDepths:
     """The deepest path from each root, and whether nothing can be deeper.
 
     The default roots are the entry point, `main`, the interrupt handlers, the tasks, and the
     functions that `annotations`, a TOML file, gives a budget. `stack_usage` names `.su` files or
-    their folders.
+    their folders. With `direct_only`, calls through pointers are left out, and nothing is bounded.
     """
     image = image_of(binary)
     files = read_annotations(annotations)
@@ -49,8 +50,11 @@ def stack_depths(
 
     def depths_if(policy: TypeIds) -> StackDepths:
         graph, notes = annotate(connect(calls, policy), files)
-        return analyze(Model(graph, read_frames(image, graph, usage), notes), notes, names, budget)
+        model = Model(graph, read_frames(image, graph, usage), notes, direct_only)
+        return analyze(model, notes, names, budget)
 
+    if direct_only:
+        return depths_if("ignore")
     depths = depths_if(type_ids)
     has_types = len(calls.types.caller) or (type_ids != "ignore" and calls.narrowed())
     if type_ids != "ignore" and has_types and (held := _budgets_held(depths)):

@@ -40,8 +40,12 @@ class Explainer:
 
     def explain(self, root: int) -> tuple[int, list[Frame], list[Gap]]:
         start = int(self._model.entry[root])
-        _, chosen, reached = self._search.run(start)
-        calls = self._model.edges[chosen]
+        edges, search = self._model.edges, self._search
+        if self._model.direct_only and len(self._inner):
+            edges = self._model.without_detours(start, self._group_of)
+            search = self._model.search(edges)
+        _, chosen, reached = search.run(start)
+        calls = edges[chosen]
         path = self._frames(calls, "root", root)
         last = int(calls["callee"][-1]) if len(calls) else start
         if self._is_function[last]:
@@ -116,6 +120,10 @@ class Explainer:
     def _gaps(self, root: int, reached: Indices) -> list[Gap]:
         graph = self._graph
         gaps = [Gap("unchecked", graph.names[root], graph.unchecked)] if graph.unchecked else []
+        if self._model.direct_only:
+            gaps.append(
+                Gap("direct_only", graph.names[root], "calls through pointers are left out")
+            )
         cyclic = reached[(self._group_of[reached] >= 0) & self._is_function[reached]]
         firsts = np.sort(np.unique(self._group_of[cyclic], return_index=True)[1])
         for node in cyclic[firsts].tolist():

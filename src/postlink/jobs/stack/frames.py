@@ -1,6 +1,6 @@
 """Each function's frame: the largest that any source gives."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -12,7 +12,7 @@ from postlink.program.image import Image
 from postlink.program.walk.terms import Finding
 
 #: Where a frame's size came from. Of those that agree, the last is named.
-SOURCES = ("none", "code", "call_frame_information", "su_file", "stack_sizes", "annotation")
+SOURCES = ("none", "code", "orc", "call_frame_information", "su_file", "stack_sizes", "annotation")
 _LARGEST = 1 << 40
 
 _PROBLEMS = {
@@ -33,6 +33,8 @@ class Frames:
     seen: Array
     #: The cause and the detail, for the nodes whose frame may be larger.
     problems: dict[int, tuple[str, str]]
+    #: Where the walk lost its way and a table vouches for the frame: all of it counts at any call.
+    vouched_for: list[int] = field(default_factory=list)
 
 
 def read_frames(image: Image, graph: Graph, usage: tuple[Addresses, Array]) -> Frames:
@@ -49,6 +51,8 @@ def read_frames(image: Image, graph: Graph, usage: tuple[Addresses, Array]) -> F
     if graph.survey:
         take("code", graph.address, graph.survey.depth)
         frames.seen[:] = frames.size
+    if graph.orc:
+        take("orc", graph.address[graph.orc.depth > 0], graph.orc.depth[graph.orc.depth > 0])
     info = graph.frames
     take("call_frame_information", info.address[info.is_fixed], info.depth[info.is_fixed])
     take("su_file", *usage)
@@ -70,6 +74,13 @@ def _problems(graph: Graph, frames: Frames) -> dict[int, tuple[str, str]]:
         # A trap's entry may move to another stack. Its depth then counts what it puts on both.
         entries = graph.starting_at(graph.vectors.uncallable)
         findings[entries[entries >= 0]] &= ~np.uint8(Finding.SWITCHES_STACK)
+        if orc := graph.orc:
+            # An `iret` to the next instruction is no return. What runs on an interrupt stack is
+            # counted on this one, which is too much and never too little.
+            excused = Finding.UNBALANCED | orc.visits_another_stack * Finding.SWITCHES_STACK
+            settled = findings & (excused * orc.is_ordinary).astype(np.uint8)
+            frames.vouched_for = np.flatnonzero(settled).tolist()
+            findings ^= settled
         for finding, problem in _PROBLEMS.items():
             problems |= dict.fromkeys(np.flatnonzero(findings & finding).tolist(), problem)
     else:

@@ -9,11 +9,11 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from postlink.core.arrays import Array, Indices, Mask, group_starts
+from postlink.core.arrays import Array, Indices, Mask, group_starts, spread
 from postlink.core.errors import warn
 from postlink.jobs.stack._search import Search
 from postlink.jobs.stack.frames import SOURCES, Frames
-from postlink.program.annotations.apply import check_chain, with_listed_calls
+from postlink.program.annotations.apply import check_chain, is_pointer_call, with_listed_calls
 from postlink.program.annotations.model import Annotations
 from postlink.program.calls.graph import (
     WHOLE_FRAME,
@@ -33,13 +33,17 @@ _DEEPEST = 1 << 58
 
 
 class Model:
-    def __init__(self, graph: Graph, frames: Frames, annotations: Annotations) -> None:
-        self.graph, self.frames = graph, frames
+    def __init__(
+        self, graph: Graph, frames: Frames, annotations: Annotations, direct_only: bool = False
+    ) -> None:
+        self.graph, self.frames, self.direct_only = graph, frames, direct_only
         #: For each node: the graph's node that it is or is a copy of, and where calls to it go.
         self.origin, self.entry = np.arange(len(graph)), np.arange(len(graph))
         #: For a node that stands for limited recursion: each round's calls, and their number.
         self.rounds: dict[int, dict[int, tuple[Array, int]]] = {}
         self.edges = with_listed_calls(graph, annotations.calls)
+        if direct_only:
+            self.edges = self.edges[~is_pointer_call(graph, self.edges)]
         self._set_frames(annotations)
         self._set_depths()
         for key, chain in annotations.impossible:
@@ -53,11 +57,28 @@ class Model:
     def __len__(self) -> int:
         return len(self.origin)
 
-    def search(self) -> Search:
+    def search(self, edges: Array | None = None) -> Search:
+        """`edges`: some of the model's, in their order."""
         sizes = np.where(self.origin >= 0, self.frames.size[self.origin], -1)
         # A set has no frame, not even an empty one: a path through it goes on to a member.
         sizes[self.graph.having(Role.SET)[self.origin]] = -1
-        return _search(self.edges, sizes)
+        return _search(self.edges if edges is None else edges, sizes)
+
+    def without_detours(self, start: int, group_of: Array) -> Array:
+        """The edges, and of those within a recursive group only what is on a shortest route.
+
+        Most of a kernel is one such group, and the longest way through that says nothing.
+        """
+        callers, callees = self.edges["caller"], self.edges["callee"]
+        distance = np.full(len(self), -1)
+        nodes, steps = np.array([start]), 0
+        while len(nodes):
+            distance[nodes], steps = steps, steps + 1
+            begin, end = np.searchsorted(callers, [nodes, nodes + 1])
+            nodes = np.unique(callees[spread(begin, end - begin)])
+            nodes = nodes[distance[nodes] < 0]
+        is_inner = (group_of[callers] >= 0) & (group_of[callers] == group_of[callees])
+        return np.array(self.edges[~is_inner | (distance[callees] > distance[callers])])
 
     def _set_frames(self, annotations: Annotations) -> None:
         frames = self.frames
@@ -77,6 +98,7 @@ class Model:
         is_gone = edges["is_tail"] & (edges["depth"] == 0)
         # An annotation gives the largest frame, and does not say on which path it is.
         is_stated = frames.source[edges["caller"]] == SOURCES.index("annotation")
+        is_stated |= np.isin(edges["caller"], frames.vouched_for)
         is_whole = (edges["depth"] == WHOLE_FRAME) | (is_stated & ~is_gone)
         edges["depth"] = np.where(is_whole, size, edges["depth"] + unseen * ~is_gone)
         self.edges = merged(edges)

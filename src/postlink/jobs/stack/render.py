@@ -6,7 +6,9 @@ from dataclasses import fields
 from typing import Any, BinaryIO
 
 from postlink.core.formats.json import write_json
+from postlink.core.formats.tables import FORMATS, write_aligned
 from postlink.core.names import display, printable, will_display
+from postlink.core.table import Table
 from postlink.jobs.stack.results import (
     POINTER,
     Gap,
@@ -43,6 +45,14 @@ def write_stack_json(depths: StackDepths, stream: BinaryIO) -> None:
         "presets": depths.presets,
     }
     write_json({"roots": roots, "with_interrupts": nested} | whole, stream)
+
+
+def write_frames_json(frames: Table, stream: BinaryIO) -> None:
+    FORMATS["json"](frames, stream)
+
+
+def write_frames_text(frames: Table, stream: BinaryIO) -> None:
+    write_aligned(frames, stream, True)
 
 
 def _fields(result: Any) -> dict[str, Any]:

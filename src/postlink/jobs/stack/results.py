@@ -15,8 +15,8 @@ class Frame:
     bytes: int
     #: How it is reached: "root", "call", "tail" or "indirect".
     via: str
-    #: What gave its frame's size: "stack_sizes", "call_frame_information", "su_file", "code",
-    #: "annotation" or "none".
+    #: What gave its frame's size: "stack_sizes", "call_frame_information", "su_file", "orc",
+    #: "code", "annotation" or "none".
     source: str
     #: More than 1 in limited recursion.
     times: int = 1
@@ -27,7 +27,7 @@ class Gap:
     """A reason why a depth is no bound."""
 
     #: "recursion", "alloca", "unknown_frame", "library_call", "unknown_target", "unchecked",
-    #: "unlisted_target", "new_call_site", "nesting" or "unreached".
+    #: "unlisted_target", "new_call_site", "nesting", "unreached" or "direct_only".
     cause: str
     function: str
     detail: str

@@ -12,8 +12,9 @@ from postlink.core.arrays import Addresses, Array, Mask, find_sorted
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError, warn
 from postlink.core.table import Table
 from postlink.dwarf.frame_info import read_frame_info
-from postlink.objfile.base import ObjectFile
+from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
+from postlink.objfile.kernel_module import module_name
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.program.calls.graph import (
     EDGE,
@@ -30,6 +31,7 @@ from postlink.program.calls.graph import (
     pair_keys,
 )
 from postlink.program.calls.indirect import Calls, TypeIds, Types, indirect_edges, read_debug_info
+from postlink.program.calls.orc_frames import read_orc_frames
 from postlink.program.calls.patched import read_patches
 from postlink.program.calls.sites import Sites, functions_referenced, nodes_at, sort_sites
 from postlink.program.calls.taken import address_taken
@@ -127,7 +129,9 @@ def _why_unchecked(file: ObjectFile) -> str:
         return f"its code cannot be followed: it is {file.format}, not ELF"
     if reason := why_unsupported(file):
         return f"its code cannot be followed: {reason}"
-    if file.is_relocatable:
+    if module_name(file) and file.machine != Machine.X86_64:
+        return f"its code cannot be followed: it is a module for {file.machine_name}, not x86-64"
+    if file.is_relocatable and not module_name(file):
         return "its code cannot be followed until it is linked"
     if isinstance(file, ElfFile) and file.sections_of_type(*_ANDROID_RELOCATIONS):
         return "its code cannot be followed: its relocations are packed in Android's format"
@@ -161,7 +165,8 @@ def _from_code(image: Image, fixed: Addresses, recorded: Addresses) -> Program:
     functions = survey.functions
     if len(functions) == 0:
         raise AbsentError(f"no function was found; {how_to_unstrip()}", file.name)
-    return Program(file, frames, functions.address, functions.names, survey, "", vectors)
+    orc = read_orc_frames(image, functions.address, functions.size)
+    return Program(file, frames, functions.address, functions.names, survey, "", vectors, orc)
 
 
 def _roles(program: Program) -> Array:

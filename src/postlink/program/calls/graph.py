@@ -23,6 +23,7 @@ from postlink.core.arrays import (
 )
 from postlink.dwarf.frame_info import FrameInfo
 from postlink.objfile.base import ObjectFile
+from postlink.program.calls.orc_frames import OrcFrames
 from postlink.program.walk.pointers import in_init_arrays
 from postlink.program.walk.survey import Survey
 
@@ -88,6 +89,8 @@ class Program:
     survey: Survey | None = None
     unchecked: str = ""
     vectors: Vectors = field(default_factory=Vectors)
+    #: For each function of a kernel that has the table.
+    orc: OrcFrames | None = None
 
     def starting_at(self, addresses: Addresses) -> Indices:
         if self.survey:

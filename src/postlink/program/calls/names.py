@@ -47,6 +47,9 @@ class Finder:
         first = graph.starting_at(starts[starts != 0]).tolist()
         main = self.by_linkage_name("main")
         nodes = [*first, *main, *self.handlers()]
+        if file.is_relocatable and graph.survey:  # All the ways from the kernel into a module.
+            nodes += [*self.by_linkage_name("init_module"), *self.by_linkage_name("cleanup_module")]
+            nodes += [node for node in graph.taken.tolist() if node < len(graph.address)]
         return {node: main.get(node, graph.names[node]) for node in nodes if node >= 0}
 
     def handlers(self) -> list[int]:

@@ -128,6 +128,7 @@ def nodes_at(program: Program, externals: Externals, addresses: Addresses) -> In
     # A weak function that nothing defines is at 0, and is not called. One that the linker was
     # told to leave unresolved is there too.
     imports = len(program.survey.linkage.symbols) if program.survey else 0
+    imports += program.file.is_relocatable  # A module's have addresses.
     missing = (nodes < 0) & ((addresses != 0) | (is_unresolved[1:].any() and not imports))
     places, inverse = np.unique(addresses[missing], return_inverse=True)
     if len(places):
@@ -137,9 +138,13 @@ def nodes_at(program: Program, externals: Externals, addresses: Addresses) -> In
 
 
 def _absolute_symbols(file: ObjectFile) -> SymbolIndex:
-    """How a linker script names the routines in a ROM. They have no type, but a Thumb bit."""
+    """How a linker script names the routines in a ROM, and a module those of the kernel.
+
+    They have no type, but may have a Thumb bit.
+    """
     symbols = replace(file.symbols, address=file.code_addresses(file.symbols.address))
-    return SymbolIndex(symbols, (symbols.section == NO_SECTION) & (symbols.address != 0))
+    is_outside = symbols.section == (UNDEFINED if file.is_relocatable else NO_SECTION)
+    return SymbolIndex(symbols, is_outside & (symbols.address != 0))
 
 
 def imported_nodes(externals: Externals, survey: Survey, rows: Array) -> Indices:

@@ -49,6 +49,8 @@ def address_taken(
     taken |= _functions(program, exported, are_pointers=False)
     taken |= _functions(program, _encoded_pointers(program, survey))
     taken &= ~_functions(program, program.vectors.uncallable, are_pointers=False)
+    if program.orc:
+        taken &= ~program.orc.is_no_callee
     return np.concatenate(
         [np.flatnonzero(taken & survey.is_walked), _imports(program, externals, survey)]
     )

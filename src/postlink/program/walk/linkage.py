@@ -111,6 +111,7 @@ class Linkage:
         return (
             self._file.kind == "shared object"
             or self._file.section_named("__ksymtab") is not None  # A kernel that loads modules.
+            or self._file.is_relocatable  # One of those.
             or any(self._file.symbols.defined(name) is not None for name in _LINKED_LOADERS)
             or any(_GIVES_POINTERS.match(self.symbols.names[row]) for row in imports)
             or not all(_RUNTIME.match(name) for name in self._needed())

@@ -32,7 +32,7 @@ from postlink.program.walk._interpreter import Interpreter
 from postlink.program.walk._walker import Walker
 from postlink.program.walk.extents import Extents
 from postlink.program.walk.linkage import Holds, Linkage
-from postlink.program.walk.patches import patches_from
+from postlink.program.walk.patches import is_feature_test, patches_from
 from postlink.program.walk.pointers import Halves, stored_pointers
 from postlink.program.walk.terms import FALL, Finding, Trait, Value, unpack
 
@@ -187,7 +187,9 @@ class Survey:
         # Arm keeps landing pads in tables of its own, which are not read.
         catches |= any(section.size for section in self.file.sections_named(".ARM.extab"))
         traits = self.functions.is_sized * Trait.SIZED | is_fixed * Trait.FIXED
-        traits |= (is_fixed | np.isin(address, frames.address)) * Trait.DESCRIBED
+        # A module has no call-frame information, and its callees' code is not here to be seen.
+        in_module = self.functions.is_sized & self.file.is_relocatable
+        traits |= (is_fixed | in_module | np.isin(address, frames.address)) * Trait.DESCRIBED
         return np.array(traits | catches * Trait.CATCHES, np.uint8)
 
     def _walk(self, pending: Indices) -> None:
@@ -212,6 +214,11 @@ class Survey:
         whole = _references(batch[formers], *unpack(values))
         exits = self._exits(code, owner, *walker.exits())
         if len(patches):
+            # Such a test comes straight back, and the site's patches say to where.
+            is_test = (exits["value"] == Value.CONSTANT) & is_feature_test(
+                self.file, exits["number"]
+            )
+            exits = exits[~(is_test & np.isin(exits["address"], patches["site"]))]
             more = self._patched_exits(
                 patches, owner[code.instructions.owner[patched]], *walker.patches()
             )
