@@ -109,6 +109,13 @@ def test_gcc_finds_its_counts(project):
     run("make", "check")
 
 
+def test_a_program_that_is_renamed_copied_and_stripped(project):
+    link = "clang-22 -O2 main.c scan.c -o new && mv new app"
+    result = optimize(f"{link} && llvm-strip-22 app -o shipped", "./shipped")
+    assert_was_applied(result)
+    assert code_of("shipped") == code_of(*result["builds"]["probes laid-out"].values())
+
+
 def test_configure_probes_see_the_plain_compiler(project):
     Path("configure.ac").write_text(
         "AC_INIT([words], [1])\nAC_PROG_CC\n"

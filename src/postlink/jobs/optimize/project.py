@@ -7,6 +7,7 @@ import shutil
 import sys
 import tempfile
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -126,8 +127,7 @@ class Project:
         notes = [marshal.loads(path.read_bytes()) for path in _oldest_first(folder)]
         installed = self._keep_installed(folder, notes)
         # A probe in a Makefile looks like any other program, but does not outlive the build.
-        names = {Path(path).name for path in installed}
-        notes = [n for n in notes if not n["links"] or Path(n["output"]).name in names]
+        notes = [note for note in notes if not note["links"] or _is_among(note["copy"], installed)]
         drivers = Counter(note["program"] for note in notes for _ in note["sources"])
         linked = {n["output"]: n["copy"] for n in notes if n["links"] and _is_linked(n["copy"])}
         self._check_is_whole(drivers.total(), linked)
@@ -174,6 +174,11 @@ class Project:
 
 def _oldest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.note"), key=lambda path: path.stat().st_mtime_ns)
+
+
+def _is_among(copy: str, paths: Iterable[str]) -> bool:
+    """By its name, or else by its content, since the build may have renamed it."""
+    return any(Path(path).name == Path(copy).name or filecmp.cmp(path, copy) for path in paths)
 
 
 def _is_linked(path: str) -> bool:
