@@ -46,6 +46,8 @@ class Symbols:
     type: Array
     binding: Array
     section: Indices
+    #: Whether the source has no sizes, so that each symbol was taken to reach the next.
+    has_guessed_sizes: bool = False
 
     @staticmethod
     def none() -> "Symbols":

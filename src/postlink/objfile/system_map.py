@@ -1,20 +1,24 @@
-"""Symbols from a kernel's `System.map`, which is the output of `nm -n`."""
+"""A kernel's symbols from its `System.map`, which is the output of `nm -n`, or its kallsyms."""
 
 import re
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, pick
+from postlink.core.arrays import Addresses, Indices, Mask, group_starts, pick
 from postlink.core.errors import CorruptError, FileError, UsageError
 from postlink.core.names import StringTable, encode
 from postlink.core.typed import iter_typed_lines
 from postlink.objfile.base import ObjectFile
-from postlink.objfile.symbols import GLOBAL, LOCAL, NO_SECTION, Symbols, SymbolType
+from postlink.objfile.kallsyms import Kallsyms, read_kallsyms
+from postlink.objfile.padding import without_padding
+from postlink.objfile.symbols import GLOBAL, LOCAL, NO_SECTION, WEAK, Symbols, SymbolType
 
 _LINE = re.compile(r"([0-9a-fA-F]{1,16})\s+(\S)\s+([^\s\0]+)")
 _UNDEFINED_LINE = re.compile(r"[Uvw]\s+\S+")
 # Names that the linker script gives to the bounds of a region.
 _MARKER = re.compile(r"__(start|stop|end)_.*|_.*(_start|_begin|_end|text|data)")
+# Ends that would give their name to the unnamed code of the next section.
+_ENDS = frozenset({"_etext", "_einittext", "__alt_instructions_end"})
 _BANNER = b"Linux version "
 # Sections that begin at a symbol, by which a map of another build gives itself away.
 _SECTION_STARTS = {
@@ -31,22 +35,46 @@ def use_system_map(file: ObjectFile, path: str) -> None:
     """Give `file` the symbols of the map, in place of any that it has."""
     if file.is_relocatable:
         raise UsageError("a System.map describes a kernel, not a module or object file", file.name)
-    addresses, letters, names = _parse(path)
+    symbols = _as_symbols(file, _parse(path))
+    if fault := _find_misfit(file, symbols):
+        raise UsageError(f"this is not the System.map of {file.name}: {fault}", path)
+    file.symbols, file.is_stripped = symbols, False
+
+
+def use_kallsyms(file: ObjectFile) -> None:
+    """Give a stripped kernel the symbols that it carries, if it does."""
+    for section in file.sections_named(".rodata"):
+        found = read_kallsyms(file.content(section), section.address, file.name, section.name)
+        if found is None:
+            continue
+        head = file.section_named(".head.text")
+        if head and found.address[-1] < head.address:  # The base is set as the kernel boots.
+            found = found._replace(address=found.address + np.uint64(head.address))
+        symbols = _as_symbols(file, found)
+        if fault := _find_misfit(file, symbols):
+            raise CorruptError(f"kallsyms is damaged: {fault}", file.name, section.name)
+        file.symbols, file.is_stripped = symbols, False
+
+
+def _as_symbols(file: ObjectFile, listed: Kallsyms) -> Symbols:
+    addresses, letters, table = listed
+    names = table.take(np.arange(len(table)))
     numbers = file.section_offsets(addresses)[0]
-    numbers[np.isin(letters, ["a", "A"])] = NO_SECTION
+    numbers[np.isin(letters, list(b"aA")) & (addresses >= _per_cpu_end(file))] = NO_SECTION
     is_code = _are_functions(file, addresses, names) & (numbers >= 0)
     types = np.where(is_code, SymbolType.FUNCTION, SymbolType.DATA).astype(np.uint8)
     sizes = _sizes(file, addresses, numbers)
+    sizes[is_code] = without_padding(file, addresses[is_code], sizes[is_code])
     markers = _markers(addresses, names)
     types[markers], sizes[markers] = SymbolType.NONE, 0
+    bindings = np.where(letters >= ord("a"), LOCAL, GLOBAL).astype(np.uint8)
+    bindings[np.isin(letters, list(b"VW"))] = WEAK
+    return Symbols(table, addresses, sizes, types, bindings, numbers, has_guessed_sizes=True)
 
-    encoded = [encode(name) + b"\0" for name in names]
-    offsets = group_starts(np.array([len(name) for name in encoded]))[:-1].astype(np.uint32)
-    bindings = np.where(np.char.islower(letters), LOCAL, GLOBAL).astype(np.uint8)
-    table = StringTable(b"".join(encoded), offsets)
-    symbols = Symbols(table, addresses, sizes, types, bindings, numbers)
-    _check_belongs(file, symbols, path)
-    file.symbols, file.is_stripped = symbols, False
+
+def _per_cpu_end(file: ObjectFile) -> int:
+    """Where per-CPU data is linked at 0, kallsyms calls its symbols absolute."""
+    return max((s.size for s in file.sections_named(".data..percpu") if not s.address), default=0)
 
 
 def _are_functions(file: ObjectFile, addresses: Addresses, names: list[str]) -> Mask:
@@ -59,7 +87,7 @@ def _are_functions(file: ObjectFile, addresses: Addresses, names: list[str]) -> 
     return result
 
 
-def _parse(path: str) -> tuple[Addresses, Array, list[str]]:
+def _parse(path: str) -> Kallsyms:
     rows = []
     for number, line in iter_typed_lines(path):
         if match := _LINE.fullmatch(line):
@@ -73,7 +101,13 @@ def _parse(path: str) -> tuple[Addresses, Array, list[str]]:
     if not rows:
         raise FileError("there are no symbols in this file", path)
     addresses, letters, names = zip(*rows, strict=True)
-    return np.array([int(a, 16) for a in addresses], np.uint64), np.array(letters), list(names)
+    encoded = [encode(name) + b"\0" for name in names]
+    offsets = group_starts(np.array([len(name) for name in encoded]))[:-1].astype(np.uint32)
+    return Kallsyms(
+        np.array([int(address, 16) for address in addresses], np.uint64),
+        np.array([ord(letter) for letter in letters]),
+        StringTable(b"".join(encoded), offsets),
+    )
 
 
 def _sizes(file: ObjectFile, addresses: Addresses, numbers: Indices) -> Addresses:
@@ -90,19 +124,19 @@ def _markers(addresses: Addresses, names: list[str]) -> Mask:
     _, which, counts = np.unique(addresses, return_inverse=True, return_counts=True)
     markers: Mask = counts[which] > 1
     markers[markers] = [bool(_MARKER.fullmatch(names[row])) for row in np.flatnonzero(markers)]
-    return markers
+    return markers | np.array([name in _ENDS for name in names])
 
 
-def _check_belongs(file: ObjectFile, symbols: Symbols, path: str) -> None:
+def _find_misfit(file: ObjectFile, symbols: Symbols) -> str | None:
     """The map of another build would give wrong answers that look right."""
-    wrong = f"this is not the System.map of {file.name}"
     for section_name, name in _SECTION_STARTS.items():
         section, address = file.section_named(section_name), symbols.address_of(name)
         if section and address is not None and address != section.address:
-            raise UsageError(f"{wrong}: {name} is at {section.address:#x}, not {address:#x}", path)
+            return f"{name} is at {section.address:#x}, not {address:#x}"
     if (banner := symbols.address_of("linux_banner")) is not None:
         text, _ = file.read_integers(np.array([banner], np.uint64), 8)
         if text.tobytes() != _BANNER[:8]:
-            raise UsageError(f"{wrong}: linux_banner is not at {banner:#x}", path)
+            return f"linux_banner is not at {banner:#x}"
     if (symbols.section < 0).all():
-        raise UsageError(f"{wrong}: none of its symbols is in a section", path)
+        return "none of its symbols is in a section"
+    return None

@@ -1,4 +1,4 @@
-"""Files that hold a compressed object file: kernel modules, and x86 `vmlinuz`."""
+"""Files that hold an object file in another form: compressed modules, and boot images."""
 
 from postlink.core import limits
 from postlink.core.compression import Codec, inflate
@@ -16,6 +16,7 @@ _LEGACY_LZ4_BLOCK = 8 << 20
 # The x86 boot protocol (Documentation/arch/x86/boot.rst in the kernel).
 _SETUP_SECTORS_AT, _BOOT_MAGIC_AT, _PAYLOAD_AT = 0x1F1, 0x202, 0x248
 _ARM64_MAGIC_AT = 0x38
+_ZBOOT_MAGIC = b"MZ\0\0zimg"  # EFI's self-inflating image. The payload's offset and size follow.
 
 
 def unwrap(data: memoryview, name: str) -> memoryview:
@@ -24,11 +25,16 @@ def unwrap(data: memoryview, name: str) -> memoryview:
         return data
     if _has(data, b"HdrS", _BOOT_MAGIC_AT):
         return _unpack_vmlinuz(data, name)
+    if _has(data, _ZBOOT_MAGIC):
+        header = Cursor(data, name, "boot header", False, 8)
+        header.skip(len(_ZBOOT_MAGIC))
+        data = data[header.uint32() :][: header.uint32()]
     if codec := _codec_of(data):
         data = _checked(inflate(codec, data, limits.INFLATED_FILE.value, name), name)
     if _has(data, b"ARMd", _ARM64_MAGIC_AT):
-        cause = "an arm64 boot image has no sections; use the vmlinux that it was made from"
-        raise UnsupportedError(cause, name)
+        from postlink.objfile.arm64_image import as_elf
+
+        return as_elf(data, name)
     return data
 
 

@@ -8,15 +8,16 @@ from typing import Self
 import numpy as np
 
 from postlink.core.arrays import Addresses
-from postlink.core.errors import AbsentError, UsageError
+from postlink.core.errors import AbsentError, PostlinkError, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.table import Column, Table, concatenate
 from postlink.core.wording import did_you_mean
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.debug_files import with_debug_file
 from postlink.objfile.formats import read_objects
-from postlink.objfile.system_map import use_system_map
+from postlink.objfile.system_map import use_kallsyms, use_system_map
 from postlink.program.image import Image, absent
+from postlink.tables.kernel.landmarks import is_stripped_kernel
 
 
 class Binary:
@@ -34,6 +35,11 @@ class Binary:
         self._images: list[Image] | None = [Image(file) for file in files]
         if system_map is not None:
             use_system_map(image_of(self).file, os.fspath(system_map))
+        elif len(self._images) == 1 and is_stripped_kernel(file := self._images[0].file):
+            try:
+                use_kallsyms(file)
+            except PostlinkError as error:
+                warn(f"{error}; going on without symbols")
 
     def __enter__(self) -> Self:
         return self

@@ -25,6 +25,8 @@ def read(file: ObjectFile) -> Reading | None:
             "alias_of": symbols.name_column(np.where(chosen == rows, -1, chosen)),
         }
     )
+    if symbols.has_guessed_sizes:
+        table = table.with_columns({"size_guessed": np.ones(len(rows), bool)})
     only_exports = file.is_stripped and file.section_named(".dynsym")
     # Without the cure, since `diff` shows this too and has no --debug-binary.
     warning = "the file is stripped, so only exported functions have names"

@@ -158,7 +158,6 @@ def test_vmlinuz_with_its_map_reads_like_vmlinux(name, debian):
         same = shipped.table("static_calls")[column] == full.table("static_calls")[column]
         assert same.mean() >= (1 if column == "key" else 0.99)  # Aliases may be chosen otherwise.
     assert len(postlink.verify_kernel(shipped).violations) == 0
-    assert "cannot locate" in cli_error("dump", "jump_labels", kernel.vmlinuz)
 
 
 @pytest.mark.parametrize("name", EVERY_X86)

@@ -47,9 +47,10 @@ def is_module(file: ObjectFile) -> bool:
 
 
 def is_stripped_kernel(file: ObjectFile) -> bool:
-    if file.is_relocatable or len(file.symbols):
+    if file.is_relocatable:
         return False
-    return bool(file.sections_named("__ksymtab", "__ex_table", "__bug_table", ".orc_unwind"))
+    marks = file.sections_named("__ksymtab", "__ex_table", "__bug_table", ".orc_unwind")
+    return bool(marks) and len(file.symbols) == 0
 
 
 def _name_heads(file: ObjectFile) -> Addresses:

@@ -63,9 +63,13 @@ def locate(file: ObjectFile, location: Location) -> list[Span] | None:
     return spans
 
 
+def without_symbols() -> str:
+    return f"without symbols, and no kallsyms could be read; give {option('--system-map')}"
+
+
 def _require_symbols(file: ObjectFile, location: Location) -> None:
     if is_stripped_kernel(file):
-        cause = f"cannot locate {location.section} without symbols; give {option('--system-map')}"
+        cause = f"cannot locate {location.section} {without_symbols()}"
         raise AbsentError(cause, file.name)
 
 
