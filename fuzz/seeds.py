@@ -7,7 +7,7 @@ import gzip
 import lzma
 import re
 
-from kit import PROGRAMS, PROJECT
+from kit import PROGRAMS, PROJECT, kallsyms
 from kit.block_map import Block, Record
 from kit.call_graph import SECTIONS
 from kit.cgdata_inputs import compile_pair, random_objects
@@ -72,6 +72,22 @@ def kernels(folder):
     yield vmlinux.read_bytes()
     yield build_module(folder).read_bytes()
     yield vmlinuz(gzip.compress(strip(vmlinux, folder)[0].read_bytes()))
+
+
+def kallsyms_kernels(folder):
+    for layout in kallsyms.LAYOUTS:
+        yield kallsyms.kernel_with_kallsyms(folder, layout)[1].read_bytes()
+    yield kallsyms.arm64_image()
+
+
+def kernel_log(folder):
+    build_kernel(folder)
+    yield (
+        b"WARNING: CPU: 0 PID: 1 at fs/read_write.c:42 write_file+0x2c/0x30\n"
+        b"RIP: 0010:write_file+0xf/0x30\n"
+        b"Code: f3 0f 1e fa 0f 1f 44 00 00 55 eb 19 0f ae e8 <8b> 06\n"
+        b"[ 1.5] ? probe+0x1/0x20 [small]\n"
+    )
 
 
 def _codegen_files(folder, *options):

@@ -83,6 +83,12 @@ def read_kernel(path):
     list(postlink.kernel_sites(binary, "write_file"))
 
 
+def decode_log(path):
+    lines = Path(path).read_text("latin-1").splitlines()
+    list(postlink.decode_kernel_log(beside_seeds("vmlinux"), lines))
+    list(beside_seeds("vmlinux").lookup(lines[:1]))
+
+
 def rewrite_kernel(path):
     binary = postlink.open(path)
     with contextlib.suppress(postlink.PostlinkError):
@@ -226,6 +232,8 @@ TARGETS = {
     ),
     "kernel": Target(seeds.kernels, read_kernel),
     "kernel_rewriting": Target(seeds.kernels, rewrite_kernel),
+    "kallsyms": Target(seeds.kallsyms_kernels, read_kernel),
+    "kernel_log": Target(seeds.kernel_log, decode_log),
     "cgdata": Target(seeds.codegen_data, read_codegen_data),
     "cgdata_text": Target(seeds.codegen_text, read_codegen_data),
     "dwarf": Target(seeds.dwarf, look_up_lines),

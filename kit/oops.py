@@ -1,5 +1,7 @@
 """A real warning and oops of Debian's 6.12, from a guest with KASLR and no network."""
 
+import posixpath
+import re
 import shutil
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +41,24 @@ def oops():
             _build_module(folder / "root/usr", release, result.modules / "faulty.ko")
             result.log.write_bytes(_boot(kernel.vmlinuz, result.modules))
     return result
+
+
+def our_lines(decoded):
+    """For each frame that postlink gave lines to: its function, and each file's name and line."""
+    frames = re.findall(r"([\w.]+)\+(0x\w+)/(0x\w+).*\n((?: {8}(?:inlined )?at .*\n)+)", decoded)
+    return [
+        (name, _places(lines) if offset != size else None) for name, offset, size, lines in frames
+    ]
+
+
+def script_lines(decoded):
+    """The same from decode_stacktrace.sh."""
+    frames = re.findall(r"([\w.]+) \((\S+:\d+.*)\)(?: \w*)?$", decoded, re.M)
+    return [(name, _places(lines)) for name, lines in frames]
+
+
+def _places(text):
+    return [posixpath.basename(place) for place in re.findall(r"\S+:\d+", text)]
 
 
 def _unpack_packages(folder, release):

@@ -22,6 +22,7 @@ from postlink.jobs.hot.drawing import draw_flow_graph as draw_flow_graph
 from postlink.jobs.hot.heat import hot as hot
 from postlink.jobs.hot.spots import hotspots as hotspots
 from postlink.jobs.inspect.inspection import inspect as inspect
+from postlink.jobs.kernel.decode import decode_kernel_log as decode_kernel_log
 from postlink.jobs.kernel.relocate import relocate_kernel as relocate_kernel
 from postlink.jobs.kernel.repair import repair_kernel as repair_kernel
 from postlink.jobs.kernel.sites import kernel_sites as kernel_sites

@@ -101,6 +101,23 @@ def command(name: str, **settings: Any) -> Callable[[Callable[..., Any]], Comman
     return click.command(name, cls=Command, **settings)
 
 
+def _use_hex_addresses(ctx: click.Context, parameter: click.Parameter, given: bool) -> None:
+    if given:
+        from postlink.core.formats.json import hex_addresses
+
+        token = hex_addresses.set(True)
+        ctx.call_on_close(lambda: hex_addresses.reset(token))
+
+
+_hex_addresses = click.option(
+    "--hex-addresses",
+    is_flag=True,
+    expose_value=False,
+    callback=_use_hex_addresses,
+    help="In JSON, write addresses as hex strings, which jq and JavaScript do not round.",
+)
+
+
 def formats(name: str, choices: list[str], help: str) -> Callable[[F], F]:
     """`--format`, and `--json` as short for one of its choices."""
 
@@ -130,7 +147,7 @@ def formats(name: str, choices: list[str], help: str) -> Callable[[F], F]:
         callback=choose,
         help=f"{help} Default: the suffix of OUT if it is one of these, or else {choices[0]}.",
     )
-    return lambda command: chosen(as_json(command))
+    return lambda command: chosen(as_json(_hex_addresses(command)))
 
 
 output = click.option(
@@ -161,7 +178,6 @@ NAMING = (
 full_names = click.option(
     "--full-names", is_flag=True, help="Show names whole, with template arguments and parameters."
 )
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
 system_map = click.option(
     "--system-map", type=PATH, help="Symbols for a kernel image that has none, such as vmlinuz."
 )
@@ -187,6 +203,11 @@ table_format = formats(
     ["table", "csv", "json", "jsonl", "parquet"],
     "The table format is for people: it demangles names and leaves out empty columns.",
 )
+
+
+def as_json(command: F) -> F:
+    flag = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
+    return flag(_hex_addresses(command))
 
 
 def check_order(what: str, first: str, file: str) -> None:

@@ -92,7 +92,7 @@ def _iter_starts(offsets: dict[str, int], relocations: range) -> Iterator[_Start
 
 def _write(image: memoryview, link_address: int, starts: list[_Start]) -> memoryview:
     layout, names = elf.layout(8, big_endian=False), bytearray(1)
-    rows = [(0,) * len(layout.section)]
+    rows = [(0,) * len(layout.section.names or ())]
     for (name, kind, flags, start), (*_, end) in pairwise(starts):
         stored = end if kind == NOBITS else max(min(end, len(image)), start)
         place = (link_address + start, _HEADER_SIZE + start, stored - start)

@@ -124,7 +124,8 @@ def _markers(addresses: Addresses, names: list[str]) -> Mask:
     _, which, counts = np.unique(addresses, return_inverse=True, return_counts=True)
     markers: Mask = counts[which] > 1
     markers[markers] = [bool(_MARKER.fullmatch(names[row])) for row in np.flatnonzero(markers)]
-    return markers | np.array([name in _ENDS for name in names])
+    markers |= np.array([name in _ENDS for name in names])
+    return markers
 
 
 def _find_misfit(file: ObjectFile, symbols: Symbols) -> str | None:

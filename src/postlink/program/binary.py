@@ -3,11 +3,11 @@
 import operator
 import os
 from collections.abc import Iterable
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
-from postlink.core.arrays import Addresses
+from postlink.core.arrays import Addresses, Mask
 from postlink.core.errors import AbsentError, PostlinkError, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.table import Column, Table, concatenate
@@ -17,6 +17,7 @@ from postlink.objfile.debug_files import with_debug_file
 from postlink.objfile.formats import read_objects
 from postlink.objfile.system_map import use_kallsyms, use_system_map
 from postlink.program.image import Image, absent
+from postlink.program.kernel_frames import addresses_of_name
 from postlink.tables.kernel.landmarks import is_stripped_kernel
 
 
@@ -70,18 +71,31 @@ class Binary:
             raise absent(name, images_of(self)[0].file, self.path)
         return parts[0] if len(parts) == 1 else concatenate(parts)
 
-    def lookup(self, addresses: Iterable[int], *, section: str | None = None) -> Table:
+    def lookup(
+        self, addresses: Iterable[int | str], *, section: str | None = None, kaslr_offset: int = 0
+    ) -> Table:
         """A row for each link-time address: its section, symbol, function and block.
 
         In a relocatable object, addresses are offsets in `section`. That may be left out if only
-        one section holds code.
+        one section holds code. A string is a name, or a frame such as `vfs_write+0x28f/0x440`, and
+        has a row for each symbol that it could mean. `kaslr_offset` is subtracted from numbers.
         """
         image = image_of(self)
-        asked = _as_addresses(addresses)
+        if kaslr_offset and (image.file.is_relocatable or section):
+            raise UsageError("a KASLR offset does not apply to offsets in a section", self.path)
+        numbers, is_named = _with_names_resolved(image.file, addresses)
+        asked = _as_addresses(numbers)
+        asked[~is_named] -= _as_addresses([kaslr_offset])
         if not image.file.is_relocatable and section is None:
             return image.lookup(asked)
-        table = image.for_users(image.lookup(_in_section(image.file, section, asked)))
-        return table.with_columns({"address": Column(asked, table.column("address").kind)})
+        placed = asked.copy()
+        if section is not None or not is_named.all() or not len(asked):
+            placed[~is_named] = _in_section(image.file, section, asked[~is_named])
+        table = image.for_users(image.lookup(placed))
+        shown = table.column("address")
+        return table.with_columns(
+            {"address": Column(np.where(is_named, shown.values, asked), shown.kind)}
+        )
 
 
 def open(
@@ -120,6 +134,24 @@ def _with_member(table: Table, member: str | None) -> Table:
     return table.with_columns(
         {"member": Column.of_strings([member]).take(np.zeros(len(table), int))}
     )
+
+
+def _with_names_resolved(file: ObjectFile, places: Iterable[Any]) -> tuple[Iterable[int], Mask]:
+    """The addresses, and which of them came from a name."""
+    if isinstance(places, np.ndarray) and places.dtype.kind not in "OU":
+        return places, np.zeros(places.size, bool)
+    if isinstance(places, str) or not isinstance(places, Iterable):
+        raise UsageError("addresses must be a list of integers or names")
+    addresses: list[int] = []
+    named: list[int] = []
+    for place in places:
+        if isinstance(place, str):
+            found = addresses_of_name(file, place)
+            named += range(len(addresses), len(addresses) + len(found))
+            addresses += found
+        else:
+            addresses.append(place)
+    return addresses, np.isin(np.arange(len(addresses)), named)
 
 
 def _as_addresses(addresses: Iterable[int]) -> Addresses:

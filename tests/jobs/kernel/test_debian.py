@@ -9,7 +9,7 @@ import pytest
 
 import postlink
 from kit import kernels
-from kit.tools import cli, cli_error, cli_json, need, run
+from kit.tools import cli, cli_json, need, run
 from postlink.tables.kernel import READERS
 
 pytestmark = pytest.mark.kernel

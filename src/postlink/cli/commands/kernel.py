@@ -31,14 +31,48 @@ def command() -> None:
 def sites(file: str, function: str) -> None:
     """List all that the kernel patches or looks up in a function.
 
-    Its cold parts are included.
+    Its cold parts are included. With debug information, so is each function that holds an
+    inlined copy of it.
 
     \b
     Example:
       postlink kernel sites vmlinux vfs_write
     """
+    from postlink.jobs.kernel.render import why_no_copies
+
     with options.open_binary(file) as binary:
         options.print_table(postlink.kernel_sites(binary, function))
+        if reason := why_no_copies(binary):
+            print_note(reason)
+
+
+@command.command()
+@_file
+@click.argument("log", type=options.PATH, default="-")
+@click.option("--modules", type=options.PATH, metavar="DIR", help="Search here for modules.")
+@click.option(
+    "--calls",
+    is_flag=True,
+    help="Give a return address the line of its call, not that of the instruction after it.",
+)
+@options.output
+@options.debug_binary
+@options.system_map
+def decode(file: str, log: str, modules: str | None, calls: bool) -> None:
+    """Copy a log, and add source lines, bug entries and instructions to each oops.
+
+    Without LOG, standard input is read. A log of another build is refused.
+
+    \b
+    Example:
+      dmesg | postlink kernel decode vmlinux --modules /usr/lib/debug/lib/modules
+    """
+    from postlink.jobs.kernel.log import read_lines
+    from postlink.jobs.kernel.render import write_log
+
+    with options.open_binary(file) as binary, options.open_output() as stream:
+        lines = postlink.decode_kernel_log(binary, read_lines(log), modules=modules, calls=calls)
+        write_log(lines, stream)
 
 
 @command.command()

@@ -9,6 +9,7 @@ import numpy as np
 
 from postlink.core.extras import require
 from postlink.core.formats._rows import Cells, Numbers, Texts, write_rows
+from postlink.core.formats.json import hex_addresses
 from postlink.core.names import as_unicode, display, printable, will_display
 from postlink.core.output_buffer import OutputBuffer
 from postlink.core.table import Column, Kind, Table
@@ -63,6 +64,9 @@ class _Formatted:
             self.values, self.texts = compact.values, [escape(name) for name in compact.names]
         elif column.kind is Kind.FLAG:
             self.texts = list(style.flags)
+        elif style is _JSON and hex_addresses.get() and column.kind in (Kind.ADDRESS, Kind.HEX):
+            distinct, self.values = np.unique(column.values, return_inverse=True)
+            self.texts = [f'"{value:#x}"' for value in distinct.tolist()]
         elif column.values.dtype.kind == "f":
             distinct, self.values = np.unique(column.values, return_inverse=True)
             self.texts = [style.real(value) for value in distinct.tolist()]

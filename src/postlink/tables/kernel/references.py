@@ -37,10 +37,20 @@ def iter_followers(file: ObjectFile) -> Iterator[tuple[str, Entries]]:
     for name in ("__ksymtab", "__ksymtab_gpl"):
         if entries := read_entries(file, _section(name), _EXPORT):
             yield "exports", entries
+    for entries in _iter_runtime_constants(file):
+        yield "runtime_constants", entries
+
+
+def runtime_constant_sites(file: ObjectFile) -> list[int]:
+    tables = _iter_runtime_constants(file)
+    return [site for entries in tables for site in entries.addresses("site").tolist()]
+
+
+def _iter_runtime_constants(file: ObjectFile) -> Iterator[Entries]:
     names = (section.name for section in file.sections)
     for name in dict.fromkeys(name for name in names if name.startswith(_RUNTIME_CONSTANTS)):
         if entries := read_entries(file, _section(name), _SITES):
-            yield "runtime_constants", entries
+            yield entries
 
 
 def iter_anchors(file: ObjectFile) -> Iterator[tuple[str, Addresses, Addresses]]:
