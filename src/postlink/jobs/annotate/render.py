@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import fields
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 from postlink.core.formats.json import write_json
 from postlink.core.formats.tables import align_right
@@ -22,6 +22,13 @@ _INDENT = "| "
 
 #: Samples, executions, a place, and a text.
 _Row = list[str]
+
+
+class _Opened(NamedTuple):
+    """A line whose branches and inlined calls are still to be listed."""
+
+    row: int
+    indent: str
 
 
 def write_annotations_json(annotations: Sequence[Annotation], stream: BinaryIO) -> None:
@@ -90,9 +97,9 @@ class _Listing:
             if position not in near and len(own) > _SHORT_FUNCTION:
                 continue
             if line.file != file and line.line:
-                yield ["", "", "", printable(f"{(file := line.file)}:")]
+                yield _remark(printable(f"{(file := line.file)}:"))
             elif line.line and previous and line.line > previous + 1:
-                yield ["", "", "", "..."]
+                yield _remark("...")
             previous = line.line
             if line.line or _ran(line):
                 yield [*_counts(line), str(line.line or "-"), _source(line)]
@@ -100,38 +107,48 @@ class _Listing:
 
     def _iter_under(self, top: int) -> Iterator[_Row]:
         """What happened on a line: its branches, and the calls that were inlined in it."""
-        waiting: list[int | _Row] = [top]
+        waiting: list[_Opened | _Row] = [_Opened(top, "    ")]
         while waiting:
-            if not isinstance(row := waiting.pop(), int):
-                yield row
+            if not isinstance(item := waiting.pop(), _Opened):
+                yield item
                 continue
-            indent = "    " + _INDENT * self._lines[row].depth
-            yield from (["", "", "", indent + note] for note in self._notes(self._code[row]))
-            waiting += reversed(list(self._iter_inlined(row, indent)))
+            yield from (_remark(item.indent + note) for note in self._notes(self._code[item.row]))
+            waiting += reversed(list(self._iter_inlined(*item)))
 
-    def _iter_inlined(self, row: int, indent: str) -> Iterator[int | _Row]:
+    def _iter_inlined(self, row: int, indent: str) -> Iterator[_Opened | _Row]:
+        for name, rows in self._calls_at(row).items():
+            samples = sum(self._lines[child].samples for child in rows)
+            title, count = f"{indent}inlined {display(name or '?')}", counted(samples, "sample")
+            if not samples or samples < _WORTH_OPENING * self._annotation.samples:
+                yield _remark(f"{title}: {count}")
+                # Where a call went matters however little its own code costs.
+                notes = self._notes(self._all_code_of(rows), with_branches=False)
+                yield from (_remark(indent + _INDENT + note) for note in notes)
+                continue
+            inner = self._past_wrappers(rows)
+            ending = f" > … > {display(self._lines[inner[0]].inlined or '?')}" * (inner != rows)
+            yield _remark(f"{title}{ending}: {count}")
+            for child in inner:
+                line = self._lines[child]
+                text = f"{indent}{_INDENT}{self._place(line)}  {_source(line).strip()}"
+                yield [*_counts(line), "", text]
+                yield _Opened(child, indent + _INDENT)
+
+    def _calls_at(self, row: int) -> dict[str | None, list[int]]:
+        """The lines that ran, of each call that was inlined in a line."""
         calls = defaultdict(list)
         for child in self._children[row]:
-            calls[self._lines[child].inlined].append(child)
-        for name, rows in calls.items():
-            if not (rows := [child for child in rows if _ran(self._lines[child])]):
-                continue
-            samples = sum(self._lines[child].samples for child in rows)
-            yield [
-                "",
-                "",
-                "",
-                f"{indent}inlined {display(name or '?')}: {counted(samples, 'sample')}",
-            ]
-            if samples and samples >= _WORTH_OPENING * self._annotation.samples:
-                for child in rows:
-                    line = self._lines[child]
-                    text = f"{indent}{_INDENT}{self._place(line)}  {_source(line).strip()}"
-                    yield [*_counts(line), "", text]
-                    yield child
-            else:  # Where a call went matters however little its own code costs.
-                notes = self._notes(self._all_code_of(rows), with_branches=False)
-                yield from (["", "", "", indent + _INDENT + note] for note in notes)
+            if _ran(self._lines[child]):
+                calls[self._lines[child].inlined].append(child)
+        return calls
+
+    def _past_wrappers(self, rows: list[int]) -> list[int]:
+        """Iterators and smart pointers are layers of calls that only make the next call."""
+        while len(rows) == 1 and not any(map(_ran, self._code[rows[0]])):
+            if len(calls := self._calls_at(rows[0])) != 1:
+                break
+            (rows,) = calls.values()
+        return rows
 
     def _all_code_of(self, rows: list[int]) -> Iterator[Any]:
         waiting = rows[::-1]
@@ -146,7 +163,7 @@ class _Listing:
                 line = self._lines[previous := each.line_row]
                 inlined = f" (inlined {display(line.inlined)})" if line.inlined else ""
                 text = printable((line.source or "").expandtabs().strip())
-                yield ["", "", "", f"# {self._place(line)}{inlined}  {text}"]
+                yield _remark(f"# {self._place(line)}{inlined}  {text}")
             callee = f" <{display(each.callee)}>" if each.callee else ""
             notes = "".join(f"  [{note}]" for note in self._notes([each], with_places=False))
             yield [*_counts(each), hex(each.address), f"  {each.instruction}{callee}{notes}"]
@@ -167,6 +184,10 @@ class _Listing:
 
     def _place(self, line: Any) -> str:
         return f"{self._paths.get(line.file, '?')}:{line.line or '?'}"
+
+
+def _remark(text: str) -> _Row:
+    return ["", "", "", text]
 
 
 def _ran(row: Any) -> bool:
