@@ -19,11 +19,11 @@ _MOST_STACKS = 1024
 #: The branches that count as the start of a burst.
 _START = 2 * DEPTH
 
-# Durations, in instructions. The cost of a miss was chosen on GNU as and checked on perl and GCC.
-_MISSED_LINE = 100
-_STREAMED_LINE = 25
-_TYPICAL_BRANCH = 12
-_LONG_ENOUGH = 12_000
+# Durations, in instructions, fitted to GNU as. Lines met in a run are mostly of fresh pages.
+_MISSED_LINE = 320
+_STREAMED_LINE = 400
+_TYPICAL_BRANCH = 20
+_LONG_ENOUGH = 20_000
 
 _chance = random.Random()
 
