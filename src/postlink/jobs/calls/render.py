@@ -1,6 +1,6 @@
 """Answers about calls as a tree, as JSON or for Graphviz."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from typing import Any, BinaryIO, TypeAlias
 
@@ -40,7 +40,6 @@ def write_tree(roots: Table, calls: Table, backward: bool, style: str, stream: B
     elif style == "dot":
         _write_dot(roots, [calls], stream)
     else:
-        will_display([*roots["function"], *calls["caller"], *calls["callee"]])
         _write(_tree(roots, calls, backward), stream)
 
 
@@ -70,10 +69,22 @@ def write_functions(functions: Table, style: str, stream: BinaryIO) -> None:
     elif style == "dot":
         _write_dot(functions, [], stream)
     else:
-        will_display(functions["function"])
-        _write(
-            (display(f.function) + "  (address taken)" * f.address_taken for f in functions), stream
+        labels = _labels((row.function, row.address) for row in functions)
+        rows = (
+            labels[f.function, f.address] + "  (address taken)" * f.address_taken for f in functions
         )
+        _write(rows, stream)
+
+
+def _labels(functions: Iterable[_Function]) -> dict[_Function, str]:
+    """Static functions of one name are told apart by their addresses."""
+    distinct = list(dict.fromkeys(functions))
+    uses = Counter(name for name, _ in distinct)
+    will_display(uses)
+    return {
+        (name, address): display(name) + (f" ({address:#x})" if uses[name] > 1 and address else "")
+        for name, address in distinct
+    }
 
 
 def _tree(roots: Table, calls: Table, backward: bool) -> Iterator[str]:
@@ -84,6 +95,7 @@ def _tree(roots: Table, calls: Table, backward: bool) -> Iterator[str]:
         near, far = _ends(call)[:: -1 if backward else 1]
         below[near].append((far, call))
         home.setdefault(far, call)
+    labels = _labels(home)
     while pending:
         function, call, level = pending.pop()
         is_home = home[function] is call
@@ -91,7 +103,7 @@ def _tree(roots: Table, calls: Table, backward: bool) -> Iterator[str]:
         notes += ["(not in this file)"] * (function[1] is None)
         notes += ["(shown elsewhere)"] * (not is_home and function in below)
         arrow = "" if call is None else "<- " if backward else "-> "
-        yield "  ".join(["  " * min(level, _DEEPEST_INDENT) + arrow + display(function[0]), *notes])
+        yield "  ".join(["  " * min(level, _DEEPEST_INDENT) + arrow + labels[function], *notes])
         if is_home:
             pending.extend((far, c, level + 1) for far, c in reversed(below.get(function, [])))
 
