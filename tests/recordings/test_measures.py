@@ -26,3 +26,4 @@ def test_text_may_name_its_event():
     assert measure_of_text(b"app 7 1.5: 250000 cpu-clock:u: 401000\n") == "time"
     assert measure_of_text(b"app 7 1.5: cpu-clock:u: 401000 0x4010/0x4020/P/-/-/0\n") == "branches"
     assert measure_of_text(b"401000 0x4010/0x4020/P/-/-/0\n") == "unknown"
+    assert measure_of_text(b"PERF_RECORD_MMAP2 7/7: r-xp /src/branches/app\n") == "unknown"

@@ -23,7 +23,8 @@ _BRANCH_INSTRUCTIONS = (_HARDWARE, 4)
 #: On a hybrid CPU, the upper half of a generic event's number says which kind of core.
 _EVENT_MASK = 0xFFFFFFFF
 _NAMED_EVENT = re.compile(
-    rb"[ /](cpu-clock|task-clock|(?:cpu-|ref-)?cycles|branches|br_inst_retired)[:/.]"
+    rb" (?:cpu\w*/)?(cpu-clock|task-clock|(?:cpu-|ref-)?cycles|branches|br_inst_retired)"
+    rb"(?:[:/.][\w:/.=,]*)?:\s"
 )
 _BRANCH_ENTRY = re.compile(rb"0x[0-9a-f]+/0x[0-9a-f]+/")
 

@@ -19,6 +19,8 @@ from postlink.recordings.target import Target
 
 #: Bytes read at a time, which is also the most that a line can have.
 PIECE = 1 << 20
+#: The event is named in the first samples, if at all.
+_SEARCHED_FOR_EVENT = 1 << 18
 #: The best way to make the text.
 SCRIPT_COMMAND = (
     "perf script -G --show-mmap-events --show-task-events --show-lost-events -F pid,ip,brstack"
@@ -65,6 +67,7 @@ _MOST_HEAD_BYTES = 256
 class PerfText:
     is_text = True
     has_several_events = False
+    measure: Measure = "unknown"
 
     def __init__(self, file: BinaryIO, name: str, start: bytes, target: Target | None) -> None:
         """`start` is what has been read from `file` already."""
@@ -85,10 +88,6 @@ class PerfText:
     @property
     def has_call_stacks(self) -> bool:
         return bool(self.decoder.has_call_stacks)
-
-    @property
-    def measure(self) -> Measure:
-        return measure_of_text(self.start)
 
     @property
     def lack(self) -> str | None:
@@ -126,6 +125,8 @@ class PerfText:
         self.changes = []
         plain = self.build_ids.rewrite(text, end)
         samples = self.decoder.decode(Cursor(plain or memoryview(text)[:end]))
+        if len(samples.ip) and not self.sample_count:
+            self.measure = measure_of_text(bytes(text[: min(end, _SEARCHED_FOR_EVENT)]))
         self.sample_count += len(samples.ip)
         return self.changes, samples
 

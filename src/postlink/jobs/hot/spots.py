@@ -154,7 +154,7 @@ class Hotspots:
         files = [function.module.file for function in functions if function.module.file]
         if not files:
             raise AbsentError("no sampled binary was found, so no function has a name")
-        spellings = Spellings(files[0], named)
+        spellings = Spellings(min(files, key=lambda file: file.is_stripped), named)
         chosen = {functions[row] for row in spellings.matching(wanted)}
         chosen.update(function for function in functions if _holds(function, wanted))
         if not chosen:
