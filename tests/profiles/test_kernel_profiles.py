@@ -12,7 +12,7 @@ from kit.clang import compile_object, symbols_by_nm
 from kit.guest_perf import MODULES, module_of, record_in_guest
 from kit.perf import IP, KERNEL_PID, TID, TIME, Recording
 from kit.small_kernel import TEXT, build_kernel
-from kit.tools import cli, cli_error, run
+from kit.tools import cli, cli_error, cli_json, run
 from postlink.objfile.kernel_module import resident_code
 from postlink.objfile.symbols import SymbolType
 from postlink.profiles.lines.branch_records import keep_possible
@@ -63,6 +63,8 @@ def test_sections_follow_each_other_without_the_init_code(driver, tmp_path, path
     # The size of a module's mapping counts data that is elsewhere, and may cover the next one.
     recording.mmap("[before]", BASE - 0x1000, 0x3000, pid=KERNEL_PID)
     assert samples_by_function(driver, recording.write(tmp_path / "r")) == {"work": 3, "rare": 2}
+    rows = cli_json("hot", driver, tmp_path / "r", "--json")
+    assert [(r["section"], r["address"]) for r in rows] == [(".text", 0), (".text.unlikely.", 0)]
 
 
 def test_modules_are_named_beside_a_kernel_and_are_the_kernel_beside_a_program(

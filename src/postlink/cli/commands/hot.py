@@ -129,16 +129,17 @@ def _show_heat(
         graphs = postlink.flow_graphs(binary, recorded)
         rows = choice.busiest_rows(graphs.edges if by == "edge" else graphs.calls, address)
         shown = rows.take(slice(top)) if table_format == "table" else rows
-        options.print_table(shown)
+        options.print_table(choice.for_users(shown, binary))
         note = render.note_on_rows(by, shown, rows)
     elif table_format == "table":
         spots = None if by else choice.callers_in(binary, recorded, address)
         with options.open_output() as stream:
-            render.write_heat(heat, by, top, stream)
+            render.write_heat(choice.heat_for_users(heat, binary), by, top, stream)
             if spots:
                 render_spots.write_callers(spots, top, stream)
         note = None if by else render.note_on_blocks(binary)
     else:
+        heat = choice.heat_for_users(heat, binary)
         options.print_table(choice.sample_rows(heat, by == "block" if by else bool(address)))
     if note:
         print_note(note)

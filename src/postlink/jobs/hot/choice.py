@@ -1,6 +1,7 @@
 """Which function, and which rows, `postlink hot` is to show."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -73,6 +74,16 @@ def hottest_with_blocks(heat: Heat, binary: Binary) -> int:
         if row.address in mapped:
             return int(row.address)
     raise AbsentError("no function with a block map has samples", binary.path)
+
+
+def for_users(table: Table, binary: Binary) -> Table:
+    """In a kernel module, with each address as an offset in its section."""
+    return image_of(binary).for_users(table)
+
+
+def heat_for_users(heat: Heat, binary: Binary) -> Heat:
+    blocks = None if heat.blocks is None else for_users(heat.blocks, binary)
+    return replace(heat, functions=for_users(heat.functions, binary), blocks=blocks)
 
 
 def sample_rows(heat: Heat, by_block: bool) -> Table:
