@@ -59,20 +59,11 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
     if not sys.stderr.isatty():
         yield None
         return
-    from rich.console import Console
-    from rich.progress import MofNCompleteColumn, Progress
+    try:
+        yield lambda done, total: _redraw(f"{label} {done:,} of {total:,}")
+    finally:
+        _redraw("")
 
-    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-    console = Console(stderr=True)
-    # Redrawn by the caller and not by a thread, so that the process may still fork.
-    with Progress(
-        *columns, console=console, auto_refresh=False, transient=True, redirect_stdout=False
-    ) as bar:
-        task = bar.add_task(label, total=None)
 
-        def advance(done: int, total: int) -> None:
-            is_news = done - bar.tasks[0].completed >= total / 200
-            if is_news or done == total:
-                bar.update(task, completed=done, total=total, refresh=True)
-
-        yield advance
+def _redraw(text: str) -> None:
+    click.echo(f"\r{text}\x1b[K", file=sys.stderr, nl=False)

@@ -1,9 +1,13 @@
 """The result of `inspect`, for people and as JSON."""
 
-import io
+import os
 import shlex
-from collections.abc import Sequence
+import shutil
+import textwrap
+from collections.abc import Iterator, Sequence
 from typing import Any, BinaryIO
+
+from click import style, unstyle
 
 from postlink.core.errors import PostlinkError, warn
 from postlink.core.formats.json import write_json
@@ -13,6 +17,7 @@ from postlink.jobs.inspect.inspection import Inspection
 
 _BAR_WIDTH = 10
 _MOST_HANDLERS = 8
+_NARROWEST_TEXT = 20
 
 
 def issue_warnings(results: Sequence[Inspection]) -> None:
@@ -59,48 +64,36 @@ def _as_json(result: Inspection) -> dict[str, Any]:
 
 
 def write_for_people(results: Sequence[Inspection], stream: BinaryIO) -> None:
-    from rich.console import Console
-
-    # Gathered first, to take off the spaces with which rich fills each line.
-    screen, page = Console(), io.StringIO()
-    console = Console(
-        file=page,
-        highlight=False,
-        markup=False,
-        emoji=False,
-        width=screen.width,
-        force_terminal=screen.is_terminal and stream.isatty(),
-    )
-    for position, result in enumerate(results):
-        if position:
-            console.print()
-        _print_heading(console, result)
-        _print_list(console, "Firmware", _firmware_facts(result))
-        _print_tables(console, result)
-        _print_list(console, "Worth knowing", _counts(result))
-        _print_list(console, "Unreadable", {n: e.cause for n, e in result.errors.items()})
-        _print_list(console, "Not in this file", _worth_getting(result))
-        _print_list(console, "Next", _next_steps(result))
-    stream.write("".join(f"{line.rstrip()}\n" for line in page.getvalue().splitlines()).encode())
+    text = "\n".join("".join(f"{line}\n" for line in _lines(result)) for result in results)
+    is_coloured = stream.isatty() and not os.environ.get("NO_COLOR")
+    stream.write((text if is_coloured else unstyle(text)).encode())
 
 
-def _print_heading(console: Any, result: Inspection) -> None:
-    from rich.text import Text
+def _lines(result: Inspection) -> Iterator[str]:
+    yield from _heading(result)
+    yield from _titled_list("Firmware", _firmware_facts(result))
+    yield ""
+    yield from _tables(result) if result.tables else ["  No tables."]
+    yield from _titled_list("Worth knowing", _counts(result))
+    yield from _titled_list("Unreadable", {name: e.cause for name, e in result.errors.items()})
+    yield from _titled_list("Not in this file", _worth_getting(result))
+    yield from _titled_list("Next", _next_steps(result))
 
+
+def _heading(result: Inspection) -> Iterator[str]:
     facts = [" ".join(word for word in (result.machine, result.format, result.kind) if word)]
     if result.members:
         facts.append(counted(len(result.members), "member"))
     if result.code_bytes:
         facts.append(f"{format_bytes(result.code_bytes)} of code")
-    heading = Text.assemble((printable(result.file), "bold"), f": {', '.join(facts)}")
-    console.print(heading, soft_wrap=True)
+    yield f"{style(printable(result.file), bold=True)}: {', '.join(facts)}"
     if result.build_id:
-        console.print(f"build id {result.build_id}", style="dim", soft_wrap=True)
+        yield style(f"build id {result.build_id}", dim=True)
     if result.debug_binary:
-        console.print(f"debug file {printable(result.debug_binary)}", style="dim", soft_wrap=True)
+        yield style(f"debug file {printable(result.debug_binary)}", dim=True)
     # Start-up files from GCC are in nearly every program, so clang is the more telling name.
     for producer in [text for text in result.producers if "clang" in text] or result.producers[:1]:
-        console.print(f"built by {printable(producer)}", style="dim", soft_wrap=True)
+        yield style(f"built by {printable(producer)}", dim=True)
 
 
 def _firmware_facts(result: Inspection) -> dict[str, str]:
@@ -137,34 +130,26 @@ def _next_steps(result: Inspection) -> dict[str, str]:
     }
 
 
-def _print_tables(console: Any, result: Inspection) -> None:
-    from rich.table import Table
-
-    console.print()
-    if not result.tables:
-        console.print("  No tables.")
-        return
-    grid = Table(box=None, header_style="bold", padding=(0, 0, 0, 2))
-    for title in ("table", "rows", "size", "version", "code covered"):
-        grid.add_column(title, justify="right" if title in ("rows", "size") else "left")
+def _tables(result: Inspection) -> Iterator[str]:
+    rows = [("table", "rows", "size", "version", "code covered")]
     for name, table in result.tables.items():
         if table.bytes is None:  # A further table from the section of the row above.
-            grid.add_row(f"  {name}", f"{table.rows:,}")
+            rows.append((f"  {name}", f"{table.rows:,}", "", "", ""))
         else:
-            versions = ", ".join(map(str, table.versions))
-            bar = _bar(result.coverage(name))
-            grid.add_row(name, f"{table.rows:,}", format_bytes(table.bytes), versions, bar)
-    console.print(grid)
+            versions, bar = ", ".join(map(str, table.versions)), _bar(result.coverage(name))
+            rows.append((name, f"{table.rows:,}", format_bytes(table.bytes), versions, bar))
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        line = "  {0:{5}}  {1:>{6}}  {2:>{7}}  {3:{8}}  {4}".format(*row, *widths).rstrip()
+        yield style(line, bold=True) if row is rows[0] else line
 
 
-def _bar(share: float | None) -> Any:
-    from rich.text import Text
-
+def _bar(share: float | None) -> str:
     if share is None:
         return ""
     filled = round(share * _BAR_WIDTH)
     rest = "░" * (_BAR_WIDTH - filled)
-    return Text.assemble(("█" * filled, "green"), (rest, "dim"), f" {share:6.1%}")
+    return f"{style('█' * filled, fg='green')}{style(rest, dim=True)} {share:6.1%}"
 
 
 def _counts(result: Inspection) -> dict[str, str]:
@@ -177,15 +162,15 @@ def _counts(result: Inspection) -> dict[str, str]:
     return lines
 
 
-def _print_list(console: Any, title: str, lines: dict[str, str]) -> None:
-    from rich.table import Table
-
-    if not lines:
+def _titled_list(title: str, texts: dict[str, str]) -> Iterator[str]:
+    if not texts:
         return
-    console.print(f"\n{title}", style="bold")
-    grid = Table(box=None, show_header=False, padding=(0, 0, 0, 2))
-    grid.add_column(no_wrap=True)
-    grid.add_column(overflow="fold")
-    for name, text in lines.items():
-        grid.add_row(name, "\n".join(map(printable, text.split("\n"))))
-    console.print(grid)
+    yield from ("", style(title, bold=True))
+    indent = max(map(len, texts)) + 4
+    width = max(shutil.get_terminal_size().columns - indent, _NARROWEST_TEXT)
+    for name, text in texts.items():
+        margin = f"  {name}"
+        for paragraph in text.split("\n"):
+            for line in textwrap.wrap(printable(paragraph), width, break_on_hyphens=False):
+                yield margin.ljust(indent) + line
+                margin = ""
