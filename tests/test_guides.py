@@ -148,6 +148,10 @@ def test_many_inputs(page, demo):
     assert totals == ["1,154"] * 3
 
 
+def test_report(page, demo):
+    follow(page, demo)
+
+
 def test_sql(page, demo):
     follow(page, demo)
 

@@ -18,7 +18,7 @@ from postlink.demo import PROGRAM, RECORDING
         ("layout PROGRAM RECORDING --clusters -", "_Z9find_zoneR6Parcel"),
         ("calls PROGRAM", "main"),
         ("stack PROGRAM", "main"),
-        ("report PROGRAM --recording RECORDING -o -", "plotly"),
+        ("report PROGRAM --recording RECORDING -o -", "<!doctype html>"),
     ],
 )
 def test_command(command, expected):

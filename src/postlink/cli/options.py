@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import inspect
 import os
+import re
 import sys
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -118,6 +119,20 @@ _hex_addresses = click.option(
 )
 
 
+def byte_count(text: str) -> int:
+    """As a linker script writes it."""
+    if not (match := re.fullmatch(r"(?:0x([0-9a-f]+)|([0-9]+))([km]?)", text.lower())):
+        raise ValueError(f"{text!r} is not a number of bytes")
+    number = int(match[1], 16) if match[1] else int(match[2])
+    return number << {"": 0, "k": 10, "m": 20}[match[3]]
+
+
+def _prefixes(ctx: click.Context, option: click.Parameter, pairs: list[str]) -> dict[str, str]:
+    if wrong := [pair for pair in pairs if "=" not in pair]:
+        raise click.BadParameter(f"give OLD=NEW, not {wrong[0]}")
+    return dict(pair.split("=", 1) for pair in pairs)
+
+
 def formats(name: str, choices: list[str], help: str) -> Callable[[F], F]:
     """`--format`, and `--json` as short for one of its choices."""
 
@@ -162,6 +177,31 @@ debug_binary = click.option(
     help="The debug file of a stripped program, if GDB would not find it.",
 )
 dwp = click.option("--dwp", type=PATH, help="Split debug information, if not beside the program.")
+stack_roots = click.option(
+    "--root",
+    "roots",
+    multiple=True,
+    metavar="FUNCTION",
+    help="Start here; may be repeated. Default: the entry point, main, handlers and tasks.",
+)
+stack_annotations = click.option(
+    "--annotations",
+    type=PATH,
+    help="A TOML file of frames, call targets, recursion limits, tasks, nesting and budgets.",
+)
+stack_usage = click.option(
+    "--stack-usage",
+    multiple=True,
+    type=PATH,
+    help="A .su file from -fstack-usage, a directory of them or an @LIST; may be repeated.",
+)
+source_map = click.option(
+    "--source-map",
+    metavar="OLD=NEW",
+    multiple=True,
+    callback=_prefixes,
+    help="The sources that were compiled under OLD are now under NEW. May be repeated.",
+)
 type_ids = click.option(
     "--type-ids",
     type=click.Choice(["check", "trust", "ignore"]),

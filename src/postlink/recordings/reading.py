@@ -111,8 +111,23 @@ def also_read_for(recordings: Recordings, files: Sequence[ObjectFile]) -> Record
     if not all(Path(path).is_file() for path in recordings._paths):
         warn("a pipe cannot be read twice, so executions are left out; name the binary")
         return None
-    paths = [f"{path.weight},{path}" if path.weight > 1 else path for path in recordings._paths]
-    return Recordings(files, paths, recordings._workers, recordings._pid)
+    return Recordings(files, _as_given(recordings), recordings._workers, recordings._pid)
+
+
+def with_call_stacks(
+    file: ObjectFile, recordings: Recorded, workers: Workers | None, pid: int | None
+) -> Recordings:
+    """One pass, unless the caller has made that and kept the call stacks."""
+    if not isinstance(recordings, Recordings):
+        return Recordings([file], recordings, workers, pid, "any")
+    read_counts(file, recordings, pid=pid)  # Refuses those of another binary or process.
+    if has_contexts(recordings):
+        return recordings
+    return Recordings([file], _as_given(recordings), recordings._workers, recordings._pid, "any")
+
+
+def _as_given(recordings: Recordings) -> list[str]:
+    return [f"{path.weight},{path}" if path.weight > 1 else path for path in recordings._paths]
 
 
 def has_contexts(recordings: Recordings) -> bool:

@@ -5,12 +5,6 @@ from postlink.cli import options
 from postlink.cli.messages import print_note
 
 
-def _prefixes(ctx: click.Context, option: click.Parameter, pairs: list[str]) -> dict[str, str]:
-    if wrong := [pair for pair in pairs if "=" not in pair]:
-        raise click.BadParameter(f"give OLD=NEW, not {wrong[0]}")
-    return dict(pair.split("=", 1) for pair in pairs)
-
-
 @options.command("annotate", epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
 @click.argument("recordings", metavar="RECORDING...", type=options.PATH, nargs=-1, required=True)
@@ -23,13 +17,7 @@ def _prefixes(ctx: click.Context, option: click.Parameter, pairs: list[str]) -> 
 )
 @click.option("--top", type=click.IntRange(min=1), metavar="N", help="Show the N hottest.")
 @click.option("--instructions", is_flag=True, help="Show the instructions, with their lines.")
-@click.option(
-    "--source-map",
-    metavar="OLD=NEW",
-    multiple=True,
-    callback=_prefixes,
-    help="The sources that were compiled under OLD are now under NEW. May be repeated.",
-)
+@options.source_map
 @options.pid
 @options.as_json
 @options.output

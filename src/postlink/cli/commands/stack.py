@@ -1,4 +1,3 @@
-import re
 from typing import Literal
 
 import click
@@ -8,41 +7,18 @@ from postlink.cli import options
 from postlink.cli.messages import print_error
 
 
-def _size(text: str) -> int:
-    """As a linker script writes it."""
-    if not (match := re.fullmatch(r"(?:0x([0-9a-f]+)|([0-9]+))([km]?)", text.lower())):
-        raise ValueError(f"{text!r} is not a number of bytes")
-    number = int(match[1], 16) if match[1] else int(match[2])
-    return number << {"": 0, "k": 10, "m": 20}[match[3]]
-
-
 @options.command("stack", epilog=options.NAMING)
 @click.argument("file", type=options.PATH)
-@click.option(
-    "--root",
-    "roots",
-    multiple=True,
-    metavar="FUNCTION",
-    help="Start here; may be repeated. Default: the entry point, main, handlers and tasks.",
-)
+@options.stack_roots
 @click.option(
     "--budget",
-    type=_size,
+    type=options.byte_count,
     metavar="BYTES",
     help="Exit with 1 unless every root is proved to need no more and, without --root, no code is "
     "left that no root accounts for. As 2048, 0x800 or 2K.",
 )
-@click.option(
-    "--annotations",
-    type=options.PATH,
-    help="A TOML file of frames, call targets, recursion limits, tasks, nesting and budgets.",
-)
-@click.option(
-    "--stack-usage",
-    multiple=True,
-    type=options.PATH,
-    help="A .su file from -fstack-usage, a directory of them or an @LIST; may be repeated.",
-)
+@options.stack_annotations
+@options.stack_usage
 @click.option(
     "--suggest",
     is_flag=True,

@@ -268,6 +268,10 @@ def hotspots(
     return Hotspots(stacks.stacks.total(), stacks.measure, has_callers, stacks, recordings)
 
 
+def stacks_of(spots: Hotspots) -> CallStacks:
+    return spots._stacks
+
+
 def _warn_of_stripped_programs(stacks: CallStacks) -> None:
     """A stripped library with a few samples is usual, and its row says so."""
     unnamed: Counter[Module] = Counter()

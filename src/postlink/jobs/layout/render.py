@@ -101,6 +101,17 @@ def format_summary(layout: CodeLayout) -> str:
         f"{layout.samples:,} samples; {ran}",
         f"{'':16}{'before':>14}{'after':>14}{'change':>10}",
     ]
+    for field, label in figure_labels(layout).items():
+        before, after = getattr(layout.before, field), getattr(layout.after, field)
+        change = f"{after / before - 1:+.1%}" if before else "-"
+        lines.append(f"{label:16}{before:>14,.0f}{after:>14,.0f}{change:>10}")
+    if layout.has_probes and layout.clusters:
+        lines.append("No function is split, since clang cannot split code with pseudo probes.")
+    return "".join(f"{line}\n" for line in lines)
+
+
+def figure_labels(layout: CodeLayout) -> dict[str, str]:
+    """For each field of the figures that says something of this layout."""
     labels = {
         "score": "Ext-TSP score",
         "taken_branches": "taken branches",
@@ -109,10 +120,4 @@ def format_summary(layout: CodeLayout) -> str:
     }
     if not layout.hot_blocks:  # Without a block map, nothing is known of jumps.
         del labels["score"], labels["taken_branches"]
-    for field, label in labels.items():
-        before, after = getattr(layout.before, field), getattr(layout.after, field)
-        change = f"{after / before - 1:+.1%}" if before else "-"
-        lines.append(f"{label:16}{before:>14,.0f}{after:>14,.0f}{change:>10}")
-    if layout.has_probes and layout.clusters:
-        lines.append("No function is split, since clang cannot split code with pseudo probes.")
-    return "".join(f"{line}\n" for line in lines)
+    return labels

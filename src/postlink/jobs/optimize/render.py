@@ -23,6 +23,11 @@ def write_as_json(result: Optimization, stream: BinaryIO) -> None:
 
 
 def write_for_people(result: Optimization, stream: BinaryIO) -> None:
+    rows = summary_rows(result)
+    stream.write("".join(f"{label:9} {printable(text)}\n" for label, text in rows).encode())
+
+
+def summary_rows(result: Optimization) -> list[tuple[str, str]]:
     rows = [
         ("compiler", result.compiler),
         ("recipe", f"{result.recipe}: {result.description}"),
@@ -45,7 +50,7 @@ def write_for_people(result: Optimization, stream: BinaryIO) -> None:
         rows.append(("result", f"the plain build is in place, since {result.failure}"))
     else:
         rows.append(("result", f"the {'optimized' if result.files else 'plain'} build is in place"))
-    stream.write("".join(f"{label:9} {printable(text)}\n" for label, text in rows).encode())
+    return rows
 
 
 def _timing_rows(timing: Timing) -> list[tuple[str, str]]:

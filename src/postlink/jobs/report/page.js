@@ -1,127 +1,118 @@
-"use strict";
-// Names come from the binary. They reach the page only as text, never as markup.
+// The sections, and the view of one function. Only the address bar says which function is open,
+// so Back, Forward and a mailed link all show the same.
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const byId = (id) => document.getElementById(id);
-const MOST_ROWS = 200; // More would make typing in the search box slow.
+const dialog = document.querySelector("dialog");
+const CHART_TITLES = { flame: "Show in the flame graph", map: "Show in the code map" };
 
-function element(tag, properties = {}, ...children) {
-  const made = Object.assign(document.createElement(tag), properties);
-  made.append(...children);
-  return made;
+async function readReport() {
+  const packed = Uint8Array.from(atob(document.getElementById("data").textContent), (byte) => byte.charCodeAt(0));
+  return new Response(new Blob([packed]).stream().pipeThrough(new DecompressionStream("gzip"))).json();
 }
 
-function number(value) {
-  return value === null ? "–" : value.toLocaleString("en-US");
+// There may be thousands, so each is drawn when it is opened.
+function folded(title, isOpen, draw) {
+  const box = element("details", { open: isOpen }, element("summary", {}, title));
+  const fill = () => box.open && box.children.length === 1 && box.append(...draw());
+  box.ontoggle = fill;
+  fill();
+  return box;
 }
 
-function showNavigation() {
-  for (const section of document.querySelectorAll("section")) {
-    const title = section.querySelector("h2").textContent;
-    document.querySelector("nav").append(element("a", { href: `#${section.id}` }, title));
+function drawPart(part) {
+  if (part.type === "heading") return element("h3", {}, part.text);
+  if (part.type === "text") return paragraph(part.text, part.tone);
+  if (part.type === "flame") return drawFlameGraph(part);
+  if (part.type === "map") return drawCodeMap(part);
+  return "folded" in part ? folded(part.title, !part.folded, () => [drawListing(part)]) : drawListing(part);
+}
+
+function drawSections({ sections, notes }) {
+  const main = document.querySelector("main");
+  main.replaceChildren();
+  if (notes.length) {
+    const title = `${number(notes.length)} ${notes.length > 1 ? "warnings" : "warning"}`;
+    const box = folded(title, notes.length <= 3, () => notes.map((note) => paragraph(note, "warning")));
+    main.append(Object.assign(box, { id: "warnings" }));
   }
+  for (const { id, title, parts, cards } of sections) {
+    main.append(element("section", { id }, element("h2", {}, title), ...parts.map(drawPart)));
+    document.querySelector("nav").append(element("a", { href: `#${id}` }, title));
+    for (const [figure, label] of cards) {
+      document.querySelector(".cards").append(element("a", { className: "card", href: `#${id}` }, element("b", {}, figure), label));
+    }
+  }
+  oneTabStop(document.querySelector(".cards"))();
 }
 
-function drawFunction(address) {
-  byId("drawn").value = address;
-  byId("drawing").replaceChildren(byId(`graph-${address}`).content.cloneNode(true));
+// What a part has to say of one function, or nothing.
+function drawPartFor(part, entry) {
+  if ("of" in part) return part.of === entry && (part.type === "drawing" ? drawControlFlow(part) : drawListing(part));
+  if (part.type !== "listing") return null;
+  const linked = part.columns.filter((column) => column.kind === "name" && !column.unlinked);
+  const rows = linked.length ? allRows(part).filter((row) => linked.some((column) => column.values[row] === entry)) : [];
+  if (!rows.length) return null;
+  if (part.ordered) return drawListing(part);
+  const isItself = (column) => column.kind === "name" && rows.every((row) => column.values[row] === entry);
+  return drawListing(part, rows, part.columns.filter((column) => part.id === "calls" || !isItself(column)));
 }
 
-function functionRow([name, address, ...values]) {
-  const link = element("a", { href: "#blocks", onclick: () => drawFunction(address) }, name);
+function chartLink(part, entry) {
+  if (!(part.type in CHART_TITLES) || !part.name.includes(entry)) return null;
+  return element("a", { href: `#${part.type}`, onclick: () => document.getElementById(part.type).mark(entry) }, CHART_TITLES[part.type]);
+}
+
+function drawFunction({ sections, details }, entry) {
+  const parts = sections.flatMap((section) => section.parts.map((part) => [part, section]));
+  const isSummary = ([part]) => part.id === "hot" || part.id === "functions";
+  const inOrder = [...parts.filter(isSummary), ...details.map((part) => [part]), ...parts.filter((each) => !isSummary(each))];
+  const views = inOrder.flatMap(([part, section]) => {
+    const view = drawPartFor(part, entry);
+    if (!view) return [];
+    const title = element("h3", {}, section ? element("a", { href: `#${section.id}` }, part.title) : part.title);
+    return [title, part.hint && paragraph(part.hint, "hint"), view];
+  });
+  const spellings = [names.whole[entry], names.linkage[entry]].filter(Boolean);
   return element(
-    "tr",
+    "article",
     {},
-    element("td", { className: "name" }, byId(`graph-${address}`) ? link : name),
-    element("td", {}, element("code", {}, address)),
-    ...values.map((value) => element("td", {}, number(value))),
+    Object.assign(button("Close", () => dialog.close()), { id: "close" }),
+    element("h2", { id: "function-name" }, names.short[entry]),
+    spellings.length > 0 && element("p", { id: "whole-name", className: "hint" }, spellings.join("\n\n")),
+    element("nav", {}, element("code", {}, names.key[entry]), ...parts.map(([part]) => chartLink(part, entry))),
+    ...views,
   );
 }
 
-function remainderRow(label, sums) {
-  const cells = sums.map((sum) => element("td", {}, number(sum)));
-  return element("tr", { className: "rest" }, element("td", { className: "left", colSpan: 2 }, label), ...cells);
-}
-
-function showFunctions({ measures, rows, restCount, rest }) {
-  const table = document.querySelector("#functions table");
-  let sortedBy = 0;
-
-  function update() {
-    const wanted = byId("search").value.trim().toLowerCase();
-    const found = rows.filter((row) => row[0].toLowerCase().includes(wanted) || row[1] === wanted);
-    found.sort((a, b) => (b[2 + sortedBy] ?? -1) - (a[2 + sortedBy] ?? -1));
-    const hidden = found.slice(MOST_ROWS);
-    table.tBodies[0].replaceChildren(...found.slice(0, MOST_ROWS).map(functionRow));
-    if (hidden.length) {
-      const sums = measures.map((_, n) => hidden.reduce((sum, row) => sum + row[2 + n], 0));
-      table.tBodies[0].append(remainderRow(`${number(hidden.length)} more; search to narrow them`, sums));
-    }
-    byId("matches").textContent = `${number(found.length)} of ${number(rows.length)}`;
-    headings.forEach((heading, n) => (heading.ariaSort = n === sortedBy ? "descending" : null));
+function followAddressBar(report) {
+  const key = new URLSearchParams(location.hash.slice(1)).get("function");
+  const entry = key === null ? -1 : names.key.indexOf(key);
+  if (entry >= 0) {
+    dialog.replaceChildren(drawFunction(report, entry));
+    if (!dialog.open) dialog.showModal();
+    document.getElementById("close").focus();
+    dialog.scrollTop = 0;
+  } else if (dialog.open) {
+    dialog.close();
+    // Closing gives the focus back to the link that was clicked, wherever that is.
+    document.getElementById(location.hash.slice(1))?.scrollIntoView();
   }
-
-  const headings = measures.map((measure, n) => {
-    const onclick = () => {
-      sortedBy = n;
-      update();
-    };
-    return element("th", {}, element("button", { onclick, title: `Sort by ${measure}` }, measure));
-  });
-  const fixed = [element("th", { className: "left" }, "function"), element("th", {}, "address")];
-  table.tHead.append(element("tr", {}, ...fixed, ...headings));
-  if (restCount) {
-    const label = `${number(restCount)} colder or smaller functions are not in this page; postlink sql has all`;
-    table.tFoot.append(remainderRow(label, rest));
-  }
-  byId("search").oninput = update;
-  update();
 }
 
-function showHeatMap({ addresses, samples, functions, names }) {
-  const width = addresses.length > 1024 ? 128 : addresses.length > 256 ? 64 : 32;
-  const inRows = (cell) =>
-    Array.from({ length: Math.ceil(addresses.length / width) }, (_, row) =>
-      Array.from({ length: width }, (_, n) => (row * width + n < addresses.length ? cell(row * width + n) : null)),
-    );
-  // Plotly reads a few tags in its labels.
-  const escaped = (text) => text.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;");
-  const label = (n) => `${escaped(names[functions[n]] ?? "(no symbol)")}<br>${addresses[n]}: ${number(samples[n])} samples`;
-  // Heat spans many powers of ten, so the scale is logarithmic, with 0 for no sample at all.
-  const heat = (count) => (count ? 1 + Math.log10(count) : 0);
-  const hottest = heat(Math.max(...samples));
-  const powers = Array.from({ length: Math.floor(hottest) }, (_, n) => 10 ** n);
-  const z = inRows((n) => heat(samples[n]));
-  const labelled = z.map((_, row) => row).filter((row) => row % Math.ceil(z.length / 8) === 0);
-  const trace = {
-    type: "heatmap", z, text: inRows(label), hoverinfo: "text", hoverongaps: false,
-    xgap: 1, ygap: 1, zmin: 0, zmax: hottest,
-    colorscale: [[0, "#e9edf2"], [0.99 / hottest, "#e9edf2"], [0.995 / hottest, "#ffe9a8"], [(1 + 0.995 / hottest) / 2, "#f58b3c"], [1, "#a3160f"]],
-    colorbar: { title: { text: "samples" }, thickness: 10, outlinewidth: 0, tickvals: powers.map(heat), ticktext: powers.map(number) },
-  };
-  const layout = {
-    height: Math.max(150, Math.min(24 * z.length, 330)), margin: { l: 10, r: 10, t: 6, b: 6 },
-    xaxis: { visible: false },
-    yaxis: {
-      autorange: "reversed", automargin: true, showgrid: false, zeroline: false, ticks: "",
-      tickvals: labelled, ticktext: labelled.map((row) => `${addresses[row * width]} `), tickfont: { family: "monospace" },
-    },
-  };
-  Plotly.newPlot("heat-map", [trace], layout, { displayModeBar: false, responsive: true });
-  byId("heat-map").on("plotly_click", ({ points: [{ x, y }] }) => {
-    const name = names[functions[y * width + x]];
-    if (name && byId("search")) {
-      byId("search").value = name.replace(/…$/, "");
-      byId("search").oninput();
-      byId("functions").scrollIntoView();
-    }
-  });
+function switchTheme() {
+  const root = document.documentElement;
+  root.dataset.theme = root.dataset.theme === "dark" ? "light" : "dark";
 }
 
-showNavigation();
-if (data.functions) showFunctions(data.functions);
-if (byId("drawn")) {
-  byId("drawn").onchange = (event) => drawFunction(event.target.value);
-  drawFunction(byId("drawn").value);
-}
-if (data.heatMap) showHeatMap(data.heatMap);
+document.documentElement.dataset.theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+document.getElementById("theme").onclick = switchTheme;
+dialog.onclick = (event) => event.target === dialog && dialog.close();
+dialog.onclose = () => {
+  if (!dialog.open && location.hash.startsWith("#function=")) location.hash = "/"; // No place to scroll to.
+};
+readReport().then((report) => {
+  names = report.names;
+  drawSections(report);
+  document.getElementById(location.hash.slice(1))?.scrollIntoView();
+  addEventListener("hashchange", () => followAddressBar(report));
+  followAddressBar(report);
+});

@@ -1,35 +1,38 @@
 """One self-contained HTML page about a binary."""
 
-import io
+import base64
+import gzip
+import html
 import json
-from collections.abc import Iterable, Iterator
+import warnings
+from collections.abc import Iterable, Mapping
 from importlib import resources
-from itertools import groupby, islice
-from typing import Any, TypeVar
+from string import Template
+from typing import Any
 
-import numpy as np
-
+from postlink.core.errors import PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike, output_file
-from postlink.core.names import display, printable
+from postlink.core.names import printable, shortening_names
 from postlink.core.parallel import Workers
-from postlink.core.table import Table
-from postlink.core.wording import format_bytes
-from postlink.jobs.hot.drawing import draw_flow_graph
-from postlink.jobs.report.overview import HeatMap, Overview, overview
-from postlink.jobs.stack.results import RootDepth, StackDepths
-from postlink.program.binary import Binary
-from postlink.recordings.reading import Recorded
+from postlink.core.typed import Paths, as_list
+from postlink.core.wording import option
+from postlink.jobs.annotate.counts import annotate
+from postlink.jobs.annotate.sources import Sources
+from postlink.jobs.hot.heat import hot
+from postlink.jobs.hot.spots import hotspots
+from postlink.jobs.inspect.inspection import Inspection, inspect
+from postlink.jobs.layout.plan import plan_layout
+from postlink.jobs.report import advice_sections, file_sections, hot_sections, result_sections
+from postlink.jobs.report.catalog import Catalog
+from postlink.jobs.report.document import Part, Section, if_possible
+from postlink.jobs.stack.depths import stack_depths
+from postlink.jobs.vtables.sites import virtual_calls
+from postlink.profiles.flow.graphs import flow_graphs
+from postlink.program.binary import Binary, image_of, images_of
+from postlink.program.calls.indirect import TypeIds
+from postlink.recordings.reading import Recorded, Recordings, read_counts, with_call_stacks
 
-T = TypeVar("T")
-
-# The chart library takes half of the page's 10 MB. Each list is cut so that all fit the rest.
-_FUNCTION_BYTES = 1_800_000
-_GRAPH_BYTES = 1_000_000
-_MOST_GRAPHS = 100
-_MOST_SITES, _MOST_TYPES = 50, 6
-_MOST_ROOTS, _MOST_FRAMES, _MOST_GAPS = 10, 40, 8
-_MOST_KEYS = 12
-_LONGEST_NAME = 240
+_SCRIPTS = ("elements.js", "listing.js", "charts.js", "page.js")
 
 
 def write_report(
@@ -37,130 +40,130 @@ def write_report(
     path: PathLike,
     recordings: Recorded = (),
     *,
+    source: bool = False,
+    source_map: Mapping[str, PathLike] | None = None,
+    roots: Iterable[str] = (),
+    annotations: PathLike | None = None,
+    stack_usage: Paths = (),
+    budget: int | None = None,
+    type_ids: TypeIds = "check",
+    diff: PathLike | None = None,
+    optimize: PathLike | None = None,
     pid: int | None = None,
     workers: Workers | None = None,
 ) -> None:
-    """Write a page that works offline, and shows what the file and its recordings hold."""
-    page = _render(overview(binary, recordings, pid, workers))
+    """Write a page that works offline, and shows what the file and its recordings hold.
+
+    It holds source code only with `source`. `roots` to `type_ids` are those of `stack_depths`.
+    `diff` and `optimize` are files that those commands wrote with `--json`.
+    """
+    if not isinstance(recordings, Recordings):
+        recordings = as_list(recordings)
+    if source and not recordings:
+        raise UsageError(f"{option('--source', 'source=True')} shows hot lines; give a recording")
+    if source_map and not source:
+        raise UsageError(f"{option('--source-map')} needs {option('--source', 'source=True')}")
+    given = {"roots": as_list(roots), "annotations": annotations, "stack_usage": stack_usage}
+    stack: dict[str, Any] = {name: value for name, value in given.items() if value}
+    stack |= {} if budget is None else {"budget": budget}
+
+    found = inspect(binary)
+    with warnings.catch_warnings(record=True) as caught, shortening_names():
+        warnings.simplefilter("always", PostlinkWarning)
+        for error in found.errors.values():
+            warn(str(error))
+        catalog = Catalog(images_of(binary))
+        # These come first, so that a wrong file is refused before any long work.
+        results = [result_sections.optimize_section(optimize)] if optimize else []
+        results += [result_sections.diff_section(catalog, diff)] if diff else []
+        sections: list[Section | None] = []
+        details: list[Part] = []
+        if recordings:
+            read = with_call_stacks(image_of(binary).file, recordings, workers, pid)
+            prefixes = (source_map or {}) if source else None
+            sections, details = _recorded_sections(binary, catalog, read, prefixes)
+        sections += [
+            _stack_section(binary, catalog, found, type_ids, stack),
+            if_possible("sizes", lambda: file_sections.size_section(catalog, found)),
+            *results,
+            file_sections.function_section(catalog, found),
+            file_sections.kernel_section(catalog, found),
+            file_sections.table_section(found),
+        ]
+        names = catalog.columns()
+    notes = list(dict.fromkeys(str(warning.message) for warning in caught))
+    for note in notes:
+        warn(note)
+    document = {
+        "names": names,
+        "sections": [vars(section) for section in sections if section and section.parts],
+        "details": details,
+        "notes": [printable(note) for note in notes],
+    }
+    page = _render(found, document)
     with output_file(path) as stream:
         stream.write(page.encode())
 
 
-def _render(found: Overview) -> str:
-    import jinja2
+def _recorded_sections(
+    binary: Binary, catalog: Catalog, read: Recordings, prefixes: Mapping[str, PathLike] | None
+) -> tuple[list[Section | None], list[Part]]:
+    """And the parts that only the views of functions show. No `prefixes` means no source."""
+    file = image_of(binary).file
+    heat, spots = hot(binary, read), hotspots(read, binary)
+    has_blocks = heat.blocks is not None
+    flow = if_possible("drawings", lambda: flow_graphs(binary, read)) if has_blocks else None
+    layout = if_possible("a layout", lambda: plan_layout(binary, read, move_blocks=has_blocks))
+    types = if_possible("virtual calls", lambda: virtual_calls(binary, read))
+    annotated = if_possible(
+        "the lines of functions",
+        lambda: annotate(
+            binary,
+            read,
+            top=hot_sections.MOST_DETAILED,
+            source_map=prefixes,
+            read_sources=prefixes is not None,
+        ),
+    )
+    sources = None if prefixes is None else Sources(file, prefixes)
+    sections = [
+        hot_sections.hot_section(catalog, spots, read_counts(file, read).ips),
+        if_possible("lines", lambda: hot_sections.line_section(catalog, spots, sources)),
+        advice_sections.layout_section(layout) if layout else None,
+        None if types is None else advice_sections.virtual_call_section(catalog, types),
+    ]
+    return sections, [
+        *hot_sections.iter_calls(catalog, spots),
+        *hot_sections.iter_annotations(catalog, annotated or []),
+        *hot_sections.iter_blocks(catalog, heat, flow),
+    ]
 
+
+def _stack_section(
+    binary: Binary, catalog: Catalog, found: Inspection, type_ids: TypeIds, asked: dict[str, Any]
+) -> Section | None:
+    """What was `asked` for must be shown, so there an error ends the report."""
+
+    def work() -> Section | None:
+        depths = stack_depths(binary, type_ids=type_ids, **asked)
+        return advice_sections.stack_section(catalog, depths)
+
+    if asked:
+        return work()
+    is_linked = not any(image.file.is_relocatable for image in catalog.images)
+    is_wanted = is_linked and ("stack_sizes" in found.tables or found.firmware)
+    return if_possible("stack depths", work) if is_wanted else None
+
+
+def _render(found: Inspection, document: dict[str, Any]) -> str:
+    """Compressed, every list fits whole. And in base64 no name can be taken for markup."""
     files = resources.files(__package__)
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
-    environment.undefined = jinja2.StrictUndefined
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
-    environment.filters |= {
-        "name": _name,
-        "text": printable,
-        "bytes": format_bytes,
-        "number": "{:,}".format,
-        "percent": "{:.1%}".format,
-    }
-    data = {
-        "functions": None if found.functions is None else _functions(found.functions),
-        "heatMap": None if found.heat_map is None else _heat_map(found.heat_map),
-    }
-    return environment.from_string(files.joinpath("page.html").read_text("utf-8")).render(
-        found=found,
-        data=data,
-        graphs=_graphs(found),
-        virtual=None if found.virtual_calls is None else _virtual_sites(found.virtual_calls),
-        stacks=[_stack(root) for root in found.stacks[:_MOST_ROOTS]],
-        stack_bound=found.depths and _stack_bound(found.depths),
-        most_keys=_MOST_KEYS,
+    packed = gzip.compress(json.dumps(document, separators=(",", ":")).encode(), 6, mtime=0)
+    build_id = f" · build id {found.build_id}" if found.build_id else ""
+    return Template(files.joinpath("page.html").read_text("utf-8")).substitute(
+        title=html.escape(printable(found.file)),
+        subtitle=html.escape(f"{found.machine} {found.format} {found.kind}{build_id}"),
         style=files.joinpath("page.css").read_text("utf-8"),
-        script=files.joinpath("page.js").read_text("utf-8"),
-        chart_library=_chart_library() if data["heatMap"] else "",
+        script="\n".join(files.joinpath(name).read_text("utf-8") for name in _SCRIPTS),
+        data=base64.b64encode(packed).decode(),
     )
-
-
-def _chart_library() -> str:
-    from plotly.offline import get_plotlyjs
-
-    return str(get_plotlyjs())
-
-
-def _name(name: str | None, longest: int = _LONGEST_NAME) -> str:
-    shown = display(name) if name else "(no symbol)"
-    return shown if len(shown) <= longest else f"{shown[: longest - 1]}…"
-
-
-def _within(budget: int, items: Iterable[T]) -> Iterator[T]:
-    """The first items, while they fit so many bytes as JSON with HTML's characters escaped."""
-    for item in items:
-        text = json.dumps(item)
-        budget -= len(text) + 5 * sum(map(text.count, "<>&'"))
-        if budget < 0:
-            return
-        yield item
-
-
-def _functions(table: Table) -> dict[str, Any]:
-    """The hottest functions and then the largest, and the sums of the rest."""
-    measures = [name for name in ("samples", "size", "blocks", "frame", "calls") if name in table]
-    keys = [~table.column(name).values for name in ("size", "samples") if name in table]
-    table = table.take(np.lexsort(keys))
-    # Addresses go as text, since a number in JavaScript has only 53 bits.
-    rows = (
-        [_name(row.name), hex(row.address), *(getattr(row, name) for name in measures)]
-        for row in table
-    )
-    shown = list(_within(_FUNCTION_BYTES, rows))
-    rest = table.take(slice(len(shown), None))
-    sums = [int(rest.column(name).values.sum()) for name in measures]
-    return {"measures": measures, "rows": shown, "restCount": len(rest), "rest": sums}
-
-
-def _heat_map(cells: HeatMap) -> dict[str, Any]:
-    function = cells.function.compact()
-    return {
-        "cell": format_bytes(cells.cell_bytes),
-        "addresses": [hex(address) for address in cells.address.tolist()],
-        "samples": cells.samples.tolist(),
-        "functions": function.values.tolist(),
-        "names": list(_within(_FUNCTION_BYTES // 3, (_name(name, 70) for name in function.names))),
-    }
-
-
-def _graphs(found: Overview) -> list[dict[str, str]]:
-    """The drawings of the hottest functions. One that is too large for what is left is skipped."""
-    if found.flow is None or found.heat is None:
-        return []
-    blocks = found.flow.blocks
-    drawable = set(blocks["function_address"][blocks["count"] > 0].tolist())
-    graphs, budget = [], _GRAPH_BYTES
-    for row in islice((r for r in found.heat.functions if r.address in drawable), _MOST_GRAPHS):
-        svg = io.BytesIO()
-        draw_flow_graph(found.flow, row.address, svg)
-        if svg.tell() <= budget:
-            budget -= svg.tell()
-            label = f"{row.percent:.1f}%  {_name(row.function, 90)}"
-            graphs.append({"at": hex(row.address), "label": label, "svg": svg.getvalue().decode()})
-    return graphs
-
-
-def _virtual_sites(table: Table) -> dict[str, Any]:
-    sites = [list(rows) for _, rows in groupby(table, lambda row: row.site)]
-    shown = [(rows[:_MOST_TYPES], rows[_MOST_TYPES:]) for rows in sites[:_MOST_SITES]]
-    return {"sites": shown, "rest": [rows[0].site_samples for rows in sites[_MOST_SITES:]]}
-
-
-def _stack_bound(depths: StackDepths) -> int | None:
-    """The most that any stack needs, with interrupts; None if any has no bound."""
-    nested = depths.with_interrupts
-    if depths.gaps or not all(root.bounded for root in depths.roots):
-        return None
-    return max(nested.bytes if nested else 0, *(root.bytes for root in depths.roots))
-
-
-def _stack(root: RootDepth) -> dict[str, Any]:
-    return {
-        "root": root,
-        "frames": root.path[:_MOST_FRAMES],
-        "rest": [frame.bytes for frame in root.path[_MOST_FRAMES:]],
-        "gaps": root.gaps[:_MOST_GAPS],
-    }

@@ -97,7 +97,9 @@ class Explainer:
 
     def _frame(self, node: int, size: int, via: str, times: int = 1) -> _Step:
         source = SOURCES[self._model.frames.source[self._origin[node]]]
-        return self._origin[node], Frame(self._name(node), size, via, source, times)
+        origin, starts = self._origin[node], self._graph.address
+        address = int(starts[origin]) if origin < len(starts) else None
+        return origin, Frame(self._name(node), size, via, source, times, address)
 
     def _via(self, calls: Array) -> str:
         """How the last function on a path calls."""

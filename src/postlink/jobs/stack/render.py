@@ -62,13 +62,13 @@ def _fields(result: Any) -> dict[str, Any]:
 def write_stack_text(depths: StackDepths, stream: BinaryIO) -> None:
     will_display(frame.function for root in depths.roots for frame in root.path)
     blocks = [
-        [f"{_title(root)}: {_verdict(root)}", *_path(root), *_gaps(root.gaps)]
+        [f"{_title(root)}: {describe_depth(root)}", *_path(root), *_gaps(root.gaps)]
         for root in depths.roots
     ]
     if nested := depths.with_interrupts:
         counts = Counter(nested.roots).items()
         parts = (display(name) + (f" x {count}" if count > 1 else "") for name, count in counts)
-        blocks.append([f"With interrupts: {_verdict(nested)}", "  " + " + ".join(parts)])
+        blocks.append([f"With interrupts: {describe_depth(nested)}", "  " + " + ".join(parts)])
     if depths.gaps:
         blocks.append([f"Whole program: {_whole_verdict(depths)}", *_gaps(depths.gaps)])
     if tasks := [root for root in depths.roots if root.task is not None]:
@@ -83,7 +83,9 @@ def broken_budgets(depths: StackDepths) -> list[str]:
     named: list[tuple[str, RootDepth | NestedDepth]] = [(_title(r), r) for r in depths.roots]
     if depths.with_interrupts:
         named.append(("with interrupts", depths.with_interrupts))
-    broken = [f"{name}: {_verdict(depth)}" for name, depth in named if not keeps_budget(depth)]
+    broken = [
+        f"{name}: {describe_depth(depth)}" for name, depth in named if not keeps_budget(depth)
+    ]
     if depths.gaps and depths.budget is not None:
         broken.append(f"whole program: {_whole_verdict(depths)}")
     return broken
@@ -117,7 +119,7 @@ def _whole_verdict(depths: StackDepths) -> str:
     return f"{text}; the budget of {depths.budget:,} is not proved"
 
 
-def _verdict(depth: RootDepth | NestedDepth) -> str:
+def describe_depth(depth: RootDepth | NestedDepth) -> str:
     # Without a bound, the path found may be one that cannot be taken: it is no lower bound either.
     text = (
         f"at most {depth.bytes:,} bytes"

@@ -20,6 +20,8 @@ class Frame:
     source: str
     #: More than 1 in limited recursion.
     times: int = 1
+    #: Tells functions of one name apart. None for one that is not in the file.
+    address: int | None = field(default=None, compare=False)
 
 
 @dataclass(frozen=True, slots=True)

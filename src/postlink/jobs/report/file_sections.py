@@ -1,0 +1,134 @@
+"""What the file says by itself: its functions, what fills it, a kernel's sites, and its tables."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from postlink.core.arrays import find_rows
+from postlink.core.table import Table
+from postlink.core.wording import format_bytes
+from postlink.jobs.inspect.inspection import Inspection
+from postlink.jobs.report.catalog import Catalog, places_of
+from postlink.jobs.report.document import Section, column, heading, listing, text, values_of
+from postlink.program.image import Image
+from postlink.tables import kernel
+
+#: For each measure of a function, the table and the column that have it.
+_MEASURES = {
+    "blocks": ("block_functions", "blocks"),
+    "frame": ("stack_sizes", "size"),
+    "calls": ("call_graph", "calls"),
+}
+
+
+def function_section(catalog: Catalog, found: Inspection) -> Section | None:
+    if not catalog.function_count:
+        return None
+    sizes = [size for image in catalog.images for size in image.file.functions.size.tolist()]
+    members = [i.file.member for i in catalog.images for _ in range(len(i.file.functions))]
+    places = [p for i in catalog.images for p in places_of(i, i.file.functions.address)]
+    columns = [
+        column("function", "name", range(catalog.function_count)),
+        column("member", "text", members),
+        column("address", "text", places),
+        column("size", "count", sizes),
+    ]
+    for title, (table, name) in _MEASURES.items():
+        if table in found.tables:
+            values = [value for image in catalog.images for value in _joined(image, table, name)]
+            columns.append(column(title, "count", values))
+    functions = listing("functions", "Figures", columns) | {"sortedBy": "size"}
+    cards = [(f"{catalog.function_count:,}", "functions")]
+    return Section("functions", "Functions", [functions], cards)
+
+
+def _joined(image: Image, name: str, measure: str) -> list[int | None]:
+    starts = image.file.functions.address
+    if (table := image.find_table(name)) is None:
+        return [None] * len(starts)
+    joined = table.column(measure).pick(find_rows(table["address"], starts))
+    return values_of(Table({measure: joined}), measure)
+
+
+def size_section(catalog: Catalog, found: Inspection) -> Section | None:
+    rows: list[tuple[int | None, str | None, str, Any]] = []
+    for image, table in _iter_tables(catalog, "contents"):
+        functions = catalog.holding(image, table["address"])
+        places = places_of(image, table["address"])
+        for row, function, place in zip(table, functions, places, strict=True):
+            if row.kind != "function" or function is None:
+                (function,) = catalog.named([row.name or f"(rest of {row.section})"])
+            rows.append((function, image.file.member, place, row))
+    if not rows:
+        return None
+    amounts = ("flash", "ram") if found.firmware else ("size",)
+    columns = [
+        column("name", "name", (row[0] for row in rows)),
+        column("member", "text", (row[1] for row in rows)),
+        column("kind", "text", (row[3].kind for row in rows)),
+        column("section", "text", (row[3].section for row in rows)),
+        column("address", "text", (row[2] for row in rows)),
+        *(column(name, "count", (getattr(row[3], name) for row in rows)) for name in amounts),
+    ]
+    title = "What fills the flash" if found.firmware else "What fills the memory"
+    advice = "Every byte is in one row. `postlink why` says what keeps a symbol in the image."
+    parts = [text(advice, "hint"), listing("contents", title, columns) | {"sortedBy": amounts[0]}]
+    if firmware := found.firmware:
+        cards = [(format_bytes(firmware.flash), "of flash"), (format_bytes(firmware.ram), "of RAM")]
+    else:
+        cards = [(format_bytes(found.code_bytes), "of code")]
+    return Section("size", title, parts, cards)
+
+
+def kernel_section(catalog: Catalog, found: Inspection) -> Section | None:
+    by_function: Counter[tuple[str, int | None]] = Counter()
+    by_key: Counter[tuple[str, str | None, str]] = Counter()
+    for name in (name for reader in kernel.READERS for name in reader.tables):
+        for image, table in _iter_tables(catalog, name) if name in found.tables else ():
+            site = next((each for each in ("site", "address") if each in table), None)
+            functions = catalog.holding(image, table[site]) if site else [None] * len(table)
+            by_function.update((name, function) for function in functions)
+            if "key_address" in table:
+                places = places_of(image, table["key_address"])
+                keys = zip(table["key"].tolist(), places, strict=True)
+                by_key.update((name, key, place) for key, place in keys)
+    if not by_function:
+        return None
+    (nameless,) = catalog.named(["(no symbol)"])
+    columns = [
+        column("function", "name", (nameless if f is None else f for _, f in by_function)),
+        column("table", "text", (name for name, _ in by_function)),
+        column("sites", "count", by_function.values()),
+    ]
+    parts = [
+        text("Search for a table's name to see that table alone.", "hint"),
+        listing("sites", "Kernel sites", columns) | {"sortedBy": "sites"},
+    ]
+    if by_key:
+        columns = [
+            column("key", "name", catalog.named(key or "(no symbol)" for _, key, _ in by_key)),
+            column("address", "text", (place for _, _, place in by_key)),
+            column("table", "text", (name for name, _, _ in by_key)),
+            column("sites", "count", by_key.values()),
+        ]
+        parts += [heading("By key"), listing("keys", "Keys", columns) | {"sortedBy": "sites"}]
+    return Section("kernel", "Kernel sites", parts)
+
+
+def _iter_tables(catalog: Catalog, name: str) -> Iterator[tuple[Image, Table]]:
+    for image in catalog.images:
+        if (table := image.find_table(name)) is not None:
+            yield image, table
+
+
+def table_section(found: Inspection) -> Section:
+    covered = map(found.coverage, found.tables)
+    columns = [
+        column("table", "text", found.tables),
+        column("rows", "number", (table.rows for table in found.tables.values())),
+        column("bytes", "number", (table.bytes for table in found.tables.values())),
+        column("code covered", "percent", (share and 100 * share for share in covered)),
+    ]
+    parts = [listing("tables", "Tables", columns, ordered=True)] if found.tables else []
+    parts += [text(f"No `{name}` table: {cure}.", "hint") for name, cure in found.absent.items()]
+    return Section("tables", "Tables", parts)
