@@ -6,19 +6,24 @@ Each build is kept in the corpus, under optimize/, so a second run goes on where
 
 import contextlib
 import hashlib
+import json
+import os
+import random
 import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import postlink
-from benchmarks.measure import measure, print_table
-from kit import callgrind, gold
+from benchmarks.measure import print_table
+from kit import callgrind
 from kit.corpus import call, kept
 from kit.own_builds import PROJECTS, lua_project
+from postlink.jobs.optimize.recipes import Layout, Profile, Recipe
 from postlink.jobs.optimize.timing import compare
+from postlink.jobs.optimize.toolchain import Toolchain
 
-ROUNDS = 10
+ROUNDS = 30
 #: The builds, by the name of the file in which each is kept.
 TITLES = {
     "plain": "-O2",
@@ -26,6 +31,7 @@ TITLES = {
     "profiled": "`optimize`, before its layout",
     "optimized": "`optimize`",
 }
+COUNTED = ["Instructions, M (against PGO)", "Taken branches, M", "L1i misses, k"]
 
 
 def shell(line):
@@ -47,7 +53,8 @@ def build_with_counters(project, programs):
         shutil.rmtree(counts, ignore_errors=True)
         shell(project.training.line(project.program))
         call("llvm-profdata-22", "merge", counts, "-o", profile)
-    build(project, f"{prefix}profile-use={profile}", programs / "pgo")
+    if not (programs / "pgo").exists():
+        build(project, f"{prefix}profile-use={profile}", programs / "pgo")
 
 
 def build_with_samples(project, programs):
@@ -60,9 +67,10 @@ def build_with_samples(project, programs):
         progress=lambda step: print(f"{programs.parent.name}: {step}", file=sys.stderr),
     )
     # A build that lost the timing is measured all the same.
-    steps = {"plain": "plain", "profiled": "{} profiled", "optimized": "{} laid-out"}
+    steps = {"first": "first", "profiled": "profiled", "optimized": "laid-out"}
+    steps = {"plain": "plain", **{name: f"{result.recipe} {step}" for name, step in steps.items()}}
     for name, step in steps.items():
-        copies = result.builds[step.format(result.recipe)].values()
+        copies = result.builds[step].values()
         wanted = Path(project.program).name
         matching = (copy for copy in copies if wanted in (Path(copy).name, Path(copy).name[:-17]))
         shutil.copy(next(matching), programs / name)  # Cargo adds a hash of 17 characters.
@@ -80,10 +88,29 @@ def prepared(name, make_project):
             yield project, programs
 
 
+def client_of(work):
+    if not work.client:
+        return contextlib.nullcontext()
+    return subprocess.Popen(map(str, work.client), stdout=subprocess.DEVNULL)
+
+
 def counts_of(program, work):
-    client = work.client and subprocess.Popen(map(str, work.client), stdout=subprocess.DEVNULL)
-    with client or contextlib.nullcontext():
-        return callgrind.count(program, work.arguments)
+    """Kept beside the program, so that a second run only takes the times."""
+    saved = program.with_suffix(".json")
+    if not saved.exists():
+        with client_of(work):
+            saved.write_text(json.dumps(callgrind.count(program, work.arguments)))
+    return callgrind.Counts(*json.loads(saved.read_text()))
+
+
+def cpu_seconds(program, work):
+    """Of the program alone, without its client. All builds run at one path, for equal stacks."""
+    copy = shutil.copy(program, program.with_name("timed"))
+    with client_of(work):
+        child = subprocess.Popen(map(str, [copy, *work.arguments]), stdout=subprocess.DEVNULL)
+        _, child.returncode, usage = os.wait4(child.pid, 0)
+    assert child.returncode == 0, f"{program} failed"
+    return usage.ru_utime + usage.ru_stime
 
 
 def output_of(program, work):
@@ -92,32 +119,34 @@ def output_of(program, work):
     return hashlib.sha256(printed + written).digest()
 
 
+def count_builds(project, programs, names):
+    outputs = {output_of(programs / each, project.held_out) for each in names}
+    assert len(outputs) == 1, f"the builds in {programs} differ in their output"
+    return {each: counts_of(programs / each, project.held_out) for each in names}
+
+
+def count_cells(own, peer):
+    return [
+        f"{own.instructions / 1e6:.1f} ({own.instructions / peer.instructions - 1:+.1%})",
+        f"{own.taken_branches / 1e6:.2f} ({own.taken_branches / peer.taken_branches - 1:+.1%})",
+        f"{own.l1i_misses / 1e3:,.0f}",
+    ]
+
+
 def compare_builds(name):
+    shuffler, seconds = random.Random(1), {each: [] for each in TITLES}
     with prepared(name, PROJECTS[name]) as (project, programs):
-        if not (programs / "pgo").exists():
-            build_with_counters(project, programs)
-        outputs = {output_of(programs / each, project.held_out) for each in TITLES}
-        assert len(outputs) == 1, f"the builds of {name} differ in their output"
-        counts = {each: counts_of(programs / each, project.held_out) for each in TITLES}
-        seconds = {each: [] for each in TITLES}
+        build_with_counters(project, programs)
+        counts = count_builds(project, programs, TITLES)
         for _ in range(ROUNDS):
-            for each, times in seconds.items():
-                times.append(measure(["sh", "-c", project.timed.line(programs / each)]).cpu_seconds)
+            for each in shuffler.sample(list(TITLES), len(TITLES)):
+                seconds[each].append(cpu_seconds(programs / each, project.timed))
     rows = []
     for each, title in TITLES.items():
-        own, peer, time = counts[each], counts["pgo"], compare(seconds["plain"], seconds[each])
-        rows.append(
-            [
-                *(name, title),
-                f"{own.instructions / 1e6:.1f} ({own.instructions / peer.instructions - 1:+.1%})",
-                f"{own.taken_branches / 1e6:.2f} "
-                f"({own.taken_branches / peer.taken_branches - 1:+.1%})",
-                f"{own.l1i_misses / 1e3:,.0f}",
-                f"{time.ratio:.2f} ({time.low:.2f} to {time.high:.2f})",
-            ]
-        )
-    header = ["Instructions, M (against PGO)", "Taken branches, M", "L1i misses, k", "CPU time"]
-    print_table(["Program", "Build", *header], rows)
+        times = (compare(seconds[peer], seconds[each]) for peer in ("plain", "pgo"))
+        cells = (f"{time.ratio:.2f} ({time.low:.2f} to {time.high:.2f})" for time in times)
+        rows.append([name, title, *count_cells(counts[each], counts["pgo"]), *cells])
+    print_table(["Program", "Build", *COUNTED, "Time, of -O2's", "Of PGO's"], rows)
 
 
 def compare_releases():
@@ -129,9 +158,8 @@ def compare_releases():
         if not (programs / "stale").exists():
             project.build += f" -f Makefile -f {flags} POSTLINK_LAYOUT=0"
             build(project, "", programs / "stale")
-        names = ("plain", "profiled", "stale")
-        assert len({output_of(programs / name, project.held_out) for name in names}) == 1
-        plain, fresh, stale = (counts_of(programs / name, project.held_out) for name in names)
+        counts = count_builds(project, programs, ("plain", "profiled", "stale"))
+    plain, fresh, stale = counts.values()
     rows = []
     for field in ("instructions", "taken_branches"):
         none, new, old = (getattr(each, field) for each in (plain, fresh, stale))
@@ -140,23 +168,28 @@ def compare_releases():
     print_table(["Millions", "-O2", "Its own profile", "The older release's", "Gain kept"], rows)
 
 
-def compare_exact_counts():
-    """Is it the sampling that gold loses by? Give profgen callgrind's counts instead."""
-    baseline = gold.baseline()
-    with kept("optimize/exact") as folder:
-        folder.mkdir(exist_ok=True)
-        counts, profile, program = folder / "counts.txt", folder / "exact.prof", folder / "gold"
-        training = gold.arguments(gold.training_input(), folder / "output")
-        if not counts.exists():
-            counts.write_text(callgrind.exact_profile(baseline, training))
-        if not program.exists():
-            with postlink.open(baseline) as binary:
-                made = postlink.sample_profile(binary, (), unsymbolized=counts, offsets_from=None)
-            postlink.write_sample_profile(made, profile)
-            gold.build(program, [f"-fprofile-sample-use={profile}"])
-        found = callgrind.count(program, gold.arguments(gold.held_out_input(), folder / "output"))
-    row = ["gold", f"{found.instructions / 1e6:.2f}", f"{found.taken_branches / 1e6:.2f}"]
-    print_table(["By lines, from exact counts", "Instructions, M", "Taken branches, M"], [row])
+def build_with_exact_counts(project, programs):
+    counts, profile = programs / "exact.txt", programs / "exact.prof"
+    if not counts.exists():
+        counts.write_text(callgrind.exact_profile(programs / "first", project.training.arguments))
+    with postlink.open(programs / "first") as binary:
+        made = postlink.sample_profile(binary, (), unsymbolized=counts, offsets_from=None)
+    postlink.write_sample_profile(made, profile, format="extbinary")
+    recipe = Recipe(Profile.PROBES, Layout.BLOCKS, Toolchain("clang-22", programs))
+    flags = recipe.using(profile)
+    build(project, " ".join(dict.fromkeys(flags.compile + flags.link)), programs / "exact")
+
+
+def compare_exact_counts(name="gold"):
+    """How much does sampling lose? Give the same recipe callgrind's counts of the training."""
+    titles = {"pgo": TITLES["pgo"], "profiled": "Probes, by samples", "exact": "Probes, exact"}
+    with prepared(name, PROJECTS[name]) as (project, programs):
+        build_with_counters(project, programs)
+        if not (programs / "exact").exists():
+            build_with_exact_counts(project, programs)
+        counts = count_builds(project, programs, titles)
+    rows = [[title, *count_cells(counts[each], counts["pgo"])] for each, title in titles.items()]
+    print_table([f"{name}, with no layout", *COUNTED], rows)
 
 
 OTHERS = {"release": compare_releases, "exact": compare_exact_counts}

@@ -81,29 +81,32 @@ def redis_project(folder):
 def gnu_as_project(folder):
     inputs = (gnu_as.training_input(), gnu_as.held_out_input(), gnu_as.held_out_input(32))
     works = [Work(gnu_as.arguments(source, "output")) for source in inputs]
-    return _binutils(folder, "gas", "gas/as-new", [], works)
+    return _binutils(folder, "gas/as-new", works, [], "all-gas", ".")
 
 
 def gold_project(folder):
     inputs = (gold.training_input(), gold.held_out_input(), gold.held_out_input())
     works = [Work(gold.arguments(each, "output")) for each in inputs]
     options = ["--enable-gold", "--disable-threads"]
-    return _binutils(folder, "gold", "gold/ld-new", options, works)
+    # make insists on BFD, of which gold links nothing, so that is built only once.
+    first, linked = "all-bfd configure-gold", "gold libiberty zlib"
+    return _binutils(folder, "gold/ld-new", works, options, first, linked)
 
 
-def _binutils(folder, target, program, options, works):
+def _binutils(folder, program, works, options, first_targets, rebuilt_folders):
     # gold indexes backwards with a size_t, and crashes without -fwrapv-pointer.
     compilers = "CC='clang-22 {flags}' CXX='clang++-22 -fwrapv-pointer {flags}'"
-    make = f"{MAKE} MAKEINFO=true {compilers} all-{target}"
+    make = f"{MAKE} MAKEINFO=true {compilers}"
     if not (folder / "configured").exists():  # The first make configures the subfolders.
         folder.mkdir(exist_ok=True)
         script = min(gnu_as.source_tree().glob("binutils-*/configure"))
         quickly = f"{compilers.format(flags='')} CFLAGS=-O0 CXXFLAGS=-O0"
         _shell(f"{shlex.join([str(script), *gnu_as.CONFIGURE, *options])} {quickly}", folder)
-        _shell(make.format(flags=""), folder)
+        _shell(f"{make.format(flags='')} {first_targets}", folder)
         (folder / "configured").touch()
-    clean = r"find . -name postlink-out -prune -o \( -name '*.o' -o -name '*.lo' \) -exec rm {} +"
-    return Project(f"{make} CFLAGS=-O2 CXXFLAGS=-O2", clean, program, *works)
+    objects = r"-name postlink-out -prune -o \( -name '*.o' -o -name '*.lo' \)"
+    build = f"{make} CFLAGS=-O2 CXXFLAGS=-O2 all-{Path(program).parent}"
+    return Project(build, f"find {rebuilt_folders} {objects} -exec rm {{}} +", program, *works)
 
 
 def _shell(line, folder):
