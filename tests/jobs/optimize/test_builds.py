@@ -9,6 +9,8 @@ import pytest
 import postlink
 from kit import guides
 from kit.tools import NEEDS_RECORDER, cli, cli_json, need, run
+from postlink.jobs.optimize import export
+from postlink.jobs.optimize.project import Flags
 
 pytestmark = NEEDS_RECORDER
 MAKE = "make -B CC=clang-22"
@@ -114,6 +116,25 @@ def test_a_program_that_is_renamed_copied_and_stripped(project):
     result = optimize(f"{link} && llvm-strip-22 app -o shipped", "./shipped")
     assert_was_applied(result)
     assert code_of("shipped") == code_of(*result["builds"]["probes laid-out"].values())
+
+
+def test_bolt_is_left_out_where_gnu_strip_would_break_it(project):
+    need("llvm-bolt-22")
+    result = optimize("gcc -O2 main.c scan.c -o app && strip app -o shipped", "./shipped")
+    assert "GNU strip breaks" in result["reason"]
+    assert run("./shipped", 1000).stdout == Path("expected.txt").read_text()
+
+
+def test_the_flags_reach_sub_makes(project):
+    """As in every Makefile that automake writes."""
+    flags = Flags("clang", ["-DFOLDER=" + str(project)], ["-Wl,--build-id=0xc0ffee"])
+    Path("out").mkdir()
+    export.write_flags(flags, project / "out")
+    Path("top.mk").write_text("all:\n\t$(MAKE) -f Makefile\n")
+    plain = shutil.copytree(project, project.with_name("other"))
+    made = run("make", "CC=clang-22", "-f", "top.mk", "-f", "out/flags.mk", cwd=plain).stdout
+    assert made.count(f'-O2 -Wall -Werror -fPIC "-DFOLDER={plain}"  ') == 2
+    assert b"\xc0\xff\xee" in (plain / "libscan.so").read_bytes()
 
 
 def test_configure_probes_see_the_plain_compiler(project):

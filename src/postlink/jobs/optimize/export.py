@@ -10,20 +10,22 @@ from postlink.core.files import output_file
 from postlink.jobs.optimize.project import Flags
 
 _MAKE = """\
-# Written by postlink optimize. Include it after the Makefile's own flags, or run, in the folder
-# where postlink ran:  make -f Makefile -f THIS-FILE
+# Written by postlink optimize. Include it in the Makefile, or run, in the folder where postlink
+# ran:  make -f Makefile -f THIS-FILE
 # The layout fits one source only. After a change, set POSTLINK_LAYOUT=0, or optimize again.
 POSTLINK_DIR := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
-POSTLINK_SOURCE ?= $(CURDIR)
+export POSTLINK_SOURCE ?= $(CURDIR)
 POSTLINK_CFLAGS := {compile}
 POSTLINK_LDFLAGS := {link}
 ifneq ($(POSTLINK_LAYOUT),0)
 POSTLINK_CFLAGS += {layout_compile}
 POSTLINK_LDFLAGS += {layout_link}
 endif
-override CFLAGS += $(POSTLINK_CFLAGS)
-override CXXFLAGS += $(POSTLINK_CFLAGS)
-override LDFLAGS += $(POSTLINK_LDFLAGS)
+# Each sub-make reads this file before its own, so the flags are added only as a recipe runs.
+export MAKEFILES := $(sort $(MAKEFILES) $(abspath $(lastword $(MAKEFILE_LIST))))
+%: private override CFLAGS += $(POSTLINK_CFLAGS)
+%: private override CXXFLAGS += $(POSTLINK_CFLAGS)
+%: private override LDFLAGS += $(POSTLINK_LDFLAGS)
 """
 _CMAKE = """\
 # Written by postlink optimize. include() it before the targets, or configure with
@@ -52,6 +54,7 @@ _BOLT = """\
 #!/bin/sh
 # Written by postlink optimize. Run it after a build with the flags beside it, in the folder where
 # postlink ran. Arguments, if any, take the place of the linked files' paths, in order.
+# Strip the results with llvm-strip: GNU strip and objcopy break what BOLT wrote.
 set -e
 POSTLINK_DIR=$(dirname "$0")
 """

@@ -4,7 +4,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from postlink.core.errors import PostlinkError, UnsupportedError, UsageError, warn
@@ -126,6 +126,8 @@ class _Run:
         elif best.name != PLAIN:
             written = export.write_flags(best.flags, self._steps.output)
             result.files = [os.path.relpath(path) for path in written]
+            if best.flags.rewrite:
+                warn("strip the result with llvm-strip only: GNU strip breaks what BOLT wrote")
         result.builds = {name: build.linked for name, build in self._project.builds.items()}
         return result
 
@@ -138,7 +140,8 @@ class _Run:
 
     def _fastest(self) -> Build:
         result, settings = self._result, self._settings
-        chosen, result.reason = recipes.choose(self._tools, settings.recipe, self._given)
+        given = replace(self._given, strips_later=self._plain.strips_later)
+        chosen, result.reason = recipes.choose(self._tools, settings.recipe, given)
         attempts, builds = [], []
         for recipe in chosen:
             result.recipe, result.description = str(recipe.profile), str(recipe)

@@ -16,6 +16,8 @@ from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.wording import counted, option
 from postlink.jobs.optimize import wrapper
 from postlink.jobs.optimize.steps import Steps
+from postlink.program.binary import image_of
+from postlink.program.binary import open as open_binary
 
 PLAIN = "plain"
 #: A cache does not see our flags. It would hand back plain objects, or store ours as plain ones.
@@ -63,6 +65,13 @@ class Build:
     #: Copies of the object files, if the flags asked for them.
     objects: list[str]
     has_lto: bool
+
+    @property
+    def strips_later(self) -> bool:
+        """Whether the build leaves a file with fewer sections than its link gave it."""
+        links = [_sections(copy) for copy in self.linked.values()]
+        left = [_sections(copy) for copy in self.installed.values()]
+        return any(after < before for after in left for before in links)
 
     def install(self) -> None:
         """Put this build's programs and libraries in place, as for timing. Objects stay."""
@@ -179,6 +188,12 @@ def _oldest_first(folder: Path) -> list[Path]:
 def _is_among(copy: str, paths: Iterable[str]) -> bool:
     """By its name, or else by its content, since the build may have renamed it."""
     return any(Path(path).name == Path(copy).name or filecmp.cmp(path, copy) for path in paths)
+
+
+def _sections(path: str) -> set[tuple[str, int]]:
+    """The names of all, and the sizes of those that are loaded, which no strip changes."""
+    with open_binary(path) as binary:
+        return {(each.name, each.size * each.is_loaded) for each in image_of(binary).file.sections}
 
 
 def _is_linked(path: str) -> bool:

@@ -14,6 +14,7 @@ _BLOCK_MAP_SINCE = 19
 _BOLT_FLAGS = [
     *("-reorder-blocks=ext-tsp", "-reorder-functions=cdsort", "-split-functions"),
     *("-split-all-cold", "-split-eh", "-update-debug-sections"),
+    "-no-huge-pages",  # Or else even a small file is padded by megabytes.
 ]
 #: The build may have -Werror, and must not fail for what only our flags bring.
 QUIET_CLANG = ["-Wno-unused-command-line-argument", "-Wno-backend-plugin"]
@@ -149,6 +150,8 @@ class Situation:
     #: Whether those are of a program without pseudo probes.
     lacks_probes: bool
     can_train: bool
+    #: Whether the build strips a file after its link. GNU strip would break what BOLT wrote.
+    strips_later: bool = False
 
 
 def choose(tools: Toolchain, asked: str | None, given: Situation) -> tuple[list[Recipe], str]:
@@ -180,6 +183,8 @@ def _best_layout(tools: Toolchain, given: Situation) -> tuple[Layout, str | None
         note = f"a layout of blocks needs {option('--train')}, to record the new build"
     elif tools.family == "clang" and tools.major >= _BLOCK_MAP_SINCE and tools.lld_flags:
         return Layout.BLOCKS, None
+    elif tools.bolt and given.strips_later:
+        note = "BOLT needs a build that does not strip, since GNU strip breaks its output"
     elif tools.bolt:
         return Layout.BOLT, None
     else:
