@@ -42,6 +42,18 @@ def side_by_side(commands, rounds=3, **options):
     }
 
 
+def on_one_core(command):
+    """The same command, held to one core."""
+    return ["taskset", "--cpu-list", min(os.sched_getaffinity(0)), *command]
+
+
+def floor(inputs, output_bytes=0, output=os.devnull):
+    """A command that only reads `inputs` and writes as many bytes: no tool could do less."""
+    script = 'to=$1 size=$2; shift 2; cat "$@" >/dev/null && dd if=/dev/zero of="$to" '
+    script += 'bs=256K count="$size" iflag=count_bytes status=none'
+    return ["sh", "-c", script, "floor", output, output_bytes, *inputs]
+
+
 def print_table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(map(str, row))} |")

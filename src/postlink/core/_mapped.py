@@ -24,6 +24,7 @@ from cython.cimports.posix.mman import (
     munmap,
 )
 from cython.cimports.posix.signal import SA_SIGINFO, sigaction, sigaction_t, siginfo_t
+from cython.cimports.postlink.core.atomic import SEQUENTIAL, clear_flag, test_and_set
 
 # Guarded mappings form a ring of plain structures, which a signal handler may walk.
 Link = cython.struct(
@@ -31,6 +32,9 @@ Link = cython.struct(
 )
 _ring = cython.declare(Link)
 _ring.before = _ring.after = cython.address(_ring)
+# A thread without the GIL may fault while another changes the ring. Who holds this lock touches no
+# mapped page, and so cannot fault.
+_ring_lock = cython.declare(cython.char, 0)
 _faults = cython.declare(cython.long, 0)
 _is_handling = cython.declare(cython.bint, False)
 _former_action = cython.declare(sigaction_t)
@@ -59,9 +63,11 @@ class Mapped:
         own.before = own.after = own
         if guard:
             _handle_bus_errors()
+            _lock_ring()
             own.before, own.after = cython.address(_ring), _ring.after
             _link(own.after).before = own
             _ring.after = own
+            _unlock_ring()
 
     def __getbuffer__(self, view: cython.pointer[Py_buffer], flags: cython.int) -> None:
         own = _link(cython.address(self.link))
@@ -70,16 +76,33 @@ class Mapped:
     def __dealloc__(self) -> None:
         own = _link(cython.address(self.link))
         if own.size:
+            _lock_ring()
             _link(own.before).after = own.after
             _link(own.after).before = own.before
+            _unlock_ring()
             munmap(own.start, own.size)
 
 
 @cython.cfunc
-@cython.nogil  # type: ignore[untyped-decorator]
+@cython.nogil
 @cython.exceptval(check=False)
 def _link(pointer: cython.p_void) -> cython.pointer[Link]:
     return cython.cast(cython.pointer[Link], pointer)
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _lock_ring() -> cython.void:
+    while test_and_set(cython.address(_ring_lock), SEQUENTIAL):
+        pass
+
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _unlock_ring() -> cython.void:
+    clear_flag(cython.address(_ring_lock), SEQUENTIAL)
 
 
 @cython.cfunc
@@ -94,7 +117,7 @@ def _handle_bus_errors() -> cython.void:
 
 
 @cython.cfunc
-@cython.nogil  # type: ignore[untyped-decorator]
+@cython.nogil
 @cython.exceptval(check=False)
 def _on_bus_error(
     number: cython.int, info: cython.pointer[siginfo_t], context: cython.p_void
@@ -102,6 +125,7 @@ def _on_bus_error(
     global _faults, _is_handling
     address: cython.p_char = cython.cast(cython.p_char, info.si_addr)
     flags: cython.int = MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED
+    _lock_ring()
     link = _link(_ring.after)
     while link.size and not link.start <= address < link.start + link.size:
         link = _link(link.after)
@@ -111,3 +135,4 @@ def _on_bus_error(
         _is_handling = False
         sigaction(SIGBUS, cython.address(_former_action), cython.NULL)
         raise_(number)
+    _unlock_ring()

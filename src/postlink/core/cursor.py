@@ -13,6 +13,7 @@ class Cursor:
 
     A decoder reads a field and, to reject it, raises `cursor.corrupt(...)`, which points at
     that field. `origin` is added to offsets in errors, for a buffer that is part of a larger one.
+    The methods that give numbers need no GIL. Each thread needs a cursor of its own.
     """
 
     def __init__(
@@ -41,6 +42,11 @@ class Cursor:
     def unsupported(self, cause: str) -> PostlinkError:
         return UnsupportedError(cause, self.file, self.section, self.origin + self.last)
 
+    def reject(self, cause: cython.p_const_char, first: u64, second: u64) -> cython.int:
+        """Raise `corrupt` from code without the GIL. `cause` is a format for the two numbers."""
+        with cython.gil:
+            raise self.corrupt(cause.decode().format(first, second))
+
     def remaining(self) -> cython.Py_ssize_t:
         return self.size - self.position
 
@@ -49,7 +55,7 @@ class Cursor:
 
     def seek(self, position: u64) -> cython.int:
         if position > cython.cast(u64, self.size):
-            raise self.corrupt(f"offset {position:#x} is past the end, at {self.size:#x}")
+            self.reject("offset {:#x} is past the end, at {:#x}", position, self.size)
         self.position = position
         return 0
 
@@ -61,7 +67,7 @@ class Cursor:
         """Step over `length` bytes and return where they are. Every read goes through a check."""
         self.last = self.position
         if length > cython.cast(u64, self.size - self.position):
-            raise self.corrupt(f"truncated: {length} bytes needed, {self.remaining()} left")
+            self.reject("truncated: {} bytes needed, {} left", length, self.remaining())
         self.position += length
         return self.start + self.last
 
@@ -119,16 +125,16 @@ class Cursor:
             if shift < 63 or (shift == 63 and byte & 0x7E == 0):
                 value |= (byte & 0x7F) << shift
             elif byte & 0x7F:  # Zero padding past 64 bits is allowed.
-                raise self.corrupt("a LEB128 number does not fit 64 bits")
+                self.reject("a LEB128 number does not fit 64 bits", 0, 0)
             if byte < 0x80:
                 return value
             shift += 7
-        raise self.corrupt("truncated: a LEB128 number runs past the end")
+        return self.reject("truncated: a LEB128 number runs past the end", 0, 0)
 
     def uleb32(self) -> u32:
         value: u64 = self.uleb()
         if value >> 32:
-            raise self.corrupt(f"{value:#x} does not fit a 32-bit field")
+            self.reject("{:#x} does not fit a 32-bit field", value, 0)
         return value
 
     def sleb(self) -> i64:
@@ -144,7 +150,7 @@ class Cursor:
             shift += 7
             if byte < 0x80:
                 return value | ones << shift if shift < 64 and byte & 0x40 else value
-        raise self.corrupt("truncated: a LEB128 number runs past the end")
+        return self.reject("truncated: a LEB128 number runs past the end", 0, 0)
 
     def fitting(self, count: u64, bytes_each: u64) -> cython.Py_ssize_t:
         """Return `count`, just read, if that many items of at least `bytes_each` can follow."""
@@ -153,9 +159,8 @@ class Cursor:
         ordinary: cython.bint = (count | bytes_each) >> 32 == 0
         each: u64 = bytes_each or 1
         if count * each > left if ordinary else count > left // each:
-            raise self.corrupt(
-                f"truncated or corrupt: a count of {count} cannot fit "
-                f"the {self.remaining()} bytes left"
+            self.reject(
+                "truncated or corrupt: a count of {} cannot fit the {} bytes left", count, left
             )
         return count
 
@@ -173,13 +178,14 @@ class Cursor:
         self.last = self.position
         end = memchr(self.start + self.position, 0, self.size - self.position)
         if not end:
-            raise self.corrupt("truncated: a string has no terminating NUL")
+            self.reject("truncated: a string has no terminating NUL", 0, 0)
         self.position = cython.cast(cython.p_const_uchar, end) - self.start + 1
         return 0
 
 
 @cython.cfunc
 @cython.inline
+@cython.nogil
 @cython.exceptval(check=False)
 def _mask(half: u64) -> u64:
     return half << 32 | half
@@ -187,6 +193,7 @@ def _mask(half: u64) -> u64:
 
 @cython.cfunc
 @cython.inline
+@cython.nogil
 @cython.exceptval(check=False)
 def _load32(field: cython.p_const_uchar, big_endian: cython.bint) -> u32:
     a: u32 = field[0]

@@ -12,7 +12,8 @@ _CAPACITY = 1 << 18  # Small enough to stay in the cache.
 class OutputBuffer:
     """Gathers small pieces and hands them to `write` in large ones. Call `flush` at the end.
 
-    Numbers are right-aligned in `width` columns; 0 means no padding.
+    Numbers are right-aligned in `width` columns; 0 means no padding. But for `put_bytes` and
+    `flush`, the methods need no GIL: they take it to call `write`.
     """
 
     def __init__(self, write: Callable[[memoryview], object]) -> None:
@@ -28,11 +29,12 @@ class OutputBuffer:
         return 0
 
     def make_room(self, size: cython.Py_ssize_t) -> cython.int:
-        self.flush()
-        if size > self.capacity:
-            self.storage = bytearray(size)
-            self.start = cython.address(self.storage[0])
-            self.capacity = size
+        with cython.gil:
+            self.flush()
+            if size > self.capacity:
+                self.storage = bytearray(size)
+                self.start = cython.address(self.storage[0])
+                self.capacity = size
         return 0
 
     def put(self, text: cython.p_const_char, size: cython.Py_ssize_t) -> cython.int:
@@ -91,6 +93,7 @@ class OutputBuffer:
 
 @cython.cfunc
 @cython.inline
+@cython.nogil
 @cython.exceptval(check=False)
 def _decimal(digits: cython.p_char, value: u64) -> cython.int:
     """Write `value` at the end of 24 bytes, and return where it begins."""

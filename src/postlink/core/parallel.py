@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 from postlink.core.errors import PostlinkError, UsageError, warn
 from postlink.core.extras import require
 from postlink.core.files import file_errors, note_inputs, watching_mapped_files
+from postlink.core.threads import on_one_core
 
 T = TypeVar("T")
 
@@ -86,7 +87,7 @@ def _run_batch(
 ) -> tuple[T | PostlinkError, list[str]]:
     """Runs in a worker. Its warnings and its error travel back, to be raised in input order."""
     result: T | PostlinkError
-    with _ONE_BATCH_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
+    with _ONE_BATCH_AT_A_TIME, on_one_core(), warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
             # A worker on another machine may lack the directory, which absolute paths do not need.

@@ -10,10 +10,10 @@ cdef class Vector:
     cdef Py_ssize_t capacity
     cdef readonly Py_ssize_t length
 
-    cdef int reserve(self, Py_ssize_t capacity) except -1
+    cdef int reserve(self, Py_ssize_t capacity) except -1 nogil
 
     # Written here, and not in vector.py, so that it is inlined into the decoders' loops.
-    cdef inline int push(self, u64 value) except -1:
+    cdef inline int push(self, u64 value) except -1 nogil:
         if self.length == self.capacity:
             self.reserve(2 * self.capacity)
         if self.width == 4:

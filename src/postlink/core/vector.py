@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike, NDArray
 class Vector:
     """Compiled code calls `push(value)` for each row, and `finish()` for the NumPy array.
 
-    Room that is never written costs no memory, so `expected` may be generous.
+    Room that is never written costs no memory, so `expected` may be generous. `push` needs no
+    GIL: it takes it to grow.
     """
 
     def __init__(self, dtype: DTypeLike, expected: int = 0) -> None:
@@ -21,13 +22,16 @@ class Vector:
         self.reserve(max(expected, 64))
 
     def reserve(self, capacity: cython.Py_ssize_t) -> cython.int:
-        larger = np.empty(capacity, self.storage.dtype)
+        with cython.gil:
+            self.move_to(np.empty(capacity, self.storage.dtype))
+        return 0
+
+    def move_to(self, larger: NDArray[Any]) -> None:
         larger[: self.length] = self.storage[: self.length]
         view: U8sOut = larger.view(np.uint8)
         self.storage = larger
         self.items = cython.address(view[0])
-        self.capacity = capacity
-        return 0
+        self.capacity = len(larger)
 
     def finish(self) -> NDArray[Any]:
         return self.storage[: self.length]

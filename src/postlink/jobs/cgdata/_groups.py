@@ -129,7 +129,7 @@ class Comparison:
 
 
 @cython.cfunc
-@cython.nogil  # type: ignore[untyped-decorator]
+@cython.nogil
 @cython.exceptval(check=False)
 def _compare(left: cython.p_const_void, right: cython.p_const_void) -> cython.int:
     a: u64 = cython.cast(cython.pointer[u64], left)[0]
