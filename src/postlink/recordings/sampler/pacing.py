@@ -13,7 +13,7 @@ _UNSEEN_SECONDS = 60e-6
 #: A try that fails still stops the thread, to detach it.
 _MISS_SECONDS = 150e-6
 #: With a bound on the overhead, how long the emulator may keep a thread stopped.
-_STALL_SECONDS = 170e-6
+_STALL_SECONDS = 120e-6
 #: The recorder's own CPU time is kept to this many times the overhead, and to this part of a core.
 _CPU_FACTOR, _MOST_CPU = 6, 0.7
 #: The weight of the latest cost in the running mean.
@@ -42,7 +42,7 @@ class Pacer:
         )
         # A command's first bursts mostly decode, and say little of what later ones will cost.
         self._grace = 0.0 if overhead else 0.1
-        self._burst_cost = 2 * _STALL_SECONDS
+        self._burst_cost = 3 * _STALL_SECONDS
         self._other_cost = self._cpu = 0.0
         self._chance = random.Random()
 

@@ -152,6 +152,7 @@ class Recorder:
                 if not (stopped_at := self._stop(tracee, clock)):
                     self._has_missed = True
                     return
+                held_at = time.monotonic()
                 burst = self._take_burst(tracee)
                 if burst and not self._pacer.limits_stalls:
                     # A brief command could be over before a first burst was written.
@@ -160,13 +161,15 @@ class Recorder:
             finally:
                 self._tracer.release_all()
                 self._last_try = time.monotonic()
-            self._stalled = self._last_try - stopped_at
-            self._pacer.note_burst(self._stalled)
         if burst:
             self._sampler.finish(burst, weight)
+        # What it spent in the queue for a CPU is counted apart.
+        queued = int(linux.read_proc(thread.tid, "schedstat").split()[1]) - thread.schedule[1]
+        self._stalled = max(self._last_try - stopped_at - queued / 1e9, self._last_try - held_at)
+        self._pacer.note_burst(self._stalled)
 
     def _stop(self, tracee: Tracee, clock: CpuClock | None) -> float | None:
-        """The time at which the thread stopped for a burst, if it did."""
+        """The earliest time at which the thread can have stopped for a burst, if it did."""
         thread, opened = tracee.thread, time.monotonic()
         if not clock:
             return opened if self._tracer.stop(tracee, None, _CALL_SECONDS, True) else None
@@ -178,10 +181,7 @@ class Recorder:
             return None
         ran += clock.seconds()
         # After a tick in the kernel, the next would favour the code that follows long calls.
-        if ran > 2 * _TICK_SECONDS:
-            return None
-        queued = int(linux.read_proc(thread.tid, "schedstat").split()[1]) - thread.schedule[1]
-        return min(opened + ran + queued / 1e9, time.monotonic())
+        return opened + ran if ran <= 2 * _TICK_SECONDS else None
 
     def _attach(self, thread: Thread, status: linux.Status) -> Tracee | None:
         self._guard_siblings(thread)
