@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from postlink.arch.x86_64.emulator._emulator import Emulator, End, Stretch
 from postlink.recordings.sampler import linux
+from postlink.recordings.sampler._timing import Timing
 from postlink.recordings.sampler.family import Thread
 from postlink.recordings.sampler.perf_writer import PerfWriter
 from postlink.recordings.sampler.processes import Process
@@ -45,6 +46,7 @@ class Sampler:
         self._emulator = Emulator(*linux.memory_readers())
         self.registers = linux.Registers(self._emulator.state)
         self._writer = writer
+        self._timing = Timing()
         self._unwinder = Unwinder() if call_stacks else None
         self._processes: dict[int, Process] = {}
         self._pagemap = -1
@@ -110,7 +112,8 @@ class Sampler:
         self._writer.write_names(process, tid)
         if any(stretch.met_new_code for stretch in burst.stretches):
             self._writer.write_mappings(process.pid, process.read_mappings())
-        stretches, spacing = select(burst.stretches, burst.is_cut_off, weight)
+        duration = sum(map(self._timing.duration, burst.stretches))
+        stretches, spacing = select(burst.stretches, duration, burst.is_cut_off, weight)
         for number, stretch in enumerate(stretches):
             callers = None
             if self._unwinder:

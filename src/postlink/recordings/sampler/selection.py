@@ -19,16 +19,16 @@ _MOST_STACKS = 1024
 #: The branches that count as the start of a burst.
 _START = 2 * DEPTH
 
-# Durations, in instructions, fitted to GNU as. Lines met in a run are mostly of fresh pages.
-_MISSED_LINE = 320
-_STREAMED_LINE = 400
-_TYPICAL_BRANCH = 20
+# Durations, as `Timing` gives them.
+_TYPICAL_BRANCH = 30
 _LONG_ENOUGH = 20_000
 
 _chance = random.Random()
 
 
-def select(burst: list[Stretch], is_cut_off: bool, weight: float) -> tuple[list[Stretch], float]:
+def select(
+    burst: list[Stretch], duration: int, is_cut_off: bool, weight: float
+) -> tuple[list[Stretch], float]:
     """The part of a burst to take stacks from, and the branches from one stack to the next.
 
     `weight` is the time that this burst stands for, in usual bursts.
@@ -36,7 +36,6 @@ def select(burst: list[Stretch], is_cut_off: bool, weight: float) -> tuple[list[
     Bursts that all end at one point would pile up before it, wherever they began. So of one that
     is cut off only the start is used, and one that gives up at a system call ends a little sooner.
     """
-    duration = sum(map(_duration, burst))
     branches = sum(len(stretch.branches) for stretch in burst)
     if not branches:
         return [], 1
@@ -51,11 +50,6 @@ def select(burst: list[Stretch], is_cut_off: bool, weight: float) -> tuple[list[
     spacing = duration * used / branches / (_TYPICAL_BRANCH * STACKS_A_BURST * weight)
     # Stacks may overlap, so that a short burst can still count for all the time it stands for.
     return burst, max(spacing, (used + DEPTH * len(burst)) / _MOST_STACKS)
-
-
-def _duration(stretch: Stretch) -> float:
-    misses = stretch.missed_lines * _MISSED_LINE + stretch.streamed_lines * _STREAMED_LINE
-    return stretch.instructions + misses
 
 
 def _first_branches(burst: list[Stretch], count: int) -> list[Stretch]:

@@ -1,0 +1,54 @@
+"""Estimates how long the CPU would take over a stretch, in the time of one simple instruction."""
+
+from typing import Any
+
+import cython
+import numpy as np
+from cython.cimports.postlink.core.native import U32sOut, U64s, u32, u64
+
+# Fitted to the programs that benchmarks/bench_sampler.py lists as tuned on.
+_MISSED_LINE = 80
+#: Lines met in a run are mostly of fresh pages.
+_STREAMED_LINE = 160
+_MISPREDICTION = 52
+#: With its return, and the trips through memory of what it passes and saves.
+_CALL = 72
+
+_TABLE_BITS = cython.declare(cython.int, 16)
+#: Each branch shifts the history by so many bits, so that it holds about this many.
+_HISTORY_SHIFT = cython.declare(cython.int, 5)
+_HISTORY_LENGTH = cython.declare(cython.Py_ssize_t, 12)
+#: What is the same of an address wherever its file is loaded.
+_PAGE_OFFSET = cython.declare(u64, 0xFFF)
+_GOLDEN_RATIO = cython.declare(u64, 0x9E3779B97F4A7C15)
+
+
+class Timing:
+    """Has a branch predictor, which expects the taken branch that last followed the same path."""
+
+    def __init__(self) -> None:
+        self._predictions = np.zeros(1 << _TABLE_BITS, np.uint32)
+
+    def duration(self, stretch: Any) -> int:
+        branches: U64s = stretch.branches.ravel()
+        predictions: U32sOut = self._predictions
+        history: u64 = 0
+        calls: cython.Py_ssize_t = 0
+        mispredictions: cython.Py_ssize_t = 0
+        row: cython.Py_ssize_t
+        for row in range(len(branches) // 4):
+            source: u64 = branches[4 * row] & _PAGE_OFFSET
+            branch: u32 = source << 12 | branches[4 * row + 1] & _PAGE_OFFSET
+            if row >= _HISTORY_LENGTH:
+                place: u64 = history * _GOLDEN_RATIO >> 64 - _TABLE_BITS
+                mispredictions += predictions[place] != branch
+                predictions[place] = branch
+            history = history << _HISTORY_SHIFT ^ branch * _GOLDEN_RATIO >> 48
+            calls += branches[4 * row + 3] != 0
+        return int(
+            stretch.instructions
+            + stretch.missed_lines * _MISSED_LINE
+            + stretch.streamed_lines * _STREAMED_LINE
+            + mispredictions * _MISPREDICTION
+            + calls * _CALL
+        )
