@@ -11,10 +11,19 @@ SOURCE = Path("src")
 GENERATED = Path("build/cython")
 # Cython's support code for array views is built once here, not into every module.
 SUPPORT = "postlink.core._cython_support"
+# The modules use only CPython's stable ABI, so one build serves this release and all later ones.
+OLDEST_TAG, OLDEST_VERSION = "cp311", "0x030B0000"
+QUIET = ["-Wno-sign-compare", "-Wno-unused-const-variable"]
 
 
 def extension(name, source):
-    return Extension(name, [str(source)], extra_compile_args=["-O2", "-g0", "-Wno-sign-compare"])
+    return Extension(
+        name,
+        [str(source)],
+        define_macros=[("Py_LIMITED_API", OLDEST_VERSION)],
+        extra_compile_args=["-O2", "-g0", *QUIET],
+        py_limited_api=True,
+    )
 
 
 def compiled_modules():
@@ -24,14 +33,19 @@ def compiled_modules():
             yield extension(".".join(path.relative_to(SOURCE).with_suffix("").parts), path)
 
 
-GENERATED.mkdir(parents=True, exist_ok=True)
-setup(
-    ext_modules=cythonize(
-        [*compiled_modules(), extension(SUPPORT, GENERATED / "_cython_support.c")],
-        build_dir=str(GENERATED),
-        include_path=[str(SOURCE)],
-        shared_utility_qualified_name=SUPPORT,
-        compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
-    ),
-    options={"build_ext": {"parallel": os.cpu_count()}},
-)
+if __name__ == "__main__":  # Cython's worker processes may import this file.
+    GENERATED.mkdir(parents=True, exist_ok=True)
+    setup(
+        ext_modules=cythonize(
+            [*compiled_modules(), extension(SUPPORT, GENERATED / "_cython_support.c")],
+            build_dir=str(GENERATED),
+            include_path=[str(SOURCE)],
+            nthreads=os.cpu_count(),
+            shared_utility_qualified_name=SUPPORT,
+            compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
+        ),
+        options={
+            "build_ext": {"parallel": os.cpu_count()},
+            "bdist_wheel": {"py_limited_api": OLDEST_TAG},
+        },
+    )

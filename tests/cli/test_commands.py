@@ -175,7 +175,7 @@ def test_help_loads_no_heavy_library():
     assert "inspect" in result.stdout
     assert not any(
         f"| {name}\n" in result.stderr or f"  {name}\n" in result.stderr
-        for name in ("numpy", "jinja2")
+        for name in ("numpy", "iced_x86")
     )
 
 
