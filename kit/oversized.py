@@ -6,8 +6,10 @@ Each takes a folder, writes its file there, and returns the arguments of a comma
 import gzip
 import resource
 import struct
+import zlib
 
-from kit.elf import COMPRESSED, Elf
+from kit import probes
+from kit.elf import COMPRESSED, Elf, uleb
 from kit.perf import Recording, record, zstd
 from postlink.demo import PROGRAM
 
@@ -190,6 +192,32 @@ def calls_inlined_200_000_deep(folder):
 def calls_that_share_a_long_name(folder):
     path = saved(folder, with_inlined_calls(1, 10_000, b"x" * 1_000_000))
     return "lookup", path, *map(hex, range(0x1000, 0x1000 + 10_000))
+
+
+@past("EXPANSION")
+def probes_inlined_through_a_long_name(folder):
+    name = "f" * 1000
+    tree = probes.body(name, [probes.probe(1, 0)])
+    for _ in range(1000):
+        tree = probes.body(name, [], [(2, tree)])
+    elf = probes.with_probes(tree, probes.descriptor(name, 1))
+    return "dump", "probes", saved(folder, elf.build())
+
+
+@past("PROFILE_DEPTH")
+def profile_inlined_5_000_deep(folder):
+    calls = b"".join(b" " * depth + b"1: f:1\n" for depth in range(1, 5000))
+    return "profile", "merge", saved(folder, b"f:1:1\n" + calls), "-o", folder / "output"
+
+
+@past("EXPANSION")
+def profile_section_of_16_gigabytes(folder):
+    """In LLVM's extensible binary format, whose header lists one compressed table of names."""
+    packed = zlib.compress(bytes(_ZEROS))
+    section = uleb(256 * _ZEROS) + uleb(len(packed)) + packed
+    start = uleb(int.from_bytes(b"SPROF42\x04")) + uleb(103)
+    header = struct.pack("<5Q", 1, 2, 1, len(start) + 40, len(section))
+    return "profile", "merge", saved(folder, start + header + section), "-o", folder / "output"
 
 
 def doubling_name(times, function="f"):

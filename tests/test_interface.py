@@ -6,6 +6,8 @@ since what has been released may not be taken away. It also rewrites docs/comman
 
 import dataclasses
 import inspect
+import io
+import json
 import os
 from pathlib import Path
 
@@ -21,7 +23,12 @@ from kit.small_kernel import build_kernel
 from kit.tools import cli, cli_json
 from postlink.cli.main import TASKS, main
 from postlink.demo import PROGRAM, RECORDING
+from postlink.jobs.optimize.loop import Optimization
+from postlink.jobs.optimize.render import write_as_json
+from postlink.jobs.optimize.timing import compare
 
+#: A result with every part, which would take minutes to get from real builds.
+OPTIMIZED = Optimization("speed", "clang", timing=compare([2.0] * 10, [1.0] * 10))
 PINNED = Path(__file__).with_name("interface.txt")
 DOCS = PROJECT / "docs"
 UPDATE = os.environ.get("POSTLINK_UPDATE")
@@ -83,11 +90,20 @@ def results(folder):
     for (name,) in postlink.sql(program, "SHOW TABLES", RECORDING):
         yield from attributes(f"table {name}", postlink.sql(program, f"FROM {name}", RECORDING))
 
+    profile, clusters = folder / "profile", folder / "clusters"
+    postlink.write_sample_profile(postlink.sample_profile(program, RECORDING), profile)
+    postlink.write_clusters(postlink.plan_layout(program, RECORDING), clusters)
     for name, result in {
         "lookup": [program.lookup([0]), postlink.open(kernel).lookup([0])],
         "inspect": postlink.inspect(program),
         "diff": postlink.diff(program, program),
         "hot": postlink.hot(program, RECORDING),
+        "annotate": postlink.annotate(program, RECORDING),
+        "why": postlink.why(program, "find_zone"),
+        "check_profile": postlink.check_profile(program, profile=profile, clusters=clusters),
+        "diff_profiles": postlink.diff_profiles(postlink.open(profile), postlink.open(profile)),
+        "largest_frames": postlink.largest_frames(program),
+        "optimize": OPTIMIZED,
         "flow_graphs": postlink.flow_graphs(program, RECORDING),
         "plan_layout": postlink.plan_layout(program, RECORDING),
         "bolt_profile": postlink.bolt_profile(program, RECORDING),
@@ -98,6 +114,12 @@ def results(folder):
     }.items():
         yield from attributes(f"result {name}", result)
 
+    spots = postlink.hotspots(RECORDING, [program])
+    for name in ("functions", "lines", "files"):
+        yield from attributes(f"result hotspots.{name}", getattr(spots, name))
+    write_as_json(OPTIMIZED, document := io.BytesIO())
+    yield from attributes("json optimize", json.loads(document.getvalue()))
+
     editor = Editor(kernel)
     editor.write(editor.address("write_file"), bytes(16))
     for name, arguments in {
@@ -105,6 +127,9 @@ def results(folder):
         "diff": [PROGRAM, kernel],
         "layout": [PROGRAM, RECORDING],
         "stack": [PROGRAM, "--budget=1"],
+        "annotate": [PROGRAM, RECORDING],
+        "why": [PROGRAM, "find_zone"],
+        "profile check": [PROGRAM, "--profile", profile, "--clusters", clusters],
         "calls": [PROGRAM],
         "calls --cycles": [PROGRAM],
         "calls --unreachable": [PROGRAM],

@@ -13,6 +13,8 @@ import pytest
 from kit import POSTLINK
 from kit.cgdata_inputs import random_objects
 from kit.elf import Elf, uleb
+from kit.oversized import saved
+from kit.profile_files import TEXTS
 from kit.small_kernel import build_kernel
 from kit.tools import NEEDS_RECORDER, cli, cli_error, run
 from postlink.demo import PROGRAM, RECORDING
@@ -98,7 +100,13 @@ def test_names_are_only_text_in_drawings(renamed, command):
     assert r'"<b>&\x1b[2J\n\xff' in "".join(ElementTree.fromstring(svg).itertext())
 
 
-@pytest.mark.parametrize("command", ["hot {} R", "stack {}", "calls {}"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("hot {} R", "hot {} R --by line", "hot {} R --format folded", "annotate {} R"),
+        *("stack {}", "calls {}", "why {} *<b>*"),
+    ],
+)
 def test_names_of_analyses_do_not_steer_the_terminal(renamed, command):
     words = [{"{}": renamed, "R": RECORDING}.get(word, word) for word in command.split()]
     result = cli(*words, *["--root=*<b>*"] * command.startswith("stack"), text=False)
@@ -114,6 +122,12 @@ def test_names_of_analyses_do_not_steer_the_terminal(renamed, command):
         "diff PROGRAM PROGRAM -o OUT",
         "hot PROGRAM RECORDING -o OUT",
         "hot PROGRAM RECORDING --graph OUT",
+        "hot PROGRAM RECORDING --format pprof -o OUT",
+        "annotate PROGRAM RECORDING -o OUT",
+        "why PROGRAM find_zone -o OUT",
+        "stack PROGRAM --suggest -o OUT",
+        "profgen --binary PROGRAM RECORDING --format gcc --gcov-version 2 -o OUT",
+        "profile merge PROFILE -o OUT",
         "vtables PROGRAM RECORDING -o OUT",
         "stack PROGRAM -o OUT",
         "calls PROGRAM -o OUT",
@@ -136,6 +150,7 @@ def write_to(request, tmp_path_factory):
             "RECORDING": lambda: RECORDING,
             "OBJECT": lambda: random_objects(inputs, seed=1, count=1)[0],
             "KERNEL": lambda: build_kernel(inputs),
+            "PROFILE": lambda: saved(inputs, TEXTS["lines"]),
             "OUT": lambda: output,
         }
         words = [makers[word]() if word in makers else word for word in request.param.split()]

@@ -81,15 +81,6 @@ def test_a_cut_section_gives_its_place(path):
     assert ".pseudo_probe+0x" in cli_error("dump", "probes", path)
 
 
-def test_a_small_file_cannot_ask_for_huge_texts(path):
-    name = "f" * 1000
-    tree = probes.body(name, [probes.probe(1, 0)])
-    for _ in range(1000):
-        tree = probes.body(name, [], [(2, tree)])
-    probes.with_probes(tree, probes.descriptor(name, 1)).write(path)
-    assert "POSTLINK_MAX_EXPANSION" in cli_error("dump", "probes", path)
-
-
 @given(st.lists(st.tuples(st.integers(1, 2**32 - 1), st.integers(0, 2**20), st.integers(0, 999))))
 def test_probes_round_trip(path, wanted):
     places = [0, *(offset for _, offset, _ in wanted)]
