@@ -210,6 +210,14 @@ def test_what_would_trap_or_escape_is_left_to_the_real_thread(machine, code, reg
         ("4889e0 50 e802000000 eb03 c20800 4829e0", 0),  # push; call; ret 8: rsp is as before
         ("f9 9c f8 9d 83d000", 1),  # stc; pushfq; clc; popfq; adc eax, 0
         ("b001 e302 b002", 1),  # mov al, 1; jrcxz over mov al, 2
+        ("6a07 8f03 488b03", 7),  # push 7; pop [rbx]; mov rax, [rbx]
+        ("6a01 6a07 8f0424 58", 7),  # push 1; push 7; pop [rsp]; pop rax
+        ("48ffc9 678d4103", 2),  # dec rcx; lea eax, [ecx + 3]
+        # mov al, 7; mov [rbx + 16], rax; mov rdi, rbx; mov cl, 9; repne scasq; mov eax, ecx
+        ("b007 48894310 4889df b109 f248af 89c8", 6),
+        ("b007 4889df b109 f248af 4829df 89f8", 72),  # The same with no match: rdi - rbx
+        # lea rax, [rip + 17]; mov [rip + 2], rax; mov rax, [that address]: it finds `syscall`
+        ("488d0511000000 48890502000000 48a10000000000000000", 0x050F),
         ("0fae13 0fae1b 8b03 24c0", 0x1F80),  # ldmxcsr of 0; stmxcsr: traps stay masked
         ("660f76c0 0fc723 660fefc0 0fae2b 660f7ec0", 2**32 - 1),  # xmm0 over xsavec and xrstor
     ],

@@ -20,6 +20,7 @@ _ZERO = cython.declare(u8, SLOT["zero"])
 _RIP = cython.declare(u8, SLOT["rip"])
 _SLOTS = {register: SLOT_OF_NUMBER[number_of(register)] for register in range(R.AL, R.R15 + 1)}
 _ADDRESS_SLOTS = {R.NONE: _ZERO, R.RIP: _RIP, **dict(enumerate(SLOT_OF_NUMBER, R.RAX))}
+_WIDENED = dict(zip(range(R.EAX, R.R15D + 1), range(R.RAX, R.R15 + 1), strict=True))
 _SEGMENT_SLOTS = {R.FS: SLOT["fs"], R.GS: SLOT["gs"]}
 _HIGH_BYTES = frozenset({R.AH, R.BH, R.CH, R.DH})
 
@@ -33,12 +34,15 @@ _KIND_OF_CODE: dict[int, int] = {
     for kind, names in (
         (Kind.SET, "MOV_R32_RM32 MOV_R64_RM64 MOV_R32_IMM32 MOV_R64_IMM64 LEA_R32_M LEA_R64_M"),
         (Kind.SET, "MOVZX_R32_RM8 MOVZX_R32_RM16 MOVZX_R64_RM8 MOVZX_R64_RM16 MOV_RM64_IMM32"),
+        (Kind.SET, "MOV_EAX_MOFFS32 MOV_RAX_MOFFS64"),
         (Kind.STORE, "MOV_RM8_R8 MOV_RM16_R16 MOV_RM32_R32 MOV_RM64_R64"),
+        (Kind.STORE, "MOV_MOFFS8_AL MOV_MOFFS16_AX MOV_MOFFS32_EAX MOV_MOFFS64_RAX"),
         (Kind.PUSH, "PUSH_R64 PUSH_RM64 PUSHQ_IMM8 PUSHQ_IMM32"),
-        (Kind.POP, "POP_R64"),
+        (Kind.POP, "POP_R64 POP_RM64"),
         (Kind.LEAVE, "LEAVEQ"),
         (Kind.COPY_STRING, "MOVSB_M8_M8 MOVSW_M16_M16 MOVSD_M32_M32 MOVSQ_M64_M64"),
         (Kind.FILL_STRING, "STOSB_M8_AL STOSW_M16_AX STOSD_M32_EAX STOSQ_M64_RAX"),
+        (Kind.SCAN_STRING, "SCASD_EAX_M32 SCASQ_RAX_M64"),
         (Kind.JUMP, "JMP_REL8_64 JMP_REL32_64 JMP_RM64"),
         (Kind.CALL, "CALL_REL32_64 CALL_RM64"),
         (Kind.RETURN, "RETNQ RETNQ_IMM16"),
@@ -143,12 +147,19 @@ class Decoder:
         elif kind in (Kind.LOAD_MXCSR, Kind.SAVE_VECTORS, Kind.RESTORE_VECTORS):
             known = _set_memory(operation, instruction)
             operation.size *= kind == Kind.LOAD_MXCSR
+        elif kind == Kind.POP and instruction.op0_kind == OpKind.MEMORY:
+            kind, known = Kind.POP_TO_MEMORY, _set_memory(operation, instruction)
+            operation.size = 0
+            operation.displacement += 8 * (instruction.memory_base == R.RSP)  # As after the pop.
         elif kind == Kind.POP:
             _set_register(operation, instruction.op0_register)
         elif kind in (Kind.COPY_STRING, Kind.FILL_STRING):
             operation.width = iced.MemorySizeExt.size(instruction.memory_size)
             operation.repeats = instruction.has_rep_prefix or instruction.has_repne_prefix
             known = instruction.op0_kind == OpKind.MEMORY_ESRDI and not instruction.segment_prefix
+        elif kind == Kind.SCAN_STRING:
+            known = instruction.has_repne_prefix and instruction.op1_kind == OpKind.MEMORY_ESRDI
+            known = known and self.describe_native(operation, _compare(instruction)) == Kind.NATIVE
         return kind if known else self.describe_native(operation, instruction)
 
     def describe_native(self, operation: Any, instruction: Any) -> Any:
@@ -170,6 +181,11 @@ class Decoder:
         return kind if address else Kind.UNKNOWN
 
 
+def _compare(scan: iced.Instruction) -> iced.Instruction:
+    code = Code.CMP_R64_RM64 if scan.op0_register == R.RAX else Code.CMP_R32_RM32
+    return iced.Instruction.create_reg_mem(code, scan.op0_register, iced.MemoryOperand(R.RDI))
+
+
 @cython.cfunc
 def _set_register(operation: cython.pointer[Operation], register: Any) -> cython.bint:
     if register in _HIGH_BYTES:
@@ -182,6 +198,8 @@ def _set_register(operation: cython.pointer[Operation], register: Any) -> cython
 @cython.cfunc
 def _set_memory(operation: cython.pointer[Operation], instruction: Any) -> cython.bint:
     base, index = instruction.memory_base, instruction.memory_index
+    if instruction.code == Code.LEA_R32_M:  # The upper halves play no part in its result.
+        base, index = _WIDENED.get(base, base), _WIDENED.get(index, index)
     if base not in _ADDRESS_SLOTS or index not in _ADDRESS_SLOTS:
         return False  # A 32-bit address, or a vector of them.
     operation.base, operation.index = _ADDRESS_SLOTS[base], _ADDRESS_SLOTS[index]

@@ -75,6 +75,7 @@ RIP = cython.declare(cython.int, state.SLOT["rip"])
 FLAGS = cython.declare(cython.int, state.SLOT["flags"])
 ZERO = cython.declare(cython.int, state.SLOT["zero"])
 ARITHMETIC_FLAGS = cython.declare(u64, state.ARITHMETIC_FLAGS)
+ZERO_FLAG = cython.declare(u64, state.ZERO_FLAG)
 FIXED_FLAGS = cython.declare(u64, state.FIXED_FLAGS)
 MXCSR_WORD = cython.declare(cython.int, state.MXCSR // 8)
 MXCSR_BITS = cython.declare(u64, 0xFFFF)
@@ -286,6 +287,8 @@ class Emulator:
             return self.push(source)
         elif kind == Kind.POP:
             return self.pop(registers[RSP], registers + operation.slot)
+        elif kind == Kind.POP_TO_MEMORY:
+            return self.pop_to_memory(address)
         elif kind == Kind.LEAVE:
             return self.pop(registers[RBP], registers + RBP)
         elif kind == Kind.CALL:
@@ -299,6 +302,8 @@ class Emulator:
             self.branch(ip, registers[RIP], 0)
         elif kind in (Kind.COPY_STRING, Kind.FILL_STRING):
             return self.string(operation, ip)
+        elif kind == Kind.SCAN_STRING:
+            self.scan(operation, ip)
         elif kind == Kind.BRANCH_IF_NO_COUNT:
             if not registers[RCX]:
                 self.branch(ip, source, 0)
@@ -377,6 +382,14 @@ class Emulator:
         return True
 
     @cython.cfunc
+    @cython.exceptval(check=False)
+    def pop_to_memory(self, address: u64) -> cython.bint:
+        if self.load(self.registers[RSP], self.operand, 8) and self.store(address, self.operand, 8):
+            self.registers[RSP] += 8
+            return True
+        return False
+
+    @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
     @cython.boundscheck(False)
@@ -412,6 +425,17 @@ class Emulator:
         sign: u64 = mask ^ mask >> 1
         is_extended: cython.bint = high & mask == (mask if low & sign else 0)
         return is_extended and divisor != 0 and not (divisor == mask and low == sign)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def scan(self, operation: cython.pointer[Operation], ip: u64) -> cython.void:
+        registers = self.registers
+        if registers[RCX]:
+            operation.stub(registers)
+            registers[RDI] += operation.size
+            registers[RCX] -= 1
+            if registers[RCX] and not registers[FLAGS] & ZERO_FLAG:
+                registers[RIP] = ip
 
     @cython.cfunc
     @cython.exceptval(check=False)

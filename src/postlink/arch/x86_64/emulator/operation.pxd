@@ -12,6 +12,7 @@ cdef enum Kind:
     STORE  # memory = slot
     PUSH
     POP
+    POP_TO_MEMORY
     LEAVE
     PUSH_FLAGS
     POP_FLAGS
@@ -20,6 +21,7 @@ cdef enum Kind:
     RESTORE_VECTORS
     COPY_STRING
     FILL_STRING
+    SCAN_STRING  # `repne scas`. Its `stub` compares one element.
     # Those from here on are branches.
     BRANCH_IF
     BRANCH_IF_NO_COUNT

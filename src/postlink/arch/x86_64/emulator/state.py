@@ -25,6 +25,7 @@ _SIZE = VECTORS + 32 * VECTOR_SIZE
 
 #: Carry, parity, adjust, zero, sign and overflow.
 ARITHMETIC_FLAGS = 0x8D5
+ZERO_FLAG = 0x40
 DIRECTION_FLAG = 0x400
 #: What user code always finds set: the interrupt flag, and a reserved one.
 FIXED_FLAGS = 0x202
