@@ -14,9 +14,9 @@ from benchmarks.measure import print_table
 from kit import POSTLINK, PROGRAMS
 from kit.corpus import call
 
-SECONDS = 4
-#: A round that takes this much longer than the median is a stall.
-STALL = 100e-6
+SECONDS, TURNS = 3, 3
+#: A round that takes this much longer than the median was held up.
+DELAY = 20e-6
 RECORDERS = {"none": None, "`-p`": [], "`-p --call-stacks`": ["--call-stacks"]}
 
 
@@ -35,7 +35,7 @@ def recording(pid, options, folder):
 
 
 def timed(program, kind, options):
-    """The seconds that each round took, and the megabytes that an hour's recording would."""
+    """The seconds that each round took, and the size of the recording."""
     with (
         subprocess.Popen([program, kind, str(SECONDS)], stdin=PIPE, stdout=PIPE) as process,
         recording(process.stdout.readline().strip(), options, program.parent),
@@ -43,27 +43,37 @@ def timed(program, kind, options):
         process.stdin.close()
         rounds = np.frombuffer(process.stdout.read(), np.float32).astype(float)
     assert process.returncode == 0
-    size = 0 if options is None else (program.parent / "data").stat().st_size
-    return rounds, f"{size * 3600 / SECONDS / 1e6:.0f}"
+    return rounds, 0 if options is None else (program.parent / "data").stat().st_size
+
+
+def loop_row(rounds):
+    """A stall is a round in which the thread was stopped. The other figures take in any delay."""
+    excess = abs(rounds) - np.median(rounds)
+    stalls = excess[rounds < 0]
+    lost = excess[excess > DELAY].sum() / abs(rounds).sum()
+    lengths = np.percentile(stalls, [50, 99, 100]) if len(stalls) else []
+    shown = [f"{1000 * length:.2f}" for length in lengths] or [""] * 3
+    return [f"{lost:.1%}", f"{1000 * excess.max():.2f}", len(stalls), *shown]
+
+
+def server_row(rounds):
+    latencies = [f"{1e6 * value:.0f}" for value in np.percentile(rounds, [50, 99, 99.9])]
+    return [f"{len(rounds) / rounds.sum():,.0f}", *latencies]
+
+
+def rows(program, kind, row):
+    """The recorders take turns, since the machine's speed drifts."""
+    turns = [[timed(program, kind, options) for options in RECORDERS.values()] for _ in range(TURNS)]
+    for name, runs in zip(RECORDERS, zip(*turns, strict=True), strict=True):
+        rounds, sizes = zip(*runs, strict=True)
+        yield [name, *row(np.concatenate(rounds)), f"{np.mean(sizes) * 3600 / SECONDS / 1e6:.0f}"]
 
 
 def main():
-    loop, server = [], []
     with tempfile.TemporaryDirectory() as scratch:
         program = Path(scratch, "stalls")
         call("gcc", "-O2", PROGRAMS / "stalls.c", "-o", program)
-        for name, options in RECORDERS.items():
-            rounds, size = timed(program, "loop", options)
-            excess = rounds - np.median(rounds)
-            stalls = excess[excess > STALL] if excess.max() > STALL else np.zeros(1)
-            lost = excess[excess > STALL / 5].sum() / rounds.sum()
-            lengths = [f"{1000 * value:.2f}" for value in (np.median(stalls), stalls.max())]
-            loop.append([name, f"{lost:.1%}", len(stalls), *lengths, size])
-
-            rounds, size = timed(program, "server", options)
-            latencies = [f"{1e6 * value:.0f}" for value in np.percentile(rounds, [50, 99, 99.9])]
-            server.append([name, f"{len(rounds) / rounds.sum():,.0f}", *latencies, size])
-    print_table(
-        ["Recorder", "Time lost", "Stalls", "Median, ms", "Longest, ms", "MB an hour"], loop
-    )
-    print_table(["Recorder", "Requests a second", "p50, us", "p99", "p99.9", "MB an hour"], server)
+        header = ["Time lost", "Longest delay, ms", "Stalls", "Median, ms", "p99", "Longest"]
+        print_table(["Recorder", *header, "MB an hour"], list(rows(program, "loop", loop_row)))
+        header = ["Recorder", "Requests a second", "p50, us", "p99", "p99.9", "MB an hour"]
+        print_table(header, list(rows(program, "server", server_row)))

@@ -1,12 +1,16 @@
 // stalls loop SECONDS: times each round of a loop.
 // stalls server SECONDS: times each request to a server on loopback, which is a child.
 // Prints the process to record, waits for a line, and then writes each time as a float of seconds.
+// The time of a loop's round is negative if the thread was stopped in it, and not just preempted.
+#define _GNU_SOURCE
 #include <arpa/inet.h>
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/epoll.h>
 #include <sys/prctl.h>
+#include <sys/resource.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -18,6 +22,14 @@ static double now(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return time.tv_sec + time.tv_nsec / 1e9;
+}
+
+static int was_stopped(void) {
+  static long switches;
+  struct rusage usage;
+  getrusage(RUSAGE_SELF, &usage);
+  long before = switches;
+  return (switches = usage.ru_nvcsw) != before;
 }
 
 static int compare(const void *a, const void *b) { return strcmp(a, b); }
@@ -52,6 +64,10 @@ static pid_t start_server(void) {
   int listener = socket(AF_INET, SOCK_STREAM, 0);
   if (bind(listener, (void *)&address, size) || listen(listener, 1)) exit(1);
   getsockname(listener, (void *)&address, &size);
+  // Where the scheduler puts the two would matter more than the recorder does.
+  cpu_set_t here = {0};
+  CPU_SET(sched_getcpu(), &here);
+  sched_setaffinity(0, sizeof here, &here);
   pid_t server = fork();
   if (server == 0) prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY), serve(listener);
   connection = socket(AF_INET, SOCK_STREAM, 0);
@@ -64,11 +80,13 @@ int main(int argc, char **argv) {
   prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY);
   printf("%d\n", is_server ? start_server() : getpid()), fflush(stdout);
   memset(times, 1, sizeof times);
-  getchar();
+  getchar(), was_stopped();
   for (double last = now(), end = last + atof(argv[2]); last < end && count < MOST; count++) {
     is_server ? ask() : work();
     double time = now();
     times[count] = time - last, last = time;
+    // Asking takes time, so it is done only after a round that took long.
+    if (!is_server && times[count] > 100e-6 && was_stopped()) times[count] *= -1;
   }
   fwrite(times, sizeof *times, count, stdout);
 }

@@ -1,10 +1,10 @@
 """Estimates how long the CPU would take over a stretch, in the time of one simple instruction."""
 
-from typing import Any
-
 import cython
 import numpy as np
 from cython.cimports.postlink.core.native import U32sOut, U64s, u32, u64
+
+from postlink.arch.x86_64.emulator._emulator import End, Stretch
 
 # Fitted to the programs that benchmarks/bench_sampler.py lists as tuned on.
 _MISSED_LINE = 80
@@ -13,6 +13,8 @@ _STREAMED_LINE = 160
 _MISPREDICTION = 52
 #: With its return, and the trips through memory of what it passes and saves.
 _CALL = 72
+#: What a timer finds of it in user mode, since interrupts wait while the kernel is left.
+_SYSTEM_CALL = 500
 
 _TABLE_BITS = cython.declare(cython.int, 16)
 #: Each branch shifts the history by so many bits, so that it holds about this many.
@@ -29,7 +31,7 @@ class Timing:
     def __init__(self) -> None:
         self._predictions = np.zeros(1 << _TABLE_BITS, np.uint32)
 
-    def duration(self, stretch: Any) -> int:
+    def duration(self, stretch: Stretch) -> int:
         branches: U64s = stretch.branches.ravel()
         predictions: U32sOut = self._predictions
         history: u64 = 0
@@ -51,4 +53,5 @@ class Timing:
             + stretch.streamed_lines * _STREAMED_LINE
             + mispredictions * _MISPREDICTION
             + calls * _CALL
+            + (stretch.end is End.SYSTEM_CALL) * _SYSTEM_CALL
         )

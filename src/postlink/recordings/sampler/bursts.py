@@ -49,18 +49,30 @@ class Sampler:
         self._timing = Timing()
         self._unwinder = Unwinder() if call_stacks else None
         self._processes: dict[int, Process] = {}
-        self._pagemap = -1
+        #: The open /proc files of the thread that a burst is of.
+        self._pagemap = self._memory = -1
         self.bursts = 0
         #: Bursts that failed, because the code is not 64-bit or its memory is closed to us.
         self.foreign = self.unreadable = 0
 
     def close(self) -> None:
-        if self._pagemap >= 0:
-            os.close(self._pagemap)
-        self._pagemap = -1
+        for file in {self._pagemap, self._memory} - {-1}:
+            os.close(file)
+        self._pagemap = self._memory = -1
 
     def keep_only(self, pids: set[int]) -> None:
         self._processes = {pid: p for pid, p in self._processes.items() if pid in pids}
+
+    def prepare(self, thread: Thread) -> None:
+        """Do before it is stopped what would otherwise lengthen its stall."""
+        with contextlib.suppress(PermissionError):
+            self._open(thread.tid)
+
+    def _open(self, tid: int) -> None:
+        self.close()
+        self._pagemap = os.open(f"/proc/{tid}/pagemap", os.O_RDONLY)
+        if self._unwinder:
+            self._memory = os.open(f"/proc/{tid}/mem", os.O_RDONLY)
 
     def begin(self, thread: Thread, seconds: float) -> Burst | None:
         """The thread is stopped, and its general registers have been read."""
@@ -69,12 +81,11 @@ class Sampler:
             self.foreign += 1
             return None
         try:
-            self.close()
-            self._pagemap = os.open(f"/proc/{thread.tid}/pagemap", os.O_RDONLY)
             # What the kernel told the program at its start is another after each exec.
             auxiliary_vector = linux.read_proc(thread.tid, "auxv")
             process = self._processes.get(thread.pid)
             if not process or process.auxiliary_vector != auxiliary_vector:
+                self._open(thread.tid)
                 process = Process(thread.pid, thread.tid, auxiliary_vector)
                 self._processes[thread.pid] = process
             process.note_thread(thread.tid)
@@ -90,7 +101,7 @@ class Sampler:
         if self._unwinder:
             top = self.registers["rsp"]
             size = min(process.space.end_of_mapping(top) - top, STACK_COPY)
-            stack = linux.read_memory(tid, top, size)
+            stack = linux.read_at(self._memory, top, size)
             burst.starts.append((self._emulator.state.registers.tolist(), stack))
         self._emulator.look_at(tid, self._pagemap, process.space.read_absent, process.fingerprints)
         deadline = max(began + burst.seconds_left, time.monotonic() + _LEAST_SECONDS)

@@ -313,7 +313,15 @@ def read_memory(tid: int, address: int, size: int) -> bytes:
     """As much as can be read. Unlike `process_vm_readv`, this never waits for a userfaultfd."""
     try:
         with open(f"/proc/{tid}/mem", "rb", buffering=0) as memory:  # noqa: PTH123
-            return os.pread(memory.fileno(), size, address)
+            return read_at(memory.fileno(), address, size)
+    except OSError:
+        return b""
+
+
+def read_at(memory: int, address: int, size: int) -> bytes:
+    """The same, from an open /proc/TID/mem."""
+    try:
+        return os.pread(memory, size, address)
     except (OSError, OverflowError):
         return b""
 

@@ -12,8 +12,8 @@ _COMMAND_CPU = 0.25
 _UNSEEN_SECONDS = 60e-6
 #: A try that fails still stops the thread, to detach it.
 _MISS_SECONDS = 150e-6
-#: With a bound on the overhead, how long the emulator may keep a thread stopped.
-_STALL_SECONDS = 120e-6
+#: With a bound on the overhead, the emulator's time moves in steps until this is the median stall.
+_STALL_SECONDS, _STALL_STEP = 310e-6, 5e-6
 #: The recorder's own CPU time is kept to this many times the overhead, and to this part of a core.
 _CPU_FACTOR, _MOST_CPU = 6, 0.7
 #: The weight of the latest cost in the running mean.
@@ -31,23 +31,27 @@ class Pacer:
         #: The CPU time that a burst of the usual number of samples stands for.
         self.period = self._shortest
         self.limits_stalls = overhead is not None
+        #: How long the emulator may keep a thread stopped.
         self.stall_limit = float("inf")
         if overhead:
             density = min(max(_HOUR / (duration or _HOUR), 1), _MOST_DENSITY)
             self.period = max(self.period, _SECONDS_A_BURST_AT_ONE_PERCENT / overhead / density)
-            self.stall_limit = _STALL_SECONDS
+            self.stall_limit = _STALL_SECONDS / 3
         self._share = (overhead or 0) / 100
         self._cpu_share = min(_CPU_FACTOR * self._share, _MOST_CPU) or _COMMAND_CPU * (
             not frequency
         )
         # A command's first bursts mostly decode, and say little of what later ones will cost.
         self._grace = 0.0 if overhead else 0.1
-        self._burst_cost = 3 * _STALL_SECONDS
+        self._burst_cost = _STALL_SECONDS + _UNSEEN_SECONDS
         self._other_cost = self._cpu = 0.0
         self._chance = random.Random()
 
     def note_burst(self, stalled: float) -> None:
         self._burst_cost += _LEARNING * (stalled + _UNSEEN_SECONDS - self._burst_cost)
+        if self.limits_stalls:
+            step = _STALL_STEP if stalled < _STALL_SECONDS else -_STALL_STEP
+            self.stall_limit = min(max(self.stall_limit + step, 0), _STALL_SECONDS)
 
     def note_round(self, cpu_seconds: float, displaced: float, has_missed: bool) -> None:
         """`displaced` is how long the program waited for a CPU that the recorder may have had."""

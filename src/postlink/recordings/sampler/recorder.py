@@ -140,6 +140,7 @@ class Recorder:
             try:
                 status = linux.status(thread.tid)
                 clock = self._clock(thread)
+                self._sampler.prepare(thread)
                 if signal.SIGCONT in status.pending:  # The clock's SIGSTOP would cancel it.
                     clock = None
                 if not (tracee := self._attach(thread, status)):

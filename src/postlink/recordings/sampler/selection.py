@@ -40,7 +40,7 @@ def select(
     if not branches:
         return [], 1
     is_at_call = burst[-1].end is End.SYSTEM_CALL
-    if (is_cut_off and duration < _LONG_ENOUGH) or branches < _START:
+    if (is_cut_off and duration < _LONG_ENOUGH) or (is_at_call and branches < _START):
         burst, used = _first_branches(burst, _START), _START
     elif is_at_call and len(burst) > 1:
         used = max(branches - _chance.randint(0, len(burst[-1].branches)), 1)

@@ -62,7 +62,7 @@ class Stretch(NamedTuple):
 PAGE_WORK = cython.declare(i64, 250)
 MOST_WORK = 1 << 15
 #: The instructions between two looks at the clock.
-CLOCK_INTERVAL = cython.declare(u64, 512)
+CLOCK_INTERVAL = cython.declare(u64, 128)
 
 RAX = cython.declare(cython.int, state.SLOT["rax"])
 RCX = cython.declare(cython.int, state.SLOT["rcx"])
