@@ -84,8 +84,16 @@ def test_a_build_that_compiles_nothing_or_too_little(project):
 
 
 def test_training_that_misses_the_program(project):
-    with pytest.raises(postlink.AbsentError, match="spent no time in what the build links"):
+    with pytest.raises(postlink.AbsentError, match="next to no time in what the build links"):
         postlink.optimize(MAKE, "true", recipe="instrumented")
+
+
+@NEEDS_RECORDER
+def test_a_program_too_brief_to_sample_is_instrumented(project):
+    Path("brief.c").write_text("int main(void) { return 0; }")
+    result = postlink.optimize("clang-22 -O2 brief.c -o brief", "./brief", measure="true")
+    assert (result.passed, result.description) == (True, "instrumented PGO, then no layout")
+    assert "probes needs more samples than the training gives" in result.reason
 
 
 def test_what_the_toolchain_lacks_is_named(project, tmp_path):

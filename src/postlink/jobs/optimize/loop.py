@@ -139,8 +139,16 @@ class _Run:
             warn("the plain programs are back in place, but not their objects; build afresh")
 
     def _fastest(self) -> Build:
-        result, settings = self._result, self._settings
         given = replace(self._given, strips_later=self._plain.strips_later)
+        try:
+            return self._try_recipes(given)
+        except training.ScarceSamplesError:
+            if self._settings.recipe:
+                raise
+        return self._try_recipes(replace(given, is_too_brief=True))
+
+    def _try_recipes(self, given: recipes.Situation) -> Build:
+        result, settings = self._result, self._settings
         chosen, result.reason = recipes.choose(self._tools, settings.recipe, given)
         attempts, builds = [], []
         for recipe in chosen:

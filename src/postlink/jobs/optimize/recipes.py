@@ -152,6 +152,8 @@ class Situation:
     can_train: bool
     #: Whether the build strips a file after its link. GNU strip would break what BOLT wrote.
     strips_later: bool = False
+    #: Whether the training has turned out to give next to no samples.
+    is_too_brief: bool = False
 
 
 def choose(tools: Toolchain, asked: str | None, given: Situation) -> tuple[list[Recipe], str]:
@@ -175,6 +177,8 @@ def choose(tools: Toolchain, asked: str | None, given: Situation) -> tuple[list[
 
 def _best_layout(tools: Toolchain, given: Situation) -> tuple[Layout, str | None]:
     """The layout, and what a better one lacks."""
+    if given.is_too_brief:
+        return Layout.NONE, None
     if given.can_train and tools.why_no_recording:
         if not given.has_recordings:
             return Layout.NONE, f"a layout needs a recording: {tools.why_no_recording}"
@@ -209,6 +213,8 @@ def _obstacle(recipe: Recipe, given: Situation) -> str | None:
             return f"needs the llvm-profdata of LLVM {tools.llvm_major}"
         refusal = tools.refusal(recipe.counting(Path("unused")))
         return refusal and f"needs the compiler's profiling runtime ({refusal})"
+    if given.is_too_brief:
+        return "needs more samples than the training gives"
     if given.lacks_probes and recipe.profile != Profile.LINES:
         return "needs recordings of a build with pseudo probes"
     if not given.has_recordings and tools.why_no_recording:

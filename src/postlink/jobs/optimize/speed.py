@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, replace
 from pathlib import Path
 
-from postlink.core.errors import AbsentError, PostlinkError
+from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.wording import option
 from postlink.jobs.check.gate import check_profile
 from postlink.jobs.check.losses import CURES, Match, Reason
@@ -47,7 +47,12 @@ class Attempt:
             self._check_profile(build, profile)
         if self.recipe.layout == Layout.NONE:
             return build
-        flags = self._steps.once(f"{name} layout", lambda: asdict(self._lay_out(build)))
+        try:
+            flags = self._steps.once(f"{name} layout", lambda: asdict(self._lay_out(build)))
+        except training.ScarceSamplesError:
+            warn("the training gives too few samples for a layout; longer runs would give more")
+            self.recipe = replace(self.recipe, layout=Layout.NONE)
+            return build
         build = self._project.build(f"{name} laid-out", Flags(**flags))
         if self.recipe.layout != Layout.BOLT:  # BOLT leaves no tables that still hold.
             if not is_counted:

@@ -20,6 +20,12 @@ from postlink.recordings.reading import Recordings, read_counts
 _MOST_RUNS, _MOST_SECONDS = 32, 120
 #: A binary with a smaller share of the samples, such as a helper of the training, is passed over.
 _LEAST_SHARE = 0.005
+#: With fewer, a profile or a layout takes so much hot code for cold that it does harm.
+_LEAST_SAMPLES = 100
+
+
+class ScarceSamplesError(AbsentError):
+    """However often it was run, the training gave next to no samples."""
 
 
 @dataclass(frozen=True)
@@ -27,6 +33,8 @@ class Trained:
     #: Those that ran, busiest first, by the path where the build links them.
     binaries: dict[str, Binary]
     recordings: Recordings
+    #: Of the busiest.
+    samples: int
     is_enough: bool
 
 
@@ -48,7 +56,9 @@ def read(binaries: dict[str, Binary], paths: Paths, call_stacks: bool) -> Traine
     ran = sorted((path for path in weights if weights[path] > least), key=lambda p: -weights[p])
     if not ran:
         return None
-    return Trained({p: binaries[p] for p in ran}, recordings, not shortfall(counts[ran[0]]))
+    busiest = counts[ran[0]]
+    samples = int(busiest.ips.counts.sum())
+    return Trained({p: binaries[p] for p in ran}, recordings, samples, not shortfall(busiest))
 
 
 @contextlib.contextmanager
@@ -75,14 +85,16 @@ def train(
             if (trained and trained.is_enough) or runs >= _MOST_RUNS or seconds > _MOST_SECONDS:
                 break
             steps.progress(f"{build.name} training: too few samples, so {runs} more of each run")
-        if trained is None:
-            raise not_trained(build)
+        if trained is None or trained.samples < _LEAST_SAMPLES:
+            raise ScarceSamplesError(
+                f"{not_trained(build)}, each time for more than a few milliseconds"
+            )
         yield trained
 
 
-def not_trained(build: Build) -> AbsentError:
+def not_trained(build: Build) -> str:
     names = ", ".join(sorted({Path(path).name for path in build.linked})[:5])
-    return AbsentError(
-        f"the training spent no time in what the build links ({names}); "
+    return (
+        f"the training spent next to no time in what the build links ({names}); "
         "it must run those files, and not an installed copy"
     )
