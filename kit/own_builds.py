@@ -13,6 +13,8 @@ from kit.apt import Apt
 from kit.corpus import call
 
 MAKE = f"make -j{os.cpu_count()}"
+#: gold indexes backwards with a size_t, and crashes without -fwrapv-pointer.
+COMPILERS = "CC='clang-22 {flags}' CXX='clang++-22 -fwrapv-pointer {flags}'"
 
 
 @dataclass
@@ -81,32 +83,34 @@ def redis_project(folder):
 def gnu_as_project(folder):
     inputs = (gnu_as.training_input(), gnu_as.held_out_input(), gnu_as.held_out_input(32))
     works = [Work(gnu_as.arguments(source, "output")) for source in inputs]
-    return _binutils(folder, "gas/as-new", works, [], "all-gas", ".")
+    if not folder.exists():  # It is configured already, but its objects are not optimized.
+        shutil.copytree(gnu_as.source_tree() / "obj", folder, symlinks=True)
+        _shell(_remove_objects("."), folder)
+    return _binutils(folder, "gas/as-new", works, "all-bfd all-opcodes")
 
 
 def gold_project(folder):
     inputs = (gold.training_input(), gold.held_out_input(), gold.held_out_input())
     works = [Work(gold.arguments(each, "output")) for each in inputs]
-    options = ["--enable-gold", "--disable-threads"]
-    # make insists on BFD, of which gold links nothing, so that is built only once.
-    first, linked = "all-bfd configure-gold", "gold libiberty zlib"
-    return _binutils(folder, "gold/ld-new", works, options, first, linked)
-
-
-def _binutils(folder, program, works, options, first_targets, rebuilt_folders):
-    # gold indexes backwards with a size_t, and crashes without -fwrapv-pointer.
-    compilers = "CC='clang-22 {flags}' CXX='clang++-22 -fwrapv-pointer {flags}'"
-    make = f"{MAKE} MAKEINFO=true {compilers}"
-    if not (folder / "configured").exists():  # The first make configures the subfolders.
+    if not (folder / "Makefile").exists():
         folder.mkdir(exist_ok=True)
         script = min(gnu_as.source_tree().glob("binutils-*/configure"))
-        quickly = f"{compilers.format(flags='')} CFLAGS=-O0 CXXFLAGS=-O0"
-        _shell(f"{shlex.join([str(script), *gnu_as.CONFIGURE, *options])} {quickly}", folder)
-        _shell(f"{make.format(flags='')} {first_targets}", folder)
-        (folder / "configured").touch()
-    objects = r"-name postlink-out -prune -o \( -name '*.o' -o -name '*.lo' \)"
-    build = f"{make} CFLAGS=-O2 CXXFLAGS=-O2 all-{Path(program).parent}"
-    return Project(build, f"find {rebuilt_folders} {objects} -exec rm {{}} +", program, *works)
+        options = [*gnu_as.CONFIGURE, "--enable-gold", "--disable-threads"]
+        _shell(f"{shlex.join([str(script), *options])} {COMPILERS.format(flags='')}", folder)
+    return _binutils(folder, "gold/ld-new", works, "all-bfd configure-gold")
+
+
+def _binutils(folder, program, works, made_once):
+    """The program's own folder and libiberty are rebuilt. BFD and zlib stay at -O2."""
+    make, own = f"{MAKE} MAKEINFO=true {COMPILERS} CFLAGS=-O2 CXXFLAGS=-O2", Path(program).parent
+    if not (folder / "prepared").exists():
+        _shell(f"{make.format(flags='')} {made_once}", folder)
+        (folder / "prepared").touch()
+    return Project(f"{make} all-{own}", _remove_objects(f"{own} libiberty"), program, *works)
+
+
+def _remove_objects(folders):
+    return rf"find {folders} \( -name '*.o' -o -name '*.lo' \) -delete"
 
 
 def _shell(line, folder):
