@@ -21,7 +21,7 @@ echo 0 > /tracing/tracing_on
 echo the end
 /busybox poweroff -f
 """
-_PATIENCE = 600  # Seconds. A boot takes a few; only a kernel that hangs waits this long.
+PATIENCE = 900  # Seconds. A boot takes a few; only a kernel that hangs waits this long.
 _KERNEL_MAP = 0xFFFFFFFF80000000  # Without KASLR, where physical address 0 is mapped.
 _LOG_BYTES = 1 << 17
 
@@ -47,13 +47,24 @@ class Boot(NamedTuple):
         return [(name, int(address, 16)) for name, address in frames]
 
 
-def make_initramfs(folder):
+def make_initramfs(folder, init=_INIT):
+    """Of busybox, the script `init`, and all that is in the folder."""
     shutil.copy(need("busybox"), folder / "busybox")
-    (folder / "init").write_text(_INIT)
+    (folder / "init").write_text(init)
     (folder / "init").chmod(0o755)
-    archive = run("cpio", "-o", "-H", "newc", input=b"busybox\ninit\n", text=False, cwd=folder)
+    names = "\n".join(str(path.relative_to(folder)) for path in sorted(folder.rglob("*")))
+    archive = run("cpio", "-o", "-H", "newc", input=names.encode(), text=False, cwd=folder)
     (folder / "initramfs").write_bytes(archive.stdout)
     return folder / "initramfs"
+
+
+def qemu_command(kernel, initramfs, console, parameters="", memory="256M"):
+    return [
+        *(need("qemu-system-x86_64"), "-accel", "tcg", "-nic", "none", "-no-reboot", "-m", memory),
+        *("-display", "none", "-monitor", "none", "-serial", f"file:{console}"),
+        *("-kernel", kernel, "-initrd", initramfs),
+        *("-append", f"console=ttyS0 panic=-1 loglevel=7 no_timer_check {parameters}"),
+    ]
 
 
 def boot(vmlinux, initramfs, log_address, cpu="qemu64", parameters="", give_up_on=None):
@@ -62,11 +73,9 @@ def boot(vmlinux, initramfs, log_address, cpu="qemu64", parameters="", give_up_o
     with memory.open("wb") as stream:
         stream.truncate(256 << 20)
     command = [
-        *(need("qemu-system-x86_64"), "-accel", "tcg", "-cpu", cpu, "-nic", "none", "-no-reboot"),
-        *("-display", "none", "-monitor", "none", "-serial", f"file:{console}", "-m", "256M"),
+        *qemu_command(vmlinux, initramfs, console, parameters),
         *("-object", f"memory-backend-file,id=ram,size=256M,mem-path={memory},share=on"),
-        *("-machine", "memory-backend=ram", "-kernel", vmlinux, "-initrd", initramfs),
-        *("-append", f"console=ttyS0 panic=-1 loglevel=7 no_timer_check {parameters}"),
+        *("-machine", "memory-backend=ram", "-cpu", cpu),
     ]
 
     def log():
@@ -74,7 +83,7 @@ def boot(vmlinux, initramfs, log_address, cpu="qemu64", parameters="", give_up_o
             stream.seek(log_address - _KERNEL_MAP)
             return stream.read(_LOG_BYTES)
 
-    deadline = time.monotonic() + _PATIENCE
+    deadline = time.monotonic() + PATIENCE
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stderr=subprocess.PIPE) as qemu:
         try:
             while qemu.poll() is None and time.monotonic() < deadline:

@@ -6,6 +6,7 @@ import shutil
 import tarfile
 from pathlib import Path
 
+from kit.booting import PATIENCE, make_initramfs, qemu_command
 from kit.tools import need, run
 
 #: In the order in which they must be loaded: a RAM disk, and a file system for it.
@@ -26,7 +27,6 @@ perf report -n --stdio --sort dso,symbol -F sample,dso,symbol > report.txt
 stty -F /dev/ttyS1 raw; tar -cf /dev/ttyS1 *
 poweroff -f
 """
-_PATIENCE = 900  # Seconds.
 
 
 def record_in_guest(kernel, folder):
@@ -36,23 +36,13 @@ def record_in_guest(kernel, folder):
     for file in map(Path, [perf, *re.findall(r"(/\S+) \(0x", run("ldd", perf).stdout)]):
         (root / file.parent.relative_to("/")).mkdir(parents=True, exist_ok=True)
         shutil.copy(file, root / file.relative_to("/"))
-    shutil.copy(need("busybox"), root / "busybox")
     for name in MODULES:
         path = module_of(kernel, name)
         data = lzma.decompress(path.read_bytes()) if path.suffix == ".xz" else path.read_bytes()
         (root / f"{name}.ko").write_bytes(data)
-    (root / "init").write_text(_INIT.format(modules=" ".join(MODULES)))
-    (root / "init").chmod(0o755)
-    names = "\n".join(str(path.relative_to(root)) for path in sorted(root.rglob("*")))
-    archive = run("cpio", "-o", "-H", "newc", input=names.encode(), text=False, cwd=root)
-    (folder / "initramfs").write_bytes(archive.stdout)
-    run(
-        *(need("qemu-system-x86_64"), "-accel", "tcg", "-nic", "none", "-no-reboot", "-m", "512M"),
-        *("-display", "none", "-monitor", "none", "-kernel", kernel.vmlinuz),
-        *("-serial", f"file:{folder / 'console'}", "-serial", f"file:{folder / 'out.tar'}"),
-        *("-initrd", folder / "initramfs", "-append", "console=ttyS0 panic=-1 no_timer_check"),
-        timeout=_PATIENCE,
-    )
+    initramfs = make_initramfs(root, _INIT.format(modules=" ".join(MODULES)))
+    command = qemu_command(kernel.vmlinuz, initramfs, folder / "console", memory="512M")
+    run(*command, "-serial", f"file:{folder / 'out.tar'}", timeout=PATIENCE)
     with tarfile.open(folder / "out.tar") as results:
         out.mkdir()
         for member in results:

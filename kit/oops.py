@@ -8,9 +8,10 @@ from typing import NamedTuple
 
 from kit import PROGRAMS
 from kit.apt import Apt
+from kit.booting import PATIENCE, make_initramfs, qemu_command
 from kit.corpus import call, kept
 from kit.kernels import debian
-from kit.tools import need, run
+from kit.tools import run
 
 _INIT = "#!/busybox sh\n/busybox insmod /faulty.ko\n/busybox poweroff -f\n"
 _KERNEL_FLAGS = (
@@ -93,17 +94,6 @@ def _build_module(usr, release, module):
 
 
 def _boot(vmlinuz, guest):
-    shutil.copy(need("busybox"), guest / "busybox")
-    (guest / "init").write_text(_INIT)
-    (guest / "init").chmod(0o755)
-    files = b"busybox\ninit\nfaulty.ko\n"
-    archive = run("cpio", "-o", "-H", "newc", input=files, text=False, cwd=guest)
-    (guest / "initramfs").write_bytes(archive.stdout)
-    command = (
-        *(need("qemu-system-x86_64"), "-accel", "tcg", "-nic", "none", "-no-reboot", "-m", "256M"),
-        *("-display", "none", "-monitor", "none", "-serial", f"file:{guest / 'console'}"),
-        *("-kernel", vmlinuz, "-initrd", guest / "initramfs"),
-        *("-append", "console=ttyS0 panic=-1 oops=panic loglevel=7 no_timer_check"),
-    )
-    call(*command, timeout=600)
-    return (guest / "console").read_bytes()
+    initramfs, console = make_initramfs(guest, _INIT), guest / "console"
+    call(*qemu_command(vmlinuz, initramfs, console, "oops=panic"), timeout=PATIENCE)
+    return console.read_bytes()

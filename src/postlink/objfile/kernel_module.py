@@ -6,7 +6,8 @@ from typing import NamedTuple
 from postlink.core.names import decode
 from postlink.objfile.base import ObjectFile
 
-_FILE_NAME = re.compile(r"([^/]+)\.ko(?:\.(?:gz|xz|zst|debug))?$")
+SUFFIXES = (".ko", ".ko.xz", ".ko.zst", ".ko.gz", ".ko.debug")
+_FILE_NAME = re.compile(rf"([^/]+)(?:{'|'.join(map(re.escape, SUFFIXES))})$")
 # arm64's loader gives these the size that it needs, so the file does not say what follows them.
 _SIZED_BY_THE_LOADER = (".plt", ".text.ftrace_trampoline")
 
@@ -29,7 +30,7 @@ def module_name(file: ObjectFile) -> str | None:
     """None if the file is no module."""
     if not file.is_relocatable or file.format != "ELF":
         return None
-    return _information(file).get("name") or name_in_path(file.name)
+    return module_info(file, "name") or name_in_path(file.name)
 
 
 def is_kernel_code(file: ObjectFile) -> bool:
@@ -40,7 +41,7 @@ def is_kernel_code(file: ObjectFile) -> bool:
 
 def resident_code(file: ObjectFile) -> list[LoadedSection]:
     """The code that stays once the module has started: in the file's order, each aligned."""
-    version = _information(file).get("vermagic")
+    version = module_info(file, "vermagic")
     can_unload = version is None or "mod_unload" in version.split()
     freed = (".init",) if can_unload else (".init", ".exit")
     found, offset = [], 0
@@ -54,6 +55,8 @@ def resident_code(file: ObjectFile) -> list[LoadedSection]:
     return found
 
 
-def _information(file: ObjectFile) -> dict[str, str]:
+def module_info(file: ObjectFile, key: str) -> str | None:
+    """A value in a module's `.modinfo`, such as its `name` or `vermagic`."""
     texts = b"\0".join(file.content(section) for section in file.sections_named(".modinfo"))
-    return {key: value for key, _, value in (t.partition("=") for t in decode(texts).split("\0"))}
+    pairs = (text.partition("=") for text in decode(texts).split("\0"))
+    return next((value for name, _, value in pairs if name == key), None)

@@ -1,41 +1,87 @@
-"""The filler that ends a function whose size was taken to reach the next symbol."""
+"""Where a function ends, if all that is known is where the next symbol starts.
+
+function | filler | the nameless body of a weak function that was overridden | filler | next
+"""
+
+import re
 
 import numpy as np
 
-from postlink.core.arrays import Addresses
-from postlink.objfile.base import Machine, ObjectFile
+from postlink.core.arrays import Addresses, Indices, Mask
+from postlink.objfile.base import Machine, ObjectFile, Section
 
-_TAIL = 16
-_X86_NOPS = [
-    bytes.fromhex(nop)
-    for nop in (
-        *("90", "6690", "0f1f00", "0f1f4000", "0f1f440000", "660f1f440000", "0f1f8000000000"),
-        *("0f1f840000000000", "660f1f840000000000", "662e0f1f840000000000"),
-        "66662e0f1f840000000000",
-    )
-]
-_X86_SHORT_JUMP = 0xEB
-_ARM64_NOP = bytes.fromhex("1f2003d5")
-_FILLERS: dict[int, list[bytes]] = {
-    Machine.X86_64: [
-        *_X86_NOPS,
-        *(_X86_NOPS[-1] + nop for nop in _X86_NOPS[:4]),
-        *(byte * count for byte in (b"\x90", b"\xcc") for count in range(2, _TAIL)),
-    ],
-    # Two of them are the next function's ftrace slot.
-    Machine.AARCH64: [_ARM64_NOP * count for count in range(1, 5)],
+_X86_NOPS = "2e0f1f840000000000 0f1f840000000000 0f1f8000000000 0f1f440000 0f1f4000 0f1f00 90"
+_X86_CALL, _X86_ENDBR = 0xE8, 0xFA1E0FF3
+_ARM64_NOP, _ARM64_RETURN, _ARM64_BTI = 0xD503201F, 0xD65F03C0, 0xD503245F
+_ARM64_BRANCH = 0b000101  # The top six bits.
+
+
+def _backwards(code: str) -> bytes:
+    return re.escape(bytes.fromhex(code)[::-1])
+
+
+#: These match the code read backwards. On x86 a filler's first byte must not be the distance of a
+#: short jump, and one int3 after a return or a jump is the function's own: it stops speculation.
+_FILLER = {
+    Machine.X86_64: re.compile(
+        rb"(?:(?:(?:%b)\x66*|\xcc{2,}(?!\xc3|[\xe0-\xe7]\xff))(?!\xeb[^\xeb]))*"
+        % b"|".join(map(_backwards, _X86_NOPS.split()))
+    ),
+    Machine.AARCH64: re.compile(rb"(?:%b|\0{4})*" % _ARM64_NOP.to_bytes(4, "big")),
 }
 
 
-def without_padding(file: ObjectFile, starts: Addresses, sizes: Addresses) -> Addresses:
-    """The sizes less the alignment at their ends. A symbol that is all filler keeps its size."""
-    tails = file.read_bytes(starts + sizes - np.uint64(_TAIL), _TAIL)
-    padding = np.zeros(len(starts), np.uint64)
-    for filler in sorted(_FILLERS.get(file.machine, []), key=len):
-        rows = np.flatnonzero(tails[:, -len(filler)] == filler[0])
-        rows = rows[(tails[rows, -len(filler) :] == list(filler)).all(axis=1)]
-        if file.machine == Machine.X86_64:  # Its first byte could be a jump's distance.
-            rows = rows[tails[rows, -len(filler) - 1] != _X86_SHORT_JUMP]
-        padding[rows] = len(filler)
-    is_filler = (tails == tails[:, -1:]).all(axis=1)
-    return np.where((padding < sizes) & ~is_filler, sizes - padding, sizes)
+def trimmed_sizes(
+    file: ObjectFile, starts: Addresses, sizes: Addresses, fentry: int | None
+) -> Addresses:
+    """`fentry` is the address of `__fentry__`. A symbol that is all filler keeps its size."""
+    result, numbers = sizes.copy(), file.section_at(starts)
+    if file.machine not in _FILLER:
+        return result
+    for number in np.unique(numbers[numbers >= 0]).tolist():
+        section, rows = file.sections[number], np.flatnonzero((numbers == number) & (sizes > 0))
+        first = (starts[rows] - np.uint64(section.address)).astype(np.int64)
+        ends = _ends(file, section, first, first + sizes[rows].astype(np.int64), fentry)
+        result[rows] = np.where(ends > first, (ends - first).astype(np.uint64), sizes[rows])
+    return result
+
+
+def _ends(
+    file: ObjectFile, section: Section, starts: Indices, ends: Indices, fentry: int | None
+) -> Indices:
+    code = bytes(file.content(section))
+    if file.machine == Machine.AARCH64:
+        entries = _arm64_entries(code)
+    else:
+        entries = _x86_entries(code, None if fentry is None else fentry - section.address)
+    following = np.append(entries, len(code))
+    ends = np.minimum(ends, following[np.searchsorted(entries, starts, "right")])
+    backwards, match = code[::-1], _FILLER[Machine(file.machine)].match
+    spans = zip((len(code) - ends).tolist(), (len(code) - starts).tolist(), strict=True)
+    found = (match(backwards, *span) for span in spans)
+    return ends - np.array([len(each[0]) if each else 0 for each in found], np.int64)
+
+
+def _x86_entries(code: bytes, fentry: int | None) -> Indices:
+    """A traced function begins `[endbr64;] call __fentry__`."""
+    if fentry is None or abs(fentry) >> 31 or len(code) < 8:
+        return np.zeros(0, np.int64)
+    at_every_byte = np.ndarray((len(code) - 3,), "<i4", code, strides=(1,))
+    calls = np.flatnonzero(np.frombuffer(code, np.uint8)[:-4] == _X86_CALL)
+    calls = calls[calls + 5 + at_every_byte[calls + 1] == fentry]
+    has_endbr = at_every_byte[np.maximum(calls - 4, 0)].view("<u4") == _X86_ENDBR
+    entries: Indices = calls - 4 * (has_endbr & (calls >= 4))
+    return entries
+
+
+def _arm64_entries(code: bytes) -> Indices:
+    """ftrace's room is two nops before a function and two at its start, after any `bti c`."""
+    words = np.frombuffer(code, "<u4", len(code) // 4)
+    is_nop: Mask = words == _ARM64_NOP
+    leaves = np.flatnonzero((words == _ARM64_RETURN) | (words >> 26 == _ARM64_BRANCH))
+    entries = (leaves | 1) + 1  # The nops are aligned to two words.
+    entries = entries[entries + 4 < len(words)]
+    second = entries + 2 + (words[entries + 2] == _ARM64_BTI)
+    found = is_nop[entries] & is_nop[entries + 1] & is_nop[second] & is_nop[second + 1]
+    offsets: Indices = 4 * np.unique(entries[found])
+    return offsets

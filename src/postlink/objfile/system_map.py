@@ -10,7 +10,7 @@ from postlink.core.names import StringTable, encode
 from postlink.core.typed import iter_typed_lines
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.kallsyms import Kallsyms, read_kallsyms
-from postlink.objfile.padding import without_padding
+from postlink.objfile.padding import trimmed_sizes
 from postlink.objfile.symbols import GLOBAL, LOCAL, NO_SECTION, WEAK, Symbols, SymbolType
 
 _LINE = re.compile(r"([0-9a-fA-F]{1,16})\s+(\S)\s+([^\s\0]+)")
@@ -19,7 +19,7 @@ _UNDEFINED_LINE = re.compile(r"[Uvw]\s+\S+")
 _MARKER = re.compile(r"__(start|stop|end)_.*|_.*(_start|_begin|_end|text|data)")
 # Ends that would give their name to the unnamed code of the next section.
 _ENDS = frozenset({"_etext", "_einittext", "__alt_instructions_end"})
-_BANNER = b"Linux version "
+_BANNER, _FENTRY = b"Linux version ", "__fentry__"
 # Sections that begin at a symbol, by which a map of another build gives itself away.
 _SECTION_STARTS = {
     "__ex_table": "__start___ex_table",
@@ -64,7 +64,8 @@ def _as_symbols(file: ObjectFile, listed: Kallsyms) -> Symbols:
     is_code = _are_functions(file, addresses, names) & (numbers >= 0)
     types = np.where(is_code, SymbolType.FUNCTION, SymbolType.DATA).astype(np.uint8)
     sizes = _sizes(file, addresses, numbers)
-    sizes[is_code] = without_padding(file, addresses[is_code], sizes[is_code])
+    fentry = int(addresses[names.index(_FENTRY)]) if _FENTRY in names else None
+    sizes[is_code] = trimmed_sizes(file, addresses[is_code], sizes[is_code], fentry)
     markers = _markers(addresses, names)
     types[markers], sizes[markers] = SymbolType.NONE, 0
     bindings = np.where(letters >= ord("a"), LOCAL, GLOBAL).astype(np.uint8)
@@ -124,7 +125,7 @@ def _markers(addresses: Addresses, names: list[str]) -> Mask:
     _, which, counts = np.unique(addresses, return_inverse=True, return_counts=True)
     markers: Mask = counts[which] > 1
     markers[markers] = [bool(_MARKER.fullmatch(names[row])) for row in np.flatnonzero(markers)]
-    markers |= np.array([name in _ENDS for name in names])
+    markers |= np.array([name in _ENDS or name.endswith("_text_end") for name in names])
     return markers
 
 

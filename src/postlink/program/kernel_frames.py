@@ -6,8 +6,8 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.core.errors import UsageError
-from postlink.core.names import decode
 from postlink.objfile.base import ObjectFile
+from postlink.objfile.kernel_module import module_name
 from postlink.objfile.symbols import UNDEFINED, SymbolType
 from postlink.program.lookup_names import find_symbols
 
@@ -37,7 +37,8 @@ class Frame(NamedTuple):
     def of(match: re.Match[str]) -> "Frame":
         offset, size = int(match["offset"] or "0", 16), match["size"]
         size = int(size, 16) if size else None
-        return Frame(match["name"], offset, size, match["module"], match["build_id"])
+        module = match["module"] and match["module"].replace("-", "_")
+        return Frame(match["name"], offset, size, module, match["build_id"])
 
 
 def addresses_of_name(file: ObjectFile, text: str) -> list[int]:
@@ -46,7 +47,7 @@ def addresses_of_name(file: ObjectFile, text: str) -> list[int]:
     if match is None:
         raise UsageError(f"{text[:40]!r} is neither an address nor a name")
     frame = Frame.of(match)
-    if frame.module and frame.module.replace("-", "_") != module_info(file, "name"):
+    if frame.module and frame.module != module_name(file):
         cause = f"{frame.name} is in the module {frame.module}; look it up in {frame.module}.ko"
         raise UsageError(cause, file.name)
     return addresses_of_frame(file, frame)
@@ -87,10 +88,3 @@ def _could_have_size(file: ObjectFile, row: int, size: int) -> bool:
         rest = symbols.address[symbols.section == symbols.section[row]].max() == start
         return bool(size == symbols.size[row] or (rest and size > symbols.size[row]))
     return bool(end == start + size or symbols.size[row] == size)
-
-
-def module_info(file: ObjectFile, key: str) -> str | None:
-    """A value in a module's `.modinfo`, such as its `name` or `vermagic`."""
-    text = b"\0".join(file.content(section) for section in file.sections_named(".modinfo"))
-    pairs = (decode(pair).partition("=") for pair in text.split(b"\0"))
-    return next((value for name, _, value in pairs if name == key), None)

@@ -29,13 +29,15 @@ def read(file: ObjectFile) -> Reading | None:
         table = table.with_columns({"size_guessed": np.ones(len(rows), bool)})
     only_exports = file.is_stripped and file.section_named(".dynsym")
     # Without the cure, since `diff` shows this too and has no --debug-binary.
-    warning = "the file is stripped, so only exported functions have names"
+    warnings = ["the file is stripped, so only exported functions have names"] * bool(only_exports)
+    if symbols.has_guessed_sizes:
+        warnings.append("its symbols have no sizes, so each is taken to reach the next")
     return Reading(
         tables={"functions": table},
         size=file.symbol_table_size,
         covered_bytes=lambda: function_bytes(file, index.address),
         counts={"aliases": len(rows) - len(index)},
-        warnings=[warning] if only_exports else [],
+        warnings=warnings,
     )
 
 

@@ -4,7 +4,7 @@ import click
 
 import postlink
 from postlink.cli import options
-from postlink.cli.messages import print_error
+from postlink.cli.messages import print_error, print_note
 
 
 @options.command("stack", epilog=options.NAMING)
@@ -95,7 +95,9 @@ def command(
             type_ids=type_ids,
             direct_only=direct_only,
         )
-    options.print_result(render.write_stack_text, render.write_stack_json, depths)
+        options.print_result(render.write_stack_text, render.write_stack_json, depths)
+        if advice := render.kernel_advice(binary, depths):
+            print_note(advice)
     for message in render.broken_budgets(depths):
         print_error(f"{file}: {message}")
     click.get_current_context().exit(0 if depths.within_budget else 1)

@@ -5,7 +5,7 @@ import re
 from postlink.core.errors import UsageError
 from postlink.core.names import decode
 from postlink.objfile.base import ObjectFile
-from postlink.program.kernel_frames import module_info
+from postlink.objfile.kernel_module import module_info
 
 _BANNER = re.compile(rb"Linux version \d[^\0\n]*#\d[^\0\n]*")
 #: How an oops, or the first line of a boot, names the kernel.

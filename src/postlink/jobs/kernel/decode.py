@@ -14,9 +14,12 @@ from postlink.core.names import printable
 from postlink.core.typed import expand_path
 from postlink.core.wording import option
 from postlink.jobs.kernel import build, code_line
+from postlink.jobs.kernel.listing import follows_a_call
 from postlink.jobs.kernel.log import Code, iter_messages, parse_code
-from postlink.jobs.kernel.readings import Readings, read_all
+from postlink.jobs.kernel.running import Patches
 from postlink.jobs.kernel.source import Source
+from postlink.objfile.base import ObjectFile
+from postlink.objfile.kernel_module import SUFFIXES, module_info, name_in_path
 from postlink.program.binary import Binary, image_of
 from postlink.program.image import Image
 from postlink.program.kernel_frames import (
@@ -24,14 +27,12 @@ from postlink.program.kernel_frames import (
     Frame,
     OtherSizeError,
     addresses_of_frame,
-    module_info,
 )
 from postlink.tables.kernel import bugs
 from postlink.tables.kernel.locate import without_symbols
 from postlink.tables.kernel.memory import describe_place
 
 _INDENT = " " * 8
-_MODULE_SUFFIXES = (".ko", ".ko.xz", ".ko.zst", ".ko.gz", ".ko.debug")
 _INSTRUCTION_POINTER = re.compile(r"\bRIP: |\bpc : ")
 _BUG = re.compile(r"(?:kernel BUG at |WARNING: (?:.* at )??)(?P<file>[^\s:]+):(?P<line>\d{1,9})\b")
 
@@ -64,11 +65,14 @@ class _Part:
         return source
 
     @cached_property
-    def readings(self) -> Readings:
-        return read_all(self.image)
+    def patches(self) -> Patches:
+        return Patches(self.image)
 
     def iter_lines(self, address: int) -> Iterator[str]:
-        for depth, (path, line, function) in enumerate(self.source.lines_at(address)):
+        lines = self.source.lines_at(address)
+        if not lines and self.source.symbolizer:
+            yield "no source line is recorded here"
+        for depth, (path, line, function) in enumerate(lines):
             place = f"{'inlined at' if depth else 'at'} {self.source.shorten(path)}:{line}"
             yield f"{place} in {function}" if function else place
 
@@ -117,7 +121,7 @@ class _Decoder:
         addresses: list[int] = []
         for frame in map(Frame.of, FRAME.finditer(text)):
             self.has_frames = True
-            part = self._module(frame) if frame.module else self.kernel
+            part = self._part_of(frame)
             if part is None:
                 continue
             try:
@@ -130,40 +134,51 @@ class _Decoder:
                 continue
             if is_pointer and len(addresses) == 1:
                 self.pointer = part, addresses[0]
-            # A call that never returns can be the last instruction of its function.
-            is_after_call = frame.offset == frame.size or (self.calls and not (is_pointer or bug))
-            yield from _iter_frame(part, addresses, is_after_call and frame.offset > 0)
+            may_return = frame.offset > 0 and not (is_pointer or bug)
+            for number, address in enumerate(addresses, 1):
+                if len(addresses) > 1:
+                    yield f"namesake {number} of {len(addresses)}, of the same size:"
+                is_call = may_return and self._means_the_call(part.file, address)
+                yield from part.iter_lines(address - is_call)
         if bug and part:
             yield from part.iter_bugs(addresses, bug["file"], int(bug["line"]))
         if code := parse_code(text):
             yield from self._iter_code(code)
+
+    def _means_the_call(self, file: ObjectFile, address: int) -> bool:
+        """A call that never returns can end its function, and then nothing after it has a line.
+        But a pointer to a function is printed as the end of what precedes that, too.
+        """
+        before, here = file.functions.containing(np.uint64(address) - np.array([1, 0], np.uint64))
+        return bool(self.calls or before != here) and follows_a_call(file, address)
 
     def _iter_code(self, code: Code) -> Iterator[str]:
         pointer, self.pointer = self.pointer, None
         if pointer is None or not code.marked <= pointer[1] < 2**64 - len(code.bytes):
             return code_line.list_loose_code(self.kernel.file, code)
         part, address = pointer
-        return code_line.list_code(part.file, part.readings, code, address)
+        return code_line.list_code(part.patches, code, address)
 
     def _is_known(self, frame: Frame) -> bool:
-        part = self._module(frame) if frame.module else self.kernel
+        part = self._part_of(frame)
         return part is not None and part.file.symbols.defined(frame.name) is not None
 
-    def _module(self, frame: Frame) -> _Part | None:
-        name = (frame.module or "").replace("-", "_")
-        if name not in self.modules:
-            self.modules[name] = self._open_module(name, frame.build_id)
-        return self.modules[name]
+    def _part_of(self, frame: Frame) -> _Part | None:
+        if frame.module is None:
+            return self.kernel
+        if frame.module not in self.modules:
+            self.modules[frame.module] = self._open_module(frame.module, frame.build_id)
+        return self.modules[frame.module]
 
     @cached_property
     def _module_paths(self) -> list[str]:
-        return expand_path(os.fspath(self.folder), _MODULE_SUFFIXES) if self.folder else []
+        return expand_path(os.fspath(self.folder), SUFFIXES) if self.folder else []
 
     def _open_module(self, name: str, build_id: str | None) -> _Part | None:
         """Of several files, the one with debug information. A log is worth reading without any."""
         found = []
         for path in self._module_paths:
-            if Path(path).name.partition(".ko")[0].replace("-", "_") == name:
+            if name_in_path(path) == name:
                 try:
                     found.append(self._checked(image_of(Binary(path)), build_id))
                 except PostlinkError as error:
@@ -183,12 +198,3 @@ class _Decoder:
         if build_id and file.build_id and not build_id.startswith(file.build_id.hex()):
             raise UsageError("the log has another build of this module", file.name)
         return module
-
-
-def _iter_frame(part: _Part, addresses: list[int], is_after_call: bool) -> Iterator[str]:
-    for number, address in enumerate(addresses, 1):
-        if len(addresses) > 1:
-            yield f"namesake {number} of {len(addresses)}, of the same size:"
-        lines = list(part.iter_lines(address - is_after_call))
-        has_dwarf = part.source.symbolizer is not None
-        yield from lines or ["no source line is recorded here"] * has_dwarf

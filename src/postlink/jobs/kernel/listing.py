@@ -6,13 +6,16 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.arch import architecture_of
+from postlink.arch.flow import Flow
 from postlink.objfile.base import PROGBITS, ObjectFile, Section, SectionFlag
 from postlink.tables.kernel.landmarks import rows_with_prefix
 from postlink.tables.kernel.memory import describe_place
 
 _THUNK_PREFIX = "__x86_"
+LONGEST_INSTRUCTION, _LONGEST_CALL = 15, 8
+CUT_OFF = "(cut off, or no instruction)"
 # An operand in memory that is only an address, as a RIP-relative one is shown.
-_MEMORY = re.compile(r"(?<=[ ,*])0x[0-9a-f]{5,16}(?=,|$)")
+_MEMORY = re.compile(r"(?<=[ ,*:])0x[0-9a-f]{5,16}(?=,|$)")
 
 
 class Instruction(NamedTuple):
@@ -24,6 +27,13 @@ class Instruction(NamedTuple):
 
 def bytes_at(file: ObjectFile, address: int, size: int) -> bytes:
     return file.read_bytes(np.array([address], np.uint64), size).tobytes()
+
+
+def follows_a_call(file: ObjectFile, address: int) -> bool:
+    starts = np.uint64(address) - np.arange(_LONGEST_CALL, 1, -1, dtype=np.uint64)
+    found = architecture_of(file).decode(starts, np.ones(len(starts), np.uint64))
+    ends_there = found.address + found.size.astype(np.uint64) == address
+    return bool((ends_there & found.having(Flow.CALL, Flow.INDIRECT_CALL)).any())
 
 
 def split(file: ObjectFile, code: bytes, address: int) -> list[Instruction]:
@@ -39,7 +49,7 @@ def split(file: ObjectFile, code: bytes, address: int) -> list[Instruction]:
 def spell(file: ObjectFile, instruction: Instruction) -> str:
     text = architecture_of(file).spell(instruction.code, instruction.address)
     if text == instruction.code.hex(" "):
-        return "(cut off, or no instruction)"
+        return CUT_OFF
     if not instruction.target:
         return _MEMORY.sub(lambda match: describe_place(file, int(match[0], 16)), text)
     name = describe_target(file, instruction.target)

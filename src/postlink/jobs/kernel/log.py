@@ -12,6 +12,7 @@ from postlink.core.names import decode
 from postlink.jobs.kernel.build import VERSION_LINE
 from postlink.program.kernel_frames import FRAME, Frame
 
+_COLOR = re.compile(r"\x1b\[[\d;:]*m")
 _CODE = re.compile(r"\bCode:((?:[\s<>()]|[0-9a-f])*)$")
 _MORE_CODE = re.compile(r"[\s<>()0-9a-f]*[0-9a-f>)]\s*")
 _END_OF_BUG = re.compile(r"\S*!")
@@ -50,13 +51,14 @@ def iter_messages(lines: Iterable[str], is_known: Callable[[Frame], bool]) -> It
     """Only the next line can show that one was wrapped, so each comes a line late."""
     held = None
     for line in (line.rstrip("\r\n") for line in lines):
-        joined = held and _join(held.text, line, is_known)
+        text = _COLOR.sub("", line)
+        joined = held and _join(held.text, text, is_known)
         if held and joined:
             held = Message(joined, [*held.lines, line])
             continue
         if held:
             yield held
-        held = Message(line, [line])
+        held = Message(text, [line])
     if held:
         yield held
 

@@ -26,6 +26,7 @@ from postlink.tables.kernel.entries import site_columns
 from postlink.tables.kernel.locate import without_symbols
 from postlink.tables.kernel.memory import describe_place
 from postlink.tables.kernel.orc import OrcReading, describe_state
+from postlink.tables.kernel.site_lists import in_traced_functions
 
 
 def kernel_sites(binary: Binary, function: str) -> Table:
@@ -49,11 +50,13 @@ def kernel_sites(binary: Binary, function: str) -> Table:
         warn(f"{error}; {name} is left out")
     inside = RangeIndex(starts, sizes)
     for name, reading in readings.tables.items():
-        rows = np.flatnonzero(inside.find(reading.sites) >= 0)
+        sites = in_traced_functions(file, reading.sites) if name == "mcount" else reading.sites
+        rows = np.flatnonzero(inside.find(sites) >= 0)
         if isinstance(reading, OrcReading):
-            found += _orc_states(reading, np.union1d(starts[sizes > 0], reading.sites[rows]))
+            found += _orc_states(reading, np.union1d(starts[sizes > 0], sites[rows]))
         else:
-            found += [(row.site, name, details.of(name, row)) for row in reading.table.take(rows)]
+            entries = zip(sites[rows].tolist(), reading.table.take(rows), strict=True)
+            found += [(site, name, details.of(name, row)) for site, row in entries]
     found.sort(key=lambda entry: entry[0])
     columns = {
         **site_columns(file, np.array([site for site, _, _ in found], np.uint64)),

@@ -39,6 +39,10 @@ class Source:
 
     @cached_property
     def roots(self) -> list[str]:
-        address = self._file.symbols.address_of(_KNOWN_FUNCTION)
-        paths = [posixpath.normpath(path) for path, _, _ in self.lines_at(address or 0)]
+        row = self._file.symbols.defined(_KNOWN_FUNCTION)
+        if row is None:
+            return []
+        # Its first instructions may be ftrace's nops, which have no line.
+        middle = int(self._file.symbols.address[row] + self._file.symbols.size[row] // 2)
+        paths = [posixpath.normpath(path) for path, _, _ in self.lines_at(middle)]
         return [path.removesuffix(_ITS_FILE) for path in paths if path.endswith(_ITS_FILE)]

@@ -17,6 +17,8 @@ from postlink.jobs.stack.results import (
     StackDepths,
     keeps_budget,
 )
+from postlink.objfile.kernel_module import is_kernel_code
+from postlink.program.binary import Binary, image_of
 
 _MOST_GAPS_A_CAUSE = 10
 _MOST_FRAMES = 60
@@ -76,6 +78,18 @@ def write_stack_text(depths: StackDepths, stream: BinaryIO) -> None:
     if depths.presets:
         blocks.append([f"Presets: {', '.join(depths.presets)}"])
     stream.write("\n".join("\n".join(lines) + "\n" for lines in blocks).encode())
+
+
+def kernel_advice(binary: Binary, depths: StackDepths) -> str | None:
+    causes = {gap.cause for root in depths.roots for gap in root.gaps}
+    if "recursion" not in causes or "direct_only" in causes:
+        return None
+    if not is_kernel_code(image_of(binary).file):
+        return None
+    return (
+        "in a kernel nearly all code can reach itself through pointers, so this depth says little; "
+        "--frames N lists the largest frames, and --direct-only follows only direct calls"
+    )
 
 
 def broken_budgets(depths: StackDepths) -> list[str]:

@@ -7,7 +7,8 @@ import numpy as np
 from postlink.core.arrays import Addresses, Mask, pick
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import ABSOLUTE, RELATIVE32, Entries, EntryFormat, read_entries
-from postlink.tables.kernel.locate import Location
+from postlink.tables.kernel.landmarks import rows_with_prefix
+from postlink.tables.kernel.locate import X86_AND_ARM, Location
 
 _SITES = EntryFormat({"site": RELATIVE32})
 _RUNTIME_CONSTANTS = ("runtime_ptr_", "runtime_shift_")
@@ -47,9 +48,10 @@ def runtime_constant_sites(file: ObjectFile) -> list[int]:
 
 
 def _iter_runtime_constants(file: ObjectFile) -> Iterator[Entries]:
-    names = (section.name for section in file.sections)
+    bounds = file.symbols.names.take(rows_with_prefix(file, "__start_runtime_"))
+    names = [*(s.name for s in file.sections), *(name.removeprefix("__start_") for name in bounds)]
     for name in dict.fromkeys(name for name in names if name.startswith(_RUNTIME_CONSTANTS)):
-        if entries := read_entries(file, _section(name), _SITES):
+        if entries := read_entries(file, _section(name)._replace(machines=X86_AND_ARM), _SITES):
             yield entries
 
 

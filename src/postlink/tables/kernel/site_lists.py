@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from postlink.core.arrays import find_sorted
+from postlink.core.arrays import Addresses, find_sorted
 from postlink.objfile.abi import abi_of
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
@@ -20,6 +20,7 @@ from postlink.tables.kernel.entries import (
 )
 from postlink.tables.kernel.landmarks import is_module
 from postlink.tables.kernel.locate import X86_AND_ARM, Location
+from postlink.tables.kernel.memory import places_of
 from postlink.tables.reader import Reader
 
 _RELATIVE, _ABSOLUTE = EntryFormat({"site": RELATIVE32}), EntryFormat({"site": ABSOLUTE})
@@ -53,7 +54,17 @@ def read_mcount(file: ObjectFile) -> KernelReading | None:
     if file.machine == Machine.AARCH64 and isinstance(file, ElfFile):
         entries = _with_boot_relocations(file, entries)
     # The entry of a weak function that was overridden is 0.
-    return reading_of(file, "mcount", entries.only(entries["site"] != 0))
+    entries = entries.only(entries["site"] != 0)
+    functions, _ = places_of(file, in_traced_functions(file, entries.addresses("site")))
+    return reading_of(file, "mcount", entries, {"function": functions})
+
+
+def in_traced_functions(file: ObjectFile, sites: Addresses) -> Addresses:
+    """On arm64 an mcount entry may name the room for a pointer, just before its function."""
+    if file.machine != Machine.AARCH64:
+        return sites
+    after = sites + np.uint64(file.address_size)
+    return np.where(file.functions.starting_at(after) >= 0, after, sites)
 
 
 def _with_boot_relocations(file: ElfFile, entries: Entries) -> Entries:
