@@ -13,7 +13,6 @@ from kit.tools import need
 
 _SECONDS = 120
 _PREFERENCES = {"marionette.port": 0, "network.dns.disabled": True}
-_NEW_TEXT = "\ue009a\ue000\ue003"  # Control-A, and Backspace.
 
 
 class Firefox:
@@ -62,14 +61,13 @@ class Firefox:
         (element,) = self._ask("FindElement", using="css selector", value=selector).values()
         return element
 
-    def wait_for_function(self, expression):
-        _wait_for(lambda: self.evaluate(expression))
-
     def click(self, selector):
         self._ask("ElementClick", id=self.wait_for_selector(selector))
 
     def fill(self, selector, text):
-        self._ask("ElementSendKeys", id=self.wait_for_selector(selector), text=_NEW_TEXT + text)
+        field = self.wait_for_selector(selector)
+        self._ask("ElementClear", id=field)
+        self._ask("ElementSendKeys", id=field, text=text)
 
     def evaluate(self, expression):
         return self._ask("ExecuteScript", script=f"return {expression}", args=[])

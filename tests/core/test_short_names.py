@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from postlink.core.names import display, readable, short_names, short_paths, shortening_names
-from postlink.core.short_names import is_short_for
+from postlink.core.short_names import names_shown_as
 
 INSERT = "_ZNSt6vectorI{0}SaI{0}EE17_M_realloc_insertIJRK{0}EEEvN9__gnu_cxx17__normal_iteratorIP{0}S1_EEDpOT_"  # noqa: E501
 RUST_DROP = (
@@ -40,6 +40,21 @@ def test_namesakes_show_the_argument_in_which_they_differ():
     ]
 
 
+IN_NAMESPACES = [
+    INSERT.format(f"N17a_library_of_ours19its_inner_namespace12some_details3{kind}E").replace(
+        "S1_", "i"
+    )
+    for kind in ("Row", "Key")
+]
+
+
+def test_an_argument_that_is_too_long_loses_its_namespaces():
+    assert list(short_names(IN_NAMESPACES).values()) == [
+        "std::vector<Row, …>::_M_realloc_insert<…>(…)",
+        "std::vector<Key, …>::_M_realloc_insert<…>(…)",
+    ]
+
+
 @pytest.mark.parametrize(
     "names",
     [
@@ -47,11 +62,13 @@ def test_namesakes_show_the_argument_in_which_they_differ():
         ["helper.__uniq.1", "helper.__uniq.2"],
         [RUST_DROP.format(digit * 16) for digit in "ab"],
         [INSERT.format(kind) for kind in "idc"],
+        IN_NAMESPACES,
+        [INSERT.format(kind).replace("S1_", "i") for kind in ("3Row", "N2db3RowE")],
     ],
 )
 def test_each_text_leads_back_to_its_own_name(names):
     for name, text in short_names(names).items():
-        assert [other for other in names if is_short_for(text, other)] == [name]
+        assert names_shown_as(text, names) == {name}
 
 
 @given(st.lists(st.text("a<>(), :&[]", max_size=12).map(("x" * 44).__add__), unique=True))

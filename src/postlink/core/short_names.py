@@ -12,7 +12,7 @@ import fnmatch
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
@@ -38,6 +38,7 @@ _TEMPLATE_FUNCTION = re.compile(f"<{_HOLE}>\\(")
 _SPECIAL = re.compile(r"[a-z -]+ (?:for|to) ")  # Such as "virtual thunk to".
 _RETURN_TYPE = re.compile(r".* (?!const\b|volatile\b|&)")
 _TRAIT_PATH = re.compile(r"(?:(?<= as )|(?<=<impl ))(?:\w+::)+")
+_SCOPE = re.compile(r"(?<![\w:])(?:\w+::)+(?=\w)")
 _TAG = re.compile(r" #([0-9a-f]{4,8})$")
 
 #: Leads to one argument: at each level, the number of a list and a position in it.
@@ -73,26 +74,28 @@ class ShortNames:
         for plain, new in arrivals.items():
             # One earlier namesake is enough to differ from; the checksum settles the rest.
             rivals = self._namesakes[plain][:1] + new
-            texts = dict(_tell_apart(rivals, plain, len(plain) + _MOST_DETAIL, frozenset()))
+            texts = _distinct_texts(rivals, plain)
             self._namesakes[plain] += new
             for name in new:
-                text, tag = texts[name], _checksum(name)
-                choices = (text, f"{plain} #{tag[:4]}", f"{plain} #{tag}")
-                self._texts[name] = next((c for c in choices if c not in self._taken), name)
+                tag = _checksum(name)
+                choices = (texts.get(name), f"{plain} #{tag[:4]}", f"{plain} #{tag}")
+                self._texts[name] = next((c for c in choices if c and c not in self._taken), name)
                 self._taken.add(self._texts[name])
 
 
-def is_short_for(text: str, name: str) -> bool:
-    """Whether `text` is one of the ways in which `name` may have been shown."""
+def names_shown_as(text: str, names: Iterable[str]) -> set[str]:
+    """Those that may have been shown as `text`."""
     if tag := _TAG.search(text):
-        return _checksum(name).startswith(tag[1]) and text[: tag.start()] == _plainest(name)
-    signature = _signature(name)
-    if _render(text, frozenset()) != _render(signature, frozenset()):
-        return False
+        tagged = (name for name in names if _checksum(name).startswith(tag[1]))
+        return {name for name in tagged if _plainest(name) == text[: tag.start()]}
+    plain = _render(text, frozenset())
+    alike = [name for name in names if _render(_signature(name), frozenset()) == plain]
     pattern = "*".join(re.sub(r"([*?[])", r"[\1]", piece) for piece in text.split(FOLDED))
-    outline = _outline(signature)
-    whole = _fill(outline.text, (", ".join(arguments) for arguments in outline.lists))
-    return fnmatch.fnmatchcase(whole, pattern)
+
+    def matching(spell: Callable[[str], str]) -> set[str]:
+        return {name for name in alike if fnmatch.fnmatchcase(spell(name), pattern)}
+
+    return matching(_qualified) or matching(_unqualified)
 
 
 def _checksum(name: str) -> str:
@@ -105,6 +108,18 @@ def _signature(name: str) -> str:
     return signature if len(signature) <= _SHORT else _TRAIT_PATH.sub("", _NOISE.sub("", signature))
 
 
+def _qualified(name: str) -> str:
+    outline = _outline(_signature(name))
+    return _fill(outline.text, map(", ".join, outline.lists))
+
+
+@lru_cache(maxsize=1 << 12)
+def _unqualified(name: str) -> str:
+    """The signature, with no namespaces in its arguments."""
+    outline = _outline(_signature(name))
+    return _fill(outline.text, (_SCOPE.sub("", ", ".join(each)) for each in outline.lists))
+
+
 def _plainest(name: str) -> str:
     signature = _signature(name)
     # Debug information may give a template's name unmangled.
@@ -112,29 +127,35 @@ def _plainest(name: str) -> str:
     return _render(signature, frozenset()) if len(signature) > _SHORT and is_code else signature
 
 
+def _distinct_texts(names: list[str], plain: str) -> dict[str, str]:
+    """Of namesakes, those that an argument tells apart; if it is too long, without namespaces."""
+    longest = len(plain) + _MOST_DETAIL
+    texts = dict(_tell_apart(names, plain, longest, frozenset(), _signature))
+    if len(texts) == len(names):
+        return texts
+    return texts | dict(_tell_apart(names, plain, longest, frozenset(), _unqualified))
+
+
 def _tell_apart(
-    names: list[str], text: str, longest: int, opened: frozenset[_Path]
+    names: list[str], text: str, longest: int, opened: frozenset[_Path], spell: Callable[[str], str]
 ) -> Iterator[tuple[str, str]]:
     """Opens one argument after another in `names`, which so far all read as `text`."""
     if len(names) == 1:
         yield names[0], text
         return
-    closed = [dict(_closed_arguments(_signature(name), opened)) for name in names]
+    closed = [dict(_closed_arguments(spell(name), opened)) for name in names]
     differing = (p for p in closed[0] if len({each.get(p) for each in closed}) > 1)
     only_in_others = {path for each in closed for path in each} - closed[0].keys()
     path = next(differing, min(only_in_others, default=None))
+    if path is None or len(path) > _DEEPEST:
+        return
+    opened |= {path}
     groups = defaultdict(list)
-    if path is not None and len(path) <= _DEEPEST:
-        opened |= {path}
-        for name in names:
-            groups[_render(_signature(name), opened)].append(name)
-    else:
-        groups[""] = names
+    for name in names:
+        groups[_render(spell(name), opened)].append(name)
     for longer, group in groups.items():
-        if longer and len(longer) <= longest:
-            yield from _tell_apart(group, longer, longest, opened)
-        else:
-            yield from ((name, f"{_plainest(name)} #{_checksum(name)[:4]}") for name in group)
+        if len(longer) <= longest:
+            yield from _tell_apart(group, longer, longest, opened, spell)
 
 
 def _closed_arguments(

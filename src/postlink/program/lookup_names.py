@@ -17,7 +17,7 @@ from postlink.core.arrays import Addresses, Indices
 from postlink.core.demangling import demangle
 from postlink.core.errors import UsageError
 from postlink.core.names import readable
-from postlink.core.short_names import is_short_for
+from postlink.core.short_names import names_shown_as
 from postlink.core.suffixes import without_clone_suffixes, without_rust_hash, without_version
 from postlink.core.typed import parse_address
 from postlink.core.wording import did_you_mean
@@ -56,7 +56,8 @@ class Spellings:
     def _as_shown(self, wanted: str) -> dict[int, str]:
         if wanted.isidentifier():
             return {}
-        return {number: name for number, name in self._named if is_short_for(wanted, name)}
+        names = names_shown_as(wanted, (name for _, name in self._named))
+        return {number: name for number, name in self._named if name in names}
 
     @cached_property
     def _as_in_the_source(self) -> dict[str, dict[int, str]]:

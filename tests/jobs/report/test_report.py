@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 from collections import Counter
+from urllib.parse import quote
 
 import pytest
 
@@ -51,8 +52,8 @@ def sort_by(page, listing, title):
 
 
 def wait_for_view(page, key):
-    shown = "document.querySelector('dialog[open] nav code')?.textContent"
-    page.wait_for_function(f"({shown} ?? null) === {json.dumps(key)}")
+    view = f"dialog[open][data-function='{key}']" if key else "body:not(:has(dialog[open]))"
+    page.wait_for_selector(view)
 
 
 def unpacked(path):
@@ -91,13 +92,16 @@ def test_figures_are_those_of_the_commands(show, templates):
     wait_for_view(page, call["key"])
     with postlink.open(program) as binary:
         blocks = postlink.hot(binary, recording).of_function(int(call["key"], 16)).blocks
-        (annotated,) = postlink.annotate(binary, recording, call["key"])
     shown = rows(page, "blocks", "dialog")
     assert [number(row["executions"]) for row in shown] == blocks["executions"].tolist()[:12]
     assert "repaired" in shown[0]
-    lines = {row["source"]: row["executions"] for row in rows(page, "annotated", "dialog")}
-    (line,) = (row for row in annotated.lines if "scale.weigh" in (row.source or ""))
-    assert number(lines[line.source]) == line.executions
+    listed = cli("annotate", program, recording, "--function", call["key"]).stdout
+    shown = each(page, ".source tr", "[...e.cells].map(c => c.textContent).join(' ')")
+    assert "types: ScaleFor<long> 100%" in listed
+    # A page has more namesakes to tell apart than the command, so inlined names may be longer.
+    assert [line.split() for line in shown if "inlined" not in line] == [
+        line.split() for line in listed.splitlines()[3:] if "inlined" not in line
+    ]
 
 
 @in_both_browsers
@@ -110,10 +114,12 @@ def test_lists_are_searched_and_sorted_whole(show, templates):
     assert number(sort_by(page, "functions", "frame")[0]["frame"]) == frames["size"].max()
     assert each(page, "[data-listing=functions] .position")[0].startswith("1 to 12 of ")
 
+    assert search(page, "contents", "_start")[0]["name"] == "_start"
     wanted = next(row for row in frames if "weigh_all" in row.function)
     (found,) = search(page, "functions", readable(wanted.function))
     assert (found["function"], found["key"]) == ("weigh_all(…)", hex(wanted.address))
-    labels = json.loads(unpacked(report))["names"]["short"]
+    names = json.loads(unpacked(report))["names"]
+    labels = [label for label, key in zip(names["short"], names["key"], strict=True) if key]
     assert len(labels) == len(set(labels)) > 250
 
 
@@ -134,9 +140,7 @@ def test_every_view_leads_to_the_function_at_its_address(show, templates):
     page.click(".map a rect[style]")
     wait_for_view(page, first)
     second = next(row["key"] for row in rows(page, "calls", "dialog") if row["key"] != first)
-    page.evaluate(
-        f"document.querySelector('dialog a[href$=\"={second.replace(':', '%3A')}\"]').click()"
-    )
+    page.click(f"dialog a[href='#function={quote(second)}']")
     wait_for_view(page, second)
     page.evaluate("history.back()")
     wait_for_view(page, first)
@@ -147,7 +151,7 @@ def test_every_view_leads_to_the_function_at_its_address(show, templates):
 
 
 @in_both_browsers
-@pytest.mark.parametrize("width", [400, 980, 1280])
+@pytest.mark.parametrize("width", [400, 1024, 1280])
 def test_the_page_can_be_read_at_any_width_in_both_themes(show, templates, width, tmp_path):
     page = show(templates[2], width)
     assert page.evaluate("innerWidth") == width
@@ -163,7 +167,7 @@ def test_the_page_can_be_read_at_any_width_in_both_themes(show, templates, width
     assert brightness["dark"] < -500
     page.click("[data-listing=hot] tbody a")
     page.wait_for_selector("dialog[open]")
-    assert max(each(page, "html, section, article", "e.scrollWidth - e.clientWidth")) <= 0
+    assert max(each(page, "html, section, article, .rows", "e.scrollWidth - e.clientWidth")) <= 0
     assert min(each(page, "main td.name:has(a)", "e.offsetWidth")) > 160
 
 
@@ -239,6 +243,9 @@ def test_roots_annotations_and_flash(report, tmp_path):
     with postlink.open(program) as binary:
         flash = postlink.inspect(binary).firmware.flash
     assert each(page, "#size tfoot [data-title=flash]") == [f"{flash:,}"]
+    with postlink.open(program) as binary:
+        frames = [(row.bytes, hex(row.address)) for row in postlink.largest_frames(binary)]
+    assert [(number(row["bytes"]), row["key"]) for row in rows(page, "frames")] == frames[:12]
     assert "nowhere" in cli_error("report", program, "--root=nowhere", "-o", tmp_path / "x")
 
 
@@ -266,7 +273,12 @@ def test_what_diff_and_optimize_found(report, tmp_path):
 def test_no_section_is_empty(report, vmlinux):
     common = ["What fills the memory", "Functions"]
     assert each(report(PROGRAM), "header nav a") == ["Stack", *common, "Tables"]
-    assert each(report(vmlinux), "header nav a") == [*common, "Kernel sites", "Tables"]
+    assert each(report(vmlinux), "header nav a") == [
+        "Largest frames",
+        *common,
+        "Kernel sites",
+        "Tables",
+    ]
 
 
 def test_rows_of_an_archive_name_their_member(report, tmp_path):
@@ -275,9 +287,20 @@ def test_rows_of_an_archive_name_their_member(report, tmp_path):
     page = report(tmp_path / "both.a")
     first, second = rows(page, "functions")[:2]
     assert (first["member"], second["member"]) == ("a.o", "b.o")
-    assert first["function"] != second["function"]
+    assert first["function"].removesuffix("a.o") == second["function"].removesuffix("b.o")
     page.click("[data-listing=functions] tbody tr:nth-child(2) a")
-    wait_for_view(page, f"b.o:{second['address']}")
+    wait_for_view(page, second["key"])
+    assert [row["member"] for row in rows(page, "functions", "dialog")] == ["b.o"]
+
+
+def test_functions_in_sections_of_one_name_have_their_own_views(report, tmp_path):
+    (tmp_path / "a.c").write_text("int one(void) { return 1; } int two(void) { return 2; }")
+    flags = ("-ffunction-sections", "-fno-unique-section-names")
+    run("clang-22", *flags, "-c", "a.c", cwd=tmp_path)
+    page = report(tmp_path / "a.o")
+    page.click("[data-listing=functions] a:text-is('two')")
+    page.wait_for_selector("dialog[open]")
+    assert each(page, "#function-name") == ["two"]
 
 
 def test_kernel_sites_of_functions_with_one_name_stay_apart(report, vmlinux, tmp_path):
@@ -285,15 +308,17 @@ def test_kernel_sites_of_functions_with_one_name_stay_apart(report, vmlinux, tmp
         counts = Counter(binary.table("orc")["function"])
     (one, _), (other, _) = [pair for pair in counts.most_common() if pair[0]][:2]
     run("llvm-objcopy-22", f"--redefine-sym={other}={one}", vmlinux, tmp_path / "vmlinux")
-    found = search(report(tmp_path / "vmlinux"), "sites", f"orc {one}")
+    page = report(tmp_path / "vmlinux")
+    page.select_option("[data-listing=sites] select", "orc")
+    found = search(page, "sites", one)
     found = [row for row in found if row["function"] == f"{one} at {row['key']}"]
     assert [number(row["sites"]) for row in found] == [counts[one], counts[other]]
 
 
 @pytest.mark.kernel
 def test_a_whole_kernel_fits(show, tmp_path):
-    kernel = kernels.debian("6.12")
+    kernel = kernels.debian("6.12").vmlinux
     cli("report", kernel, "-o", tmp_path / "kernel.html")
     assert (tmp_path / "kernel.html").stat().st_size < 10_000_000
     page = show(tmp_path / "kernel.html")
-    assert "mutex_lock" in [row["function"] for row in search(page, "functions", "mutex_lock")]
+    assert search(page, "functions", "mutex_lock")[0]["function"] == "mutex_lock"

@@ -21,6 +21,8 @@ class _Line:
     samples: int = 0
     executions: int = 0
     has_code: bool = False
+    #: Whether any instruction ran, of its own or of a call that was inlined here.
+    ran: bool = False
     row: int = -1
     #: For each function that was inlined here, its lines.
     calls: dict[str | None, dict[Frame, "_Line"]] = field(default_factory=dict)
@@ -38,7 +40,8 @@ def line_table(
     """The table, and each instruction's row in it or -1.
 
     A line ran as often as its most frequent instruction. Of an inlined call only the first
-    instruction counts for that, since the rest may be a loop.
+    instruction counts for that, since the rest may be a loop. If that leaves a line that
+    ran with no executions, they are missing and not 0.
     """
     root = _Line()
     owners: list[_Line | None] = []
@@ -52,6 +55,7 @@ def line_table(
                 line.executions = max(line.executions, executions)
             line = line.calls.setdefault(name, {}).setdefault(frame, _Line(has_code=True))
             line.samples += samples
+            line.ran |= bool(samples or executions)
         line.executions = max(line.executions, executions)
         owners.append(line if chain else None)
 
@@ -63,6 +67,7 @@ def line_table(
         np.array([getattr(row.counts, name) for row in rows], np.uint64)
         for name in ("samples", "executions")
     )
+    is_counted = has_code & (np.array([row.counts.ran for row in rows], bool) == (executions > 0))
     texts = (sources.text(row.frame.file, row.frame.line) if sources else None for row in rows)
     table = {
         "depth": Column.of_numbers(row.depth for row in rows),
@@ -72,7 +77,7 @@ def line_table(
         "file": Column.of_strings(row.frame.file for row in rows),
         "line": Column.of_numbers(row.frame.line for row in rows),
         "samples": Column(samples, present=has_code),
-        "executions": Column(executions, present=has_code & runs.has_value().any()),
+        "executions": Column(executions, present=is_counted & runs.has_value().any()),
         "source": Column.of_strings(texts),
     }
     return Table(table), np.array([owner.row if owner else -1 for owner in owners], np.intp)

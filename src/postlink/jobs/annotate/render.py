@@ -56,6 +56,11 @@ def missing_source(annotations: Sequence[Annotation]) -> str | None:
     return None
 
 
+def source_rows(annotation: Annotation) -> list[_Row]:
+    """The listing by lines, whether or not it has their text."""
+    return list(_Listing(annotation).iter_source())
+
+
 def _has_source(annotation: Annotation) -> bool:
     return any(row.source is not None for row in annotation.lines if row.depth == 0)
 
@@ -83,12 +88,12 @@ class _Listing:
         if with_instructions or not _has_source(whole):
             rows = [["samples", "executions", "address", "instruction"], *self._iter_instructions()]
         else:
-            rows = [["samples", "executions", "line", "source"], *self._iter_source()]
+            rows = [["samples", "executions", "line", "source"], *self.iter_source()]
         if not whole.instructions.column("executions").has_value().any():
             rows = [row[:1] + row[2:] for row in rows]
         yield from (line.rstrip() for line in align_right(rows))
 
-    def _iter_source(self) -> Iterator[_Row]:
+    def iter_source(self) -> Iterator[_Row]:
         own, file, previous = self._children[None], None, None
         ran = [n for n, row in enumerate(own) if _ran(self._lines[row])]
         near = {n + step for n in ran for step in range(-_CONTEXT, _CONTEXT + 1)} | {0}
@@ -175,15 +180,21 @@ class _Listing:
             if with_branches and each.taken is not None:
                 branch = f"{each.instruction.split()[0]} at {each.address:#x} " * with_places
                 times = f" of {each.executions:,}" * with_places
-                yield f"{branch}taken {each.taken:.0%}{times}"
+                yield f"{branch}taken {_share(each.taken)}{times}"
             for kind in ("type", "target"):
                 if seen := self._targets.get((each.address, kind)):
-                    shares = [f"{_target(t)} {t.share:.0%}" for t in seen[:_MOST_TARGETS]]
+                    shares = [f"{_target(t)} {_share(t.share)}" for t in seen[:_MOST_TARGETS]]
                     more = [f"{len(seen) - len(shares):,} more"] * (len(seen) > len(shares))
                     yield f"{kind}s: {', '.join(shares + more)}"
 
     def _place(self, line: Any) -> str:
         return f"{self._paths.get(line.file, '?')}:{line.line or '?'}"
+
+
+def _share(share: float) -> str:
+    """Only always and never read as 100% and 0%: a long loop's exit is neither."""
+    text = f"{share:.0%}"
+    return {"0%": "<1%", "100%": ">99%"}.get(text, text) if 0 < share < 1 else text
 
 
 def _remark(text: str) -> _Row:

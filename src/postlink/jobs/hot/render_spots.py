@@ -67,12 +67,13 @@ def write_callers(spots: Hotspots, top: int | None, stream: BinaryIO) -> None:
         ]
         ranked = ranked.take(np.array(is_kept, bool))
     shown = ranked.take(slice(top))
-    will_display(shown["function"])
     callers: dict[tuple[str, int | None], list[Any]] = {}
     for call in spots.callers:
         callers.setdefault((call.binary, call.address), []).append(call)
     name = _function_namer(functions, spots.callers)
     most = _MOST_CALLERS if top and len(shown) > 1 else None
+    listed = (call for row in shown for call in callers.get((row.binary, row.address), [])[:most])
+    will_display([*shown["function"], *(call.caller for call in listed)])
     rows = [["total", "percent", "function with its callees, and <- its callers"]]
     for row in shown:
         rows.append([*_total(row), name(row.function, row.binary, row.address)])

@@ -81,7 +81,9 @@ class Hotspots:
         keys.sort(
             key=lambda key: (-own[key], -runs[key], -total[key], key.file or "", key.line or 0)
         )
-        is_counted = np.array([bool(executions and key.line) for key in keys], bool)
+        # A line with samples ran, even if every range ended before it, as at a system call.
+        known = (executions and key.line and (runs[key] or not own[key]) for key in keys)
+        is_counted = np.array(list(map(bool, known)), bool)
         return Table(
             {
                 "file": Column.of_strings(key.file for key in keys),

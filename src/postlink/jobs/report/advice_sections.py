@@ -34,7 +34,7 @@ def layout_section(layout: CodeLayout) -> Section:
         column("now", "number", (round(now) for now, _ in pairs)),
         column("laid out", "number", (round(then) for _, then in pairs)),
         column(
-            "change", "text", (f"{then / now - 1:+.1%}" if now else None for now, then in pairs)
+            "change", "growth", (100 * (then / now - 1) if now else None for now, then in pairs)
         ),
     ]
     flags = "--clusters --symbol-order" if layout.hot_blocks else "--symbol-order"
@@ -43,13 +43,16 @@ def layout_section(layout: CodeLayout) -> Section:
         "not time: `postlink optimize` builds the program and measures it."
     )
     parts = [text(how, "hint"), listing("layout", "Layout", columns, ordered=True)]
-    return Section("layout", "Layout gain", parts)
+    name = "taken_branches" if layout.hot_blocks else "hot_pages"
+    now, then = getattr(layout.before, name), getattr(layout.after, name)
+    cards = [(f"{then / now - 1:+.0%}", f"{labels[name]}, if laid out")] if now else []
+    return Section("layout", "Layout gain", parts, cards)
 
 
 def virtual_call_section(catalog: Catalog, table: Table) -> Section:
     sites = {row.site: row.monomorphic for row in table}
     single = sum(sites.values())
-    finding = f"Of {counted(len(sites), 'site')}, {single:,} as good as always saw one type."
+    finding = f"Of {counted(len(sites), 'site')}, {single:,} nearly always saw one type."
     if single:
         finding += (
             " Mark such a class or method `final`, or give clang the profile of `postlink profgen`,"
@@ -61,7 +64,7 @@ def virtual_call_section(catalog: Catalog, table: Table) -> Section:
         column("type", "name", catalog.named(name or "(unknown)" for name in table["type"])),
         numbers(table, "samples"),
         column("share", "percent", (100 * table["share"]).tolist()),
-        column("verdict", "text", ("one type" if each else None for each in table["monomorphic"])),
+        column("verdict", "choice", ("one type" if m else None for m in table["monomorphic"])),
     ]
     parts = [text(finding), listing("virtual-calls", "Virtual calls", columns)]
     cards = [(f"{single:,} of {len(sites):,}", "virtual calls have one type")]
@@ -84,7 +87,7 @@ def stack_section(catalog: Catalog, depths: StackDepths) -> Section | None:
         for root in roots
         if _may_overflow(root)
     ]
-    if nested := depths.with_interrupts:
+    if (nested := depths.with_interrupts) and keeps_budget(nested):
         parts.append(text(f"With interrupts: {describe_depth(nested)}."))
     columns = [
         column("root", "name", (_root_entry(catalog, root) for root in roots)),
@@ -103,6 +106,17 @@ def stack_section(catalog: Catalog, depths: StackDepths) -> Section | None:
     is_bounded = not gaps and all(each.bounded for each in (*roots, nested) if each)
     cards = [(format_bytes(most) if is_bounded else "no bound", "deepest stack")]
     return Section("stack", "Stack", parts, cards)
+
+
+def frame_section(catalog: Catalog, table: Table) -> Section:
+    columns = [
+        column("function", "name", catalog.at(table["address"].tolist(), table["function"])),
+        numbers(table, "bytes", "number"),
+        column("known from", "choice", (each.replace("_", " ") for each in table["source"])),
+        column("may be more, for", "choice", (g and g.replace("_", " ") for g in table["gap"])),
+    ]
+    frames = listing("frames", "Frame", columns) | {"sortedBy": "bytes"}
+    return Section("frames", "Largest frames", [frames] if len(table) else [])
 
 
 def _may_overflow(root: RootDepth) -> bool:
@@ -139,7 +153,7 @@ def _iter_paths(catalog: Catalog, roots: list[RootDepth]) -> Iterator[Part]:
 def _gaps(catalog: Catalog, gaps: list[tuple[int | None, Gap]]) -> Part:
     columns = [
         column("function", "name", catalog.only_function_named(gap.function for _, gap in gaps)),
-        column("cause", "text", (gap.cause.replace("_", " ") for _, gap in gaps)),
+        column("cause", "choice", (gap.cause.replace("_", " ") for _, gap in gaps)),
         column("detail", "text", (gap.detail for _, gap in gaps)),
         column("root", "name", (root for root, _ in gaps)) | {"unlinked": True},
     ]

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import cached_property
+from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
@@ -22,17 +24,19 @@ class Catalog:
         self.keys: list[str | None] = []
         self._first: dict[Image, int] = {}
         self._others: dict[tuple[str, str | None], int] = {}
-        members: Counter[str | None] = Counter()
+        #: For each function, its member of an archive.
+        self.members: list[str | None] = []
+        uses: Counter[str] = Counter()
         for image in images:
             functions, member = image.file.functions, image.file.member
-            members[member] += 1  # An archive may have several members of one name.
-            if members[member] > 1:
-                member = f"{member}({members[member]})"
             self._first[image] = len(self._names)
             names = functions.name_column(np.arange(len(functions))).to_numpy()
             self._names += (name or "(no symbol)" for name in names)
-            places = places_of(image, functions.address)
-            self.keys += (f"{member}:{place}" if member else place for place in places)
+            self.members += [member] * len(functions)
+            for place in places_of(image, functions.address):
+                key = f"{member}:{place}" if member else place
+                uses[key] += 1  # Members may share a name, and so may sections.
+                self.keys.append(key if uses[key] == 1 else f"{key}({uses[key]})")
         self.function_count = len(self._names)
         will_display(self._names)
 
@@ -74,27 +78,40 @@ class Catalog:
 
     def only_function_named(self, names: Iterable[str | None]) -> list[int | None]:
         """For results that have no addresses. A name that functions share leads to none."""
-        own = self._names[: self.function_count]
-        counts = Counter(own)
-        entries = {name: entry for entry, name in enumerate(own) if counts[name] == 1}
-        return [entries[name] if name in entries else self._entry(name) for name in names]
+        return [self._unique[name] if name in self._unique else self._entry(name) for name in names]
 
     def columns(self) -> dict[str, list[str | None]]:
         """The whole and the linkage name are None where they would repeat the one before."""
         short = [display(name) for name in self._names]
         whole = [printable(readable(name)) for name in self._names]
         linkage = map(printable, self._names)
-        namesakes = Counter(text for text, key in zip(short, self.keys, strict=True) if key)
-        labels = [
-            f"{text} at {printable(key)}" if key and namesakes[text] > 1 else text
-            for text, key in zip(short, self.keys, strict=True)
-        ]
+        labels = self._labels(short)
         return {
             "key": [key and printable(key) for key in self.keys],
-            "short": [*labels],
+            "short": labels,
             "whole": [b if b != a else None for a, b in zip(labels, whole, strict=True)],
             "linkage": [b if b != a else None for a, b in zip(whole, linkage, strict=True)],
         }
+
+    def _labels(self, texts: list[str]) -> list[str | None]:
+        """Functions of one name get their member if that tells them apart, or else their place."""
+        rows = list(zip_longest(texts, self.keys, self.members))
+        namesakes = Counter(text for text, key, _ in rows if key)
+        in_member = Counter((text, member) for text, _, member in rows if member)
+
+        def label(text: str, key: str | None, member: str | None) -> str:
+            if not key or namesakes[text] == 1:
+                return text
+            is_enough = member and in_member[text, member] == 1
+            return text + printable(f" in {member}" if is_enough else f" at {key}")
+
+        return [label(*row) for row in rows]
+
+    @cached_property
+    def _unique(self) -> dict[str | None, int]:
+        own = self._names[: self.function_count]
+        counts = Counter(own)
+        return {name: entry for entry, name in enumerate(own) if counts[name] == 1}
 
     def _entry(self, name: str | None, key: str | None = None) -> int | None:
         if name is None:

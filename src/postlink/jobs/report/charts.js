@@ -1,4 +1,5 @@
-// The flame graph and the map of the code. Each has a `mark(entry)` that points a function out.
+// The flame graph and the map of the code, each with a `mark(entry)` that points a function out;
+// and a function's annotated lines and control flow.
 
 const FRAME_PIXELS = 20;
 const LETTER_PIXELS = 7;
@@ -17,7 +18,7 @@ function fitted(name, room) {
   let bare = name;
   for (let before; name.length > room && bare !== before; ) {
     before = bare;
-    bare = bare.replace(/(?<!^|operator)(<[^<>]*>|\([^()]*\))( const\b)?/g, "");
+    bare = bare.replace(/(?<!^|operator)((::)?<[^<>]*>|\([^()]*\))( const\b)?/g, "");
   }
   const scopes = bare.split("::");
   while (scopes.length > 1 && scopes.join("::").length > room) scopes.shift();
@@ -69,6 +70,7 @@ function drawFlameGraph({ name, parent, total }) {
     marked = entry;
     const widest = name.reduce((best, each, node) => (each === entry && !(samples[best] >= samples[node]) ? node : best), -1);
     zoom(samples[widest] / samples[ROOT] < 10 * NARROWEST_FRAME ? widest : ROOT);
+    graph.scrollTop = graph.querySelector(".marked").offsetTop - graph.clientHeight / 2;
   }
 
   zoom(ROOT);
@@ -105,6 +107,17 @@ function drawCodeMap({ address, name, samples }) {
   mark();
   const scale = element("p", { className: "hint" }, "1 ", element("span", { className: "scale" }), ` ${number(hottest)} samples, from ${address[0]} on`);
   return Object.assign(element("div", { id: "map" }, chart, scale), { mark });
+}
+
+function drawSource({ rows, samples }) {
+  const titles = ["samples", "executions", "line", "source"];
+  const lines = rows.map((cells) => {
+    const made = element("tr", { className: cells[0] || cells[1] || cells[2] ? "" : "remark" }, ...cells.map((text) => element("td", {}, text)));
+    made.style.setProperty("--share", `${(50 * cells[0].replaceAll(",", "")) / (samples || 1)}%`);
+    return made;
+  });
+  const head = element("thead", {}, element("tr", {}, ...titles.map((title) => element("th", {}, title))));
+  return element("div", { className: "source", tabIndex: 0 }, element("table", {}, head, element("tbody", {}, ...lines)));
 }
 
 function drawControlFlow({ svg }) {

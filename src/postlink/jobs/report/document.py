@@ -10,8 +10,12 @@ from postlink.core.table import Table
 
 T = TypeVar("T")
 
-#: A "name" is an entry of the `Catalog`. A "count" or a "change" has a sum, and a "number" none.
-CellKind: TypeAlias = Literal["name", "text", "code", "count", "number", "change", "percent"]
+#: A "name" is an entry of the `Catalog`. A "choice" is one of a few texts, which a menu picks from.
+#: A "place" is a section or an address, whose middle may be folded.
+#: A "count" or a "change" has a sum, and a "number" none. A "growth" is in percent, with its sign.
+CellKind: TypeAlias = Literal[
+    "name", "text", "choice", "place", "code", "count", "number", "change", "percent", "growth"
+]
 Part: TypeAlias = dict[str, Any]
 
 
@@ -34,7 +38,7 @@ def text(words: str, tone: Literal["plain", "hint", "warning"] = "plain") -> Par
 
 
 def column(title: str, kind: CellKind, values: Iterable[Any]) -> Part:
-    if kind in ("text", "code"):
+    if kind in ("text", "choice", "place", "code"):
         values = (value and printable(value) for value in values)
     return {"title": title, "kind": kind, "values": list(values)}
 

@@ -25,18 +25,17 @@ def function_section(catalog: Catalog, found: Inspection) -> Section | None:
     if not catalog.function_count:
         return None
     sizes = [size for image in catalog.images for size in image.file.functions.size.tolist()]
-    members = [i.file.member for i in catalog.images for _ in range(len(i.file.functions))]
     places = [p for i in catalog.images for p in places_of(i, i.file.functions.address)]
     columns = [
         column("function", "name", range(catalog.function_count)),
-        column("member", "text", members),
-        column("address", "text", places),
+        column("member", "choice", catalog.members),
+        column("address", "place", places),
         column("size", "count", sizes),
     ]
     for title, (table, name) in _MEASURES.items():
         if table in found.tables:
             values = [value for image in catalog.images for value in _joined(image, table, name)]
-            columns.append(column(title, "count", values))
+            columns.append(column(title, "number" if title == "frame" else "count", values))
     functions = listing("functions", "Figures", columns) | {"sortedBy": "size"}
     cards = [(f"{catalog.function_count:,}", "functions")]
     return Section("functions", "Functions", [functions], cards)
@@ -61,13 +60,14 @@ def size_section(catalog: Catalog, found: Inspection) -> Section | None:
             rows.append((function, image.file.member, place, row))
     if not rows:
         return None
+    is_object = catalog.images[0].file.is_relocatable  # Then an address names its section.
     amounts = ("flash", "ram") if found.firmware else ("size",)
     columns = [
         column("name", "name", (row[0] for row in rows)),
-        column("member", "text", (row[1] for row in rows)),
-        column("kind", "text", (row[3].kind for row in rows)),
-        column("section", "text", (row[3].section for row in rows)),
-        column("address", "text", (row[2] for row in rows)),
+        column("member", "choice", (row[1] for row in rows)),
+        column("kind", "choice", (row[3].kind for row in rows)),
+        column("section", "place", (None if is_object else row[3].section for row in rows)),
+        column("address", "place", (row[2] for row in rows)),
         *(column(name, "count", (getattr(row[3], name) for row in rows)) for name in amounts),
     ]
     title = "What fills the flash" if found.firmware else "What fills the memory"
@@ -97,18 +97,15 @@ def kernel_section(catalog: Catalog, found: Inspection) -> Section | None:
     (nameless,) = catalog.named(["(no symbol)"])
     columns = [
         column("function", "name", (nameless if f is None else f for _, f in by_function)),
-        column("table", "text", (name for name, _ in by_function)),
+        column("table", "choice", (name for name, _ in by_function)),
         column("sites", "count", by_function.values()),
     ]
-    parts = [
-        text("Search for a table's name to see that table alone.", "hint"),
-        listing("sites", "Kernel sites", columns) | {"sortedBy": "sites"},
-    ]
+    parts = [listing("sites", "Kernel sites", columns) | {"sortedBy": "sites"}]
     if by_key:
         columns = [
             column("key", "name", catalog.named(key or "(no symbol)" for _, key, _ in by_key)),
-            column("address", "text", (place for _, _, place in by_key)),
-            column("table", "text", (name for name, _, _ in by_key)),
+            column("address", "place", (place for _, _, place in by_key)),
+            column("table", "choice", (name for name, _, _ in by_key)),
             column("sites", "count", by_key.values()),
         ]
         parts += [heading("By key"), listing("keys", "Keys", columns) | {"sortedBy": "sites"}]

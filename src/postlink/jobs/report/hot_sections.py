@@ -8,9 +8,11 @@ from pathlib import PurePath
 import numpy as np
 
 from postlink.core.arrays import Addresses, Array
+from postlink.core.names import short_paths, will_display
 from postlink.core.table import Table
 from postlink.core.wording import format_bytes
 from postlink.jobs.annotate.counts import Annotation
+from postlink.jobs.annotate.render import source_rows
 from postlink.jobs.annotate.sources import Sources
 from postlink.jobs.hot.drawing import draw_flow_graph
 from postlink.jobs.hot.heat import Heat
@@ -42,7 +44,7 @@ def hot_section(catalog: Catalog, spots: Hotspots, ips: tuple[Addresses, Array])
     table = spots.functions
     columns = [
         column("function", "name", catalog.sampled(table)),
-        column("binary", "text", (PurePath(path).name for path in table["binary"])),
+        column("binary", "choice", (PurePath(path).name for path in table["binary"])),
         *_sample_columns(table),
     ]
     if spots.has_call_stacks:
@@ -114,12 +116,13 @@ def line_section(catalog: Catalog, spots: Hotspots, sources: Sources | None) -> 
     places = list(zip(values_of(table, "file"), values_of(table, "line"), strict=True))
     if not any(file for file, _ in places):
         return None
-    homes, paths = _homes_of_lines(spots), _short_paths(places)
-    names = catalog.named(values_of(table, "function"))
+    homes, paths = _homes_of_lines(spots), short_paths(file for file, _ in places if file)
+    names = values_of(table, "function")
+    will_display(name for name, place in zip(names, places, strict=True) if place not in homes)
     functions = [
         catalog.in_binary(home.module.path, home.address, home.name)
         if (home := homes.get(place))
-        else name
+        else catalog.only_function_named([name])[0]
         for place, name in zip(places, names, strict=True)
     ]
     labels = (
@@ -133,12 +136,14 @@ def line_section(catalog: Catalog, spots: Hotspots, sources: Sources | None) -> 
         *_sample_columns(table),
         numbers(table, "executions", "number"),
     ]
-    how = "Inlined code counts at its own line. A function's view has its lines in order."
+    how = (
+        "Inlined code counts at its own line. A function's view has its lines in order, with their "
+        "branches and inlined calls."
+    )
     if sources is None:
         how += " The page holds no source code; `--source` adds it."
-    return Section(
-        "lines", "Which lines", [text(how, "hint"), listing("lines", "Hot lines", columns)]
-    )
+    lines = listing("lines", "Lines that are mostly here, as counted in all functions", columns)
+    return Section("lines", "Which lines", [text(how, "hint"), lines])
 
 
 def _source(sources: Sources | None, file: str | None, line: int | None) -> str | None:
@@ -159,42 +164,20 @@ def _homes_of_lines(spots: Hotspots) -> dict[tuple[str | None, int | None], Func
     return {place: counts.most_common(1)[0][0] for place, counts in homes.items()}
 
 
-def _short_paths(places: list[tuple[str | None, int | None]]) -> Mapping[str, str]:
-    """A file's own name, unless another file has that too."""
-    files = {file for file, _ in places if file}
-    names = Counter(PurePath(file).name for file in files)
-    return {file: name if names[name := PurePath(file).name] == 1 else file for file in files}
-
-
 def _place(paths: Mapping[str, str], file: str | None, line: int | None) -> str | None:
     return file and (f"{paths[file]}:{line}" if line else f"{paths[file]} (no line)")
 
 
 def iter_annotations(catalog: Catalog, annotations: list[Annotation]) -> Iterator[Part]:
-    """Parts for the views of functions. An inlined call is one row, with all its samples."""
     for annotation in annotations:
-        (function,) = catalog.at([annotation.address], [annotation.function])
-        rows = list(annotation.lines)
-        inlined: list[str | None] = []
-        for row in rows:
-            if row.depth == 0:
-                inlined.append(None)
-            elif row.depth == 1 and inlined:
-                inlined[-1] = inlined[-1] or row.inlined
-        table = annotation.lines.take(annotation.lines["depth"] == 0)
-        places = list(zip(values_of(table, "file"), values_of(table, "line"), strict=True))
-        paths = _short_paths(places)
-        code = (line and line.expandtabs(4) for line in values_of(table, "source"))
-        columns = [
-            column("line", "text", (_place(paths, *place) for place in places)),
-            column("source", "code", code),
-            numbers(table, "samples"),
-            numbers(table, "executions", "number"),
-            column("inlines", "name", catalog.named(inlined)),
-        ]
-        if rows:
-            title = "Lines, each with the calls inlined in it"
-            yield listing("annotated", title, columns, ordered=True) | {"of": function}
+        if rows := source_rows(annotation):
+            yield {
+                "type": "source",
+                "of": catalog.at([annotation.address], [annotation.function])[0],
+                "title": "Annotated lines",
+                "samples": annotation.samples,
+                "rows": rows,
+            }
 
 
 def iter_calls(catalog: Catalog, spots: Hotspots) -> Iterator[Part]:

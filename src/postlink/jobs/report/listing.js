@@ -2,7 +2,7 @@
 
 const PAGE_ROWS = 12;
 const ORDERED_PAGE_ROWS = 200;
-const isWords = (column) => ["name", "text", "code"].includes(column.kind);
+const isWords = (column) => ["name", "text", "choice", "place", "code"].includes(column.kind);
 const allRows = (listing) => Array.from({ length: listing.rows }, (_, row) => row);
 
 let searchable; // For each entry, all its names in lower case.
@@ -23,6 +23,22 @@ function matching(columns, rows, query) {
   return rows.filter((row) => words.every((word) => searched.some((column) => textToSearch(column, row).includes(word))));
 }
 
+// Of a thousand names with "lock" in them, `lock` itself is the one that was meant.
+function exactFirst(columns, rows, query) {
+  const named = columns.filter((column) => column.kind === "name");
+  const isNamed = (name) => name?.startsWith(query) && /^($|[(<]| at | in )/.test(name.slice(query.length));
+  const exact = new Set(rows.filter((row) => named.some((column) => isNamed(names.short[column.values[row]]))));
+  return [...exact, ...rows.filter((row) => !exact.has(row))];
+}
+
+// Offers the values that a column has in `rows`, if there are several.
+function menuOf(column, rows, onchange) {
+  const values = column.kind === "choice" ? [...new Set(rows.map((row) => column.values[row]))] : [];
+  if (values.length < 2) return [];
+  const options = values.filter(Boolean).sort().map((value) => new Option(value, value));
+  return [[column, element("select", { ariaLabel: column.title, onchange }, new Option(`Any ${column.title}`, ""), ...options)]];
+}
+
 // Numbers start with the largest, and words with the first. What is missing goes last.
 function sortRows(rows, column, isReversed) {
   const keys = column.kind === "name" ? column.values.map((entry) => names.short[entry] ?? null) : column.values;
@@ -39,8 +55,10 @@ function cellContent(kind, value, more) {
   if (value === null) return [];
   if (kind === "name") return [nameOf(value)];
   if (kind === "change") return [(value > 0 ? "+" : "") + number(value)];
+  if (kind === "growth") return [(value > 0 ? "+" : "") + percent(value)];
   if (kind === "percent") return [percent(value), element("span", { className: "bar", style: `--share:${value}%` })];
   if (kind === "count" || kind === "number") return [number(value)];
+  if (kind === "place") return [unfolding(value.replace(/^(.{12}).{3,}(.{9})$/, "$1…$2"), value)];
   if (value.length > LONG_TEXT) return [unfolding(`${value.slice(0, LONG_TEXT)}…`, value)];
   return [more ? element("span", { title: more }, value) : value];
 }
@@ -48,7 +66,7 @@ function cellContent(kind, value, more) {
 function cell(column, value, more) {
   const made = element("td", { className: column.kind }, ...cellContent(column.kind, value, more));
   made.dataset.title = column.title;
-  if (column.kind === "text" && value?.length <= 32) made.classList.add("brief");
+  if (["text", "choice"].includes(column.kind) && value?.length <= 28) made.classList.add("brief");
   return made;
 }
 
@@ -57,7 +75,7 @@ function sumRow(columns, rows) {
     const adds = column.kind === "count" || column.kind === "change";
     return cell(column, adds ? rows.reduce((sum, row) => sum + column.values[row], 0) : null);
   });
-  if (isWords(columns[0])) cells[0].append("sum");
+  if (isWords(columns[0])) cells[0].append(`sum of ${number(rows.length)}`);
   return element("tr", {}, ...cells);
 }
 
@@ -65,10 +83,11 @@ function drawListing(listing, rows = allRows(listing), columns = listing.columns
   const pageRows = listing.ordered ? ORDERED_PAGE_ROWS : PAGE_ROWS;
   let sortedBy = columns.find((column) => column.title === listing.sortedBy);
   let [isReversed, first, found] = [false, 0, rows];
+  let isSortAsked = false;
 
   const sortBy = (column) => {
-    isReversed = column === sortedBy && !isReversed;
-    sortedBy = column;
+    isReversed = headings[columns.indexOf(column)].ariaSort !== null && !isReversed;
+    [sortedBy, isSortAsked] = [column, true];
     select();
   };
   const headings = columns.map((column) => {
@@ -79,14 +98,19 @@ function drawListing(listing, rows = allRows(listing), columns = listing.columns
   const table = element("table", {}, element("thead", {}, element("tr", {}, ...headings)), body, foot);
   const resetTabStop = oneTabStop(table);
   const search = element("input", { type: "search", placeholder: "Search", ariaLabel: `Search: ${listing.title}`, oninput: select });
+  const menus = columns.flatMap((column) => menuOf(column, rows, select));
   const turn = (pages) => () => show(first + pages * pageRows);
   const [previous, next] = [button("Previous", turn(-1)), button("Next", turn(1))];
 
   function select() {
-    found = matching(columns, rows, search.value);
-    if (sortedBy) sortRows(found, sortedBy, isReversed);
+    const picked = menus.map(([column, menu]) => [column, menu.value]).filter(([, value]) => value);
+    const query = search.value.trim();
+    const sorted = matching(columns, rows, query).filter((row) => picked.every(([column, value]) => column.values[row] === value));
+    if (sortedBy) sortRows(sorted, sortedBy, isReversed);
+    found = query && !isSortAsked ? exactFirst(columns, sorted, query) : sorted;
+    const isInOrder = found.every((row, n) => row === sorted[n]);
     const direction = sortedBy && isWords(sortedBy) === isReversed ? "descending" : "ascending";
-    headings.forEach((heading, n) => (heading.ariaSort = columns[n] === sortedBy ? direction : null));
+    headings.forEach((heading, n) => (heading.ariaSort = isInOrder && columns[n] === sortedBy ? direction : null));
     const hasSums = found.length > 1 && columns.some((column) => column.kind === "count");
     foot.replaceChildren(...(hasSums ? [sumRow(columns, found)] : []));
     show(0);
@@ -104,8 +128,9 @@ function drawListing(listing, rows = allRows(listing), columns = listing.columns
   }
 
   select();
-  const tools = rows.length > pageRows && element("div", { className: "tools" }, !listing.ordered && search, position, previous, next);
-  const box = element("div", { className: listing.ordered ? "listing ordered" : "listing" }, tools, table);
+  const filters = listing.ordered ? [] : [search, ...menus.map(([, menu]) => menu)];
+  const tools = rows.length > pageRows && element("div", { className: "tools" }, ...filters, position, previous, next);
+  const box = element("div", { className: listing.ordered ? "listing ordered" : "listing" }, tools, element("div", { className: "rows" }, table));
   box.dataset.listing = listing.id;
   return box;
 }

@@ -46,7 +46,7 @@ function drawSections({ sections, notes }) {
 
 // What a part has to say of one function, or nothing.
 function drawPartFor(part, entry) {
-  if ("of" in part) return part.of === entry && (part.type === "drawing" ? drawControlFlow(part) : drawListing(part));
+  if ("of" in part) return part.of === entry && (part.type === "drawing" ? drawControlFlow(part) : drawSource(part));
   if (part.type !== "listing") return null;
   const linked = part.columns.filter((column) => column.kind === "name" && !column.unlinked);
   const rows = linked.length ? allRows(part).filter((row) => linked.some((column) => column.values[row] === entry)) : [];
@@ -88,6 +88,7 @@ function followAddressBar(report) {
   const entry = key === null ? -1 : names.key.indexOf(key);
   if (entry >= 0) {
     dialog.replaceChildren(drawFunction(report, entry));
+    dialog.dataset.function = key;
     if (!dialog.open) dialog.showModal();
     document.getElementById("close").focus();
     dialog.scrollTop = 0;

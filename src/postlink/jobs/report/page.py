@@ -26,6 +26,7 @@ from postlink.jobs.report import advice_sections, file_sections, hot_sections, r
 from postlink.jobs.report.catalog import Catalog
 from postlink.jobs.report.document import Part, Section, if_possible
 from postlink.jobs.stack.depths import stack_depths
+from postlink.jobs.stack.largest import largest_frames
 from postlink.jobs.vtables.sites import virtual_calls
 from postlink.profiles.flow.graphs import flow_graphs
 from postlink.program.binary import Binary, image_of, images_of
@@ -63,6 +64,7 @@ def write_report(
         raise UsageError(f"{option('--source', 'source=True')} shows hot lines; give a recording")
     if source_map and not source:
         raise UsageError(f"{option('--source-map')} needs {option('--source', 'source=True')}")
+    stack_usage = as_list(stack_usage)
     given = {"roots": as_list(roots), "annotations": annotations, "stack_usage": stack_usage}
     stack: dict[str, Any] = {name: value for name, value in given.items() if value}
     stack |= {} if budget is None else {"budget": budget}
@@ -84,6 +86,7 @@ def write_report(
             sections, details = _recorded_sections(binary, catalog, read, prefixes)
         sections += [
             _stack_section(binary, catalog, found, type_ids, stack),
+            if_possible("frames", lambda: _frame_section(binary, catalog, found, stack_usage)),
             if_possible("sizes", lambda: file_sections.size_section(catalog, found)),
             *results,
             file_sections.function_section(catalog, found),
@@ -133,8 +136,8 @@ def _recorded_sections(
         None if types is None else advice_sections.virtual_call_section(catalog, types),
     ]
     return sections, [
-        *hot_sections.iter_calls(catalog, spots),
         *hot_sections.iter_annotations(catalog, annotated or []),
+        *hot_sections.iter_calls(catalog, spots),
         *hot_sections.iter_blocks(catalog, heat, flow),
     ]
 
@@ -153,6 +156,15 @@ def _stack_section(
     is_linked = not any(image.file.is_relocatable for image in catalog.images)
     is_wanted = is_linked and ("stack_sizes" in found.tables or found.firmware)
     return if_possible("stack depths", work) if is_wanted else None
+
+
+def _frame_section(
+    binary: Binary, catalog: Catalog, found: Inspection, stack_usage: Paths
+) -> Section | None:
+    """For firmware and kernels, whose stacks are small."""
+    if catalog.images[0].file.is_relocatable or not (found.firmware or "orc" in found.tables):
+        return None
+    return advice_sections.frame_section(catalog, largest_frames(binary, stack_usage=stack_usage))
 
 
 def _render(found: Inspection, document: dict[str, Any]) -> str:
