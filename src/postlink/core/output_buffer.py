@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 import cython
+import numpy as np
 from cython.cimports.libc.string import memcpy, memset
-from cython.cimports.postlink.core.native import i64, u64
+from cython.cimports.postlink.core.digits import write_decimal, write_hex
+from cython.cimports.postlink.core.native import i64, u8, u64
 
 _CAPACITY = 1 << 18  # Small enough to stay in the cache.
 
@@ -16,17 +18,21 @@ class OutputBuffer:
     `flush`, the methods need no GIL: they take it to call `write`.
     """
 
-    def __init__(self, write: Callable[[memoryview], object]) -> None:
+    def __init__(self, write: Callable[[memoryview], object], capacity: int = _CAPACITY) -> None:
         self.write = write
-        self.storage = bytearray(_CAPACITY)
+        self.storage = np.empty(capacity, np.uint8)  # Costs no memory until it is written.
         self.start = cython.address(self.storage[0])
-        self.capacity = _CAPACITY
+        self.capacity = capacity
         self.length = 0
 
     def flush(self) -> cython.int:
-        self.write(memoryview(self.storage)[: self.length])
-        self.length = 0
+        self.write(self.take())
         return 0
+
+    def take(self) -> memoryview:
+        """What `flush` would write. It holds until more is put."""
+        held, self.length = memoryview(self.storage)[: self.length], 0
+        return held
 
     def make_room(self, size: cython.Py_ssize_t) -> cython.int:
         with cython.gil:
@@ -63,43 +69,20 @@ class OutputBuffer:
         return self.put(text, size)
 
     def put_decimal(self, value: u64, width: cython.Py_ssize_t) -> cython.int:
-        digits = cython.declare(cython.char[24])
-        first: cython.int = _decimal(digits, value)
-        return self.put_padded(cython.address(digits[first]), 24 - first, width)
+        text = cython.declare(u8[32])
+        size: cython.Py_ssize_t = write_decimal(text, value) - text
+        return self.put_padded(cython.cast(cython.p_char, text), size, width)
 
     def put_signed(self, value: i64, width: cython.Py_ssize_t) -> cython.int:
         if value >= 0:
             return self.put_decimal(value, width)
-        digits = cython.declare(cython.char[24])
-        first: cython.int = _decimal(digits, -cython.cast(u64, value)) - 1
-        digits[first] = ord("-")
-        return self.put_padded(cython.address(digits[first]), 24 - first, width)
+        text = cython.declare(u8[32])
+        text[0] = ord("-")
+        size: cython.Py_ssize_t = write_decimal(text + 1, -cython.cast(u64, value)) - text
+        return self.put_padded(cython.cast(cython.p_char, text), size, width)
 
     def put_hex(self, value: u64, upper: cython.bint, width: cython.Py_ssize_t) -> cython.int:
         """With the `0x` prefix."""
-        alphabet: cython.p_const_char = b"0123456789ABCDEF"
-        if not upper:
-            alphabet = b"0123456789abcdef"
-        digits = cython.declare(cython.char[24])
-        first: cython.int = 24
-        while value or first == 24:
-            first -= 1
-            digits[first] = alphabet[value & 15]
-            value >>= 4
-        digits[first - 1] = ord("x")
-        digits[first - 2] = ord("0")
-        return self.put_padded(cython.address(digits[first - 2]), 26 - first, width)
-
-
-@cython.cfunc
-@cython.inline
-@cython.nogil
-@cython.exceptval(check=False)
-def _decimal(digits: cython.p_char, value: u64) -> cython.int:
-    """Write `value` at the end of 24 bytes, and return where it begins."""
-    first: cython.int = 24
-    while value or first == 24:
-        first -= 1
-        digits[first] = ord("0") + value % 10
-        value //= 10
-    return first
+        text = cython.declare(u8[32])
+        size: cython.Py_ssize_t = write_hex(text, value, upper) - text
+        return self.put_padded(cython.cast(cython.p_char, text), size, width)

@@ -18,6 +18,7 @@ from postlink.tables.block_map_layout import (
     SECTION_TYPE,
     UNVERSIONED,
     BlockMap,
+    Detail,
     Feature,
     Metadata,
 )
@@ -25,15 +26,17 @@ from postlink.tables.reader import Reader, Reading, has_elf_code, stale_warnings
 
 #: A stored probability is a fraction of this.
 CERTAIN = 1 << 31
+_BYTES_A_BLOCK = 8  # A guess that spares most maps any copying.
+_RECORDS_AN_ADDRESS = 4  # With fewer, a look-up is quicker if it picks no records, but takes all.
 
 
 def _decode(
-    file: ObjectFile, sections: Sequence[Section], details: bool
+    file: ObjectFile, sections: Sequence[Section], detail: Detail
 ) -> tuple[BlockMap, list[int]]:
     for section in sections:
         file.require_relocations(section)
     cursors = [file.cursor(section) for section in sections]
-    decoder = Decoder(sum(cursor.size for cursor in cursors), details)
+    decoder = Decoder(sum(cursor.size for cursor in cursors) // _BYTES_A_BLOCK, detail)
     counts = [
         decoder.read_section(cursor, section.type == SECTION_TYPE)
         for section, cursor in zip(sections, cursors, strict=True)
@@ -103,24 +106,96 @@ class Blocks:
 class BlockMapReading(Reading):
     blocks: Blocks
     functions: SymbolIndex
-    stored_bases: Addresses
-    records_per_section: Sequence[int]
 
 
-def read(file: ObjectFile, details: bool = True) -> BlockMapReading | None:
-    """Without `details`, the result is fit only for `explain`, and takes a third less time."""
-    sections = sections_of(file)
-    return read_sections(file, sections, details) if sections else None
+@dataclass(frozen=True, kw_only=True)
+class Outline(Reading):
+    """A map that has been checked, and where its records are. Blocks are decoded on request.
+
+    A record does not say how long it is, so finding one means stepping over all before it.
+    """
+
+    file: ObjectFile
+    sections: Sequence[Section]
+    #: Section `n` has the records from `first_record[n]` up to `first_record[n + 1]`.
+    first_record: Indices
+    fields: BlockMap
+
+    def decode(self, decoder: Decoder, section: int, records: Indices | slice) -> None:
+        """Have `decoder` read these records, of the section at this position in `sections`."""
+        chosen = self.sections[section]
+        offsets = self.fields.section_offset[records]
+        decoder.read_records(self.file.cursor(chosen), chosen.type == SECTION_TYPE, offsets)
+
+    def blocks_near(self, addresses: Addresses) -> Blocks:
+        """At least the blocks that hold these addresses, with only their ids and places."""
+        if len(addresses) * _RECORDS_AN_ADDRESS > len(self.fields.version) or not self._stretches:
+            return self._all_blocks
+        index, stretch_of_range = self._stretches
+        is_near = np.isin(stretch_of_range, index.find(addresses))
+        return self._blocks_of(np.unique(owners(self.fields.range_count)[is_near]))
+
+    @cached_property
+    def _all_blocks(self) -> Blocks:
+        return self._blocks_of(np.arange(len(self.fields.version)))
+
+    def _blocks_of(self, records: Indices) -> Blocks:
+        decoder = Decoder(int(self.fields.block_count.sum()), Detail.BLOCKS)
+        bounds = np.searchsorted(records, self.first_record)
+        for section in np.flatnonzero(np.diff(bounds)).tolist():
+            self.decode(decoder, section, records[bounds[section] : bounds[section + 1]])
+        return Blocks(_at_code(self.file, decoder.finish()), self.file.function_names)
+
+    @cached_property
+    def _stretches(self) -> tuple[RangeIndex, Indices] | None:
+        """Ranges that overlap form a stretch. Which block wins an address depends on all of it.
+
+        Gives the stretches and that of each range, or None if a range wraps around to address 0.
+        """
+        starts = self.file.code_addresses(self.fields.base)
+        order = np.argsort(starts, kind="stable")
+        starts, ends = starts[order], (starts + self.fields.range_size)[order]
+        if not len(starts) or (ends < starts).any():
+            return None
+        reach = np.maximum.accumulate(ends)
+        is_first = np.append(True, starts[1:] >= reach[:-1])
+        stretch_of_range = np.empty(len(order), np.int32)
+        stretch_of_range[order] = np.cumsum(is_first) - 1
+        sizes = reach[np.roll(is_first, -1)] - starts[is_first]
+        return RangeIndex(starts[is_first], sizes), stretch_of_range
 
 
 def sections_of(file: ObjectFile) -> list[Section]:
     return file.sections_of_type(SECTION_TYPE, OLD_SECTION_TYPE)
 
 
-def read_sections(
-    file: ObjectFile, sections: Sequence[Section], details: bool = True
-) -> BlockMapReading:
-    fields, records_per_section = _decode(file, sections, details)
+def read_outline(file: ObjectFile, sections: Sequence[Section]) -> Outline:
+    fields, counts = _decode(file, sections, Detail.OUTLINE)
+    return Outline(
+        tables={},
+        size=sum(section.size for section in sections),
+        warnings=_warnings(file, fields),
+        file=file,
+        sections=sections,
+        first_record=group_starts(np.array(counts)),
+        fields=fields,
+    )
+
+
+def _warnings(file: ObjectFile, fields: BlockMap) -> list[str]:
+    warnings = stale_warnings(file, "the block map")
+    if omitted := np.count_nonzero(fields.features & Feature.BLOCKS_OMITTED.value):
+        warnings.append(
+            f"the block map leaves out the blocks of {omitted:,} functions; "
+            "build without -mllvm -basic-block-address-map-skip-bb-entries to get them"
+        )
+    return warnings
+
+
+def read(file: ObjectFile) -> BlockMapReading | None:
+    if not (sections := sections_of(file)):
+        return None
+    fields, _ = _decode(file, sections, Detail.ALL)
     blocks = Blocks(_at_code(file, fields), file.function_names)
     tables = {"blocks": _block_table(blocks), "block_functions": _function_table(blocks)}
     if blocks.records_with(Feature.PROBABILITY).any():
@@ -128,12 +203,6 @@ def read_sections(
     if (blocks.fields.version >= 3).any():  # A function without calls may lack the feature bit.
         tables["block_calls"] = _call_table(blocks)
 
-    warnings = stale_warnings(file, "the block map")
-    if omitted := int(blocks.records_with(Feature.BLOCKS_OMITTED).sum()):
-        warnings.append(
-            f"the block map leaves out the blocks of {omitted:,} functions; "
-            "build without -mllvm -basic-block-address-map-skip-bb-entries to get them"
-        )
     versions = np.unique(blocks.fields.version).tolist()
     return BlockMapReading(
         tables=tables,
@@ -141,11 +210,9 @@ def read_sections(
         versions=["old" if version == UNVERSIONED else version for version in versions],
         covered_bytes=lambda: blocks.index.covered_bytes(),
         counts={"unnamed_functions": int((~blocks.function_name.has_value()).sum())},
-        warnings=warnings,
+        warnings=_warnings(file, fields),
         blocks=blocks,
         functions=file.functions,
-        stored_bases=fields.base,
-        records_per_section=records_per_section,
     )
 
 
@@ -240,8 +307,11 @@ def _call_table(blocks: Blocks) -> Table:
     return Table(columns, len(fields.call_offset))
 
 
-def explain(reading: BlockMapReading, addresses: Addresses) -> dict[str, ColumnSource]:
-    blocks = reading.blocks
+def explain(reading: BlockMapReading | Outline, addresses: Addresses) -> dict[str, ColumnSource]:
+    if isinstance(reading, Outline):
+        blocks, index = reading.blocks_near(addresses), reading.file.functions
+    else:
+        blocks, index = reading.blocks, reading.functions
     rows = blocks.index.find(addresses)
 
     def function() -> Column:
@@ -249,7 +319,6 @@ def explain(reading: BlockMapReading, addresses: Addresses) -> dict[str, ColumnS
         named = blocks.function_name
         symbols = pick(np.repeat(named.values, np.diff(blocks.first_block)), rows, -1)
         rest = np.flatnonzero(symbols < 0)
-        index = reading.functions
         symbols[rest] = index.name_column(index.containing(addresses[rest])).values
         return Column(symbols, named.kind, named.names)
 
@@ -277,7 +346,7 @@ _FOR_CALLS = Advice(
     rustc="compile with -Cllvm-args=-basic-block-address-map, on LLVM 21 or later",
 )
 
-READER = Reader(
+READER: Reader[BlockMapReading] = Reader(
     tables={
         "blocks": _ADVICE,
         "block_functions": _ADVICE,
@@ -287,5 +356,5 @@ READER = Reader(
     read=read,
     wanted=has_elf_code,
     explain=explain,
-    read_to_explain=lambda file: read(file, details=False),
+    read_to_explain=lambda file: read_outline(file, found) if (found := sections_of(file)) else None,
 )

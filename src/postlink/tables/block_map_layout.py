@@ -1,6 +1,6 @@
 """The constants and the decoded form of basic-block address maps."""
 
-from enum import IntFlag
+from enum import IntEnum, IntFlag
 from typing import NamedTuple
 
 from postlink.core.arrays import Addresses, Array
@@ -36,6 +36,16 @@ class Metadata(IntFlag):
     HAS_INDIRECT_BRANCH = 16
 
 
+class Detail(IntEnum):
+    """How much of a map the decoder stores. Whatever it passes over, it checks."""
+
+    #: The fields of records and ranges.
+    OUTLINE = 0
+    #: Also each block's id, address and size.
+    BLOCKS = 1
+    ALL = 2
+
+
 class BlockMap(NamedTuple):
     """Every field of a map, in file order.
 
@@ -44,6 +54,7 @@ class BlockMap(NamedTuple):
     """
 
     # For each record.
+    section_offset: Array
     version: Array
     features: Array
     range_count: Array
@@ -52,6 +63,8 @@ class BlockMap(NamedTuple):
     base: Addresses
     block_count: Array
     omitted_count: Array
+    #: From the base to the end of the block that ends last.
+    range_size: Array
     # For each block.
     id: Array
     address: Addresses

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
@@ -48,7 +48,7 @@ class Reader(Generic[R]):
     #: Columns to add to a lookup of these addresses.
     explain: Callable[[R, Addresses], Mapping[str, ColumnSource]] | None = None
     #: A cheaper `read`, whose result is given only to `explain`.
-    read_to_explain: Callable[[ObjectFile], R | None] | None = None
+    read_to_explain: Callable[[ObjectFile], Any] | None = None
 
     def how_to_get(self, table: str, file: ObjectFile) -> str:
         advice = self.tables[table]

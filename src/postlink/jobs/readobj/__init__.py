@@ -1,5 +1,6 @@
 """The output of llvm-readobj, for the tables that postlink reads."""
 
+import itertools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -7,8 +8,8 @@ from typing import Any, BinaryIO
 from postlink.core.errors import PostlinkError, UnsupportedError, warn
 from postlink.core.output_buffer import OutputBuffer
 from postlink.jobs.readobj import gnu
-from postlink.jobs.readobj._block_map import BlockMapPrinter
 from postlink.jobs.readobj._printer import Printer
+from postlink.jobs.readobj.block_records import RecordPrinter
 from postlink.jobs.readobj.call_records import check_call_graph, print_call_graph
 from postlink.jobs.readobj.naming import FunctionNames, file_summary, name_encoder
 from postlink.jobs.readobj.salvage import read_sound_sections
@@ -44,7 +45,7 @@ def write_files(paths: Sequence[str], request: Request, stream: BinaryIO) -> Pos
 
 
 def write(files: Sequence[ObjectFile], request: Request, stream: BinaryIO) -> list[PostlinkError]:
-    """Every table is decoded first, so a file that is refused leaves no partial output."""
+    """Every table is checked first, so a file that is refused leaves no partial output."""
     encode = name_encoder(request.json, stream.isatty())
     reports = [_Report(file, request, encode) for file in files]
     out = OutputBuffer(stream.write)
@@ -54,7 +55,7 @@ def write(files: Sequence[ObjectFile], request: Request, stream: BinaryIO) -> li
         if request.gnu:
             stream.write(report.gnu_text(is_alone=len(reports) == 1))
         else:
-            report.print_to(printer)
+            report.print_to(printer, stream)
     printer.end_document()
     out.flush()
     return [fault for report in reports for fault in report.faults]
@@ -96,8 +97,8 @@ class _Report:
         self._warn(call_graph.READER, sections, reading.warnings if reading else [])
         return reading
 
-    def _read_block_map(self) -> block_map.BlockMapReading | None:
-        reading, faults = read_sound_sections(self.file, self.map_sections, block_map.read_sections)
+    def _read_block_map(self) -> block_map.Outline | None:
+        reading, faults = read_sound_sections(self.file, self.map_sections, block_map.read_outline)
         self.faults += faults.values()
         self.bad_map_sections = set(faults)
         self._warn(block_map.READER, self.map_sections, reading.warnings if reading else [])
@@ -133,31 +134,24 @@ class _Report:
             parts.append(gnu.stack_sizes(*self.frames))
         return b"".join(parts)
 
-    def print_to(self, printer: Printer) -> None:
+    def print_to(self, printer: Printer, stream: BinaryIO) -> None:
         printer.begin_file(self.summary)
         if self.calls and len(self.calls.records.address):
             print_call_graph(printer, self.file, self.calls, self.names)
-        self._print_block_map(printer)
+        self._print_block_map(printer, stream)
         if self.request.stack_sizes:
             self._print_stack_sizes(printer)
         printer.end_file()
 
-    def _print_block_map(self, printer: Printer) -> None:
+    def _print_block_map(self, printer: Printer, stream: BinaryIO) -> None:
         """A list for each section, which is empty if the section cannot be read."""
-        if reading := self.blocks:
-            bases = reading.stored_bases
-            records = BlockMapPrinter(
-                printer,
-                reading.blocks.fields,
-                self.file.section_offsets(bases)[1] if self.file.is_relocatable else bases,
-                self.names.first_at(reading.blocks.function_address),
-                self.request.ratios,
-            )
-            counts = iter(reading.records_per_section)
+        if self.blocks:
+            records = RecordPrinter(printer, stream, self.blocks, self.names, self.request.ratios)
+        sound = itertools.count()
         for section in self.map_sections:
             printer.begin_list(b"BBAddrMap")
             if section not in self.bad_map_sections:
-                records.print_next(next(counts))
+                records.print_section(next(sound))
             printer.end()
 
     def _print_stack_sizes(self, printer: Printer) -> None:

@@ -4,7 +4,7 @@ import io
 from collections.abc import Callable
 
 import cython
-from cython.cimports.libc.string import memcpy, memset
+from cython.cimports.libc.string import memcpy, memset, strlen
 from cython.cimports.postlink.core.native import u64
 from cython.cimports.postlink.core.output_buffer import OutputBuffer
 
@@ -41,10 +41,10 @@ class Printer:
         if self.json:
             self.end()
 
-    def begin_object(self, key: bytes) -> cython.int:
+    def begin_object(self, key: cython.p_const_char) -> cython.int:
         return self._begin(key, False)
 
-    def begin_list(self, key: bytes) -> cython.int:
+    def begin_list(self, key: cython.p_const_char) -> cython.int:
         return self._begin(key, True)
 
     def end(self) -> cython.int:
@@ -54,39 +54,47 @@ class Printer:
         self.wrapped >>= 1
         self.depth -= 1
         if not self.json:
-            self._start_line(b"", b"]\n" if is_list else b"}\n")
-            return 0
+            return self._start_line(b"", b"]\n") if is_list else self._start_line(b"", b"}\n")
         if not self.is_empty:
             self._break_json_line()
         self.is_empty = False
-        self.out.put_bytes(b"]" if is_list else b"}")
+        self.out.room(1)[0] = ord("]") if is_list else ord("}")
         return self.end() if is_wrapped else 0
 
-    def verbatim(self, key: bytes, value: bytes) -> cython.int:
+    def verbatim(self, key: cython.p_const_char, value: bytes) -> cython.int:
         self._key(key)
         self.out.put_bytes(value)
         return self._end_value()
 
-    def plain_text(self, key: bytes, text: bytes) -> cython.int:
+    def string(self, key: cython.p_const_char, value: cython.p_const_char) -> cython.int:
+        """`verbatim`, without the GIL."""
+        self._key(key)
+        self.out.put(value, strlen(value))
+        return self._end_value()
+
+    def plain_text(self, key: cython.p_const_char, text: bytes) -> cython.int:
         """A string that needs no escapes."""
         return self.verbatim(key, b'"' + text + b'"' if self.json else text)
 
-    def number(self, key: bytes, value: u64) -> cython.int:
+    def number(self, key: cython.p_const_char, value: u64) -> cython.int:
         self._key(key)
         self.out.put_decimal(value, 0)
         return self._end_value()
 
-    def hex(self, key: bytes, value: u64) -> cython.int:
+    def hex(self, key: cython.p_const_char, value: u64) -> cython.int:
         self._key(key)
-        self.put_hex(value)
+        if self.json:
+            self.out.put_decimal(value, 0)
+        else:
+            self.out.put_hex(value, True, 0)
         return self._end_value()
 
-    def flag(self, key: bytes, value: cython.bint) -> cython.int:
+    def flag(self, key: cython.p_const_char, value: cython.bint) -> cython.int:
         if self.json:
             return self.verbatim(key, b"true" if value else b"false")
-        return self._start_line(key, b": Yes\n" if value else b": No\n")
+        return self.verbatim(key, b"Yes" if value else b"No")
 
-    def named_number(self, key: bytes, name: bytes, value: int) -> None:
+    def named_number(self, key: cython.p_const_char, name: bytes, value: int) -> None:
         if self.json:
             self.begin_object(key)
             self.verbatim(b"Name", name)
@@ -95,7 +103,7 @@ class Printer:
         else:
             self.verbatim(key, b"%s (%d)" % (name, value))
 
-    def strings(self, key: bytes, values: list[bytes]) -> None:
+    def strings(self, key: cython.p_const_char, values: list[bytes]) -> None:
         """A list of plain values, which the LLVM style keeps on one line."""
         if self.json:
             self.begin_list(key)
@@ -105,68 +113,68 @@ class Printer:
         else:
             self.verbatim(key, b"[" + b", ".join(values) + b"]")
 
-    def hex_numbers(self, key: bytes, values: list[int]) -> None:
+    def hex_numbers(self, key: cython.p_const_char, values: list[int]) -> None:
         self.strings(key, [(b"%d" if self.json else b"0x%X") % value for value in values])
+
+    def fork(self, out: OutputBuffer) -> "Printer":
+        """A printer for items of the list that this one is in, as if they were its first."""
+        other: Printer = Printer(out, self.json, self.indent_json)
+        other.depth, other.lists, other.is_empty = self.depth, self.lists, True
+        return other
 
     def template(self, describe: Callable[..., None], *shape: object) -> list[bytes]:
         """The text around the blanks of a list item that `describe` prints at this depth."""
         stream = io.BytesIO()
-        sketch: Printer = Printer(OutputBuffer(stream.write), self.json, self.indent_json)
-        sketch.depth, sketch.lists, sketch.is_empty = self.depth, self.lists, True
+        sketch = self.fork(OutputBuffer(stream.write))
         describe(sketch, *shape)
         sketch.out.flush()
         return stream.getvalue().split(templates.BLANK)
 
-    def begin_templated_item(self) -> cython.int:
-        if self.json and not self.is_empty:
-            self.out.put(b",", 1)
-        self.is_empty = False
-        return 0
-
-    def put_hex(self, value: u64) -> cython.int:
-        return self.out.put_decimal(value, 0) if self.json else self.out.put_hex(value, True, 0)
-
-    def _begin(self, key: bytes, is_list: cython.bint) -> cython.int:
+    def _begin(self, key: cython.p_const_char, is_list: cython.bint) -> cython.int:
         # In JSON, a list's item that has a key is wrapped in an object.
-        is_wrapped: cython.bint = self.json and len(key) > 0 and self.lists & 1
+        is_wrapped: cython.bint = self.json and key[0] != 0 and self.lists & 1
         if is_wrapped:
             self._begin(b"", False)
         if self.json:
             self._key(key)
-        elif len(key):
-            self._start_line(key, b" [\n" if is_list else b" {\n")
-        else:
+        elif not key[0]:
             self._start_line(key, b"{\n")
+        elif is_list:
+            self._start_line(key, b" [\n")
+        else:
+            self._start_line(key, b" {\n")
         return self._open(is_list, is_wrapped)
 
     def _open(self, is_list: cython.bint, is_wrapped: cython.bint) -> cython.int:
         if self.json:
-            self.out.put_bytes(b"[" if is_list else b"{")
+            self.out.room(1)[0] = ord("[") if is_list else ord("{")
         self.lists = self.lists << 1 | is_list
         self.wrapped = self.wrapped << 1 | is_wrapped
         self.depth += 1
         self.is_empty = True
         return 0
 
-    def _key(self, key: bytes) -> cython.int:
+    def _key(self, key: cython.p_const_char) -> cython.int:
         if not self.json:
             return self._start_line(key, b": ")
         if not self.is_empty:
             self.out.put(b",", 1)
         self.is_empty = False
         self._break_json_line()
-        if len(key):
+        if key[0]:
             self.out.put(b'"', 1)
-            self.out.put_bytes(key)
+            self.out.put(key, strlen(key))
             self.out.put(b'": ', 2 + self.indent_json)
         return 0
 
-    def _start_line(self, key: bytes, after: bytes) -> cython.int:
+    def _start_line(self, key: cython.p_const_char, after: cython.p_const_char) -> cython.int:
         indent: cython.Py_ssize_t = 2 * self.depth
-        line: cython.p_uchar = self.out.room(indent + len(key) + len(after))
+        key_size: cython.Py_ssize_t = strlen(key)
+        after_size: cython.Py_ssize_t = strlen(after)
+        line: cython.p_uchar = self.out.room(indent + key_size + after_size)
         memset(line, ord(" "), indent)
-        memcpy(line + indent, cython.cast(cython.p_char, key), len(key))
-        memcpy(line + indent + len(key), cython.cast(cython.p_char, after), len(after))
+        memcpy(line + indent, key, key_size)
+        memcpy(line + indent + key_size, after, after_size)
         return 0
 
     def _end_value(self) -> cython.int:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from postlink.core import names
-from postlink.core.arrays import Addresses, Indices, pick
+from postlink.core.arrays import Addresses, Indices, group_starts
 from postlink.core.demangling import demangle
 from postlink.core.errors import warn
 from postlink.core.table import Column
@@ -53,6 +53,9 @@ def file_summary(file: ElfFile) -> dict[str, str]:
 def name_encoder(json: bool, terminal: bool) -> Callable[[str], bytes]:
     """LLVM prints a name's bytes as they are. So do we, unless a terminal would obey them."""
 
+    if not json and not terminal:
+        return names.encode
+
     def encode(name: str) -> bytes:
         raw = names.encode(names.printable(name) if terminal else name)
         if json:
@@ -98,12 +101,20 @@ class FunctionNames:
         rows, groups = self._rows.tolist(), zip(starts.tolist(), ends.tolist(), strict=True)
         return [[self.of_symbol(row) for row in rows[start:end]] for start, end in groups]
 
-    def first_at(self, addresses: Addresses) -> list[bytes]:
+    def first_at(self, addresses: Addresses) -> names.StringTable:
         """An empty function has no block map, yet shares the next one's address: pass it over."""
         starts, ends = self._find(addresses, warn_if_none=True)
         sized_first = self._rows[np.lexsort((self.symbols.size[self._rows] == 0, self._addresses))]
-        found = self.symbols.name_column(pick(sized_first, np.where(starts < ends, starts, -1), -1))
-        return [self._shown(name) for name in np.where(starts < ends, found.to_numpy(), "<?>")]
+        is_named = starts < ends
+        rows = sized_first[starts[is_named]]
+        data, offsets = self.symbols.names.data, self.symbols.names.offsets[rows]
+        if self.demangles or self.encode is not names.encode or not is_named.all():
+            found = np.full(len(addresses), "<?>", object)
+            found[is_named] = self.symbols.names.take(rows)
+            shown = [self._shown(name) for name in found.tolist()]
+            data = b"\0".join([*shown, b""])
+            offsets = group_starts(np.array([len(name) + 1 for name in shown]))[:-1]
+        return names.StringTable(data, offsets)
 
     def _shown(self, name: str) -> bytes:
         return self.encode(demangle(name) if self.demangles else name)
