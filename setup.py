@@ -13,6 +13,8 @@ GENERATED = Path("build/cython")
 SUPPORT = "postlink.core._cython_support"
 # The modules use only CPython's stable ABI, so one build serves this release and all later ones.
 OLDEST_TAG, OLDEST_VERSION = "cp311", "0x030B0000"
+# Stored as one vector, a cursor's two positions make each read wait several cycles for the last.
+NO_PAIRING = "-fno-tree-slp-vectorize"
 QUIET = ["-Wno-sign-compare", "-Wno-unused-const-variable"]
 
 
@@ -21,7 +23,7 @@ def extension(name, source):
         name,
         [str(source)],
         define_macros=[("Py_LIMITED_API", OLDEST_VERSION)],
-        extra_compile_args=["-O2", "-g0", *QUIET],
+        extra_compile_args=["-O2", "-g0", NO_PAIRING, *QUIET],
         py_limited_api=True,
     )
 

@@ -1,4 +1,5 @@
 import json
+import random
 
 import pytest
 from hypothesis import given, settings
@@ -209,3 +210,31 @@ def test_an_empty_function_does_not_name_its_neighbour(tmp_path):
     path = elf.write(tmp_path / "app")
     assert rows(postlink.open(path), "blocks", "function") == [("real",)]
     assert "Name: real" in cli("readobj", "--bb-addr-map", path).stdout
+
+
+@pytest.mark.parametrize("bases", [range(0x1000, 0x1400), [0, 8, 0x1000, 2**64 - 8]])
+def test_one_address_finds_the_block_that_the_whole_map_has(tmp_path, bases):
+    """Functions overlap here, as those do that a linker folded or discarded."""
+    chance = random.Random(1)
+
+    def some_range():
+        blocks = [Block(chance.randrange(999), 16 * i, chance.randrange(17)) for i in range(3)]
+        return chance.choice(bases), blocks
+
+    features = fmt.RANGES | fmt.FREQUENCY
+    written = [Record([some_range(), some_range()], 5, features) for _ in range(12)]
+    elf = Elf()
+    elf.code(bytes(0x400))
+    add_map(elf, [*written, Record([some_range()], None)])
+    path = elf.write(tmp_path / "app")
+    addresses = [*range(0, 60, 3), *range(0x1000, 0x1400, 7)]
+
+    def places(table):
+        return [(row.block, row.block_offset) for row in table]
+
+    whole, partial = postlink.open(path), postlink.open(path)
+    whole.table("blocks")
+    expected = places(whole.lookup(addresses))
+    assert len(set(expected)) > 10
+    assert [places(partial.lookup([address]))[0] for address in addresses] == expected
+    assert places(partial.lookup(addresses)) == expected

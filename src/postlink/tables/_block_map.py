@@ -257,5 +257,7 @@ def _read_features(cursor: Cursor, version: cython.int) -> cython.int:
     unknown: u32 = features & ~FEATURES_BY_VERSION[version]
     if unknown:
         with cython.gil:
-            raise cursor.unsupported(f"feature bits {unknown:#x} are not known in version {version}")
+            raise cursor.unsupported(
+                f"feature bits {unknown:#x} are not known in version {version}"
+            )
     return features

@@ -356,5 +356,7 @@ READER: Reader[BlockMapReading] = Reader(
     read=read,
     wanted=has_elf_code,
     explain=explain,
-    read_to_explain=lambda file: read_outline(file, found) if (found := sections_of(file)) else None,
+    read_to_explain=lambda file: (
+        read_outline(file, found) if (found := sections_of(file)) else None
+    ),
 )

@@ -70,6 +70,31 @@ def test_random_maps(tmp_path, written, style):
     assert_same_as_llvm("--bb-addr-map", *style, elf.write(tmp_path / "app"))
 
 
+@pytest.mark.parametrize("style", [(), ("--elf-output-style=JSON", "--pretty-print")])
+def test_a_huge_function_among_many_batches(tmp_path, style):
+    """Its text is more than a thread may hold."""
+    sizes = [3000] * 6 + [90_000] + [0, 3000] * 4
+    written = [
+        Record([(0x1000 + n, [Block(i, i, 1) for i in range(size)])])
+        for n, size in enumerate(sizes)
+    ]
+    elf = Elf()
+    elf.code(b"\0")
+    add_map(elf, written)
+    assert_same_as_llvm("--bb-addr-map", *style, elf.write(tmp_path / "app"))
+
+
+@pytest.mark.parametrize("style", [(), ("--elf-output-style=JSON",)])
+def test_numbers_of_every_length(tmp_path, style):
+    powers = [10**n for n in range(20)] + [16**n for n in range(16)]
+    numbers = [n + step for n in powers for step in (-1, 0)] + [2**64 - 1, 0xFEDCBA9876543210]
+    blocks = [Block(i, i, 1, hash=n, frequency=n) for i, n in enumerate(numbers)]
+    elf = Elf()
+    elf.code(b"\0")
+    add_map(elf, [Record([(0x1000, blocks)], features=fmt.HASH | fmt.FREQUENCY)])
+    assert_same_as_llvm("--bb-addr-map", *style, elf.write(tmp_path / "app"))
+
+
 def test_ratios_of_every_magnitude(tmp_path):
     chance = random.Random(1)
 

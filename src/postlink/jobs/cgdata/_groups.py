@@ -3,10 +3,24 @@
 import cython
 import numpy as np
 from cython.cimports.libc.stdlib import qsort
-from cython.cimports.postlink.core.native import I64s, I64sOut, U8sOut, U32s, U64s, U64sOut, u64
+from cython.cimports.postlink.core.native import (
+    I64s,
+    I64sOut,
+    U8sOut,
+    U32s,
+    U64s,
+    U64sOut,
+    prefetch,
+    u64,
+)
 
 from postlink.core.arrays import Array
+from postlink.core.threads import ordered_map
 from postlink.tables.cgdata.model import FunctionMap
+
+_GROUPS_A_TASK = 1 << 15
+_LOOK_AHEAD = cython.declare(cython.Py_ssize_t, 16)
+_MOST_TO_COMPARE_IN_PAIRS = cython.declare(cython.Py_ssize_t, 16)
 
 
 @cython.final
@@ -23,7 +37,8 @@ class Comparison:
     operand_count: U32s
     operand_place: U64s
     operand_hash: U64s
-    scratch: U64sOut
+    starts: I64s
+    most_operands: cython.Py_ssize_t
     varies: U8sOut
     same_shape: U8sOut
     varying_places: I64sOut
@@ -37,18 +52,28 @@ class Comparison:
         self.operand_count = functions.operand_count
         self.operand_place = functions.operand_place
         self.operand_hash = functions.operand_hash
-        self.scratch = np.empty(int(functions.operand_count.max(initial=0)) + 1, np.uint64)
+        self.starts, self.most_operands = starts, functions.operand_count.max(initial=0)
         self.varies = np.zeros(len(functions.operand_hash), np.uint8)
         groups: cython.Py_ssize_t = len(starts) - 1
         self.same_shape = np.zeros(groups, np.uint8)
         counts = np.zeros((4, groups), np.int64)
         self.varying_places, self.parameters, self.total_values, self.most_values = counts
+        list(ordered_map(self._compare_groups, range(0, groups, _GROUPS_A_TASK)))
+
+    def _compare_groups(self, first: cython.Py_ssize_t) -> None:
+        """Fills in only the rows of these groups and their operands, so it may run on threads."""
+        scratch: U64sOut = np.empty(self.most_operands + 1, np.uint64)
+        last: cython.Py_ssize_t = min(first + _GROUPS_A_TASK, len(self.starts) - 1)
         group: cython.Py_ssize_t
-        for group in range(groups):
-            if self._has_one_shape(starts[group], starts[group + 1]):
-                self.same_shape[group] = True
-                self._compare_columns(group, starts[group], starts[group + 1])
-                self._count_values(group, starts[group], starts[group + 1])
+        with cython.nogil:
+            for group in range(first, last):
+                self._prefetch(min(group + _LOOK_AHEAD, last - 1))
+                start: cython.Py_ssize_t = self.starts[group]
+                end: cython.Py_ssize_t = self.starts[group + 1]
+                self.same_shape[group] = self._has_one_shape(start, end)
+                if self.same_shape[group] and end - start > 1:
+                    self._compare_columns(group, start, end, cython.address(scratch[0]))
+                    self._count_values(group, start, end, cython.address(scratch[0]))
 
     def results(self) -> dict[str, Array]:
         """`varies` has a flag for each operand. The others have a row for each group."""
@@ -62,6 +87,21 @@ class Comparison:
         }
 
     @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
+    def _prefetch(self, group: cython.Py_ssize_t) -> cython.int:
+        """Operands lie in the order of the inputs, so those of a group are far apart."""
+        entry: cython.Py_ssize_t
+        if self.starts[group + 1] - self.starts[group] > 1:
+            for entry in range(self.starts[group], self.starts[group + 1]):
+                if self.operand_count[entry]:
+                    prefetch(cython.address(self.operand_place[self.first_operand[entry]]))
+                    prefetch(cython.address(self.operand_hash[self.first_operand[entry]]))
+        return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
     def _has_one_shape(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.bint:
         entry: cython.Py_ssize_t
         column: cython.Py_ssize_t
@@ -77,8 +117,14 @@ class Comparison:
         return True
 
     @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
     def _compare_columns(
-        self, group: cython.Py_ssize_t, start: cython.Py_ssize_t, end: cython.Py_ssize_t
+        self,
+        group: cython.Py_ssize_t,
+        start: cython.Py_ssize_t,
+        end: cython.Py_ssize_t,
+        scratch: cython.pointer[u64],
     ) -> cython.int:
         varying: cython.Py_ssize_t = 0
         entry: cython.Py_ssize_t
@@ -92,17 +138,23 @@ class Comparison:
                 differs |= value != first
                 fingerprint = ((fingerprint ^ fingerprint >> 29) + value) * 2147483629
             if differs:
-                self.scratch[varying] = fingerprint
+                scratch[varying] = fingerprint
                 varying += 1
                 for entry in range(start, end):
                     self.varies[self.first_operand[entry] + column] = True
         self.varying_places[group] = varying
-        self.parameters[group] = self._distinct_in_scratch(varying)
+        self.parameters[group] = _count_distinct(scratch, varying)
         return 0
 
     @cython.cfunc
+    @cython.nogil
+    @cython.exceptval(-1)
     def _count_values(
-        self, group: cython.Py_ssize_t, start: cython.Py_ssize_t, end: cython.Py_ssize_t
+        self,
+        group: cython.Py_ssize_t,
+        start: cython.Py_ssize_t,
+        end: cython.Py_ssize_t,
+        scratch: cython.pointer[u64],
     ) -> cython.int:
         entry: cython.Py_ssize_t
         row: cython.Py_ssize_t
@@ -111,21 +163,31 @@ class Comparison:
             first: cython.Py_ssize_t = self.first_operand[entry]
             for row in range(first, first + self.operand_count[entry]):
                 if self.varies[row]:
-                    self.scratch[count] = self.operand_hash[row]
+                    scratch[count] = self.operand_hash[row]
                     count += 1
-            count = self._distinct_in_scratch(count)
+            count = _count_distinct(scratch, count)
             self.total_values[group] += count
             self.most_values[group] = max(self.most_values[group], count)
         return 0
 
-    @cython.cfunc
-    def _distinct_in_scratch(self, count: cython.Py_ssize_t) -> cython.Py_ssize_t:
-        qsort(cython.address(self.scratch[0]), count, 8, _compare)
-        distinct: cython.Py_ssize_t = count
-        i: cython.Py_ssize_t
-        for i in range(1, count):
-            distinct -= self.scratch[i] == self.scratch[i - 1]
-        return distinct
+
+@cython.cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _count_distinct(values: cython.pointer[u64], count: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    """May reorder the values."""
+    is_sorted: cython.bint = count > _MOST_TO_COMPARE_IN_PAIRS
+    if is_sorted:
+        qsort(values, count, 8, _compare)
+    distinct: cython.Py_ssize_t = count
+    i: cython.Py_ssize_t
+    earlier: cython.Py_ssize_t
+    for i in range(1, count):
+        repeats: cython.bint = False
+        for earlier in range(i - 1 if is_sorted else 0, i):
+            repeats |= values[earlier] == values[i]
+        distinct -= repeats
+    return distinct
 
 
 @cython.cfunc

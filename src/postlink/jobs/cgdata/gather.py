@@ -1,6 +1,6 @@
 """Collects the codegen data of many files, and says when they do not belong together."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -15,7 +15,7 @@ from postlink.objfile.data_file import CodegenDataFile
 from postlink.objfile.formats import iter_objects
 from postlink.objfile.macho import MachOFile
 from postlink.tables.cgdata import layout
-from postlink.tables.cgdata.model import FunctionMap, Records, Tree, TreeUnion, concatenate_maps
+from postlink.tables.cgdata.model import FunctionMap, MapUnion, Records, Tree, unite_trees
 from postlink.tables.cgdata.stored import data_sections, read_records
 
 
@@ -105,20 +105,28 @@ def target_of(file: ObjectFile) -> str:
 
 
 def _combine(parts: Iterable[Gathered]) -> Gathered:
-    total, union = Gathered(), TreeUnion()
-    for part in parts:
-        for tree in part.trees:
-            union.add(tree)
-        total.maps += part.maps
-        total.digests += part.digests
-        total.objects += part.objects
-        total.without_data += part.without_data
-        total.trimmed_files += part.trimmed_files
-        total.versions = part.versions | total.versions
-        total.clang_releases = part.clang_releases | total.clang_releases
-        total.targets = part.targets | total.targets
-    total.trees, total.maps = [union.finish()], [concatenate_maps(total.maps)]
+    total, maps = Gathered(), MapUnion()
+
+    def iter_trees() -> Iterator[Tree]:
+        for part in parts:
+            _note_part(total, part)
+            for functions in part.maps:
+                maps.add(functions)
+            yield from part.trees
+
+    total.trees = [unite_trees(iter_trees())]
+    total.maps = [maps.finish()]
     return total
+
+
+def _note_part(total: Gathered, part: Gathered) -> None:
+    total.digests += part.digests
+    total.objects += part.objects
+    total.without_data += part.without_data
+    total.trimmed_files += part.trimmed_files
+    total.versions = part.versions | total.versions
+    total.clang_releases = part.clang_releases | total.clang_releases
+    total.targets = part.targets | total.targets
 
 
 def _warn_of_mixtures(gathered: Gathered) -> None:

@@ -1,16 +1,19 @@
 """Merging the codegen data of many objects."""
 
-from pathlib import Path
+import os
+from typing import TYPE_CHECKING
 
 from postlink.core.errors import UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
 from postlink.core.typed import Paths, expand_inputs
-from postlink.jobs.cgdata.baseline import Prediction, predict, read_baseline
 from postlink.jobs.cgdata.gather import Gathered, gather
 from postlink.jobs.cgdata.groups import Groups, MergeCosts, judge
-from postlink.program.binary import Binary
 from postlink.tables.cgdata.model import CodegenData
+
+if TYPE_CHECKING:
+    from postlink.jobs.cgdata.baseline import Prediction
+    from postlink.program.binary import Binary
 
 #: What is taken from a directory.
 SUFFIXES = (".o", ".obj", ".a", ".lib", ".cgdata", ".cgtext")
@@ -21,7 +24,7 @@ def merge_codegen_data(
     *,
     trim: bool = True,
     costs: MergeCosts | None = None,
-    baseline: Binary | None = None,
+    baseline: "Binary | None" = None,
     architecture: str | None = None,
     workers: Workers | None = None,
     exclude: PathLike | None = None,
@@ -35,11 +38,8 @@ def merge_codegen_data(
     if baseline is not None and not trim:
         raise UsageError("a baseline is for trimming, so the trim cannot be skipped")
     if exclude is not None:
-        inputs = [
-            p
-            for p in expand_inputs(inputs, SUFFIXES)
-            if Path(p).resolve() != Path(exclude).resolve()
-        ]
+        excluded = os.path.realpath(exclude)
+        inputs = [p for p in expand_inputs(inputs, SUFFIXES) if os.path.realpath(p) != excluded]
     gathered, groups, _ = weigh(inputs, costs, baseline, architecture, workers)
     tree, functions = gathered.trees[0], groups.trimmed() if trim else groups.untrimmed()
     if baseline is not None and len(groups.functions) and not len(functions):
@@ -58,14 +58,17 @@ def merge_codegen_data(
 def weigh(
     inputs: Paths,
     costs: MergeCosts | None,
-    baseline: Binary | None,
+    baseline: "Binary | None",
     architecture: str | None,
     workers: Workers | None,
-) -> tuple[Gathered, Groups, Prediction | None]:
+) -> tuple[Gathered, Groups, "Prediction | None"]:
     """Read the inputs, and decide about each group of functions."""
-    program = read_baseline(baseline) if baseline else None  # First, because it fails fastest.
+    if baseline:
+        from postlink.jobs.cgdata.baseline import predict, read_baseline
+
+        program = read_baseline(baseline)  # First, because it fails fastest.
     gathered = gather(expand_inputs(inputs, SUFFIXES), architecture, workers)
     groups = judge(gathered.maps[0].in_llvm_order(), costs or MergeCosts())
-    if program is None:
+    if not baseline:
         return gathered, groups, None
     return gathered, *predict(groups, program, gathered.targets)

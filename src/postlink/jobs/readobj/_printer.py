@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Callable
+from typing import Any
 
 import cython
 from cython.cimports.libc.string import memcpy, memset, strlen
@@ -116,7 +117,7 @@ class Printer:
     def hex_numbers(self, key: cython.p_const_char, values: list[int]) -> None:
         self.strings(key, [(b"%d" if self.json else b"0x%X") % value for value in values])
 
-    def fork(self, out: OutputBuffer) -> "Printer":
+    def fork(self, out: OutputBuffer) -> Any:
         """A printer for items of the list that this one is in, as if they were its first."""
         other: Printer = Printer(out, self.json, self.indent_json)
         other.depth, other.lists, other.is_empty = self.depth, self.lists, True

@@ -36,7 +36,12 @@ class _Worker(NamedTuple):
 
 class RecordPrinter:
     def __init__(
-        self, printer: Printer, stream: BinaryIO, outline: Outline, names: FunctionNames, ratios: bool
+        self,
+        printer: Printer,
+        stream: BinaryIO,
+        outline: Outline,
+        names: FunctionNames,
+        ratios: bool,
     ) -> None:
         self.printer, self.stream, self.outline, self.ratios = printer, stream, outline, ratios
         file, fields = outline.file, outline.fields

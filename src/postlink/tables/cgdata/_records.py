@@ -7,6 +7,7 @@ from cython.cimports.postlink.core.native import u32, u64
 from cython.cimports.postlink.core.vector import Vector
 
 from postlink.core.errors import CorruptError, PostlinkError
+from postlink.tables.cgdata._trie import parents_if_in_order
 from postlink.tables.cgdata.layout import WITH_NAMES_SIZE, WITH_OPERANDS_APART
 from postlink.tables.cgdata.model import FunctionMap, Tree, empty_map, link_tree, make_map
 
@@ -43,8 +44,11 @@ def read_tree(cursor: Cursor) -> Tree | None:
     def refuse(row: object, cause: str) -> PostlinkError:
         return CorruptError(cause, cursor.file, cursor.section, offsets.finish().item(row))
 
-    columns = [ids, hashes, terminals, child_counts, child_ids]
-    return link_tree([column.finish() for column in columns], refuse)
+    columns = [column.finish() for column in (ids, hashes, terminals, child_counts, child_ids)]
+    parent = parents_if_in_order(columns[0], *columns[3:])
+    if parent is None:
+        return link_tree(columns, refuse)
+    return Tree(parent, columns[1], columns[2], (columns[2] > 0).astype(np.uint32))
 
 
 @cython.final
@@ -73,13 +77,6 @@ class MapDecoder:
         self.cursor = cursor
         self.version = version
         self.suspicious = suspicious
-        self.hash = Vector(np.uint64)
-        self.function = Vector(np.uint32)
-        self.module = Vector(np.uint32)
-        self.inst_count = Vector(np.uint32)
-        self.operand_count = Vector(np.uint32)
-        self.operand_place = Vector(np.uint64)
-        self.operand_hash = Vector(np.uint64)
 
     def read(self) -> FunctionMap:
         names = self._read_names()
@@ -88,9 +85,15 @@ class MapDecoder:
         count: cython.Py_ssize_t = self.cursor.fitting(self.cursor.uint32(), 24)
         if self.suspicious and count == 0:
             raise self.cursor.corrupt("the record has names but no function")
+        self.hash = Vector(np.uint64, count)
+        self.function = Vector(np.uint32, count)
+        self.module = Vector(np.uint32, count)
+        self.inst_count = Vector(np.uint32, count)
+        self.operand_count = Vector(np.uint32, count)
         if self.version >= WITH_OPERANDS_APART:
             self._read_entries_then_operands(count)
         else:
+            self._expect_operands(count)
             for _ in range(count):
                 self._read_hash()
                 self._read_operands(self._read_entry())
@@ -118,6 +121,9 @@ class MapDecoder:
             raise cursor.corrupt("a name is stored twice")
         return names
 
+    def _expect_operands(self, count: int) -> None:
+        self.operand_place, self.operand_hash = Vector(np.uint64, count), Vector(np.uint64, count)
+
     @cython.cfunc
     def _read_entries_then_operands(self, count: cython.Py_ssize_t) -> cython.int:
         cursor: Cursor = self.cursor
@@ -128,6 +134,7 @@ class MapDecoder:
             self._read_entry()
             cursor.skip(8)
         size: u64 = cursor.fitting(cursor.uint64(), 1)
+        self._expect_operands(size // 16)
         start: cython.Py_ssize_t = cursor.position
         i: cython.Py_ssize_t
         for i in range(count):
@@ -144,6 +151,7 @@ class MapDecoder:
         return 0
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _read_hash(self) -> cython.int:
         value: u64 = self.cursor.uint64()
         if self.suspicious and value < self.last_hash:
@@ -168,6 +176,7 @@ class MapDecoder:
         return name
 
     @cython.cfunc
+    @cython.exceptval(-1)
     def _read_operands(self, inst_count: u32) -> cython.int:
         cursor: Cursor = self.cursor
         count: cython.Py_ssize_t = cursor.fitting(cursor.uint32(), 16)

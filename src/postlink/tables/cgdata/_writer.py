@@ -2,6 +2,7 @@
 
 import cython
 import numpy as np
+from cython.cimports.postlink.core.digits import write_word
 from cython.cimports.postlink.core.native import I64s, U32s, U64s, u64
 from cython.cimports.postlink.core.output_buffer import OutputBuffer
 
@@ -175,8 +176,6 @@ class MapWriter:
 @cython.cfunc
 @cython.inline
 def _put_integer(out: OutputBuffer, value: u64, width: cython.int) -> cython.int:
-    field: cython.p_uchar = out.room(width)
-    i: cython.int
-    for i in range(width):
-        field[i] = value >> 8 * i & 0xFF
+    write_word(out.room(8), value)
+    out.length -= 8 - width
     return 0

@@ -1,7 +1,8 @@
 """Codegen data in memory: an outlined hash tree and a stable function map, each as columns."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,7 +17,10 @@ from postlink.core.arrays import (
     spread,
 )
 from postlink.core.errors import PostlinkError
-from postlink.tables.cgdata import _trie
+from postlink.core.threads import ordered_map
+from postlink.tables.cgdata import _names, _trie
+
+_NODES_A_BATCH = 1 << 15
 
 
 @dataclass(frozen=True)
@@ -68,27 +72,41 @@ def link_tree(columns: Sequence[Array], refuse: Callable[[int, str], PostlinkErr
     return tree
 
 
-class TreeUnion:
-    """Unites the paths of any number of trees, and adds up their counts."""
+def unite_trees(trees: Iterable[Tree]) -> Tree:
+    """The paths of all the trees with their counts added up, numbered as LLVM does: depth first,
+    and among siblings by descending hash. Threads unite them while the next are being read.
+    """
+    trie, lock = _trie.Trie(), threading.Lock()
 
-    def __init__(self) -> None:
-        self._trie = _trie.Trie()
+    def add(batch: list[Array]) -> None:
+        with lock:  # In any order, since the numbering does not depend on it.
+            trie.add(*batch)
 
-    def add(self, tree: Tree) -> None:
+    list(ordered_map(add, _batches(trees), ahead=1))
+    parent, hashes, terminals, modules = trie.columns()
+    siblings = np.flatnonzero(np.bincount(parent[1:])[parent[1:]] > 1) + 1
+    ids = _trie.preorder(parent, siblings[np.argsort(~hashes[siblings])])
+    rows = np.empty_like(ids)
+    rows[ids] = np.arange(len(ids))
+    parent = ids[parent[rows]]
+    parent[0] = -1
+    return Tree(parent, hashes[rows], terminals[rows], modules[rows])
+
+
+def _batches(trees: Iterable[Tree]) -> Iterator[list[Array]]:
+    """The arguments of `Trie.add`, each time for trees enough to be worth waking a thread."""
+    batch, nodes = [], 0
+    for tree in trees:
         parents_first = np.arange(len(tree))
         if (tree.parent >= parents_first).any():
             parents_first = np.argsort(tree.depth)
-        self._trie.add(parents_first, tree.parent, tree.hash, tree.terminals, tree.modules)
-
-    def finish(self) -> Tree:
-        """The union as LLVM numbers it: depth first, and among siblings by descending hash."""
-        parent, hashes, terminals, modules = self._trie.columns()
-        ids = _trie.preorder(parent, np.argsort(~hashes))
-        rows = np.empty_like(ids)
-        rows[ids] = np.arange(len(ids))
-        parent = ids[parent[rows]]
-        parent[0] = -1
-        return Tree(parent, hashes[rows], terminals[rows], modules[rows])
+        batch.append((parents_first, tree.parent, tree.hash, tree.terminals, tree.modules))
+        nodes += len(tree)
+        if nodes >= _NODES_A_BATCH:
+            yield [np.concatenate(column) for column in zip(*batch, strict=True)]
+            batch, nodes = [], 0
+    if batch:
+        yield [np.concatenate(column) for column in zip(*batch, strict=True)]
 
 
 @dataclass(frozen=True)
@@ -98,7 +116,7 @@ class FunctionMap:
     An entry's operands are a run in the two operand columns, in ascending order of place.
     """
 
-    #: Functions and modules share this table. After `concatenate_maps` a name may repeat.
+    #: Functions and modules share this table. In a `MapUnion` a name may repeat.
     names: list[bytes]
     hash: Array
     function: Array
@@ -119,20 +137,31 @@ class FunctionMap:
 
     def in_llvm_order(self) -> "FunctionMap":
         """Sorted by hash, module and function. Entries that are equal in those keep their order."""
-        names = np.array(self.names, object)
+        order = np.argsort(self.hash)
+        # Sorting names is slow, and those of functions matter only within one hash and module.
+        keys = np.cumsum(run_heads(self.hash[order])) << 32 | self._ranks(self.module)[order]
+        by_module = np.argsort(keys, kind="stable")
+        order, keys = order[by_module], keys[by_module]
+        heads = run_heads(keys)
+        tied = np.flatnonzero(~(heads & np.roll(heads, -1)))
+        rows = order[tied]
+        order[tied] = rows[np.lexsort((rows, self._ranks(self.function[rows]), keys[tied]))]
+        return self.take(order)
+
+    def _ranks(self, name_ids: Array) -> Array:
+        """Numbers that compare as these names do."""
+        used = np.flatnonzero(np.bincount(name_ids))
+        names = np.array([self.names[name] for name in used.tolist()], object)
         order = np.argsort(names, kind="stable")
-        ranks = np.empty(len(names), np.uint32)
-        ranks[order] = np.cumsum(run_heads(names[order]))
-        return self.take(np.lexsort((ranks[self.function], ranks[self.module], self.hash)))
+        ranks = np.zeros(len(self.names), np.uint32)
+        ranks[used[order]] = np.cumsum(run_heads(names[order]))
+        return ranks[name_ids]
 
     def with_used_names(self) -> "FunctionMap":
         """With only the names that the entries use, each once, in order of first use."""
         uses = np.column_stack([self.function, self.module]).ravel()
-        used = uses[np.sort(np.unique(uses, return_index=True)[1])]
-        ids: dict[bytes, int] = {}
-        new = np.zeros(len(self.names), np.uint32)
-        new[used] = [ids.setdefault(name, len(ids)) for name in np.array(self.names, object)[used]]
-        return replace(self, names=list(ids), function=new[self.function], module=new[self.module])
+        names, ids = _names.renumber(self.names, uses)
+        return replace(self, names=names, function=ids[::2].copy(), module=ids[1::2].copy())
 
     def group_starts(self) -> Indices:
         """In a sorted map, where each run of one hash begins, and then where the last ends."""
@@ -159,28 +188,42 @@ def empty_map() -> FunctionMap:
     return make_map([], [wide, narrow, narrow, narrow, narrow], wide, wide)
 
 
+class MapUnion:
+    """The entries of any number of maps, in order. As in LLVM, one that repeats counts each time.
+
+    Its columns grow in place, so the maps need not all be held until the end.
+    """
+
+    def __init__(self) -> None:
+        self._names: list[bytes] = []
+        self._operands = 0
+        self._columns = {field.name: bytearray() for field in fields(FunctionMap)[1:]}
+
+    def add(self, functions: FunctionMap) -> None:
+        moved = replace(
+            functions,
+            function=functions.function + np.uint32(len(self._names)),
+            module=functions.module + np.uint32(len(self._names)),
+            first_operand=functions.first_operand + self._operands,
+        )
+        for name, column in self._columns.items():
+            column += np.ascontiguousarray(getattr(moved, name)).data
+        self._names += functions.names
+        self._operands += len(functions.operand_hash)
+
+    def finish(self) -> FunctionMap:
+        empty = empty_map()
+        columns = {n: np.frombuffer(c, getattr(empty, n).dtype) for n, c in self._columns.items()}
+        return FunctionMap(self._names, **columns)
+
+
 def concatenate_maps(maps: Sequence[FunctionMap]) -> FunctionMap:
-    """All entries, in order. As in LLVM, one that repeats counts each time."""
-    if len(maps) <= 1:
-        return maps[0] if maps else empty_map()
-    name_starts = group_starts(np.array([len(each.names) for each in maps])).tolist()
-    operand_starts = group_starts(np.array([len(each.operand_hash) for each in maps])).tolist()
-
-    def joined(column: str, starts: Sequence[int] = ()) -> Array:
-        parts = [getattr(each, column) for each in maps]
-        return np.concatenate([p + s for p, s in zip(parts, starts, strict=False)] or parts)
-
-    return FunctionMap(
-        [name for each in maps for name in each.names],
-        joined("hash"),
-        joined("function", name_starts),
-        joined("module", name_starts),
-        joined("inst_count"),
-        joined("first_operand", operand_starts),
-        joined("operand_count"),
-        joined("operand_place"),
-        joined("operand_hash"),
-    )
+    if len(maps) == 1:
+        return maps[0]
+    union = MapUnion()
+    for functions in maps:
+        union.add(functions)
+    return union.finish()
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from postlink.objfile.data_file import INDEXED_MAGIC, CodegenDataFile
 from postlink.tables.cgdata import layout
 from postlink.tables.cgdata._records import MapDecoder, read_tree, skip_empty_records
 from postlink.tables.cgdata.layout import Kinds
-from postlink.tables.cgdata.model import CodegenData, FunctionMap, Records, Tree, TreeUnion
+from postlink.tables.cgdata.model import CodegenData, FunctionMap, Records, Tree, unite_trees
 
 
 def read_codegen_data(path: PathLike) -> CodegenData:
@@ -22,11 +22,8 @@ def read_codegen_data(path: PathLike) -> CodegenData:
         cause = "malformed codegen data: not an indexed or text file; to read objects, merge them"
         raise FileError(cause, file.name)
     records = read_records(file)
-    union = TreeUnion()
-    for tree in records.trees:
-        union.add(tree)
     return CodegenData(
-        union.finish() if records.trees else None,
+        unite_trees(records.trees) if records.trees else None,
         records.maps[0].in_llvm_order() if records.maps else None,
         max(records.versions, default=0),
     )
@@ -60,7 +57,7 @@ def read_records(file: ObjectFile) -> Records:
 
 
 def _read_tree(cursor: Cursor) -> Tree:
-    return read_tree(cursor) or TreeUnion().finish()
+    return read_tree(cursor) or unite_trees([])
 
 
 def _read_unlabelled_map(cursor: Cursor) -> tuple[int, FunctionMap]:

@@ -12,7 +12,7 @@ from postlink.core.errors import CorruptError, PostlinkError
 from postlink.core.names import decode
 from postlink.tables.cgdata import layout
 from postlink.tables.cgdata._tool_text import OtherLayout, ToolTextReader
-from postlink.tables.cgdata.model import Records, TreeUnion, link_tree, make_map
+from postlink.tables.cgdata.model import Records, link_tree, make_map, unite_trees
 from postlink.tables.cgdata.yaml_text import YamlReader
 
 _HEADER_LINE = re.compile(rb"[ \t]*(?:#[^\r\n]*|(:[^\r\n]*))?(?:\r\n?|\n|\Z)")
@@ -57,7 +57,7 @@ def _read_documents(
         if len(ids):
             trees.append(link_tree(columns, lambda row, cause: refuse(cause, int(lines[row]))))
         else:
-            trees.append(TreeUnion().finish())
+            trees.append(unite_trees([]))
     if layout.MAP_TAG in tags:
         names: dict[bytes, int] = {}
         entries, operands = reader.function_map(lambda n: names.setdefault(unquote(n), len(names)))
