@@ -56,6 +56,13 @@ def run_heads(*keys: Array) -> Mask:
     return heads
 
 
+def distinct(values: Array) -> Array:
+    """`np.unique` for integers. That hashes them, which is slower, and first imports `numpy.ma`."""
+    ordered = np.sort(values)
+    result: Array = ordered[run_heads(ordered)]
+    return result
+
+
 def spread(starts: Array, counts: Array, stride: int = 1) -> Array:
     """From each start, `count` values `stride` apart."""
     firsts = group_starts(counts)

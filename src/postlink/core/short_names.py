@@ -28,11 +28,12 @@ _HOLE = "\0"
 _CLOSING = {"<": ">", "(": ")", "[": "]", "{": "}"}
 _TOKEN = re.compile(
     # Brackets that enclose no arguments, and then those that may.
-    r"\boperator(?:\(\)|\[\]|<=>|->\*?|<<=?(?=[<(]|$)|>>=?|[<>]=?|,)|->| <<?=? | >>?= |\(\.[^()]*\)"
-    r"|[<>()\[\]{},]"
+    # Here and below, each choice starts with a literal, so that `re` skips to where one may.
+    r"o(?<!\wo)perator(?:\(\)|\[\]|<=>|->\*?|<<=?(?=[<(]|$)|>>=?|[<>]=?|,)"
+    r"|->| <<?=? | >>?= |\(\.[^()]*\)|<|>|\(|\)|\[|\]|\{|\}|,"
 )
 _NOISE = re.compile(
-    r"\(anonymous namespace\)::|\[abi:\w+\]|(?<=std::)__(?:cxx11|1)::| \(\.llvm\.\d+\)"
+    r"\(anonymous namespace\)::|\[abi:\w+\]|_(?<=std::_)_(?:cxx11|1)::| \(\.llvm\.\d+\)"
 )
 _TEMPLATE_FUNCTION = re.compile(f"<{_HOLE}>\\(")
 _SPECIAL = re.compile(r"[a-z -]+ (?:for|to) ")  # Such as "virtual thunk to".
@@ -105,7 +106,11 @@ def _checksum(name: str) -> str:
 @lru_cache(maxsize=1 << 12)
 def _signature(name: str) -> str:
     signature = without_rust_hash(readable(name))
-    return signature if len(signature) <= _SHORT else _TRAIT_PATH.sub("", _NOISE.sub("", signature))
+    if len(signature) <= _SHORT:
+        return signature
+    signature = _NOISE.sub("", signature)
+    has_trait = " as " in signature or "<impl " in signature
+    return _TRAIT_PATH.sub("", signature) if has_trait else signature
 
 
 def _qualified(name: str) -> str:

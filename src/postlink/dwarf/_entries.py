@@ -5,8 +5,10 @@ import numpy as np
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import I32sOut, i32, u8, u64
 from cython.cimports.postlink.core.vector import Vector
-from cython.cimports.postlink.dwarf._abbreviations import Abbreviations
+from cython.cimports.postlink.dwarf._abbreviations import Abbreviation, Abbreviations
 from cython.cimports.postlink.dwarf._range_tables import RangeTables
+from cython.cimports.postlink.dwarf._strings import Strings
+from cython.cimports.postlink.dwarf.quick import quick_uint8, quick_uleb
 
 from postlink.core import limits
 from postlink.core.arrays import Addresses
@@ -14,6 +16,7 @@ from postlink.dwarf import layout
 from postlink.dwarf.layout import (
     Attribute,
     DataAttribute,
+    Declaration,
     Meaning,
     Operation,
     ScopeRows,
@@ -28,10 +31,12 @@ DW_TAG_variable = cython.declare(u64, Tag.VARIABLE)
 
 DW_AT_location = cython.declare(u8, DataAttribute.LOCATION)
 DW_AT_loclists_base = cython.declare(u64, layout.DW_AT_LOCLISTS_BASE)
+LOCLISTS_BASE_SLOT = cython.declare(u8, DataAttribute.LOCLISTS_BASE)
 DW_AT_name = cython.declare(u8, Attribute.NAME)
 DW_AT_linkage_name = cython.declare(u8, Attribute.LINKAGE_NAME)
 DW_AT_decl_line = cython.declare(u8, Attribute.DECL_LINE)
 DW_AT_abstract_origin = cython.declare(u8, Attribute.ABSTRACT_ORIGIN)
+DW_AT_specification = cython.declare(u8, Attribute.SPECIFICATION)
 DW_AT_low_pc = cython.declare(u8, Attribute.LOW_PC)
 DW_AT_high_pc = cython.declare(u8, Attribute.HIGH_PC)
 DW_AT_ranges = cython.declare(u8, Attribute.RANGES)
@@ -40,6 +45,10 @@ DW_AT_call_line = cython.declare(u8, Attribute.CALL_LINE)
 DW_AT_call_column = cython.declare(u8, Attribute.CALL_COLUMN)
 DW_AT_GNU_discriminator = cython.declare(u8, Attribute.GNU_DISCRIMINATOR)
 LAST_STANDARD_ATTRIBUTE = cython.declare(u64, Attribute.DWO_NAME)
+
+# What a field of a file in a line table holds.
+DW_LNCT_path = cython.declare(u64, 1)
+DW_LNCT_directory_index = cython.declare(u64, 2)
 
 CONSTANT = cython.declare(u8, Meaning.CONSTANT)
 PLAIN_ADDRESS = cython.declare(u8, Meaning.ADDRESS)
@@ -68,6 +77,10 @@ FORM_STORAGE = cython.declare(u8[64])
 FORM_MEANING = cython.declare(u8[64])
 for _form in range(STANDARD_FORMS):
     FORM_STORAGE[_form], FORM_MEANING[_form] = layout.FORMS.get(_form, (Storage.UNKNOWN, 0))
+DW_AT_lo_user = cython.declare(u64, 0x2000)
+VENDOR_SLOTS = cython.declare(u8[512])
+for _attribute, _slot in layout.VENDOR_ATTRIBUTES.items():
+    VENDOR_SLOTS[_attribute - DW_AT_lo_user] = _slot
 
 
 @cython.final
@@ -80,7 +93,7 @@ class Entries:
     version: cython.int
     offset_size: cython.int
     #: What the value that was read last stands for.
-    meaning = cython.declare(u8, visibility="readonly")
+    meaning: u8
 
     has_children: cython.bint
     # An attribute belongs to the current entry if its stamp is `serial`, so none is ever cleared.
@@ -110,6 +123,53 @@ class Entries:
         number &= LAST_SLOT
         return (self.meanings[number], self.values[number]) if self._has(number) else None
 
+    def attributes(self) -> dict[int, tuple[int, int]]:
+        """The same for all of them."""
+        found = {}
+        number: u8
+        for number in range(1, LAST_SLOT + 1):
+            if self._has(number):
+                found[number] = self.meanings[number], self.values[number]
+        return found
+
+    def read_declaration(
+        self, position: u64, strings: Strings
+    ) -> tuple[Declaration, tuple[int, int] | None]:
+        """What an entry says of its function, and any link to one that may say what it lacks."""
+        self.info.seek(position)
+        self._read_entry()
+        linkage_name = self._text(DW_AT_linkage_name, strings)
+        short_name = self._text(DW_AT_name, strings)
+        line = self.values[DW_AT_decl_line] & 0xFFFFFFFF if self._has(DW_AT_decl_line) else None
+        link = None
+        if linkage_name is None or line is None:
+            link = self.attribute(DW_AT_specification) or self.attribute(DW_AT_abstract_origin)
+        return Declaration(linkage_name, short_name, line), link
+
+    def read_paths(
+        self, cursor: Cursor, offset_size: cython.int, strings: Strings
+    ) -> tuple[list[str], list[int]]:
+        """A line table's directories or files, and the directory of each.
+
+        DWARF 5 first lists the fields of an item, and then the items.
+        """
+        fields = [(cursor.uleb(), cursor.uleb()) for _ in range(cursor.uint8())]
+        paths, directories = [], []
+        content: u64
+        form: u64
+        for _ in range(cursor.fitting(cursor.uleb(), len(fields))):
+            path = ""
+            directory: u64 = 0
+            for content, form in fields:
+                value: u64 = self._read_value(cursor, form, offset_size)
+                if content == DW_LNCT_path:
+                    path = strings.text(self.meaning, value, cursor)
+                elif content == DW_LNCT_directory_index:
+                    directory = value
+            paths.append(path)
+            directories.append(directory)
+        return paths, directories
+
     def low_address(self) -> int:
         return self._address_of(DW_AT_low_pc) if self._has(DW_AT_low_pc) else 0
 
@@ -138,7 +198,11 @@ class Entries:
         depth: cython.Py_ssize_t = 0
         self.info.seek(first_entry)
         while not self.info.at_end():
+            if depth:
+                depth = self._skip_scopeless(cython.address(enclosing[0]), depth, deepest)
             position: u64 = self.info.position
+            if self.info.at_end():
+                break
             tag: u64 = self._read_entry()
             scope: i32 = -1 if tag == DW_TAG_subprogram else enclosing[depth]
             if tag == DW_TAG_subprogram or (tag == DW_TAG_inlined_subroutine and scope >= 0):
@@ -166,6 +230,42 @@ class Entries:
                 break
         vectors = (parents, entries, files, lines, columns, discriminators, owners, starts, ends)
         return ScopeRows(*[vector.finish() for vector in vectors])
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _skip_scopeless(
+        self, enclosing: cython.pointer[i32], depth: cython.Py_ssize_t, deepest: cython.Py_ssize_t
+    ) -> cython.Py_ssize_t:
+        """Step over entries that are no scopes and have a known size, as most do. Give the depth.
+
+        It stops before any fault, and before the end of the unit's own children.
+        """
+        text: cython.p_const_uchar = self.info.start
+        position: cython.Py_ssize_t = self.info.position
+        size: cython.Py_ssize_t = self.info.size
+        known: u64 = self.abbreviations.in_order
+        table: cython.pointer[Abbreviation] = self.abbreviations.at(0)
+        while position + 1 < size:
+            code: u64 = text[position]
+            after: cython.Py_ssize_t = position + 1
+            if code == 0 and depth > 1:
+                position, depth = after, depth - 1
+                continue
+            if code >= 0x80:
+                if text[after] >= 0x80:
+                    break
+                code, after = code & 0x7F | text[after] << 7, after + 1
+            if code - 1 >= known:
+                break
+            entry: cython.pointer[Abbreviation] = table + (code - 1)
+            if not entry.is_scopeless & entry.has_fixed_size:
+                break
+            if after + entry.size > size or depth == deepest:
+                break
+            enclosing[depth + 1] = enclosing[depth]
+            position, depth = after + entry.size, depth + entry.has_children
+        self.info.position = position
+        return depth
 
     def address_at(self, index: u64) -> int:
         return int(self.tables.address_at(index))
@@ -219,9 +319,16 @@ class Entries:
         start: u64 = block - (size << BLOCK_SIZE_SHIFT)
         return size > 0 and self.info.start[start] in _ADDRESS_OPERATIONS
 
-    @cython.ccall
+    @cython.cfunc
+    def _text(self, attribute: u8, strings: Strings) -> str | None:
+        if not self._has(attribute):
+            return None
+        text: str = strings.text(self.meanings[attribute], self.values[attribute], self.info)
+        return text
+
+    @cython.cfunc
     @cython.exceptval(0xBAD, check=True)
-    def read_value(self, cursor: Cursor, form: u64, offset_size: cython.int) -> u64:
+    def _read_value(self, cursor: Cursor, form: u64, offset_size: cython.int) -> u64:
         """One value, or for a string its position. Sets `meaning`."""
         while form < STANDARD_FORMS and FORM_STORAGE[form] == INDIRECT:
             form = cursor.uleb()
@@ -229,6 +336,8 @@ class Entries:
             return self._read_vendor_value(cursor, form, offset_size)
         self.meaning = FORM_MEANING[form]
         storage: u8 = FORM_STORAGE[form]
+        if storage == 1:
+            return quick_uint8(cursor)
         if storage <= 8:
             return cursor.unsigned(storage)
         if storage == ADDRESS or (form == DW_FORM_ref_addr and self.version == 2):
@@ -254,7 +363,7 @@ class Entries:
     @cython.cfunc
     def _read_vendor_value(self, cursor: Cursor, form: u64, offset_size: cython.int) -> u64:
         if form in layout.VENDOR_FORMS:
-            return self.read_value(cursor, layout.VENDOR_FORMS[form], offset_size)
+            return self._read_value(cursor, layout.VENDOR_FORMS[form], offset_size)
         if form == layout.FORM_GNU_REF_ALT:
             self.meaning = Meaning.ENTRY_IN_SUPPLEMENT
             return cursor.unsigned(offset_size)
@@ -273,28 +382,30 @@ class Entries:
         """The tag of the next entry, or 0 at the end of a list of children."""
         self.serial += 1
         self.has_children = False
-        code: u64 = self.info.uleb()
+        code: u64 = quick_uleb(self.info)
         if code == 0:
             return 0
-        if not self.abbreviations.find(code):
+        found: cython.pointer[Abbreviation] = self.abbreviations.find(code)
+        if not found:
             raise self.info.corrupt(f"abbreviation {code} is not defined")
         specs: Cursor = self.abbreviations.cursor
-        tag: u64 = specs.uleb()
-        self.has_children = specs.uint8() != 0
+        specs.position = found.position
+        tag: u64 = quick_uleb(specs)
+        self.has_children = quick_uint8(specs) != 0
         while True:
-            attribute: u64 = specs.uleb()
-            form: u64 = specs.uleb()
+            attribute: u64 = quick_uleb(specs)
+            form: u64 = quick_uleb(specs)
             value: u64
             if form == DW_FORM_implicit_const:
                 value, self.meaning = specs.sleb(), CONSTANT
             elif form == 0 and attribute == 0:
                 return tag
             else:
-                value = self.read_value(self.info, form, self.offset_size)
+                value = self._read_value(self.info, form, self.offset_size)
             if attribute == DW_AT_loclists_base:
-                attribute = DataAttribute.LOCLISTS_BASE
+                attribute = LOCLISTS_BASE_SLOT
             elif attribute > LAST_STANDARD_ATTRIBUTE:
-                attribute = layout.VENDOR_ATTRIBUTES.get(attribute, 0) if attribute >> 8 else 0
+                attribute = _vendor_slot(attribute)
             self.stamps[attribute & LAST_SLOT] = self.serial
             self.values[attribute & LAST_SLOT] = value
             self.meanings[attribute & LAST_SLOT] = self.meaning
@@ -339,3 +450,12 @@ class Entries:
         is_index: cython.bint = self.meanings[DW_AT_ranges] == RANGE_LIST_INDEX
         size: u64 = self.tables.add_list(starts, ends, self.values[DW_AT_ranges], is_index)
         return self.abbreviations.budget.spend(size)
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _vendor_slot(attribute: u64) -> u8:
+    """0 for one that is not read."""
+    index: u64 = attribute - DW_AT_lo_user
+    return VENDOR_SLOTS[index] if index < cython.sizeof(VENDOR_SLOTS) else 0

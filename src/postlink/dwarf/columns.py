@@ -34,7 +34,8 @@ class ChainTexts(list[str]):
 
     def __init__(self, chains: Iterable[Iterable[InlinedCall]]) -> None:
         self.chains = [tuple(chain) for chain in chains]
-        super().__init__(" < ".join(map(str, chain)) for chain in self.chains)
+        text = cache(str)  # Chains share most of their calls.
+        super().__init__(" < ".join(map(text, chain)) for chain in self.chains)
 
 
 def source_columns(file: ObjectFile, addresses: Addresses) -> dict[str, ColumnSource]:
@@ -68,12 +69,17 @@ def location_columns(symbolizer: Symbolizer | None, locations: Locations) -> dic
     scopes = locations.scopes
     file_name = cache(symbolizer.file_name) if symbolizer else lambda file: None
 
+    @cache
+    def call(number: int) -> InlinedCall:
+        scope = scopes[number]
+        file, caller = file_name(scope.call_file) or "?", scopes[scope.parent].declaration.name
+        return InlinedCall(file, scope.call_line, scope.call_column, caller)
+
     def calls(number: int) -> Chain:
         steps = []
-        while (scope := scopes[number]).parent >= 0:
-            file, caller = file_name(scope.call_file) or "?", scopes[scope.parent].declaration.name
-            steps.append(InlinedCall(file, scope.call_line, scope.call_column, caller))
-            number = scope.parent
+        while (parent := scopes[number].parent) >= 0:
+            steps.append(call(number))
+            number = parent
         return tuple(steps)
 
     files, file_rows = np.unique(locations.file, return_inverse=True)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from postlink.core.arrays import distinct
 from postlink.core.names import encode
 from postlink.dwarf.layout import Attribute
 from postlink.dwarf.symbolizer import Symbolizer
@@ -30,7 +31,7 @@ def iter_inlined_copies(symbolizer: Symbolizer, name: str) -> Iterator[Copy]:
         if not _may_name(unit, text, offsets):
             continue
         rows = unit.scopes
-        entries = np.unique(rows.entry[rows.parent >= 0]).tolist()
+        entries = distinct(rows.entry[rows.parent >= 0]).tolist()
         named = [entry for entry in entries if name in unit.declaration(entry)[:2]]
         for scope in np.flatnonzero(np.isin(rows.entry, named) & (rows.parent >= 0)).tolist():
             file = symbolizer.file_name(number << 32 | int(rows.call_file[scope]))

@@ -74,7 +74,7 @@ class Attribute(IntEnum):
 
 
 class DataAttribute(IntEnum):
-    """Those of types and variables. They are apart, since opening a unit tries each `Attribute`."""
+    """Those of types and variables."""
 
     LOCATION = 0x02
     BYTE_SIZE = 0x0B
@@ -201,6 +201,16 @@ VENDOR_FORMS = {0x1F01: 0x1B, 0x1F02: 0x1A, 0x1F21: 0x1D}
 FORM_GNU_REF_ALT = 0x1F20
 #: An index into the address table and then four bytes to add (clang -minimize-addr-in-v5=Form).
 FORM_LLVM_ADDRX_OFFSET = 0x2001
+
+
+class Declaration(NamedTuple):
+    linkage_name: str | None
+    short_name: str | None
+    line: int | None
+
+    @property
+    def name(self) -> str:
+        return self.linkage_name or self.short_name or ""
 
 
 class ScopeRows(NamedTuple):

@@ -12,8 +12,6 @@ from postlink.dwarf.layout import Attribute
 from postlink.dwarf.sections import read_version
 from postlink.dwarf.units import Unit
 
-_PATH, _DIRECTORY = 1, 2  # What a field of a DWARF 5 file entry holds.
-
 
 class LineTable:
     def __init__(self, unit: Unit, offset: int) -> None:
@@ -32,7 +30,7 @@ class LineTable:
         operand_counts = cursor.take(max(cursor.uint8() - 1, 0))
         self._files_start = cursor.position
         cursor.seek(program_start)
-        self.rows = rows = LineProgram().run(cursor, step, line_base, line_range, operand_counts)
+        self.rows = rows = LineProgram(cursor).run(step, line_base, line_range, operand_counts)
 
         starts, ends = rows.address[rows.first], rows.address[rows.last]
         code_start, code_end = unit.units.code
@@ -44,51 +42,34 @@ class LineTable:
 
     def rows_at(self, addresses: Addresses) -> Indices:
         """The row that describes each address, or -1."""
-        places = np.searchsorted(self.ends, addresses, "right")
-        inside = np.flatnonzero(places < len(self.ends))
-        inside = inside[self.starts[places[inside]] <= addresses[inside]]
-        sequences = self._sequences[places[inside]]
-        found = np.full(len(addresses), -1, np.int32)
+        sequences = self._sequences
         firsts, lasts = self.rows.first[sequences], self.rows.last[sequences]
-        found[inside] = find_rows(self.rows.address, firsts, lasts, addresses[inside])
-        return found
+        places = self.ends.searchsorted(addresses, "right")
+        return find_rows(self.rows.address, firsts, lasts, places, addresses)
 
     def file_name(self, number: int) -> str | None:
-        directories, files = self._directories_and_files
+        directories, names, directory_numbers = self._paths
         index = number if self._version >= 5 else number - 1
-        if not 0 <= index < len(files):
+        if not 0 <= index < len(names):
             return None
-        name, directory = files[index]
+        name, directory = names[index], directory_numbers[index]
         # Directory 0 is the one in which the compiler ran, and the others are relative to it.
         outer = self._unit.text(Attribute.COMP_DIR) if directory or self._version < 5 else ""
         inner = directories[directory] if directory < len(directories) else ""
         return posixpath.join(outer or "", inner, name)
 
     @cached_property
-    def _directories_and_files(self) -> tuple[list[str], list[tuple[str, int]]]:
-        cursor = self._cursor
+    def _paths(self) -> tuple[list[str], list[str], list[int]]:
+        """The directories, the files, and the number of each file's directory."""
+        cursor, unit = self._cursor, self._unit
         cursor.seek(self._files_start)
         if self._version >= 5:
-            return [path for path, _ in self._read_described_list()], self._read_described_list()
+            directories, _ = unit.entries.read_paths(cursor, self._offset_size, unit.strings)
+            return directories, *unit.entries.read_paths(cursor, self._offset_size, unit.strings)
         directories = ["", *map(decode, iter(cursor.string, b""))]
-        files = []
+        names, numbers = [], []
         for name in iter(cursor.string, b""):
             directory, _time, _size = cursor.uleb(), cursor.uleb(), cursor.uleb()
-            files.append((decode(name), directory))
-        return directories, files
-
-    def _read_described_list(self) -> list[tuple[str, int]]:
-        """DWARF 5 first lists the fields of an item, and then the items."""
-        cursor, entries = self._cursor, self._unit.entries
-        fields = [(cursor.uleb(), cursor.uleb()) for _ in range(cursor.uint8())]
-        items = []
-        for _ in range(cursor.fitting(cursor.uleb(), len(fields))):
-            path, directory = None, 0
-            for content, form in fields:
-                value = entries.read_value(cursor, form, self._offset_size)
-                if content == _PATH:
-                    path = self._unit.string((entries.meaning, value), cursor)
-                elif content == _DIRECTORY:
-                    directory = value
-            items.append((path or "", directory))
-        return items
+            names.append(decode(name))
+            numbers.append(directory)
+        return directories, names, numbers

@@ -3,17 +3,19 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, owners, pick
+from postlink.core.arrays import Addresses, Array, Indices, owners, pick, run_heads
 from postlink.core.ranges import RangeIndex
+from postlink.dwarf._addresses import with_ancestors
 from postlink.dwarf.files import SplitUnits, find_dwarf, open_supplement
-from postlink.dwarf.layout import Attribute
+from postlink.dwarf.layout import Attribute, Declaration
 from postlink.dwarf.lines import LineTable
 from postlink.dwarf.sections import Sections
-from postlink.dwarf.units import Declaration, Unit, Units
+from postlink.dwarf.units import Unit, Units
 from postlink.objfile.base import ObjectFile
 
 NO_FILE = -1
@@ -151,30 +153,28 @@ class Symbolizer:
     def _by_unit(self, addresses: Addresses) -> Iterator[tuple[int, Indices]]:
         units = self.units_at(addresses)
         order = np.argsort(units, kind="stable")
-        for rows in np.split(order, np.flatnonzero(np.diff(units[order])) + 1):
-            if len(rows) and units[rows[0]] >= 0:
-                yield int(units[rows[0]]), rows
+        heads = np.flatnonzero(run_heads(units[order]))
+        bounds = pairwise([*heads.tolist(), len(order)])
+        for number, (start, end) in zip(units[order[heads]].tolist(), bounds, strict=True):
+            if number >= 0:
+                yield number, order[start:end]
 
     def _gather_scopes(self, number: int, innermost: Indices, scopes: list[Scope]) -> Indices:
         """Append these scopes of a unit, and those around them; return where each one went."""
         unit = self.full_unit(number)
         rows = unit.scopes
-        needed = np.zeros(len(rows.parent), bool)
-        level = innermost[innermost >= 0]
-        while len(level):
-            needed[level] = True
-            level = rows.parent[level]
-            level = level[(level >= 0) & ~needed[level]]
-        new_number = np.cumsum(needed) + (len(scopes) - 1)
+        needed = with_ancestors(rows.parent, innermost)
+        new_number = np.empty(len(rows.parent) + 1, np.int32)
+        new_number[needed], new_number[-1] = np.arange(len(scopes), len(scopes) + len(needed)), -1
         columns = (
-            pick(new_number, rows.parent[needed], -1).tolist(),
+            new_number[rows.parent[needed]].tolist(),
             map(unit.declaration, rows.entry[needed].tolist()),
             _file_keys(number, rows.call_file[needed]).tolist(),
             *(c[needed].tolist() for c in (rows.call_line, rows.call_column)),
             rows.call_discriminator[needed].tolist(),
         )
         scopes += map(Scope, *columns)
-        return pick(new_number, innermost, -1)
+        return new_number.take(innermost)
 
     @cached_property
     def _unit_index(self) -> tuple[RangeIndex, Indices]:

@@ -69,7 +69,7 @@ class Entry(NamedTuple):
     @property
     def name(self) -> str:
         owner = self.having(Attribute.NAME) or self
-        return owner.tree.unit.string(owner.get(Attribute.NAME), owner.tree.unit.info) or ""
+        return owner.tree.unit.string(owner.get(Attribute.NAME)) or ""
 
     def iter_children(self) -> Iterator[Entry]:
         row, end = self.row + 1, self.tree.end

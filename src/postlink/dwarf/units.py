@@ -5,20 +5,18 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Iterator
 from functools import cached_property, partial
-from typing import NamedTuple
 
-import numpy as np
-
-from postlink.core.arrays import Addresses, Indices, pick
+from postlink.core.arrays import Addresses, Indices
 from postlink.core.cursor import Cursor
-from postlink.core.names import decode
 from postlink.dwarf._abbreviations import Abbreviations, Budget
-from postlink.dwarf._addresses import flatten
+from postlink.dwarf._addresses import find_pieces, flatten
 from postlink.dwarf._entries import Entries
 from postlink.dwarf._range_tables import RangeTables
+from postlink.dwarf._strings import Strings
 from postlink.dwarf.layout import (
     BLOCK_SIZE_SHIFT,
     Attribute,
+    Declaration,
     Meaning,
     ScopeRows,
     Tag,
@@ -28,16 +26,6 @@ from postlink.dwarf.layout import (
 from postlink.dwarf.sections import Sections, read_length, read_version
 
 _MOST_LINKS = 16  # A call leads to its origin, that to a declaration; real chains end there.
-
-
-class Declaration(NamedTuple):
-    linkage_name: str | None
-    short_name: str | None
-    line: int | None
-
-    @property
-    def name(self) -> str:
-        return self.linkage_name or self.short_name or ""
 
 
 class Units:
@@ -55,7 +43,7 @@ class Units:
         self.budget = Budget(sections.file.name, len(sections.file.data))
         self._find_supplement = find_supplement
         self._units: dict[int, Unit] = {}
-        self._abbreviations: dict[int, Abbreviations] = {}
+        self._abbreviations: dict[tuple[int, int, int], Abbreviations] = {}
 
     @cached_property
     def offsets(self) -> list[int]:
@@ -79,11 +67,12 @@ class Units:
             raise self.sections.cursor("info").corrupt(f"no unit holds offset {offset:#x}")
         return self.at(self.offsets[before - 1]), offset - self.offsets[before - 1]
 
-    def abbreviations(self, offset: int) -> Abbreviations:
-        if offset not in self._abbreviations:
+    def abbreviations(self, offset: int, address_size: int, offset_size: int) -> Abbreviations:
+        key = offset, address_size, offset_size
+        if key not in self._abbreviations:
             cursor = self.sections.cursor("abbrev", offset)
-            self._abbreviations[offset] = Abbreviations(cursor, self.budget)
-        return self._abbreviations[offset]
+            self._abbreviations[key] = Abbreviations(cursor, self.budget, address_size, offset_size)
+        return self._abbreviations[key]
 
     @cached_property
     def supplement(self) -> Units:
@@ -102,22 +91,21 @@ class Unit:
         self.version = read_version(self.info)
         abbreviations, self.split_id = self._read_header(self.info)
         self._first_entry: int = self.info.position
-        self.entries = Entries(
-            self.info, units.abbreviations(abbreviations), self.version, self.offset_size
-        )
+        table = units.abbreviations(abbreviations, self.info.address_size, self.offset_size)
+        self.entries = Entries(self.info, table, self.version, self.offset_size)
         tag = self.entries.read_at(self._first_entry)
         self.has_code = tag in (Tag.COMPILE_UNIT, Tag.SKELETON_UNIT)
-        self._root = {a: value for a in Attribute if (value := self.entries.attribute(a))}
+        self._root = self.entries.attributes()
         if self.split_id is None:
             self.split_id = self.number(Attribute.GNU_DWO_ID)
-        self._cursors: dict[str, Cursor] = {}
         self._declarations: dict[int, Declaration] = {}
 
         # A split unit has no bases: its tables start right after their headers.
         length_size = 4 if self.offset_size == 4 else 12
         is_split = bool(units.sections.suffix)
         strings_base = length_size + 4 if is_split and self.version >= 5 else 0
-        self._strings_base = self.number(Attribute.STR_OFFSETS_BASE) or strings_base
+        strings_base = self.number(Attribute.STR_OFFSETS_BASE) or strings_base
+        self.strings = Strings(units, strings_base, self.offset_size)
         self._lists_base = self.number(Attribute.RNGLISTS_BASE) or length_size + 8
         self.base_address = 0
         if not is_split:
@@ -145,7 +133,7 @@ class Unit:
 
     def text(self, attribute: Attribute) -> str | None:
         """A string among the attributes of the unit itself."""
-        return self.string(self._root.get(attribute), self.info)
+        return self.string(self._root.get(attribute))
 
     def ranges(self) -> tuple[Addresses, Addresses] | None:
         """The starts and ends of the unit's code; None if it does not say."""
@@ -179,53 +167,31 @@ class Unit:
 
     def scopes_at(self, addresses: Addresses) -> Indices:
         """The innermost scope at each address, or -1."""
-        starts, ends, scopes = self._pieces
-        pieces = np.searchsorted(starts, addresses, "right") - 1
-        return np.where(addresses < pick(ends, pieces), pick(scopes, pieces), -1)
+        return find_pieces(*self._pieces, addresses)
 
     def declaration(self, position: int, links_left: int = _MOST_LINKS) -> Declaration:
         """What an entry says about its function, completed from those that it points to."""
         if position in self._declarations:
             return self._declarations[position]
-        self.entries.read_at(position)
-        attribute = self.entries.attribute
-        linkage_name = self.string(attribute(Attribute.LINKAGE_NAME), self.info)
-        short_name = self.string(attribute(Attribute.NAME), self.info)
-        line = attribute(Attribute.DECL_LINE)
-        result = Declaration(linkage_name, short_name, line and line[1] & 0xFFFFFFFF)
-        link = attribute(Attribute.SPECIFICATION) or attribute(Attribute.ABSTRACT_ORIGIN)
-        if link and (linkage_name is None or line is None):
+        result: Declaration
+        result, link = self.entries.read_declaration(position, self.strings)
+        if link:
             if not links_left:
                 raise self.info.corrupt("entries point to each other in a circle")
             unit, target = self.follow(*link)
-            pairs = zip(result, unit.declaration(target, links_left - 1), strict=True)
-            result = Declaration._make([other if own is None else own for own, other in pairs])
+            linkage_name, short_name, line = result
+            other = unit.declaration(target, links_left - 1)
+            result = Declaration(
+                other.linkage_name if linkage_name is None else linkage_name,
+                other.short_name if short_name is None else short_name,
+                other.line if line is None else line,
+            )
         self._declarations[position] = result
         return result
 
-    def string(self, attribute: tuple[int, int] | None, source: Cursor) -> str | None:
-        """The text of a value that was read from `source`."""
-        if attribute is None:
-            return None
-        meaning, value = attribute
-        if meaning == Meaning.STRING_INDEX:
-            offsets = self._cursor("str_offsets")
-            offsets.seek(min(self._strings_base + value * self.offset_size, offsets.size))
-            meaning, value = Meaning.STRING_OFFSET, offsets.unsigned(self.offset_size)
-        if meaning == Meaning.STRING_OFFSET:
-            source = self._cursor("str")
-        elif meaning == Meaning.LINE_STRING_OFFSET:
-            source = self._cursor("line_str")
-        elif meaning == Meaning.SUPPLEMENT_STRING_OFFSET:
-            source = self.units.supplement.sections.cursor("str")
-        elif meaning != Meaning.STRING_HERE:
-            raise source.corrupt("a name is not stored as a string")
-        resume = source.position
-        source.seek(value)
-        text = decode(source.string())
-        source.seek(resume)
-        self.units.budget.spend(len(text))
-        return text
+    def string(self, attribute: tuple[int, int] | None) -> str | None:
+        """The text of an attribute of one of the unit's entries."""
+        return self.strings.text(*attribute, self.info) if attribute else None
 
     def _read_header(self, info: Cursor) -> tuple[int, int | None]:
         """The offset of the abbreviations, and the id that pairs a split unit with its skeleton."""
@@ -243,11 +209,6 @@ class Unit:
         is_paired = kind in (UnitType.SKELETON, UnitType.SPLIT_COMPILE)
         return abbreviations, info.uint64() if is_paired else None
 
-    def _cursor(self, kind: str) -> Cursor:
-        if kind not in self._cursors:
-            self._cursors[kind] = self.units.sections.cursor(kind)
-        return self._cursors[kind]
-
     def follow(self, meaning: int, value: int) -> tuple[Unit, int]:
         if meaning == Meaning.ENTRY_IN_UNIT:
             return self, value
@@ -260,9 +221,4 @@ class Unit:
     @cached_property
     def _pieces(self) -> tuple[Addresses, Addresses, Indices]:
         rows = self.scopes
-        bounds = np.concatenate([rows.range_start, rows.range_end])
-        places, ranks = np.unique(bounds, return_inverse=True)
-        starts, ends = np.split(ranks.astype(np.int32), 2)
-        piece_ends, scopes = flatten(starts, ends, rows.range_scope, len(places))
-        used = np.flatnonzero(piece_ends)
-        return places[used], places[piece_ends[used]], scopes[used]
+        return flatten(rows.range_start, rows.range_end, rows.range_scope)

@@ -1,6 +1,7 @@
 """The result of a look-up, for people."""
 
 from dataclasses import replace
+from functools import cache
 
 from postlink.core.errors import warn
 from postlink.core.names import mention
@@ -14,12 +15,13 @@ def for_people(table: Table) -> Table:
     """In `inlined_at`, names are demangled and directories left out."""
     column = table.column("inlined_at")
     assert isinstance(column.names, ChainTexts)
-    texts = ChainTexts(map(_shortened, chain) for chain in column.names.chains)
+    shortened = cache(_shortened)
+    texts = ChainTexts(map(shortened, chain) for chain in column.names.chains)
     return table.with_columns({"inlined_at": replace(column, names=texts)})
 
 
 def _shortened(call: InlinedCall) -> InlinedCall:
-    return call._replace(file=call.file.rpartition("/")[2], caller=mention(call.caller))
+    return InlinedCall(call.file.rpartition("/")[2], call.line, call.column, mention(call.caller))
 
 
 def warn_of_missing_answers(binary: Binary, table: Table) -> None:
