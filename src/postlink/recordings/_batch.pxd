@@ -9,7 +9,7 @@ cdef class BatchBuilder:
     cdef Vector source, target, access_ip, access_address, frame
     cdef Py_ssize_t branches, first_branch, first_access, first_frame
 
-    cdef int reserve_branches(self, Py_ssize_t count) except -1
+    cdef int reserve_branches(self, Py_ssize_t count) except -1 nogil
     cdef int add_access(self, u64 ip, u64 address) except -1
     cdef int end_sample(self, u32 pid, u64 time, u64 ip, u64 weight, u8 flags) except -1
 
@@ -19,7 +19,7 @@ cdef class BatchBuilder:
         (<u64*>self.target.items)[row] = target
 
 
-cdef inline u64 load64(const u8* field) noexcept:
+cdef inline u64 load64(const u8* field) noexcept nogil:
     # Little-endian on any host. Compilers make it one load.
     return (
         <u64>field[0] | <u64>field[1] << 8 | <u64>field[2] << 16 | <u64>field[3] << 24

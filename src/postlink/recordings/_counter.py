@@ -5,7 +5,18 @@ from typing import Any
 
 import cython
 import numpy as np
-from cython.cimports.postlink.core.native import U8s, U32s, U32sOut, U64s, U64sOut, i32, u32, u64
+from cython.cimports.postlink.core.native import (
+    I32s,
+    I32sOut,
+    U8s,
+    U32s,
+    U32sOut,
+    U64s,
+    U64sOut,
+    i32,
+    u32,
+    u64,
+)
 from cython.cimports.postlink.recordings._mappings import MappingTrees, Span
 
 from postlink.core.arrays import Array
@@ -24,6 +35,13 @@ IN_KERNEL = cython.declare(u32, events.IN_KERNEL)
 FILTERED_BRANCHES = cython.declare(u32, events.FILTERED_BRANCHES)
 #: The binaries at both ends of a branch share a word of its key.
 BINARY_BITS = cython.declare(u64, 32)
+# A target's tallies.
+TRACES = cython.declare(u64, 0)
+IPS = cython.declare(u64, 1)
+ACCESSES = cython.declare(u64, 2)
+TALLIES_A_TARGET = cython.declare(u64, 3)
+#: In place of a root, for a process whose samples are not wanted.
+UNWANTED = cython.declare(i32, -2)
 SLOTS_A_ROW = cython.declare(u64, 4)
 MOST_PENDING = cython.declare(cython.Py_ssize_t, 256)
 # Odd numbers with well-mixed bits, one for each word of a key.
@@ -94,6 +112,7 @@ class Tally:
         return 0
 
     @cython.cfunc
+    @cython.nogil
     @cython.inline
     @cython.exceptval(-1, check=False)
     def add(self, a: u64, b: u64, c: u64, count: u64) -> cython.int:
@@ -106,6 +125,7 @@ class Tally:
         return 0
 
     @cython.cfunc
+    @cython.nogil
     @cython.exceptval(check=False)
     def settle(self) -> cython.void:
         i: cython.Py_ssize_t
@@ -114,6 +134,7 @@ class Tally:
         self.pending = 0
 
     @cython.cfunc
+    @cython.nogil
     @cython.inline
     @cython.exceptval(0, check=False)
     def find_row(self, a: u64, b: u64, c: u64) -> u64:
@@ -130,7 +151,8 @@ class Tally:
         row = self.words + 4 * self.last_row
         row[0], row[1], row[2], row[3] = a, b, c, 0
         if SLOTS_A_ROW * (self.last_row + 1) > self.mask:
-            self.grow()
+            with cython.gil:
+                self.grow()
         return self.last_row
 
 
@@ -148,6 +170,8 @@ class SampleCounter:
     ips = cython.declare(list, visibility="readonly")
     #: The same by ip, address and the address's region.
     accesses = cython.declare(list, visibility="readonly")
+    #: Where those three of each target are in memory, since a list cannot be read without the GIL.
+    tally_addresses: U64s
     kernel_entries = cython.declare(U64sOut, visibility="readonly")
     #: The samples, and the ranges, that start in each cell: a region and a target.
     samples_by_cell = cython.declare(U64sOut, visibility="readonly")
@@ -172,10 +196,8 @@ class SampleCounter:
     #: The number of targets, with `NO_TARGET`.
     width: u32
     region_has_code: U8s
-    # The sample in hand: its process, when that has these trees, and the kernel's trees.
+    # The sample in hand: its process, the trees of that, and the kernel's.
     pid: u32
-    since: u64
-    until: u64
     files_root: i32
     targets_root: i32
     kernel_files_root: i32
@@ -198,15 +220,20 @@ class SampleCounter:
         self.traces = [Tally() for _ in range(self.width)]
         self.ips = [Tally() for _ in range(self.width)]
         self.accesses = [Tally() for _ in range(self.width)]
+        tallies = zip(self.traces, self.ips, self.accesses, strict=True)
+        self.tally_addresses = np.array(
+            [id(each) for three in tallies for each in three], np.uint64
+        )
         self.kernel_entries, self.ends = np.zeros((2, self.width), np.uint64)
         self.samples_by_cell, self.ranges_by_cell = np.zeros((2, 0), np.uint64)
         self.frames, self.stack_entries, self.repeats = Tally(), Tally(), Tally()
         self.distinct = []
 
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
     def count(self, samples: events.Samples) -> None:
-        self.follow_spaces()
+        roots: I32s = self.find_roots(samples)
         pids: U32s = samples.pid
-        times: U64s = samples.time
         ips: U64s = samples.ip
         weights: U64s = samples.weight
         flags: U8s = samples.flags
@@ -216,31 +243,32 @@ class SampleCounter:
         access_counts: U32s = samples.access_count
         access_ips: U64s = samples.access_ip
         access_addresses: U64s = samples.access_address
+        samples.check_lengths()
 
         branch: cython.Py_ssize_t = 0
         access: cython.Py_ssize_t = 0
         i: cython.Py_ssize_t
-        for i in range(len(pids)):
-            self.enter(pids[i], times[i])
-            weight: u64 = weights[i]
-            depth: cython.Py_ssize_t = branch_counts[i]
-            # A text may leave out the ip, which is then near the newest branch's target.
-            ip: u64 = ips[i] if ips[i] or not depth else targets[branch]
-            self.count_ip(ip, flags[i] & IN_KERNEL, weight)
-            if depth and flags[i] & FILTERED_BRANCHES:
-                self.filtered_samples += weight
-            elif depth:
-                self.count_stack(sources, targets, branch, branch + depth, weight)
-            branch += depth
-            for _ in range(access_counts[i]):
-                self.count_access(access_ips[access], access_addresses[access], weight)
-                access += 1
+        with cython.nogil:
+            for i in range(len(pids)):
+                self.enter(pids[i], roots[2 * i], roots[2 * i + 1])
+                weight: u64 = weights[i]
+                depth: cython.Py_ssize_t = branch_counts[i]
+                # A text may leave out the ip, which is then near the newest branch's target.
+                ip: u64 = ips[i] if ips[i] or not depth else targets[branch]
+                self.count_ip(ip, flags[i] & IN_KERNEL, weight)
+                if depth and flags[i] & FILTERED_BRANCHES:
+                    self.filtered_samples += weight
+                elif depth:
+                    self.count_stack(sources, targets, branch, branch + depth, weight)
+                branch += depth
+                for _ in range(access_counts[i]):
+                    self.count_access(access_ips[access], access_addresses[access], weight)
+                    access += 1
 
     def count_contexts(self, samples: events.Samples) -> None:
         """Count each sample at its innermost frame, and its branch stack with that frame."""
-        self.follow_spaces()
+        roots: I32s = self.find_roots(samples)
         pids: U32s = samples.pid
-        times: U64s = samples.time
         ips: U64s = samples.ip
         weights: U64s = samples.weight
         flags: U8s = samples.flags
@@ -256,7 +284,7 @@ class SampleCounter:
         i: cython.Py_ssize_t
         j: cython.Py_ssize_t
         for i in range(len(pids)):
-            self.enter(pids[i], times[i])
+            self.enter(pids[i], roots[2 * i], roots[2 * i + 1])
             depth: cython.Py_ssize_t = branch_counts[i]
             height: cython.Py_ssize_t = frame_counts[i]
             if self.span.region != ANOTHER_PROCESS:
@@ -335,7 +363,7 @@ class SampleCounter:
     @cython.exceptval(-1, check=False)
     def follow_spaces(self) -> cython.int:
         self.kernel_files_root, self.kernel_targets_root = self.spaces.kernel_roots
-        self.since, self.until = 1, 0
+        self.files_root = UNWANTED - 1  # No sample has it, so the first forgets the last spans.
         added = (len(Region) + len(self.spaces.files)) * self.width - len(self.samples_by_cell)
         if added:
             zeros = np.zeros(added, np.uint64)
@@ -346,24 +374,51 @@ class SampleCounter:
         return 0
 
     @cython.cfunc
-    @cython.inline
-    @cython.exceptval(-1, check=False)
-    def enter(self, pid: u32, time: u64) -> cython.int:
-        """Take up the mappings that a process had at a time."""
-        if pid == self.pid and self.since <= time <= self.until:
-            return 0
-        found = self.spaces.find(pid, time)
-        self.pid, self.target = pid, NO_TARGET
-        self.span = self.earlier_span = Span(1, 0, 0, NO_MAPPING, -1)
-        if found is None:
-            self.span = Span(0, OUTSIDE, 0, ANOTHER_PROCESS, -1)
-            self.since, self.until = 0, OUTSIDE
-        else:
-            roots, self.since, self.until = found
-            self.files_root, self.targets_root = roots[0], roots[1]
-        return 0
+    def find_roots(self, samples: events.Samples) -> Array:
+        """For each sample in turn, the roots of its process's files and targets at its time."""
+        self.follow_spaces()
+        pids: U32s = samples.pid
+        times: U64s = samples.time
+        result = np.empty(2 * len(pids), np.int32)
+        roots: I32sOut = result
+        since: u64 = 1
+        until: u64 = 0
+        i: cython.Py_ssize_t
+        for i in range(len(pids)):
+            if since <= times[i] <= until and pids[i] == pids[i - 1]:
+                roots[2 * i], roots[2 * i + 1] = roots[2 * i - 2], roots[2 * i - 1]
+            elif found := self.spaces.find(pids[i], times[i]):
+                (roots[2 * i], roots[2 * i + 1]), since, until = found
+            else:
+                roots[2 * i], roots[2 * i + 1], since, until = UNWANTED, UNWANTED, 0, OUTSIDE
+        return result
 
     @cython.cfunc
+    @cython.nogil
+    @cython.inline
+    @cython.exceptval(check=False)
+    def enter(self, pid: u32, files_root: i32, targets_root: i32) -> cython.void:
+        """Take up a process's mappings."""
+        self.pid = pid
+        if files_root == self.files_root and targets_root == self.targets_root:
+            return
+        self.files_root, self.targets_root, self.target = files_root, targets_root, NO_TARGET
+        self.span = self.earlier_span = Span(1, 0, 0, NO_MAPPING, -1)
+        if files_root == UNWANTED:
+            self.span = Span(0, OUTSIDE, 0, ANOTHER_PROCESS, -1)
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.inline
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    @cython.initializedcheck(False)
+    @cython.exceptval(check=False)
+    def tally(self, target: u32, kind: u64) -> cython.p_void:
+        return cython.cast(cython.p_void, self.tally_addresses[TALLIES_A_TARGET * target + kind])
+
+    @cython.cfunc
+    @cython.nogil
     @cython.inline
     @cython.exceptval(check=False)
     def locate(self, address: u64) -> u64:
@@ -377,6 +432,7 @@ class SampleCounter:
         return address - (self.link_bias if self.target != NO_TARGET else self.span.bias)
 
     @cython.cfunc
+    @cython.nogil
     @cython.exceptval(check=False)
     def search(self, address: u64) -> cython.void:
         self.span = self.file_trees.find(self.files_root, address, self.pid)
@@ -395,12 +451,14 @@ class SampleCounter:
         self.target, self.link_bias = loaded.region, loaded.bias
 
     @cython.cfunc
+    @cython.nogil
     @cython.inline
     @cython.exceptval(check=False)
     def narrow(self, first: u64, last: u64) -> cython.void:
         self.span.first, self.span.last = max(self.span.first, first), min(self.span.last, last)
 
     @cython.cfunc
+    @cython.nogil
     @cython.inline
     @cython.boundscheck(False)
     @cython.wraparound(False)
@@ -409,12 +467,13 @@ class SampleCounter:
     def count_ip(self, ip: u64, in_kernel: cython.bint, weight: u64) -> cython.int:
         address: u64 = self.locate(ip)
         if self.target != NO_TARGET:
-            cython.cast(Tally, self.ips[self.target]).add(address, 0, 0, weight)
+            cython.cast(Tally, self.tally(self.target, IPS)).add(address, 0, 0, weight)
         region: u64 = KERNEL if in_kernel and self.span.region == NO_MAPPING else self.span.region
         self.samples_by_cell[region * self.width + self.target] += weight
         return 0
 
     @cython.cfunc
+    @cython.nogil
     @cython.boundscheck(False)
     @cython.wraparound(False)
     @cython.initializedcheck(False)
@@ -428,15 +487,13 @@ class SampleCounter:
         weight: u64,
     ) -> cython.int:
         """From each branch's target, the program ran straight to the next branch's source."""
-        if stop > len(sources) or stop > len(targets):
-            raise IndexError("a branch stack ends past its columns")
         i: cython.Py_ssize_t
         for i in range(self.width):
             self.ends[i] = OUTSIDE
         range_weight: u64 = 0  # No range follows the newest entry.
         i = start
         while i < stop:
-            if self.target != NO_TARGET and self.span.first:
+            if self.span.first and self.span.first <= self.span.last:
                 after: cython.Py_ssize_t = self.count_run(
                     cython.address(sources[0]), cython.address(targets[0]), i, stop, weight
                 )
@@ -457,12 +514,14 @@ class SampleCounter:
         return 0
 
     @cython.cfunc
+    @cython.nogil
     @cython.inline
     @cython.exceptval(check=False)
     def cell(self) -> u64:
         return cython.cast(u64, self.span.region) * self.width + self.target
 
     @cython.cfunc
+    @cython.nogil
     @cython.inline
     @cython.boundscheck(False)
     @cython.wraparound(False)
@@ -477,19 +536,24 @@ class SampleCounter:
         weight: u64,
     ) -> cython.Py_ssize_t:
         """Count the branches from `i` on that stay within `span`, as most do. Give the next."""
-        traces: Tally = cython.cast(Tally, self.traces[self.target])
+        traces: cython.p_void = self.tally(self.target, TRACES)
         first: u64 = self.span.first
         size: u64 = self.span.last - first
         bias: u64 = self.link_bias
         end: u64 = self.ends[self.target]
+        if self.target == NO_TARGET:
+            while i < stop and sources[i] - first < size and targets[i] - first < size:
+                i += 1
+            return i
         while i < stop and sources[i] - first < size and targets[i] - first < size:
-            traces.add(sources[i] - bias, targets[i] - bias, end, weight)
+            cython.cast(Tally, traces).add(sources[i] - bias, targets[i] - bias, end, weight)
             end = sources[i] - bias
             i += 1
         self.ends[self.target] = end
         return i
 
     @cython.cfunc
+    @cython.nogil
     @cython.inline
     @cython.boundscheck(False)
     @cython.wraparound(False)
@@ -503,29 +567,35 @@ class SampleCounter:
         target: u64 = self.locate(run_time_target)
         entered: u32 = self.target
         if left not in (entered, NO_TARGET):
-            cython.cast(Tally, self.traces[left]).add(source, OUTSIDE, OUTSIDE, weight)
+            cython.cast(Tally, self.tally(left, TRACES)).add(source, OUTSIDE, OUTSIDE, weight)
             self.ends[left] = source
         if entered != NO_TARGET:
             if left != entered:
                 source = OUTSIDE
                 if from_kernel and run_time_target < KERNEL_START:
                     self.kernel_entries[entered] += weight
-            cython.cast(Tally, self.traces[entered]).add(source, target, self.ends[entered], weight)
+            cython.cast(Tally, self.tally(entered, TRACES)).add(
+                source, target, self.ends[entered], weight
+            )
             self.ends[entered] = source
         return 0
 
     @cython.cfunc
+    @cython.nogil
+    @cython.boundscheck(False)
     @cython.exceptval(-1, check=False)
     def count_access(self, ip: u64, address: u64, weight: u64) -> cython.int:
         self.data_accesses += weight
         link_ip: u64 = self.locate(ip)
         reader: u32 = self.target
         if reader != NO_TARGET:
-            accesses: Tally = self.accesses[reader]
+            accesses: cython.p_void = self.tally(reader, ACCESSES)
             link_address: u64 = self.locate(address)
             if self.target == reader:
-                accesses.add(link_ip, link_address, OWN, weight)
+                cython.cast(Tally, accesses).add(link_ip, link_address, OWN, weight)
             # The heap's addresses would make the table grow with the recording.
             elif self.region_has_code[self.span.region]:
-                accesses.add(link_ip, address - self.span.bias, self.span.region, weight)
+                cython.cast(Tally, accesses).add(
+                    link_ip, address - self.span.bias, self.span.region, weight
+                )
         return 0

@@ -26,7 +26,7 @@ cdef class MappingTrees:
     cdef u64 seed
     cdef Span* cache
 
-    cdef Span find(self, i32 root, u64 address, u32 pid) noexcept
+    cdef Span find(self, i32 root, u64 address, u32 pid) noexcept nogil
     cdef i32 add(self, Node node) except -2
     cdef i32 with_children(self, i32 root, i32 left, i32 right) except -2
     cdef i32 below(self, i32 root, u64 address) except -2

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, sum_by_key
+from postlink.core.arrays import Addresses, Array, Indices, distinct, sum_by_key
 from postlink.recordings.target import MappedFile
 
 #: In place of an address that is not in the binary.
@@ -112,7 +112,7 @@ class StackCounts(NamedTuple):
         """With each stack changed, and then those that are equal taken as one."""
         numbers: dict[tuple[int, ...], int] = {}
         renumbered = np.zeros(len(self.stacks), np.intp)
-        for old in np.union1d(self.ranges.stack, self.branches.stack).tolist():
+        for old in distinct(np.append(self.ranges.stack, self.branches.stack)).tolist():
             renumbered[old] = numbers.setdefault(change(self.stacks[old]), len(numbers))
         ranges, branches = (
             ByStack(*summed(renumbered[rows.stack], *rows[1:]))

@@ -71,6 +71,16 @@ class Samples(NamedTuple):
     frame_count: Array
     frame: Addresses
 
+    def check_lengths(self) -> None:
+        """For a loop that does not check each row."""
+        lengths = [
+            (len(self.pid), self.ip, self.weight, self.flags, self.branch_count, self.access_count),
+            (self.branch_count.sum(), self.source, self.target),
+            (self.access_count.sum(), self.access_ip, self.access_address),
+        ]
+        if any(len(column) < rows for rows, *columns in lengths for column in columns):
+            raise IndexError("a batch's samples end past its columns")
+
 
 class Recording(Protocol):
     #: Text may lack pids, forks and mappings, which perf.data always has.
@@ -96,6 +106,6 @@ class Recording(Protocol):
     def iter_batches(self, with_frames: bool = False) -> Iterator[tuple[list[Change], Samples]]:
         """Samples, each batch with any changes that it needs and that have not come yet.
 
-        Changes come in time order. Samples need not.
+        Changes come in time order. Samples need not. The next batch may reuse their columns.
         """
         ...

@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -32,6 +31,7 @@ def open_recording(path: str, target: Target | None = None) -> Iterator[Recordin
         elif file.seekable():
             yield PerfData(file, name)
         else:
+            import shutil
             import tempfile
 
             with file_errors(name, "copy it to a temporary file"), tempfile.TemporaryFile() as copy:

@@ -28,8 +28,7 @@ class BuildIdPrefixes:
 
     def rewrite(self, text: bytearray, end: int) -> bytes | None:
         """The first `end` bytes with plain addresses, or None if they need no change."""
-        colon = text.find(b":", 0, end)
-        self.in_use = self.in_use or (colon >= 0 and bool(_ENTRY_WITH_ID.search(text, colon, end)))
+        self.in_use = self.in_use or bool(_ENTRY_WITH_ID.search(text, 0, end))
         return _ADDRESS.sub(self._plain, bytes(text[:end])) if self.in_use else None
 
     def _plain(self, match: re.Match[bytes]) -> bytes:

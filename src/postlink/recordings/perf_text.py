@@ -1,15 +1,18 @@
 """The text of `perf script` and of `perf report -D`. perf prints both in time order."""
 
 import codecs
+import contextlib
 import re
 from collections.abc import Iterator
-from typing import BinaryIO
+from typing import BinaryIO, Self
 
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError, FileError, warn
 from postlink.core.names import decode
+from postlink.core.threads import ordered_map
 from postlink.recordings import perf_layout as perf
 from postlink.recordings._perf_lines import LineDecoder
+from postlink.recordings._perf_scan import ScannedText
 from postlink.recordings.events import IN_KERNEL, UNKNOWN_PID, Change, Exec, Fork, Mapping, Samples
 from postlink.recordings.losses import Losses
 from postlink.recordings.measures import Measure, measure_of_text
@@ -64,6 +67,17 @@ _ENTRY_FLAGS = _pattern(r"/[PM-]N?/[X-]/[A-]/\d")
 _MOST_HEAD_BYTES = 256
 
 
+class _Piece:
+    """Whole lines, up to `end`. Pieces are used again, since fresh memory is slow to touch."""
+
+    def __init__(self, size: int) -> None:
+        self.text, self.end, self.scanned = bytearray(size), size, ScannedText()
+
+    def scan(self) -> Self:
+        self.scanned.scan(Cursor(memoryview(self.text)[: self.end]))
+        return self
+
+
 class PerfText:
     is_text = True
     has_several_events = False
@@ -72,7 +86,9 @@ class PerfText:
     def __init__(self, file: BinaryIO, name: str, start: bytes, target: Target | None) -> None:
         """`start` is what has been read from `file` already."""
         self.file, self.name = file, name
-        self.start = start.removeprefix(codecs.BOM_UTF8)
+        #: What has been read, and is in no piece yet.
+        self._rest = start.removeprefix(codecs.BOM_UTF8)
+        self._spare: list[_Piece] = []
         self.decoder = LineDecoder(self)
         self.changes: list[Change] = []
         self.known_pids: set[int] = set()
@@ -102,29 +118,40 @@ class PerfText:
 
     def iter_batches(self, with_frames: bool = False) -> Iterator[tuple[list[Change], Samples]]:
         self.decoder.keeps_frames = with_frames
-        text = bytearray(PIECE)
-        buffer = memoryview(text)
-        kept = len(self.start)
-        buffer[:kept] = self.start
-        while size := self.file.readinto(buffer[kept:]):  # type: ignore[attr-defined]
-            filled = kept + size
-            whole = text.rfind(b"\n", 0, filled) + 1
-            yield self._decode(text, whole)
-            kept = filled - whole
-            if kept == PIECE:
-                line = f"line {self.decoder.line_number + 1}"
-                raise CorruptError(f"no line of perf's has {PIECE:,} bytes", self.name, line)
-            buffer[:kept] = buffer[whole:filled]
+        with contextlib.closing(ordered_map(_Piece.scan, self._iter_pieces())) as pieces:
+            for piece in pieces:
+                yield self._decode(piece)
+                self._spare.append(piece)
+        self._spare.clear()
+        if len(self._rest) == PIECE:
+            line = f"line {self.decoder.line_number + 1}"
+            raise CorruptError(f"no line of perf's has {PIECE:,} bytes", self.name, line)
         # The second line feed ends a call stack.
-        text = bytearray(self._whole_entries(bytes(buffer[:kept])) + b"\n\n")
-        yield self._decode(text, len(text))
+        last = _Piece(0)
+        last.text += self._whole_entries(self._rest) + b"\n\n"
+        last.end = len(last.text)
+        yield self._decode(last.scan())
         self._report_unread_lines()
         self.losses.report(self.name, self.sample_count)
 
-    def _decode(self, text: bytearray, end: int) -> tuple[list[Change], Samples]:
+    def _iter_pieces(self) -> Iterator[_Piece]:
+        while (kept := len(self._rest)) < PIECE:
+            piece = self._spare.pop() if self._spare else _Piece(PIECE)
+            piece.text[:kept] = self._rest
+            size = self.file.readinto(memoryview(piece.text)[kept:])  # type: ignore[attr-defined]
+            if not size:
+                return
+            piece.end = piece.text.rfind(b"\n", 0, kept + size) + 1
+            self._rest = bytes(piece.text[piece.end : kept + size])
+            yield piece
+
+    def _decode(self, piece: _Piece) -> tuple[list[Change], Samples]:
+        text, end, scanned = piece.text, piece.end, piece.scanned
         self.changes = []
-        plain = self.build_ids.rewrite(text, end)
-        samples = self.decoder.decode(Cursor(plain or memoryview(text)[:end]))
+        may_change = scanned.may_have_build_ids or self.build_ids.in_use
+        if may_change and (plain := self.build_ids.rewrite(text, end)):
+            scanned.scan(Cursor(plain))
+        samples = self.decoder.decode(scanned)
         if len(samples.ip) and not self.sample_count:
             self.measure = measure_of_text(bytes(text[: min(end, _SEARCHED_FOR_EVENT)]))
         self.sample_count += len(samples.ip)
