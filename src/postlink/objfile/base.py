@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, pick
+from postlink.core.arrays import Addresses, Array, Indices, Mask, distinct, pick
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError
 from postlink.core.ranges import RangeIndex
@@ -192,7 +192,7 @@ class ObjectFile:
         found = np.zeros(len(addresses), bool)
         numbers = self.section_at(addresses)
         dtype = f"{'>' if self.big_endian else '<'}u{width}"
-        for number in np.unique(numbers[numbers >= 0]).tolist():
+        for number in distinct(numbers[numbers >= 0]).tolist():
             section = self.sections[number]
             rows = np.flatnonzero(numbers == number)
             offsets = addresses[rows] - np.uint64(section.address)
@@ -212,7 +212,7 @@ class ObjectFile:
         """A row of `count` bytes for each address. What the file does not hold reads as 0."""
         result = np.zeros((len(addresses), count), np.uint8)
         numbers = self.section_at(addresses)
-        for number in np.unique(numbers[numbers >= 0]).tolist():
+        for number in distinct(numbers[numbers >= 0]).tolist():
             section = self.sections[number]
             content = np.frombuffer(self.content(section), np.uint8)
             rows = np.flatnonzero(numbers == number)

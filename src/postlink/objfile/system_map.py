@@ -4,7 +4,7 @@ import re
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, Mask, group_starts, pick
+from postlink.core.arrays import Addresses, Indices, Mask, distinct, group_starts, pick
 from postlink.core.errors import CorruptError, FileError, UsageError
 from postlink.core.names import StringTable, encode
 from postlink.core.typed import iter_typed_lines
@@ -114,7 +114,7 @@ def _parse(path: str) -> Kallsyms:
 def _sizes(file: ObjectFile, addresses: Addresses, numbers: Indices) -> Addresses:
     """The map has no sizes, so each symbol reaches to the next or to its section's end."""
     ends = np.array([(s.address + s.size) % 2**64 for s in file.sections], np.uint64)
-    bounds = np.unique(np.concatenate([addresses, ends]))
+    bounds = distinct(np.concatenate([addresses, ends]))
     following = bounds[np.minimum(np.searchsorted(bounds, addresses, "right"), len(bounds) - 1)]
     inside = (numbers >= 0) & (addresses < pick(ends, numbers))
     return np.where(inside, following - addresses, np.uint64(0))

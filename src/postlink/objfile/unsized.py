@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, Mask
+from postlink.core.arrays import Addresses, Indices, Mask, distinct
 from postlink.core.errors import CorruptError
 from postlink.core.names import StringTable
 from postlink.objfile.base import ObjectFile, Section
@@ -24,7 +24,7 @@ def sized_symbols(
         raise CorruptError(cause, file.name, "symbol table")
     names.check_size(len(file.data), file.name)
     ends = _section_ends(file.sections)[section]
-    starts = np.append(np.unique(address), ~np.uint64(0))
+    starts = np.append(distinct(address), ~np.uint64(0))
     following = starts[np.searchsorted(starts[:-1], address, side="right")]
     size = np.maximum(np.minimum(following, ends), address) - address
     is_code = np.array([each.is_code for each in file.sections])[section]

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, pick
+from postlink.core.arrays import Addresses, distinct, pick
 from postlink.core.errors import PostlinkError, warn
 from postlink.dwarf.symbolizer import Symbolizer
 from postlink.objfile.base import ObjectFile
@@ -126,7 +126,7 @@ def name_stacks(
     numbers: dict[Location, int] = {}
     # A context may be both sampled and a caller. A return address may be in the next line.
     as_leaf, as_caller = np.full((2, len(trie.parent)), -1)
-    for binary in np.unique(trie.binary).tolist():
+    for binary in distinct(trie.binary).tolist():
         place = contexts.binaries[binary]
         module = finder.module_of(place)
         for result, is_used, back in (

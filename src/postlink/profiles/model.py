@@ -62,6 +62,8 @@ class FunctionProfile:
         return [(encode(name), at) for name, at in (*self.callers, (self.name, (0, 0)))]
 
     def inlined_in_order(self) -> list[tuple[Location, "FunctionProfile"]]:
+        if len(self.inlined) < 2:  # As for most.
+            return [(location, callee) for (location, _), callee in self.inlined.items()]
         keys = sorted(self.inlined, key=lambda key: (key[0], encode(key[1])))
         return [(key[0], self.inlined[key]) for key in keys]
 
@@ -92,9 +94,13 @@ class FunctionProfile:
 
     def iter_nested(self) -> Iterator["FunctionProfile"]:
         """This profile and all inside it, each before those that it holds."""
-        pending = [self]
-        while pending:
-            yield (profile := pending.pop())
+        return _iter_nested([self])
+
+
+def _iter_nested(pending: list[FunctionProfile]) -> Iterator[FunctionProfile]:
+    while pending:
+        yield (profile := pending.pop())
+        if profile.inlined:
             pending += profile.inlined.values()
 
 
@@ -143,16 +149,17 @@ class SampleProfile:
         return sorted(self.functions.values(), key=lambda f: (-f.total, f.context_order()))
 
     def iter_nested(self) -> Iterator[FunctionProfile]:
-        for function in self.functions.values():
-            yield from function.iter_nested()
+        return _iter_nested(list(reversed(self.functions.values())))
 
     def names(self) -> set[str]:
         """Of all functions, callers, call targets and vtables."""
         names = set()
         for function in self.iter_nested():
             names.add(function.name)
-            names.update(name for name, _ in function.callers)
-            names.update(*function.calls.values(), *function.vtables.values())
+            if function.callers:
+                names.update(name for name, _ in function.callers)
+            if function.calls or function.vtables:
+                names.update(*function.calls.values(), *function.vtables.values())
         return names
 
     def without_contexts(self) -> list[FunctionProfile]:

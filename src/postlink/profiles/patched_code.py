@@ -25,7 +25,6 @@ from postlink.core.errors import AbsentError, warn
 from postlink.core.ranges import RangeIndex
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.kernel_module import is_kernel_code
-from postlink.program.calls.patched import read_rewrites
 from postlink.program.image import Image
 from postlink.recordings.counts import OUTSIDE, Branches, Counts, Ips, Ranges, Traces, summed
 from postlink.tables.kernel.locate import has_known_layouts
@@ -70,6 +69,8 @@ def at_file_instructions(file: ObjectFile, counts: Counts) -> Counts:
 
 class PatchedCode:
     def __init__(self, image: Image) -> None:
+        from postlink.program.calls.patched import read_rewrites
+
         architecture = architecture_of(image.file)
 
         def sites(name: str) -> Addresses:

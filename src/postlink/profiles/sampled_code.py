@@ -25,6 +25,7 @@ from postlink.core.arrays import (
     Indices,
     Mask,
     cover,
+    distinct,
     find_sorted,
     group_starts,
     pick,
@@ -71,7 +72,7 @@ class SampledCode:
         numbers = [section.number for section in sections]
         edges = [min(edge, 2**64 - 1) for s in sections for edge in (s.address, s.address + s.size)]
         labels = symbols.address[(symbols.section > 0) & file.is_code(symbols.address)]
-        bounds = np.unique(np.concatenate([labels, np.array(edges, np.uint64)]))
+        bounds = distinct(np.concatenate([labels, np.array(edges, np.uint64)]))
         # Piece n lies between bounds n - 1 and n.
         low, high = (np.searchsorted(bounds, ends, "right") for ends in (firsts, lasts))
         pieces = np.flatnonzero(cover(low, high + 1, 1, len(bounds) + 1)[1:-1])

@@ -22,7 +22,8 @@ def raise_lines_to_calls(functions: Iterable[FunctionProfile]) -> None:
 
 def add_inlined_to_totals(profile: SampleProfile) -> None:
     for function in reversed(list(profile.iter_nested())):
-        function.total += sum(callee.total for callee in function.inlined.values())
+        for callee in function.inlined.values():
+            function.total += callee.total
 
 
 def total_from_lines(functions: Iterable[FunctionProfile]) -> None:
@@ -41,8 +42,9 @@ def drop_ambiguous(profile: SampleProfile) -> None:
     kept = profile.functions.items()
     profile.functions = {key: f for key, f in kept if not f.name.startswith(_AMBIGUOUS)}
     for function in profile.iter_nested():
-        for key in [key for key in function.inlined if key[1].startswith(_AMBIGUOUS)]:
-            del function.inlined[key]
+        for key in tuple(function.inlined):
+            if key[1].startswith(_AMBIGUOUS):
+                del function.inlined[key]
 
 
 def profile_density(profile: SampleProfile, cutoff: int = 990_000) -> float:

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, Mask, find_sorted, pick
+from postlink.core.arrays import Addresses, Indices, Mask, distinct, find_sorted, pick
 from postlink.core.ranges import RangeIndex
 from postlink.core.suffixes import (
     PREAMBLE_PREFIXES,
@@ -50,7 +50,7 @@ class Functions:
 
     def holding(self, addresses: Addresses) -> Indices:
         """The functions that hold any of the addresses, each once and in address order."""
-        found = np.unique(self._index.containing(addresses))
+        found = distinct(self._index.containing(addresses))
         return found[found >= 0]
 
     @cached_property
@@ -178,5 +178,5 @@ class DwarfFunctions:
         return pick(self._distinct, self._index.find(addresses), -1)
 
     def _sampled(self, addresses: Addresses) -> Indices:
-        rows = np.unique(self._range_at(addresses))
+        rows = distinct(self._range_at(addresses))
         return rows[rows >= 0]

@@ -78,7 +78,7 @@ class Image:
             "block": lambda: _missing(len(addresses), Kind.NUMBER),
             "block_offset": lambda: _missing(len(addresses), Kind.HEX),
         }
-        for reader in iter_readers():
+        for reader in iter_readers(to_explain=True):
             if reader.explain and (reading := self._reading_for_lookup(reader)):
                 columns |= reader.explain(reading, addresses)
         return Table(columns | source_columns(file, addresses), len(addresses))

@@ -17,18 +17,21 @@ MODULES = [
     "pseudo_probes",
     "bolt_translation",
     "cgdata",
-    "kernel",
+    "kernel.readers",
     "sizes",
 ]
 #: Likewise, for the tables of higher layers. Of those, this layer knows only their `Reader`s.
 PLUGINS = ["postlink.profiles.tables"]
+#: Those with no `Reader.explain`, which a look-up need not import.
+_UNEXPLAINING = {"functions", "call_graph", "stack_sizes", "cgdata", "sizes", *PLUGINS}
 
 
-def iter_readers() -> Iterator[Reader[Any]]:
+def iter_readers(to_explain: bool = False) -> Iterator[Reader[Any]]:
     """A module is imported when it is reached, as most commands need only the first few."""
-    for name in [*(f"{__name__}.{name}" for name in MODULES), *PLUGINS]:
-        module = importlib.import_module(name)
-        yield from getattr(module, "READERS", None) or [module.READER]
+    for name in [*MODULES, *PLUGINS]:
+        if not (to_explain and name in _UNEXPLAINING):
+            module = importlib.import_module(name if name in PLUGINS else f"{__name__}.{name}")
+            yield from getattr(module, "READERS", None) or [module.READER]
 
 
 def table_names() -> list[str]:

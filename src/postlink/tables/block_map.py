@@ -6,7 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, owners, pick
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    distinct,
+    group_starts,
+    owners,
+    pick,
+)
 from postlink.core.ranges import RangeIndex
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile, Section
@@ -133,7 +142,7 @@ class Outline(Reading):
             return self._all_blocks
         index, stretch_of_range = self._stretches
         is_near = np.isin(stretch_of_range, index.find(addresses))
-        return self._blocks_of(np.unique(owners(self.fields.range_count)[is_near]))
+        return self._blocks_of(distinct(owners(self.fields.range_count)[is_near]))
 
     @cached_property
     def _all_blocks(self) -> Blocks:
@@ -203,7 +212,7 @@ def read(file: ObjectFile) -> BlockMapReading | None:
     if (blocks.fields.version >= 3).any():  # A function without calls may lack the feature bit.
         tables["block_calls"] = _call_table(blocks)
 
-    versions = np.unique(blocks.fields.version).tolist()
+    versions = distinct(blocks.fields.version).tolist()
     return BlockMapReading(
         tables=tables,
         size=sum(section.size for section in sections),

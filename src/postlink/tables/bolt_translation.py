@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, Mask, find_rows, pick
+from postlink.core.arrays import Addresses, Indices, Mask, distinct, find_rows, pick
 from postlink.core.cursor import Cursor
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
@@ -96,7 +96,7 @@ def read(file: ObjectFile) -> Translation | None:
     return Translation(
         tables={"bolt_translations": Table(columns, len(rows))},
         size=section.size,
-        covered_bytes=lambda: function_bytes(file, np.unique(entries.fragment)),
+        covered_bytes=lambda: function_bytes(file, distinct(entries.fragment)),
         file=file,
         entries=entries,
     )

@@ -4,7 +4,6 @@ clang numbers the blocks and calls of each function before it optimizes, and rec
 such probe ends up. A function's code is a tree of bodies: its own, and one for each inlined call.
 """
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.core import limits
-from postlink.core.arrays import Addresses, Array, Indices, Mask, find_rows, pick
+from postlink.core.arrays import Addresses, Array, Indices, Mask, distinct, find_rows, pick
 from postlink.core.errors import AbsentError
 from postlink.core.names import encode, readable
 from postlink.core.table import Column, ColumnSource, Kind, Table
@@ -83,6 +82,8 @@ class PseudoProbes(Reading):
 
 def guids_of(names: Iterable[str]) -> Array:
     """What LLVM calls functions by: the first 8 bytes of the name's MD5."""
+    import hashlib
+
     digests = (hashlib.md5(encode(name), usedforsecurity=False).digest()[:8] for name in names)
     return np.frombuffer(b"".join(digests), "<u8")
 
@@ -102,7 +103,7 @@ def read(file: ObjectFile) -> PseudoProbes | None:
     parent, call_site, guid = decoder.bodies()
     bodies = Bodies(parent, call_site, find_rows(descriptors.guid, guid))
     anchors, anchor, offset = decoder.places()
-    starts, is_placed = _place(file, anchors, np.unique(anchor))
+    starts, is_placed = _place(file, anchors, distinct(anchor))
     body, probe_id, kind, discriminator = decoder.probes()
     probes = Probes(body, probe_id, kind, discriminator, starts[anchor] + offset, is_placed[anchor])
 
@@ -150,7 +151,7 @@ def _place(file: ObjectFile, anchors: Array, used: Indices) -> tuple[Addresses, 
 
 
 def _holders(file: ObjectFile, probes: Probes) -> Addresses:
-    entries = np.unique(file.functions.containing(probes.address[probes.is_placed]))
+    entries = distinct(file.functions.containing(probes.address[probes.is_placed]))
     return file.functions.address[entries[entries >= 0]]
 
 

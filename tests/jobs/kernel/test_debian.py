@@ -10,7 +10,7 @@ import pytest
 import postlink
 from kit import kernels
 from kit.tools import cli, cli_json, need, run
-from postlink.tables.kernel import READERS
+from postlink.tables.kernel.readers import READERS
 
 pytestmark = pytest.mark.kernel
 X86 = ["6.1", "6.12"]

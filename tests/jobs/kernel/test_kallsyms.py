@@ -15,7 +15,7 @@ from kit.mutation import damaged
 from kit.small_kernel import MERGED, TEXT
 from kit.tools import cli
 from postlink.objfile.kallsyms import read_kallsyms
-from postlink.tables.kernel import READERS
+from postlink.tables.kernel.readers import READERS
 
 AT = TEXT + 0x100000
 

@@ -16,7 +16,7 @@ from postlink.jobs.diff.memory import MemoryDiff, Total, check_request, compare_
 from postlink.jobs.diff.sizes import Grouping
 from postlink.program.binary import Binary, images_of
 from postlink.program.image import absent
-from postlink.tables import kernel
+from postlink.tables.kernel import readers as kernel
 
 K = TypeVar("K")
 

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 from postlink.core.errors import AbsentError, PostlinkError
 from postlink.program.image import Image
-from postlink.tables.kernel import READERS
 from postlink.tables.kernel.entries import KernelReading
 from postlink.tables.kernel.landmarks import is_module
+from postlink.tables.kernel.readers import READERS
 
 
 class Readings(NamedTuple):

@@ -8,12 +8,8 @@ from postlink.core.files import PathLike, output_file
 from postlink.core.parallel import Workers
 from postlink.core.typed import Paths
 from postlink.jobs.profgen.binaries import Subject, add_up, subjects_of
-from postlink.jobs.profgen.by_context import ContextProfiler
 from postlink.jobs.profgen.sources import Sampled, Source
 from postlink.profiles import shaping
-from postlink.profiles.contexts.by_probes import with_short_stacks
-from postlink.profiles.formats import unsymbolized as unsymbolized_format
-from postlink.profiles.gcc import source_counts as gcc_counts
 from postlink.profiles.lines.program import OffsetBase
 from postlink.profiles.lines.source_counts import symbolize
 from postlink.profiles.model import SampleProfile
@@ -68,7 +64,6 @@ def sample_profile(
         raise UsageError("GCC's profile cannot hold vtable counts")
     subjects = subjects_of([image_of(each, debug_binary) for each in listed], dwp, ignore_probes)
     options, name = options or ProfileOptions(), subjects[0].program.file.name
-    contexts = ContextProfiler(options, trim_cold)
     if from_profile:
         if recordings or unsymbolized or vtables or data_recordings:
             raise UsageError("give either a profile to start from, or what is to be counted")
@@ -77,6 +72,9 @@ def sample_profile(
                 f"the profile ({from_profile.kind}) is not of this kind of build", name
             )
         if from_profile.context_sensitive:
+            from postlink.jobs.profgen.by_context import ContextProfiler
+
+            contexts = ContextProfiler(options, trim_cold)
             return _completed(contexts.of_profile(subjects, from_profile), subjects, options)
         profile = _trimmed(copy.deepcopy(from_profile), totals_from_lines, trim_cold, options)
         return _completed(profile, subjects, options)
@@ -85,14 +83,18 @@ def sample_profile(
     found = source.read(subjects, with_stacks=not (ignore_call_stacks or for_gcc))
     reads = _vtable_reads(source, found, data_recordings) if vtables or data_recordings else {}
     if for_gcc:
+        from postlink.profiles.gcc import source_counts as gcc_counts
+
         parts = [
             gcc_counts.symbolize(subject.program, counts, gcov_version, all_functions)
             for subject, _, counts, _ in found
         ]
         profile = _trimmed(add_up(parts), totals_from_lines, trim_cold, options)
     elif found[0].by_stack:
+        from postlink.jobs.profgen.by_context import ContextProfiler
+
         flat = _flat(found, reads, all_functions) if reads else None
-        profile = contexts.of_counts(found, totals_from_lines, flat)
+        profile = ContextProfiler(options, trim_cold).of_counts(found, totals_from_lines, flat)
     else:
         profile = _trimmed(
             _flat(found, reads, all_functions), totals_from_lines, trim_cold, options
@@ -125,6 +127,9 @@ def write_unsymbolized_profile(
     from the "code" segment or the "first" one, or with None link addresses. Unless
     `ignore_call_stacks`, those of a binary with pseudo probes are kept apart by call stack.
     """
+    from postlink.profiles.contexts.by_probes import with_short_stacks
+    from postlink.profiles.formats import unsymbolized as unsymbolized_format
+
     subject = Subject.of(image_of(binary), None, ignore_probes or ignore_call_stacks)
     base = subject.program.base_address(offsets_from)
     source = Source(recordings, unsymbolized, offsets_from, workers, pid)

@@ -8,9 +8,7 @@ from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.parallel import Workers
 from postlink.core.typed import Paths, expand_inputs
 from postlink.jobs.profgen.binaries import Subject
-from postlink.profiles.contexts.unwinding import unwind
-from postlink.profiles.formats import unsymbolized as unsymbolized_format
-from postlink.profiles.lines import branch_records, timer
+from postlink.profiles.lines import branch_records
 from postlink.profiles.lines.program import OffsetBase
 from postlink.profiles.patched_code import at_file_instructions
 from postlink.recordings.counts import Counts, StackCounts
@@ -48,6 +46,8 @@ class Source:
     def read(self, subjects: Sequence[Subject], with_stacks: bool) -> list[Sampled]:
         """Either all have counts by stack, or none has."""
         if paths := expand_inputs(self.unsymbolized):
+            from postlink.profiles.formats import unsymbolized as unsymbolized_format
+
             if self.recordings:
                 raise UsageError("give either recordings or unsymbolized profiles")
             (subject,) = subjects
@@ -90,6 +90,8 @@ def _usable(subject: Subject, samples: Counts) -> Sampled:
     file = subject.program.file
     samples = at_file_instructions(file, samples)
     if not len(samples.branches.counts):
+        from postlink.profiles.lines import timer
+
         reading = subject.image.reading(block_map.READER)
         counts = timer.infer(subject.program, reading.blocks if reading else None, *samples.ips)
         warn(
@@ -112,6 +114,8 @@ def _with_stacks(found: list[Sampled], recordings: Recordings) -> list[Sampled]:
     elif not has_contexts(recordings):
         cause = "the recordings were read without call_stacks=True"
     else:
+        from postlink.profiles.contexts.unwinding import unwind
+
         contexts, unwound = contexts_of(recordings), []
         for subject, recorded, counts, _ in found:
             by_stack = unwind(subject.program.file, contexts, counts.ranges, subject.ranges_of)

@@ -11,7 +11,7 @@ from postlink.jobs.inspect.inspection import Inspection
 from postlink.jobs.report.catalog import Catalog, places_of
 from postlink.jobs.report.document import Section, column, heading, listing, text, values_of
 from postlink.program.image import Image
-from postlink.tables import kernel
+from postlink.tables.kernel import readers as kernel
 
 #: For each measure of a function, the table and the column that have it.
 _MEASURES = {

@@ -6,7 +6,16 @@ from itertools import chain
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, find_sorted, owners, pick, run_heads, spread
+from postlink.core.arrays import (
+    Addresses,
+    Indices,
+    distinct,
+    find_sorted,
+    owners,
+    pick,
+    run_heads,
+    spread,
+)
 from postlink.profiles import shaping
 from postlink.profiles.contexts.trie import NOWHERE, Node, Trie, entry_count
 from postlink.profiles.lines import discriminators
@@ -25,7 +34,7 @@ def add_counts(trie: Trie, program: Program, counts: StackCounts) -> Addresses:
     _, sources, targets, _ = counts.branches
     functions = DwarfFunctions(Functions(program.file), program.require_symbolizer(), targets)
     builder.add_calls(counts.branches, functions.entered_at(targets))
-    return np.unique(np.concatenate([counts.ranges.first, sources, targets]))
+    return distinct(np.concatenate([counts.ranges.first, sources, targets]))
 
 
 def complete(trie: Trie, totals_from_lines: bool) -> None:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, owners, run_heads, spread
+from postlink.core.arrays import Addresses, Indices, distinct, owners, run_heads, spread
 from postlink.profiles.contexts.tail_calls import TailCalls
 from postlink.profiles.contexts.trie import Node, Trie, shortened
 from postlink.profiles.model import FunctionProfile, Location
@@ -40,8 +40,8 @@ def add_counts(
     """Gives addresses in all the functions that were sampled, or were on a stack."""
     on_stacks = np.array(list(set(chain.from_iterable(counts.stacks))), np.uint64)
     _, sources, targets, _ = counts.branches
-    sampled = np.unique(np.concatenate([on_stacks, counts.ranges.first, sources, targets]))
-    builder = _Builder(trie, program, counts, np.union1d(on_stacks, sources), options)
+    sampled = distinct(np.concatenate([on_stacks, counts.ranges.first, sources, targets]))
+    builder = _Builder(trie, program, counts, distinct(np.append(on_stacks, sources)), options)
     rows = program.probes_in(sampled)
     builder.add_blocks(rows[program.probes.kind[rows] == ProbeKind.BLOCK], counts.ranges)
     builder.add_calls(counts.branches, rows)

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from postlink.arch.flow import Flow
-from postlink.core.arrays import Addresses, Indices, Mask, group_starts, pick
+from postlink.core.arrays import Addresses, Indices, Mask, distinct, group_starts, pick
 from postlink.objfile.base import ObjectFile
 from postlink.profiles.contexts import _stacks
 from postlink.profiles.contexts._stacks import EXTERNAL, LEFT_OUT, NO_CALL, Unwinder
@@ -37,7 +37,7 @@ def unwind(
             (entries.target_binary, entries.target),
         )
     ]
-    code = _Code(file, ranges, np.unique(np.concatenate(places)))
+    code = _Code(file, ranges, distinct(np.concatenate(places)))
     frame, source, target = map(code.rows_at, places)
 
     returns_from = code.calls_before(target)

@@ -9,7 +9,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
 from typing import BinaryIO
 
 from postlink.core import limits
@@ -44,7 +43,7 @@ _METADATA = re.compile(rf"!(CFGChecksum|Attributes): *{_NUMBER}|!Flat")
 def write(profile: SampleProfile, stream: BinaryIO, hash_names: bool = False) -> None:
     """Text has no form with hashed names."""
     for name in profile.names():
-        if re.search("[\n\r]", name):
+        if "\n" in name or "\r" in name:
             raise UsageError(f"the name {name!r} would break a text profile; use extbinary")
     if profile.inferred:
         stream.write(f"{INFERRED_COMMENT}\n".encode())
@@ -57,7 +56,7 @@ def write(profile: SampleProfile, stream: BinaryIO, hash_names: bool = False) ->
             if isinstance(item, str):
                 lines.append(item)
             else:
-                pending += reversed(list(_iter_text(*item, profile.probe_based)))
+                pending += reversed(_text(*item, profile.probe_based))
         stream.write(encode("\n".join(lines) + "\n"))
 
 
@@ -65,39 +64,41 @@ def _capped(count: int) -> int:
     return count if count < LARGEST_COUNT else LARGEST_COUNT
 
 
-def _iter_text(
+def _targets(pairs: list[tuple[str, int]]) -> str:
+    return "".join([f" {name}:{_capped(count)}" for name, count in pairs])
+
+
+def _vtable_line(label: str, counts: Counter[str]) -> str:
+    return f"{label}: vtables{_targets(by_name(counts))} "
+
+
+def _text(
     profile: FunctionProfile, indent: str, has_checksum: bool
-) -> Iterator[str | tuple[FunctionProfile, str]]:
+) -> list[str | tuple[FunctionProfile, str]]:
     """A function's lines, with each inlined call standing for its own."""
-
-    def label(location: Location) -> str:
-        return f"{indent}{location_text(location)}:"
-
-    def targets(pairs: list[tuple[str, int]]) -> str:
-        return "".join(f" {name}:{_capped(count)}" for name, count in pairs)
-
-    def vtable_line(location: Location) -> str:
-        return f"{label(location)} vtables{targets(by_name(vtables.pop(location)))} "
-
+    text: list[str | tuple[FunctionProfile, str]] = []
+    lines, calls, vtables = profile.lines, profile.calls, profile.vtables
+    inlined = profile.inlined_in_order() if profile.inlined else []
     # Each vtable line is written once. LLVM writes some twice, which doubles them on reading.
-    vtables = dict(profile.vtables)
-    inlined = profile.inlined_in_order()
-    last_inlined = dict(inlined)
-    for location in sorted(profile.lines.keys() | vtables.keys() - last_inlined.keys()):
-        if location in profile.lines:
-            calls = targets(by_count(profile.calls[location])) if location in profile.calls else ""
-            yield f"{label(location)} {_capped(profile.lines[location])}{calls}"
+    last_inlined = dict(inlined) if vtables else {}
+    with_vtables = lines.keys() | vtables.keys() - last_inlined.keys() if vtables else lines
+    for location in sorted(with_vtables):
+        label = indent + location_text(location)
+        if location in lines:
+            targets = _targets(by_count(calls[location])) if location in calls else ""
+            text.append(f"{label}: {_capped(lines[location])}{targets}")
         if location in vtables:
-            yield vtable_line(location)
+            text.append(_vtable_line(label, vtables[location]))
     for location, callee in inlined:
-        yield f"{label(location)} {callee.name}:{_capped(callee.total)}"
-        yield callee, indent + " "
-        if location in vtables and last_inlined[location] is callee:
-            yield vtable_line(location)
+        label = indent + location_text(location)
+        text += f"{label}: {callee.name}:{_capped(callee.total)}", (callee, indent + " ")
+        if location in vtables and location not in lines and last_inlined[location] is callee:
+            text.append(_vtable_line(label, vtables[location]))
     if has_checksum:
-        yield f"{indent}!CFGChecksum: {profile.checksum}"
+        text.append(f"{indent}!CFGChecksum: {profile.checksum}")
     if profile.attributes:
-        yield f"{indent}!Attributes: {profile.attributes:d}"
+        text.append(f"{indent}!Attributes: {profile.attributes:d}")
+    return text
 
 
 def read(data: Buffer, file: str) -> SampleProfile:

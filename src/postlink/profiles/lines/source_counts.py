@@ -106,7 +106,7 @@ class _Builder:
         self.profile = SampleProfile(flow_sensitive=program.is_flow_sensitive)
         self._symbolizer = program.require_symbolizer()
         self._unpack = cache(discriminators.unpacker(self.profile.flow_sensitive))
-        self._canonical = cache(sample_profile_name)
+        self._canonical = cache(lambda declaration: sample_profile_name(declaration.name))
 
     def add_lines(self, locations: Locations, runs: Array, sizes: Array) -> None:
         """A location counts as its most frequent instruction; a total is in executed bytes."""
@@ -150,25 +150,32 @@ class _Builder:
         self, locations: Locations, rows: Indices
     ) -> Iterator[tuple[FunctionProfile, Location, int] | None]:
         """For each row: the profile that it counts in, where, and its duplication factor."""
-        profiles = self._profiles_of(locations.scopes)
-        columns = (locations.scope, locations.line, locations.discriminator)
-        for scope, line, bits in zip(*(column[rows].tolist() for column in columns), strict=True):
-            if scope >= 0 and (profile := profiles[scope]):
-                base, factor = self._unpack(bits)
-                yield profile, (line_offset(line, locations.scopes[scope]), base), factor
+        scopes, unpack = locations.scopes, self._unpack
+        # Both end with an item for a scope of -1.
+        declared = [*(scope.declaration.line or 0 for scope in scopes), 0]
+        profiles = [*self._profiles_of(scopes, declared), None]
+        numbers = locations.scope[rows]
+        offsets = locations.line[rows] - np.array(declared)[numbers] & LINE_OFFSET_MASK
+        columns = (numbers, offsets, locations.discriminator[rows])
+        for scope, offset, bits in zip(*(column.tolist() for column in columns), strict=True):
+            if profile := profiles[scope]:
+                base, factor = unpack(bits)
+                yield profile, (offset, base), factor
             else:
                 yield None
 
-    def _profiles_of(self, scopes: list[Scope]) -> list[FunctionProfile | None]:
+    def _profiles_of(
+        self, scopes: list[Scope], declared: list[int]
+    ) -> list[FunctionProfile | None]:
         profiles: list[FunctionProfile | None] = []
-        for scope in scopes:
-            name = self._canonical(scope.declaration.name)
+        canonical, unpack = self._canonical, self._unpack
+        for parent, declaration, _, call_line, _, bits in scopes:
+            name = canonical(declaration)
             profile = None
-            if name and scope.parent < 0:
+            if name and parent < 0:
                 profile = self._function(name)
-            elif name and (caller := profiles[scope.parent]):
-                offset = line_offset(scope.call_line, scopes[scope.parent])
-                key = ((offset, self._unpack(scope.call_discriminator)[0]), name)
+            elif name and (caller := profiles[parent]):
+                key = ((call_line - declared[parent] & LINE_OFFSET_MASK, unpack(bits)[0]), name)
                 profile = caller.inlined.get(key)
                 if profile is None:
                     profile = caller.inlined[key] = FunctionProfile(name)
