@@ -10,7 +10,7 @@ from kit.corpus import kept
 from kit.probes import PROBE_FLAGS, as_text, as_text_with_stacks
 
 SAMPLES = 300_000
-FREQUENCY = 2000
+FREQUENCY = 10_000
 
 
 def record(program, data, rounds):

@@ -1,41 +1,39 @@
 """`postlink profgen` beside llvm-profgen, on branch samples of GNU as."""
 
+import math
 import shlex
 import sys
 import tempfile
 from pathlib import Path
 
+import postlink
 from benchmarks.measure import print_costs, side_by_side
-from kit import POSTLINK, gnu_as
-from kit.corpus import call, kept
+from kit import POSTLINK, gnu_as, resampling
+from kit.corpus import kept
+from kit.probes import as_text
 
 PEER = "llvm-profgen-22"
+FREQUENCY = 10_000
 SIZES = {"small": 20_000, "large": 300_000}
 
 
-def recorded(program, samples):
+def recorded(name, command, samples):
     """perf.data and its text, with at least this many samples and not many more."""
-    with kept(f"gnu-as/profgen/{samples}.script") as script:
+    with kept(f"profgen/{name}-{samples}.script") as script:
         data = script.with_suffix(".data")
-        if not script.exists() or script.stat().st_mtime < program.stat().st_mtime:
-            first = record(program, data, 1, 1000)
-            runs = -(-samples // (3 * first))
-            frequency = 1000 * samples // (runs * first)
-            while not 1 <= (ratio := record(program, data, runs, frequency) / samples) <= 1.2:
-                frequency = int(frequency * 1.1 / ratio)
-            with script.with_suffix(".partial").open("w") as text:
-                fields = ("--show-mmap-events", "-F", "ip,brstack")
-                call("perf", "script", "-i", data, *fields, stdout=text)
-            script.with_suffix(".partial").rename(script)
+        if not script.exists() or script.stat().st_mtime < command[0].stat().st_mtime:
+            runs = 1
+            while (taken := record(command, data, runs)) < samples:
+                runs = math.ceil(runs * 1.1 * samples / taken)
+            parts = resampling.split(data)
+            resampling.write_with_samples(parts, data, parts[2][:samples])
+            as_text(data, script.with_suffix(".partial")).rename(script)
     return data, script
 
 
-def record(program, data, runs, frequency):
-    from postlink.recordings.sampler.record import record
-
-    output = data.with_name("out.o")
-    once = shlex.join(map(str, [program, *gnu_as.arguments(gnu_as.training_input(), output)]))
-    return record(["sh", "-c", ";".join([once] * runs)], data, frequency=frequency).samples
+def record(command, data, runs):
+    once = f"{shlex.join(map(str, command))} > /dev/null"
+    return postlink.record(["sh", "-c", ";".join([once] * runs)], data, frequency=FREQUENCY).samples
 
 
 def compare(program, flag, recording, folder):
