@@ -12,12 +12,15 @@ from kit.tools import run
 from postlink.arch import architecture_of
 from postlink.arch.flow import Flow
 from postlink.arch.x86_64 import decoding as x86
+from postlink.arch.x86_64.effects import effect_of
 from postlink.core.errors import UnsupportedError
 from postlink.core.files import map_file
 from postlink.objfile.base import Machine
 from postlink.objfile.elf import ElfFile
 
 START = 0x1000
+# mov $0,%spl and $1; numbers that are the placeholders of templates; an address of 32 bits.
+EDGE_CASES = ("40b400", "40b401", "48c740a795959595", "48c7809595959501", "678b0425f0ffffff")
 
 
 def holding(code, machine=Machine.X86_64):
@@ -31,15 +34,28 @@ def rows(code):
     return list(zip(*(column.tolist() for column in columns), strict=True))
 
 
-def test_x86_tables_agree_with_iced_on_every_opcode():
+def every_opcode():
     generator = random.Random(1)
-    samples = [
+    return [
         (prefix + escape + bytes([opcode]) + generator.randbytes(15))[:16]
         for prefix in (b"", b"\x66", b"\x48", b"\x66\x48", b"\xf3", b"\x67", b"\x64\x41")
         for escape in (b"", b"\x0f")
         for opcode in range(256)
         for _ in range(12)
     ]
+
+
+def test_x86_templates_give_the_steps_of_the_instruction_itself():
+    samples = every_opcode() + [bytes.fromhex(text).ljust(16, b"\0") for text in EDGE_CASES]
+    starts, ones = START + 16 * np.arange(len(samples)), np.ones(len(samples), np.uint64)
+    code = architecture_of(holding(b"".join(samples))).catalog().translate(starts, ones, ones > 0)
+    for sample, size, shape in zip(samples, code.instructions.size, code.shape, strict=True):
+        steps = code.steps[code.first_step[shape] : code.first_step[shape + 1]]
+        assert steps.tolist() == list(map(list, effect_of(sample[:size]).steps)), sample.hex()
+
+
+def test_x86_tables_agree_with_iced_on_every_opcode():
+    samples = every_opcode()
     starts = START + 16 * np.arange(len(samples))
     code = architecture_of(holding(b"".join(samples))).decode(starts, np.ones(len(samples)))
     for sample, (address, *found) in zip(samples, rows(code), strict=True):

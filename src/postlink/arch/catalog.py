@@ -1,5 +1,6 @@
 """The effects of a file's instructions. Each distinct one, a shape, is translated only once."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from itertools import islice
@@ -10,7 +11,7 @@ import numpy as np
 from postlink.arch.instructions import Instructions
 from postlink.arch.mapping_symbols import Encoding
 from postlink.arch.steps import Effect, Nearby, Step
-from postlink.core.arrays import Addresses, Array, Mask, group_starts
+from postlink.core.arrays import Addresses, Array, Mask, group_starts, join_records
 from postlink.objfile.base import ObjectFile
 
 _SHAPE = np.dtype(
@@ -19,6 +20,13 @@ _SHAPE = np.dtype(
 )
 _NOT_NEARBY = Nearby(0, 0, 0)
 _ENCODING_BITS = 8
+
+
+class Extension(NamedTuple):
+    """A part of the instruction set whose effects are not known, and a place that uses it."""
+
+    name: str
+    address: int
 
 
 class Translation(NamedTuple):
@@ -31,13 +39,7 @@ class Translation(NamedTuple):
     steps: Array
     #: Each row's direct target, or the value of its `Op.NEARBY`.
     operand: Addresses
-
-
-class Extension(NamedTuple):
-    """A part of the instruction set whose effects are not known, and a place that uses it."""
-
-    name: str
-    address: int
+    unsupported: Extension | None = None
 
 
 class Catalog(ABC):
@@ -49,24 +51,30 @@ class Catalog(ABC):
         self.uses_floating_point = False
         #: The thunks whose callers were read as the indirect branches that they stand for.
         self.thunks: Addresses = np.zeros(0, np.uint64)
-        self.unsupported: Extension | None = None
+        self._lock = threading.Lock()
 
     @abstractmethod
     def translate(self, starts: Addresses, sizes: Array, is_sized: Mask) -> Translation:
-        """As `Architecture.decode`. `is_sized`: which ranges are no guesses."""
+        """As `Architecture.decode`. `is_sized`: which ranges are no guesses.
+
+        Several threads may translate at once.
+        """
 
     def _translation(self, rows: Instructions, shape: Array, operand: Addresses) -> Translation:
         return Translation(rows, shape, group_starts(self.shapes["steps"]), self._steps, operand)
 
     def _add_shapes(self, effects: list[Effect]) -> None:
+        if not effects:
+            return
         rows = [
             (len(e.steps), *(e.nearby or _NOT_NEARBY), e.low_half, e.high_half, e.is_unsupported)
             for e in effects
         ]
-        self.shapes = np.concatenate([self.shapes, np.array(rows, _SHAPE)])
         fields = (field for effect in effects for step in effect.steps for field in step)
         steps = np.fromiter(fields, np.int64).reshape(-1, len(Step._fields))
         self._steps = np.concatenate([self._steps, steps])
+        # Last, so that another thread never sees a shape without its steps.
+        self.shapes = join_records([self.shapes, np.array(rows, _SHAPE)])
         self.uses_floating_point |= any(effect.uses_floating_point for effect in effects)
 
 
@@ -85,7 +93,8 @@ class WordCatalog(Catalog):
 
     def translate(self, starts: Addresses, sizes: Array, is_sized: Mask) -> Translation:
         rows = self._decode(starts, sizes)
-        shape = self._number_shapes(rows)
+        with self._lock:
+            shape = self._number_shapes(rows)
         return self._translation(rows, shape, self._nearby_values(rows, shape))
 
     def _number_shapes(self, rows: Instructions) -> Array:

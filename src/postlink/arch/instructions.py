@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from postlink.arch.flow import Flow
 from postlink.core import limits
 from postlink.core.arrays import Addresses, Array, Indices, Mask, owners, run_heads
 from postlink.objfile.base import ObjectFile, Section
+
+_BYTES_A_BATCH = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Instructions:
     first: Indices
     #: Not 0 if a condition may skip the instruction: on Arm, one more than its code.
     condition: Array
-    #: The instruction's bits and its `mapping_symbols.Encoding`. For x86, see its `sweep`.
+    #: The instruction's bits and its `mapping_symbols.Encoding`. For x86, see `sweep_shapes`.
     word: Array
     encoding: Array
 
@@ -40,13 +42,19 @@ class Instructions:
         return owners(np.diff(self.first))
 
     def having(self, *flows: Flow) -> Mask:
-        return np.isin(np.arange(len(Flow)), flows)[self.flow]
+        return np.array(np.logical_or.reduce([self.flow == int(flow) for flow in flows]))
 
 
 def check_overlap(file: ObjectFile, sizes: Addresses) -> None:
     """Any number of functions may claim the same code, which would be decoded for each."""
     total = int(np.minimum(sizes, np.uint64(len(file.data))).sum())
     limits.check_expansion(total, "overlapping functions", len(file.data), file.name)
+
+
+def iter_batches(sizes: Array) -> Iterator[slice]:
+    """Consecutive ranges that are worth decoding at once, and take little memory then."""
+    batches = np.cumsum(sizes) // _BYTES_A_BATCH
+    return starmap(slice, pairwise([*np.flatnonzero(run_heads(batches)).tolist(), len(sizes)]))
 
 
 def iter_runs(

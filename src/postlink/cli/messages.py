@@ -3,7 +3,6 @@
 import contextlib
 import os
 import sys
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TextIO
 
@@ -11,11 +10,13 @@ import click
 
 
 def _print(label: str, colour: str, message: str) -> None:
+    from postlink.cli.status_line import StatusLine
     from postlink.core.names import printable
 
     styled = click.style(f"{label}:", fg=colour, bold=True)
     try:
-        click.echo(f"postlink: {styled} {printable(message)}", file=sys.stderr)
+        with StatusLine.erased():
+            click.echo(f"postlink: {styled} {printable(message)}", file=sys.stderr)
     except OSError:  # Nobody can be told, but the job and its exit status still stand.
         discard(sys.stderr)
 
@@ -53,17 +54,9 @@ def print_note(message: str) -> None:
     _print("note", "cyan", message)
 
 
-@contextlib.contextmanager
-def progress_bar(label: str) -> Iterator[Callable[[int, int], None] | None]:
-    """A function to call with the steps done and their total; None if nobody is watching."""
-    if not sys.stderr.isatty():
-        yield None
-        return
-    try:
-        yield lambda done, total: _redraw(f"{label} {done:,} of {total:,}")
-    finally:
-        _redraw("")
+def showing_progress() -> contextlib.AbstractContextManager[None]:
+    if not sys.stderr.isatty() or os.environ.get("TERM") == "dumb":
+        return contextlib.nullcontext()
+    from postlink.cli.status_line import StatusLine
 
-
-def _redraw(text: str) -> None:
-    click.echo(f"\r{text}\x1b[K", file=sys.stderr, nl=False)
+    return StatusLine().showing()

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, TypeVarTuple
 import click
 
 import postlink
-from postlink.cli.messages import progress_bar
+from postlink.cli.messages import showing_progress
 from postlink.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -51,6 +51,9 @@ _FOR_BINARY = ("debug_binary", "system_map")
 _FOR_WORKERS = ("jobs", "cluster", "keep_going")
 _FOR_OUTPUT = ("as_json", "table_format", "output")
 _FOR_PEOPLE = ("table", "tree")
+_NOT_TEXT = {"parquet": "Parquet", "pprof": "a pprof profile"}
+#: Their programs, or their own account of the steps, have the terminal.
+_RUNNING_PROGRAMS = ("demo", "record", "optimize")
 _LISTING_NO_NAMES = ("demo", "record", "report", "profgen", "readobj")
 
 
@@ -80,8 +83,26 @@ class Command(click.Command):
         passed = ctx.params.keys() if takes.varkw else ctx.params.keys() - unasked
         if "full_names" not in takes.args:
             passed -= {"full_names"}
-        with naming():
+        self._check_files(ctx)
+        is_typing = "-" in ctx.params.values() and sys.stdin.isatty()
+        is_quiet = is_typing or self.name in _RUNNING_PROGRAMS
+        with naming(), contextlib.nullcontext() if is_quiet else showing_progress():
             return ctx.invoke(self.callback, **{name: ctx.params[name] for name in passed})
+
+    def _check_files(self, ctx: click.Context) -> None:
+        """Many are opened only after the long work, which is too late to hear of a slip."""
+        from postlink.core.files import check_readable, check_writable
+
+        for option in self.params:
+            path = ctx.params.get(option.name or "")
+            if isinstance(option, click.Option) and isinstance(path, str) and path != "-":
+                if option.type is OUTPUT:
+                    check_writable(path)
+                elif option.type is PATH:
+                    check_readable(path.removeprefix("@"))
+        is_on_terminal = ctx.params.get("output") in (None, "-") and sys.stdout.isatty()
+        if is_on_terminal and (what := _NOT_TEXT.get(ctx.params.get("table_format", ""))):
+            raise click.UsageError(f"{what} is not for a terminal; name a file with -o")
 
 
 def naming() -> contextlib.AbstractContextManager[None]:
@@ -287,14 +308,13 @@ def open_binary(path: str) -> Binary:
 
 @contextlib.contextmanager
 def reading_inputs() -> Iterator[Workers]:
-    """The options of `many_inputs` for the library, with a progress bar while the block runs."""
+    """The options of `many_inputs` for the library."""
     given = _given(*_FOR_WORKERS)
     if given["jobs"] > 1 and sys.platform == "linux":
         import multiprocessing
 
         multiprocessing.set_start_method("fork", force=True)  # Saves each worker its imports.
-    with progress_bar("Reading") as progress:
-        yield postlink.Workers(**given, progress=progress)
+    yield postlink.Workers(**given)
 
 
 def open_output() -> contextlib.AbstractContextManager[BinaryIO]:
@@ -320,8 +340,6 @@ def print_table(table: Table, keep_order: bool = False) -> None:
 
     table_format = _given("table_format")["table_format"]
     with open_output() as stream:
-        if table_format == "parquet" and stream.isatty():
-            raise click.UsageError("Parquet is not for a terminal; name a file with -o")
         if table_format == "table":
             write_aligned(table, stream, keep_order)
         else:

@@ -32,21 +32,22 @@ def find(starts: U64s, ends: U64s, farthest: I32s, addresses: U64s) -> Indices:
     directory: I32sOut = _directory(starts, shift, last_slice + 1)
 
     i: cython.Py_ssize_t
-    for i in range(len(addresses)):
-        soon: u64 = addresses[min(i + _LOOK_AHEAD, len(addresses) - 1)]
-        row: i64 = directory[min((soon - first) >> shift, last_slice)]
-        prefetch(cython.address(starts[row]))
-        prefetch(cython.address(ends[row]))
-        later: u64 = addresses[min(i + 2 * _LOOK_AHEAD, len(addresses) - 1)]
-        prefetch(cython.address(directory[min((later - first) >> shift, last_slice)]))
+    with cython.nogil:
+        for i in range(len(addresses)):
+            soon: u64 = addresses[min(i + _LOOK_AHEAD, len(addresses) - 1)]
+            row: i64 = directory[min((soon - first) >> shift, last_slice)]
+            prefetch(cython.address(starts[row]))
+            prefetch(cython.address(ends[row]))
+            later: u64 = addresses[min(i + 2 * _LOOK_AHEAD, len(addresses) - 1)]
+            prefetch(cython.address(directory[min((later - first) >> shift, last_slice)]))
 
-        address: u64 = addresses[i]
-        if address >= first:
-            piece: u64 = min((address - first) >> shift, last_slice)
-            row = _count_up_to(starts, address, directory[piece], directory[piece + 1]) - 1
-            if address >= ends[row] and len(farthest):
-                row = farthest[row]
-            rows[i] = row if address < ends[row] else -1
+            address: u64 = addresses[i]
+            if address >= first:
+                piece: u64 = min((address - first) >> shift, last_slice)
+                row = _count_up_to(starts, address, directory[piece], directory[piece + 1]) - 1
+                if address >= ends[row] and len(farthest):
+                    row = farthest[row]
+                rows[i] = row if address < ends[row] else -1
     return result
 
 
@@ -88,6 +89,7 @@ def _directory(starts: U64s, shift: cython.int, slices: u64) -> I32sOut:
 
 @cython.cfunc
 @cython.inline
+@cython.nogil
 @cython.exceptval(check=False)
 @cython.boundscheck(False)
 @cython.wraparound(False)

@@ -63,6 +63,11 @@ def distinct(values: Array) -> Array:
     return result
 
 
+def join_records(parts: Sequence[Array]) -> Array:
+    """`np.concatenate` for structured arrays, which that copies field by field."""
+    return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)
+
+
 def spread(starts: Array, counts: Array, stride: int = 1) -> Array:
     """From each start, `count` values `stride` apart."""
     firsts = group_starts(counts)

@@ -1,14 +1,17 @@
 """Reading and writing files, with every failure turned into one clear error."""
 
 import contextlib
+import errno
+import io
 import os
 import stat
 import sys
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, TypeAlias
+from typing import Any, BinaryIO, NamedTuple, TextIO, TypeAlias
 
+from postlink.core import progress
 from postlink.core._mapped import Mapped, fault_count
 from postlink.core.errors import FileError, UsageError
 
@@ -111,6 +114,40 @@ def map_file(path: PathLike, may_change: bool = False) -> memoryview:
             return memoryview(mapped)  # type: ignore[arg-type]
 
 
+def check_readable(path: PathLike) -> None:
+    """It is not opened, since that would use up a pipe."""
+    with file_errors(path):
+        Path(path).stat()
+        if not os.access(path, os.R_OK):
+            raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
+
+
+def check_writable(path: PathLike) -> None:
+    """Fail now as `output_file` would later."""
+    with file_errors(path, "write"):
+        if (target := Path(path)).is_dir():
+            raise IsADirectoryError(errno.EISDIR, os.strerror(errno.EISDIR))
+        if target.is_file() or not target.exists():
+            (trial := _temporary_beside(target.resolve())).touch()
+            trial.unlink()
+
+
+def _temporary_beside(target: Path) -> Path:
+    return target.with_name(f".postlink-{os.urandom(6).hex()}.tmp")
+
+
+def _may_be_shown(stream: TextIO) -> bool:
+    """What goes into a pipe may come out on the terminal."""
+    mode = os.fstat(stream.fileno()).st_mode
+    return stream.isatty() or not (stat.S_ISREG(mode) or stat.S_ISCHR(mode))
+
+
+class _Shown(io.FileIO):
+    def write(self, data: Any, /) -> int:
+        progress.stop_showing()
+        return super().write(data)
+
+
 @contextlib.contextmanager
 def output_file(path: PathLike | None) -> Iterator[BinaryIO]:
     """A stream that becomes `path` only if the block ends well. None or "-" is standard output."""
@@ -119,7 +156,8 @@ def output_file(path: PathLike | None) -> Iterator[BinaryIO]:
         with file_errors("standard output", "write"):
             sys.stdout.flush()
             # Opened anew: under `python -u` a write to sys.stdout.buffer may silently fall short.
-            with open(sys.stdout.fileno(), "wb", closefd=False) as stream:
+            kind = _Shown if progress.listener.get() and _may_be_shown(sys.stdout) else io.FileIO
+            with io.BufferedWriter(kind(sys.stdout.fileno(), "wb", closefd=False)) as stream:
                 yield stream
     else:
         with output_path(path) as temporary, temporary.open("wb") as stream:
@@ -132,12 +170,14 @@ def output_path(path: PathLike) -> Iterator[Path]:
     with file_errors(path, "write"):
         target = Path(path)
         if target.exists() and not target.is_file():
+            if not target.samefile(os.devnull):
+                progress.stop_showing()
             yield target  # A device or a pipe cannot be replaced.
             return
         target = target.resolve()
         if target.exists() and str(target) in map(os.path.realpath, _inputs.get() or ()):
             raise UsageError("it is already an input; write somewhere else", os.fspath(path))
-        temporary = target.with_name(f".postlink-{os.urandom(6).hex()}.tmp")
+        temporary = _temporary_beside(target)
         try:
             yield temporary
             _check_mapped_files()

@@ -40,6 +40,8 @@ def as_unicode(name: str) -> str:
 
 def printable(text: str) -> str:
     """One line that a terminal shows and does not obey."""
+    if text.isprintable():
+        return text
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], as_unicode(text))
 
 

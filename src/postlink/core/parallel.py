@@ -6,13 +6,14 @@ import threading
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
 from postlink.core.errors import PostlinkError, UsageError, warn
 from postlink.core.extras import require
-from postlink.core.files import file_errors, note_inputs, watching_mapped_files
+from postlink.core.files import check_readable, file_errors, note_inputs, watching_mapped_files
+from postlink.core.progress import step
 from postlink.core.threads import on_one_core
 
 T = TypeVar("T")
@@ -54,11 +55,22 @@ def map_and_merge(
     note_inputs(paths)  # Other processes may be the ones to open them.
     if workers.cluster and workers.jobs > 1:
         raise UsageError("give either local jobs or a cluster, not both")
-    if workers.cluster or (workers.jobs > 1 and len(paths) > 1):
-        if "-" in paths:
-            raise UsageError("workers cannot read standard input; save it to a file")
-        return merge(_read_in_batches(paths, read, merge, workers))
-    return merge(_read_each(paths, read, workers.keep_going, workers.progress))
+    is_spread = workers.cluster or (workers.jobs > 1 and len(paths) > 1)
+    if is_spread and "-" in paths:
+        raise UsageError("workers cannot read standard input; save it to a file")
+    for path in () if workers.keep_going or workers.cluster else paths:
+        if path != "-":
+            check_readable(path)  # Not only once all before it are read.
+    with step("Reading", len(paths)) as reading:
+
+        def advance(done: int, total: int) -> None:
+            reading.done = done
+            if workers.progress:
+                workers.progress(done, total)
+
+        if is_spread:
+            return merge(_read_in_batches(paths, read, merge, replace(workers, progress=advance)))
+        return merge(_read_each(paths, read, workers.keep_going, advance))
 
 
 def _read_each(

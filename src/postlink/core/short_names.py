@@ -17,6 +17,7 @@ from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
 from postlink.core.demangling import readable
+from postlink.core.progress import counting
 from postlink.core.suffixes import without_rust_hash
 
 FOLDED = "…"
@@ -68,11 +69,15 @@ class ShortNames:
 
     def add(self, names: Iterable[str]) -> None:
         """Of namesakes that come together each says how it differs; otherwise, the later ones."""
-        arrivals = defaultdict(list)
-        for name in dict.fromkeys(names):
+        arrivals, listed = defaultdict(list), dict.fromkeys(names)
+        for name in counting("Shortening names", listed, len(listed)):
             if name not in self._texts:
                 arrivals[_plainest(name)].append(name)
         for plain, new in arrivals.items():
+            if len(new) == 1 and plain not in self._namesakes and plain not in self._taken:
+                self._namesakes[plain], self._texts[new[0]] = new, plain
+                self._taken.add(plain)
+                continue
             # One earlier namesake is enough to differ from; the checksum settles the rest.
             rivals = self._namesakes[plain][:1] + new
             texts = _distinct_texts(rivals, plain)
@@ -126,6 +131,8 @@ def _unqualified(name: str) -> str:
 
 
 def _plainest(name: str) -> str:
+    if name.isidentifier() and not name.startswith("_"):  # A C function's.
+        return name
     signature = _signature(name)
     # Debug information may give a template's name unmangled.
     is_code = "<" in signature or name.startswith(("_Z", "__Z", "_R"))

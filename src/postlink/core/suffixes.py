@@ -51,7 +51,7 @@ def without_variable_number(name: str) -> str:
 
 
 def without_rust_hash(demangled: str) -> str:
-    return _RUST_HASH.sub("", demangled)
+    return _RUST_HASH.sub("", demangled) if "::h" in demangled else demangled
 
 
 def without_version(name: str) -> str:

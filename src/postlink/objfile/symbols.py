@@ -29,6 +29,9 @@ class SymbolType(IntEnum):
 
 LOCAL, GLOBAL, WEAK = 0, 1, 2  # Bindings.
 UNDEFINED, NO_SECTION = 0, -1  # In place of a section index.
+_HEAD = 8
+#: With more names that start alike, as mangled ones do, a search of all the bytes is quicker.
+_MOST_TO_COMPARE = 1000
 
 
 def how_to_unstrip() -> str:
@@ -68,12 +71,27 @@ class Symbols:
     def rows_named(self, name: str) -> Indices:
         """Every symbol called `name`. Searches the bytes, so no other name is decoded."""
         data, wanted = self.names.data, encode(name) + b"\0"
+        head = wanted[:_HEAD]
+        mask, value = (int.from_bytes(part, "little") for part in (b"\xff" * len(head), head))
+        rows = np.flatnonzero(self._heads & np.uint64(mask) == value)
+        if len(rows) <= _MOST_TO_COMPARE:
+            starts = self.names.offsets[rows].tolist()
+            return rows.compress([data.startswith(wanted, start) for start in starts])
         offsets = []
         offset = data.find(wanted)
         while offset >= 0:
             offsets.append(offset)
             offset = data.find(wanted, offset + 1)
-        return np.flatnonzero(np.isin(self.names.offsets, offsets))
+        return rows[np.isin(self.names.offsets[rows], offsets)]
+
+    @cached_property
+    def _heads(self) -> Addresses:
+        """The first bytes of each name, as a little-endian number."""
+        data = self.names.data.ljust(_HEAD, b"\0")
+        words = np.ndarray((len(data) - _HEAD + 1,), "<u8", data, strides=(1,))
+        offsets = self.names.offsets.astype(np.uint64)
+        starts = np.minimum(offsets, np.uint64(len(words) - 1))
+        return np.array(words[starts] >> 8 * (offsets - starts))
 
     def defined(self, name: str) -> int | None:
         """The row of the symbol that defines `name`, a global one before a local one."""

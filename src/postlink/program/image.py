@@ -7,6 +7,7 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.errors import AbsentError, PostlinkError, warn
+from postlink.core.progress import step
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import NO_SECTIONS, ObjectFile
 from postlink.objfile.data_file import ProfileFile
@@ -30,7 +31,8 @@ class Image:
     def reading(self, reader: Reader[R], quiet: bool = False) -> R | None:
         """A reader's result. Its warnings are issued once, unless the caller is to show them."""
         if reader not in self._readings:
-            self._readings[reader] = reader.read(self.file)
+            with step(f"Reading {next(iter(reader.tables))}"):
+                self._readings[reader] = reader.read(self.file)
         reading = cast("R | None", self._readings[reader])
         if not quiet:
             self._warn_once(reader, reading)

@@ -17,6 +17,7 @@ from postlink.core.arrays import Addresses, Indices
 from postlink.core.demangling import demangle
 from postlink.core.errors import UsageError
 from postlink.core.names import readable
+from postlink.core.progress import counting
 from postlink.core.short_names import names_shown_as
 from postlink.core.suffixes import without_clone_suffixes, without_rust_hash, without_version
 from postlink.core.typed import parse_address
@@ -26,6 +27,12 @@ from postlink.objfile.symbols import UNDEFINED
 from postlink.program.functions import Functions
 
 _ABI_TAG = re.compile(r"\[abi:\w+\]")
+_LAST_IDENTIFIER = re.compile(r"(?:\w+::)*~?(\w+)(?:$|[(<])", re.ASCII)
+#: What a mangled name may have a code for, in that place.
+_ABBREVIATED = re.compile(
+    r"operator|decltype|allocator|(basic_)?(string|[io]+stream)|_\w*|void|bool|w?char\w*|int|short"
+    r"|long|float|double|auto|half|decimal\d+"
+)
 #: Comparing more names than this with a misspelt one would take seconds.
 _MOST_TO_COMPARE = 20_000
 
@@ -41,16 +48,20 @@ class Spellings:
 
     def __init__(self, file: ObjectFile, functions: Iterable[tuple[int, str]]) -> None:
         self._file, self._named = file, list(functions)
-        self._functions = self._by_spelling(_full_spellings)
 
     def matching(self, wanted: str) -> dict[int, str]:
         """The numbers that match, each with the linkage name by which it did."""
+        if word := _own_word(wanted):
+            # Demangling every name of a large library takes seconds.
+            likely = [pair for pair in self._named if word in pair[1]]
+            if found := _by_spelling(likely, _full_spellings).get(wanted):
+                return found
         if wanted in self._functions:
             return self._functions[wanted]
         # Brackets are part of C++ names, so they are no wildcards.
         pattern = re.compile(fnmatch.translate(wanted.replace("[", "[[]")))
-        found = (each for spelling, each in self._functions.items() if pattern.match(spelling))
-        matches = dict(sorted(item for each in found for item in each.items()))
+        fitting = (each for spelling, each in self._functions.items() if pattern.match(spelling))
+        matches = dict(sorted(item for each in fitting for item in each.items()))
         return matches or self._as_in_the_source.get(wanted) or self._as_shown(wanted)
 
     def _as_shown(self, wanted: str) -> dict[int, str]:
@@ -60,15 +71,12 @@ class Spellings:
         return {number: name for number, name in self._named if name in names}
 
     @cached_property
-    def _as_in_the_source(self) -> dict[str, dict[int, str]]:
-        return self._by_spelling(_source_spellings)
+    def _functions(self) -> dict[str, dict[int, str]]:
+        return _by_spelling(self._named, _full_spellings)
 
-    def _by_spelling(self, spell: Callable[[str], set[str]]) -> dict[str, dict[int, str]]:
-        functions: dict[str, dict[int, str]] = defaultdict(dict)
-        for number, name in self._named:
-            for spelling in spell(name):
-                functions[spelling].setdefault(number, name)
-        return functions
+    @cached_property
+    def _as_in_the_source(self) -> dict[str, dict[int, str]]:
+        return _by_spelling(self._named, _source_spellings)
 
     def no_match(self, wanted: str, what: str = "function") -> str:
         """The message for a name that matches nothing."""
@@ -79,6 +87,22 @@ class Spellings:
         if not hint and self._file.is_stripped:
             hint = "; the file is stripped, so few functions have names"
         return f"no {what} matches {wanted}{hint}"
+
+
+def _by_spelling(
+    named: list[tuple[int, str]], spell: Callable[[str], set[str]]
+) -> dict[str, dict[int, str]]:
+    functions: dict[str, dict[int, str]] = defaultdict(dict)
+    for number, name in counting("Matching names", named, len(named)):
+        for spelling in spell(name):
+            functions[spelling].setdefault(number, name)
+    return functions
+
+
+def _own_word(wanted: str) -> str | None:
+    """An identifier that every linkage name with this spelling has in it, if one is sure."""
+    match = _LAST_IDENTIFIER.match(wanted)
+    return match[1] if match and not _ABBREVIATED.fullmatch(match[1]) else None
 
 
 def _full_spellings(name: str) -> set[str]:

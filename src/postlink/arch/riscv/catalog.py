@@ -41,15 +41,15 @@ class RiscVCatalog(WordCatalog):
         paired = pairs(rows)
         keys.encoding[paired] = keys.encoding[paired + 1] = _PAIRED
         keys.encoding[completes_stack_pointer(rows)] = _COMPLETES_SP
-        for is_save, chosen in (
-            (True, self._saves(rows)),
-            (False, self._restores(rows, starts, sizes)),
-        ):
-            for row in np.flatnonzero(chosen).tolist():
-                if (number := self._routine(int(rows.target[row]), is_save)) is not None:
-                    keys.word[row], keys.encoding[row] = number, _ROUTINE
-                    rows.flow[row], rows.target[row] = Flow.PLAIN if is_save else Flow.RETURN, 0
-        shape = self._number_shapes(keys)
+        uses = ((True, self._saves(rows)), (False, self._restores(rows, starts, sizes)))
+        with self._lock:
+            for is_save, chosen in uses:
+                for row in np.flatnonzero(chosen).tolist():
+                    if (number := self._routine(int(rows.target[row]), is_save)) is not None:
+                        keys.word[row], keys.encoding[row] = number, _ROUTINE
+                        rows.flow[row] = Flow.PLAIN if is_save else Flow.RETURN
+                        rows.target[row] = 0
+            shape = self._number_shapes(keys)
         operand = self._nearby_values(rows, shape) & self._isa.address_mask
         return self._translation(rows, shape, operand)
 

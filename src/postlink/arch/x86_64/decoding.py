@@ -9,36 +9,43 @@ from postlink.arch.flow import Flow
 from postlink.arch.instructions import Instructions, iter_runs
 from postlink.arch.x86_64 import apx
 from postlink.arch.x86_64._splitter import Splitter
-from postlink.arch.x86_64.opcodes import ENDBR64
 from postlink.core.arrays import Addresses, Array, group_starts
 from postlink.objfile.base import ObjectFile
 
 
-def sweep(
-    file: ObjectFile, starts: Addresses, sizes: Array, shapes: dict[bytes, int] | None = None
-) -> Instructions:
-    """`shapes` collects the distinct instructions, and `word` numbers them.
+def sweep(file: ObjectFile, starts: Addresses, sizes: Array) -> Instructions:
+    return _split(file, starts, sizes, numbers_shapes=False)[0]
 
-    `target` then also has the addresses of RIP-relative operands.
+
+def sweep_shapes(
+    file: ObjectFile, starts: Addresses, sizes: Array
+) -> tuple[Instructions, Array, list[bytes]]:
+    """With the shapes, which `word` numbers, and their templates; see `Splitter`.
+
+    `target` also has the addresses of RIP-relative operands.
     """
-    splitter = Splitter(
-        decode_one, shapes, min(int(np.asarray(sizes, np.uint64).sum()), len(file.data)) // 3
-    )
+    rows, splitter = _split(file, starts, sizes, numbers_shapes=True)
+    return rows, *splitter.finish_shapes()
+
+
+def _split(
+    file: ObjectFile, starts: Addresses, sizes: Array, numbers_shapes: bool
+) -> tuple[Instructions, Splitter]:
+    code_size = min(int(np.asarray(sizes, np.uint64).sum()), len(file.data))
+    splitter = Splitter(decode_one, numbers_shapes, code_size)
     present = np.zeros(len(starts), bool)
     for rows, section, begin, end in iter_runs(file, starts, sizes):
-        spans = zip(begin.tolist(), end.tolist(), strict=True)
-        splitter.add(file.cursor(section), section.address, spans)
+        splitter.add(file.cursor(section), section.address, begin, end)
         present[rows] = True
     counts = np.zeros(len(starts), np.int64)
     address, size, flow, target, word, counts[present] = splitter.finish()
     zeros = np.zeros(len(size), np.uint8)
-    return Instructions(address, size, flow, target, group_starts(counts), zeros, word, zeros)
+    first = group_starts(counts)
+    return Instructions(address, size, flow, target, first, zeros, word, zeros), splitter
 
 
 def decode_one(code: bytes, address: int) -> tuple[int, int, int]:
     """The size, flow and direct target of the instruction that `code` starts with."""
-    if code.startswith(ENDBR64):  # It opens most functions of some systems.
-        return len(ENDBR64), Flow.PLAIN, 0
     import iced_x86
 
     instruction = iced_x86.Decoder(64, code, ip=address).decode()

@@ -43,6 +43,7 @@ class Thunks:
     def find_branches(self, rows: Instructions) -> tuple[Indices, Array, Mask]:
         """The rows that go to thunks, the register that each goes through, and which are calls."""
         branches = np.flatnonzero(rows.having(Flow.CALL, Flow.JUMP, Flow.CONDITIONAL_JUMP))
+        branches = branches[self._may_be_thunk(rows.target[branches])]
         targets, inverse = np.unique(rows.target[branches], return_inverse=True)
         through, landing = self._thunk_at(targets)[inverse], self._landing_at(targets)[inverse]
         is_call = rows.flow[branches] == Flow.CALL
@@ -53,6 +54,15 @@ class Thunks:
         through[shared], is_call[shared] = landing[shared], False
         found = through != _NO_THUNK
         return branches[found], through[found], is_call[found]
+
+    def _may_be_thunk(self, addresses: Addresses) -> Mask:
+        """By its name, or by its first bytes. That rules out nearly all targets in one step."""
+        head, is_whole = self._file.read_integers(addresses, 4)
+        head[~is_whole] = self._file.read_bytes(addresses[~is_whole], 4).view("<u4")[:, 0]
+        found: Mask = head & _STORE_MASK == _STORE_TO_TOP
+        for code in (op.ENDBR64, op.CALL, op.LFENCE, _DROP_TOP[:4]):
+            found |= head & (1 << 8 * len(code)) - 1 == int.from_bytes(code, "little")
+        return found | np.isin(addresses, np.concatenate([self._named, *self._imported]))
 
     def _thunk_at(self, addresses: Addresses, follows_jumps: bool = True) -> Array:
         """What the thunk at each address goes through."""

@@ -46,8 +46,11 @@ def command(
       postlink annotate app app.data --source-map /build/app=.
     """
     from postlink.jobs.annotate import render
+    from postlink.jobs.hot.choice import check_function
 
     with options.open_binary(file) as binary:
+        for function in functions:
+            check_function(binary, function)
         with options.reading_inputs() as workers:
             recorded = postlink.read_recordings(binary, recordings, pid=pid, workers=workers)
         found = postlink.annotate(

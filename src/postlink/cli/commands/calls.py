@@ -61,7 +61,9 @@ def command(
     from postlink.jobs.calls import render
 
     with options.open_binary(file) as binary:
-        graph = postlink.call_graph(binary, type_ids=type_ids, annotations=annotations)
+        graph = postlink.call_graph(
+            binary, type_ids=type_ids, annotations=annotations, functions=functions
+        )
     note = ""
     with options.open_output() as stream:
         if path:
@@ -76,9 +78,8 @@ def command(
             note = "" if len(found) else "every function can be reached"
         else:
             levels = (int(bool(functions)) if depth is None else depth) or None
-            roots = graph.functions(*functions)
             calls = (graph.callers if callers else graph.callees)(*functions, depth=levels)
-            render.write_tree(roots, calls, callers, style, stream)
+            render.write_tree(graph.functions(*functions), calls, callers, style, stream)
     if note:
         print_note(note)
     click.get_current_context().exit(1 if path and note else 0)

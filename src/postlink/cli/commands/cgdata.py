@@ -7,6 +7,7 @@ from click.core import ParameterSource
 import postlink
 from postlink.cli import options
 from postlink.cli.drop_in import DropIn
+from postlink.core.progress import stop_showing
 
 _COUNT = click.IntRange(min=0)
 #: The fields of `MergeCosts`, and each one's type and help.
@@ -131,6 +132,7 @@ def _merge(given: dict[str, Any]) -> None:
     postlink.write_codegen_data(data, output, text=text, version=given["output_version"])
     if given["combined_hash"]:
         stream = sys.stderr if output in (None, "-") else sys.stdout
+        stop_showing()
         click.echo(f"Combined hash: {data.combined_hash:#018x}", file=stream)
 
 

@@ -85,6 +85,8 @@ def command(
         binaries = [opened.enter_context(options.open_binary(file))] if file else []
         if graph is not None or by in _OF_BLOCKS:
             choice.check_has_blocks(binaries[0])
+        if is_of_file and function is not None:
+            choice.check_function(binaries[0], function)
         with_callers = not is_of_file or (table_format == "table" and not (by or graph))
         with options.reading_inputs() as workers:
             recorded = postlink.read_recordings(

@@ -7,6 +7,7 @@ import click
 import postlink
 from postlink.cli import options
 from postlink.core.errors import AbsentError, UsageError, warn
+from postlink.core.progress import stop_showing
 
 
 @options.command("layout")
@@ -107,6 +108,7 @@ def command(
                 warn(f"{error}; nothing is written for {binary.path}")
     render.write_files(results)
     if "-" in outputs:
+        stop_showing()
         click.echo(render.format_summaries(results, named=False), err=True, nl=False)
     else:
         options.print_result(render.write_for_people, render.write_as_json, results, len(paths) > 1)

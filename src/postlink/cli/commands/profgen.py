@@ -9,6 +9,7 @@ import postlink
 from postlink.cli import options
 from postlink.cli.drop_in import DropIn
 from postlink.core.errors import UsageError, warn
+from postlink.core.progress import stop_showing
 from postlink.profiles.formats import SAMPLE_FORMATS
 
 _TRUTH = {"1": True, "true": True, "0": False, "false": False}
@@ -203,6 +204,7 @@ def _judge_density(profile: Any, flags: Any) -> None:
     density = postlink.profile_density(profile, cutoff)
     if flags.show_density:
         share = f"{cutoff / 10_000:.2f}% total sample counts"
+        stop_showing()
         click.echo(
             f"Functions with density >= {density:.1f} account for {share}.", err=flags.output == "-"
         )

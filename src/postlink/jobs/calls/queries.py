@@ -1,21 +1,27 @@
 """Questions to the call graph."""
 
-from collections.abc import Iterable
-from functools import cached_property
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
 
-from postlink.core.arrays import Array, Indices, pick
+from postlink.core.arrays import Array, Indices, Mask, distinct, join_records, pick
 from postlink.core.errors import AbsentError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import mention
 from postlink.core.table import Column, Kind, Table
-from postlink.program.annotations.apply import annotate, as_annotated
+from postlink.program.annotations.apply import annotate, as_annotated, check_early
 from postlink.program.annotations.file import read_annotations
 from postlink.program.annotations.model import around_tasks
+from postlink.program.annotations.presets import presets_for
 from postlink.program.binary import Binary, image_of
-from postlink.program.calls.build import build_graph
+from postlink.program.calls.build import (
+    build_graph,
+    build_near_graph,
+    check_type_ids,
+    why_unchecked,
+)
 from postlink.program.calls.graph import DIRECT, Graph, Role, Source, merged
 from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
@@ -28,20 +34,43 @@ _INDIRECT = int(_NARROWED | Source.ADDRESS_TAKEN)
 
 
 def call_graph(
-    binary: Binary, *, type_ids: TypeIds = "check", annotations: PathLike | None = None
+    binary: Binary,
+    *,
+    type_ids: TypeIds = "check",
+    annotations: PathLike | None = None,
+    functions: Iterable[str] = (),
 ) -> "CallGraph":
     """The whole-program call graph, from the compiler's table and from the machine code.
 
-    `annotations` is a TOML file, as for `stack_depths`.
+    `annotations` is a TOML file, as for `stack_depths`. `functions` are those that you will ask
+    about. Their names are checked at once, and the code is then walked only when a question needs
+    it: for their `callees`, if they call through no pointer, little more than their own.
     """
-    files = read_annotations(annotations)
-    graph, notes = annotate(build_graph(image_of(binary), type_ids), files)
-    graph = as_annotated(graph, notes)
-    if graph.unchecked:
-        warn(
-            f"{graph.file.name}: the call graph section may leave out calls, and {graph.unchecked}"
-        )
-    return CallGraph(graph, [task.entry for task in notes.tasks] + [*around_tasks(notes.tasks)])
+    image, files = image_of(binary), read_annotations(annotations)
+    names = (functions,) if isinstance(functions, str) else tuple(functions)
+    check_type_ids(type_ids)
+    possible = check_early(image.file, files, names)
+
+    @cache
+    def whole() -> tuple[Graph, list[int]]:
+        graph, notes = annotate(build_graph(image, type_ids), files)
+        graph = as_annotated(graph, notes)
+        if reason := graph.unchecked:
+            warn(f"{graph.file.name}: the call graph section may leave out calls, and {reason}")
+        return graph, [task.entry for task in notes.tasks] + [*around_tasks(notes.tasks)]
+
+    def near() -> Graph | None:
+        if files or presets_for(image.file, files):
+            return None
+        starts = [found for name in names if (found := possible.starts(name)) is not None]
+        if len(starts) < len(names):
+            return None
+        return build_near_graph(image, distinct(np.concatenate(starts)))
+
+    if not names or why_unchecked(image.file):
+        whole()
+        return CallGraph(whole)
+    return _Deferred(whole, near, names)
 
 
 class CallGraph:
@@ -51,10 +80,8 @@ class CallGraph:
     `callee_address`. A function of another library has no address.
     """
 
-    def __init__(self, graph: Graph, tasks: Iterable[int] = ()) -> None:
-        self._graph, self._finder = graph, Finder(graph)
-        self._tasks = list(tasks)
-        self._is_set = graph.having(Role.SET)
+    def __init__(self, graph_and_tasks: Callable[[], tuple[Graph, list[int]]]) -> None:
+        self._graph_and_tasks = graph_and_tasks
 
     def functions(self, *names: str) -> Table:
         """The functions that match; with no name, the entry point, `main`, handlers and tasks."""
@@ -110,7 +137,7 @@ class CallGraph:
         return list(dict.fromkeys(node for name in names for node in self._finder.find(name)))
 
     def _known_roots(self) -> list[int]:
-        return list(dict.fromkeys([*self._finder.default_roots(), *self._tasks]))
+        return list(dict.fromkeys([*self._finder.default_roots(), *self._graph_and_tasks()[1]]))
 
     def _default_roots(self) -> list[int]:
         if not (roots := self._known_roots()):
@@ -135,6 +162,18 @@ class CallGraph:
         return [*self._graph.constructors(), *nodes[nodes >= 0].tolist()]
 
     @cached_property
+    def _graph(self) -> Graph:
+        return self._graph_and_tasks()[0]
+
+    @cached_property
+    def _finder(self) -> Finder:
+        return Finder(self._graph)
+
+    @cached_property
+    def _is_set(self) -> Mask:
+        return self._graph.having(Role.SET)
+
+    @cached_property
     def _forward(self) -> Adjacency:
         return Adjacency.forward(self._graph.edges, len(self._graph))
 
@@ -142,58 +181,69 @@ class CallGraph:
     def _backward(self) -> Adjacency:
         return Adjacency.backward(self._graph.edges, len(self._graph))
 
-    def _neighbours(self, node: int, backward: bool, opened: set[int]) -> Array:
-        """A function's calls, or the calls to it, with each set's members in place of the set.
+    def _neighbours(self, nodes: Indices, backward: bool, opened: set[int] | None) -> Array:
+        """Each function's calls, or the calls to it, with each set's members in place of the set.
 
-        Sets in `opened` are left out, and the others are added to it.
+        With `opened`, the sets in it are left out, and the others are added to it.
         """
-        adjacency, far = (self._backward, "caller") if backward else (self._forward, "callee")
-        pending, found = [self._graph.edges[adjacency.edges_of(node)]], []
-        while pending:
-            edges = pending.pop()
-            found.append(edges[~self._is_set[edges[far]]])
-            for edge in edges[self._is_set[edges[far]]]:
-                if int(edge[far]) not in opened:
-                    opened.add(int(edge[far]))
-                    further = self._graph.edges[adjacency.edges_of(edge[far])]
-                    further["callee" if backward else "caller"] = node
-                    shared = further["source"] & edge["source"] & _NARROWED
-                    further["source"] = np.where(shared, shared, Source.ADDRESS_TAKEN)
-                    pending.append(further)
-        edges = np.concatenate(found)
+        near, far = ("callee", "caller") if backward else ("caller", "callee")
+        rows, position = (self._backward if backward else self._forward).edges_of_all(nodes)
+        edges = self._graph.edges.take(rows)
+        # From here on an edge leads from a position in `nodes`, so that merging keeps their order.
+        edges["callee"], edges["caller"] = edges[far], position
+        to_set = self._is_set[edges["callee"]]
+        found, openers = [edges.compress(~to_set)], edges.compress(to_set)
+        if opened is not None and len(openers):
+            openers = openers.take(np.unique(openers["callee"], return_index=True)[1])
+        for opener in distinct(openers["caller"]).tolist():
+            own = edges[slice(*np.searchsorted(position, [opener, opener + 1]))]
+            found += self._members(own, backward, set() if opened is None else opened)
+        edges = join_records(found)
         edges["is_tail"] &= edges["source"] & _INDIRECT == 0
         edges = merged(edges)
         is_narrowed = (edges["source"] | _INDIRECT == _INDIRECT) & (edges["source"] & _NARROWED > 0)
         edges["source"][is_narrowed] &= _NARROWED
         # What is certain comes first, or thousands of possible calls would bury it.
-        return edges.take(np.argsort(edges["source"] & DIRECT == 0, kind="stable"))
+        edges = edges.take(np.lexsort((edges["source"] & DIRECT == 0, edges["caller"])))
+        edges[far], edges[near] = edges["callee"].copy(), nodes[edges["caller"]]
+        return edges
+
+    def _members(self, own: Array, backward: bool, opened: set[int]) -> Iterator[Array]:
+        """One function's edges to what is behind the sets that its `own` edges lead to."""
+        adjacency, far = (self._backward, "caller") if backward else (self._forward, "callee")
+        pending = [own]
+        while pending:
+            edges = pending.pop()
+            for edge in edges[self._is_set[edges["callee"]]]:
+                if int(edge["callee"]) not in opened:
+                    opened.add(int(edge["callee"]))
+                    further = self._graph.edges.take(adjacency.edges_of(edge["callee"]))
+                    further["callee"], further["caller"] = further[far], edge["caller"]
+                    shared = further["source"] & edge["source"] & _NARROWED
+                    further["source"] = np.where(shared, shared, Source.ADDRESS_TAKEN)
+                    pending.append(further)
+                    yield further.compress(~self._is_set[further["callee"]])
 
     def _spread(self, starts: list[int], depth: int | None, backward: bool) -> Table:
         """Past the first level each set is opened once, or the calls would grow as a square."""
-        seen, level, found = set(starts), starts, [self._graph.edges[:0]]
+        level, found = np.array(starts, np.int64), [self._graph.edges[:0]]
+        seen = np.zeros(len(self._graph), bool)
         opened: set[int] = set()
         steps = 0
-        while level and (depth is None or steps < depth):
-            following = []
-            for node in level:
-                edges = self._neighbours(node, backward, opened if steps else set())
-                new = [
-                    n
-                    for n in dict.fromkeys(edges["caller" if backward else "callee"].tolist())
-                    if n not in seen
-                ]
-                seen.update(new)
-                following += new
-                found.append(edges)
-            level, steps = following, steps + 1
-        return self._calls(np.concatenate(found))
+        while len(level) and (depth is None or steps < depth):
+            seen[level] = True
+            found.append(self._neighbours(level, backward, opened if steps else None))
+            reached = found[-1]["caller" if backward else "callee"]
+            level = np.array(list(dict.fromkeys(reached[~seen[reached]].tolist())), np.int64)
+            steps += 1
+        return self._calls(join_records(found))
 
     def _along(self, route: list[int]) -> Table:
         found = [self._graph.edges[:0]]
         for caller, callee in pairwise(node for node in route if not self._is_set[node]):
-            edges = self._neighbours(caller, False, set())
+            edges = self._neighbours(np.array([caller]), False, None)
             found.append(edges[edges["callee"] == callee][:1])
-        return self._calls(np.concatenate(found))
+        return self._calls(join_records(found))
 
     def _addresses(self, nodes: Indices) -> Column:
         graph = self._graph
@@ -225,3 +275,31 @@ class CallGraph:
                 "address_taken": np.isin(nodes, self._graph.taken),
             }
         )
+
+
+class _Deferred(CallGraph):
+    """Answers for the callees of `names` from the code near them, where that is enough."""
+
+    def __init__(
+        self,
+        whole: Callable[[], tuple[Graph, list[int]]],
+        near: Callable[[], Graph | None],
+        names: tuple[str, ...],
+    ) -> None:
+        super().__init__(whole)
+        self._build_near, self._names = cache(near), names
+        self._near: CallGraph | None = None
+
+    def callees(self, *names: str, depth: int | None = 1) -> Table:
+        if (names, depth) == (self._names, 1) and (graph := self._build_near()):
+            self._near = CallGraph(lambda: (graph, []))
+            return self._near.callees(*names)
+        return super().callees(*names, depth=depth)
+
+    def functions(self, *names: str) -> Table:
+        if not self._near or names != self._names:
+            return super().functions(*names)
+        table, of_whole = self._near.functions(*names), super().functions
+        if table["address_taken"].all():
+            return table
+        return table.with_columns({"address_taken": lambda: of_whole(*names)["address_taken"]})

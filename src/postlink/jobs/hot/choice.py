@@ -31,6 +31,12 @@ def check_has_blocks(binary: Binary) -> None:
     require_block_map(image_of(binary))
 
 
+def check_function(binary: Binary, wanted: str) -> None:
+    """Likewise. An address may be one that only the block map knows."""
+    if as_address(file := image_of(binary).file, wanted) is None:
+        find_symbols(file, wanted)
+
+
 def find_function(heat: Heat, binary: Binary, wanted: str) -> int:
     """The address of the one sampled function that `wanted` names."""
     file = image_of(binary).file

@@ -29,6 +29,8 @@ from postlink.jobs.stack.depths import stack_depths
 from postlink.jobs.stack.largest import largest_frames
 from postlink.jobs.vtables.sites import virtual_calls
 from postlink.profiles.flow.graphs import flow_graphs
+from postlink.program.annotations.apply import check_early
+from postlink.program.annotations.file import read_annotations
 from postlink.program.binary import Binary, image_of, images_of
 from postlink.program.calls.indirect import TypeIds
 from postlink.recordings.reading import Recorded, Recordings, read_counts, with_call_stacks
@@ -68,6 +70,8 @@ def write_report(
     given = {"roots": as_list(roots), "annotations": annotations, "stack_usage": stack_usage}
     stack: dict[str, Any] = {name: value for name, value in given.items() if value}
     stack |= {} if budget is None else {"budget": budget}
+    if "roots" in stack or annotations:
+        check_early(image_of(binary).file, read_annotations(annotations), stack.get("roots", ()))
 
     found = inspect(binary)
     with warnings.catch_warnings(record=True) as caught, shortening_names():

@@ -16,7 +16,7 @@ from postlink.jobs.stack.nesting import Handlers, has_interrupts, interrupts_of,
 from postlink.jobs.stack.results import Gap, RootDepth, StackDepths, keeps_budget
 from postlink.jobs.stack.stack_usage import read_stack_usage
 from postlink.jobs.stack.tasks import task_budget, task_depth
-from postlink.program.annotations.apply import annotate
+from postlink.program.annotations.apply import annotate, check_early
 from postlink.program.annotations.file import read_annotations
 from postlink.program.annotations.model import Annotations, Task, around_tasks, least
 from postlink.program.binary import Binary, image_of
@@ -45,8 +45,9 @@ def stack_depths(
     image = image_of(binary)
     files = read_annotations(annotations)
     usage = read_stack_usage(stack_usage, image.file)
-    calls = find_calls(image, usage[0])
     names = [roots] if isinstance(roots, str) else list(roots)
+    check_early(image.file, files, names)
+    calls = find_calls(image, usage[0])
 
     def depths_if(policy: TypeIds) -> StackDepths:
         graph, notes = annotate(connect(calls, policy), files)

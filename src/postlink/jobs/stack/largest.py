@@ -9,6 +9,7 @@ from postlink.core.typed import Paths
 from postlink.jobs.stack.frames import SOURCES, read_frames
 from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.stack_usage import read_stack_usage
+from postlink.program.annotations.apply import check_early
 from postlink.program.annotations.model import Annotations
 from postlink.program.binary import Binary, image_of
 from postlink.program.calls.build import connect, find_calls
@@ -32,6 +33,7 @@ def largest_frames(
     image = image_of(binary)
     usage = read_stack_usage(stack_usage, image.file)
     names = [roots] if isinstance(roots, str) else list(roots)
+    check_early(image.file, [], names)
     policy = type_ids if names and not direct_only else "ignore"  # Which costs the least.
     graph = connect(find_calls(image, usage[0]), policy)
     frames = read_frames(image, graph, usage)

@@ -20,7 +20,7 @@ from postlink.jobs.stack.frames import read_frames
 from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.results import Gap, StackDepths
 from postlink.jobs.stack.stack_usage import read_stack_usage
-from postlink.program.annotations.apply import annotate, is_pointer_call
+from postlink.program.annotations.apply import annotate, check_early, is_pointer_call
 from postlink.program.annotations.file import read_annotations
 from postlink.program.annotations.model import Annotations, around_tasks
 from postlink.program.binary import Binary, image_of
@@ -57,9 +57,10 @@ def suggest_annotations(
     """The text of an annotation file that asks for all that `stack_depths` lacks for a bound."""
     image, files = image_of(binary), read_annotations(annotations)
     usage = read_stack_usage(stack_usage, image.file)
+    names = [roots] if isinstance(roots, str) else list(roots)
+    check_early(image.file, files, names)
     graph, notes = annotate(connect(find_calls(image, usage[0]), type_ids), files)
     model = Model(graph, read_frames(image, graph, usage), notes)
-    names = [roots] if isinstance(roots, str) else list(roots)
     depths = analyze(model, notes, names, None)
     lines = [f"# Annotations for {image.file.name}. Fill in the lines that are commented out."]
     if annotations is not None:

@@ -16,7 +16,7 @@ from postlink.objfile.base import ObjectFile
 from postlink.objfile.link_map import read_link_map
 from postlink.objfile.symbols import SymbolType, how_to_unstrip
 from postlink.program.binary import Binary, image_of
-from postlink.program.calls.build import find_calls
+from postlink.program.calls.build import find_calls, why_unchecked
 from postlink.program.calls.search import Adjacency
 from postlink.program.firmware import firmware_interrupts
 from postlink.program.image import Image
@@ -58,10 +58,12 @@ def why(binary: Binary, symbol: str, *, link_map: PathLike | None = None) -> Rea
     if file.is_relocatable:
         raise UsageError("only a link decides what stays; give the linked program", file.name)
     inputs = [] if link_map is None else read_link_map(link_map, file)
-    program = find_calls(image).program
-    if (survey := program.survey) is None:
-        raise UnsupportedError(program.unchecked, file.name)
+    if reason := why_unchecked(file):
+        raise UnsupportedError(reason, file.name)
     addresses, imports = _find(file, symbol)
+    program = find_calls(image).program
+    survey = program.survey
+    assert survey is not None
     graph = ReferenceGraph(survey, program.vectors, inputs, addresses)
     is_goal = np.isin(np.arange(len(graph)), graph.holding(addresses))
     is_goal |= np.array([name in imports for name in graph.names]) & (graph.kinds == "import")

@@ -1,5 +1,6 @@
 """Puts annotations, presets and tasks together with a call graph."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from itertools import pairwise
 
@@ -8,10 +9,12 @@ import numpy as np
 from postlink.core.arrays import Array, Mask
 from postlink.core.errors import UsageError, warn
 from postlink.core.names import mention
+from postlink.objfile.base import ObjectFile
 from postlink.program.annotations.file import AnnotationFile
 from postlink.program.annotations.model import Annotations, Task, around_tasks
 from postlink.program.annotations.presets import presets_for
 from postlink.program.annotations.tasks import find_tasks
+from postlink.program.calls.build import why_unchecked
 from postlink.program.calls.graph import (
     DIRECT,
     WHOLE_FRAME,
@@ -22,8 +25,23 @@ from postlink.program.calls.graph import (
     merged,
 )
 from postlink.program.calls.indirect import through_sets
-from postlink.program.calls.names import Finder
+from postlink.program.calls.names import Finder, PossibleNames
 from postlink.program.calls.taken import taken_only_as_distances
+
+
+def check_early(
+    file: ObjectFile, files: list[AnnotationFile], names: Iterable[str]
+) -> PossibleNames:
+    """Refuse wrong annotations and names of functions before the code is walked."""
+    possible = PossibleNames(file, [name for each in files for name in each.rom_functions()])
+    if not why_unchecked(file):  # Otherwise there is no walk, and maybe a better complaint.
+        if files:
+            presets_for(file, files)
+        for each in files:
+            each.check(possible)
+        for name in names:
+            possible.find(name)
+    return possible
 
 
 def annotate(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph, Annotations]:

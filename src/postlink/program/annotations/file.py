@@ -12,7 +12,7 @@ from postlink.core.files import PathLike
 from postlink.core.typed import read_text
 from postlink.core.wording import did_you_mean
 from postlink.program.annotations.model import Annotations, greatest, least
-from postlink.program.calls.names import Finder
+from postlink.program.calls.names import Finder, PossibleNames
 
 _LARGEST = 2**31 - 1
 _KEYS = ("functions", "tasks", "interrupts", "include", "optional", "presets")
@@ -25,7 +25,7 @@ _INTERRUPT_KEYS = ("levels", "nesting", "frame", "budget", "optional")
 
 
 def read_annotations(path: PathLike | None) -> list["AnnotationFile"]:
-    """A file and all that it includes, each once. A slip is so reported before any long work."""
+    """A file and all that it includes, each once."""
     files = [] if path is None else [AnnotationFile.read(path)]
     seen = {os.path.realpath(file.path) for file in files}
     for file in files:  # It grows.
@@ -64,7 +64,14 @@ class AnnotationFile:
         entries = self._entries("functions", _FUNCTION_KEYS)
         return [name for name, place, entry in entries if self._flag(entry, "rom", place)]
 
-    def resolve(self, finder: Finder, result: Annotations) -> None:
+    def check(self, names: PossibleNames) -> None:
+        """Refuse all that is wrong whatever the call graph turns out to be."""
+        # Without an entry, a task may be one that the program is seen to create.
+        entries = self._entries("tasks", _TASK_KEYS)
+        tasks = {name: {"entry": []} | entry for name, _, entry in entries}
+        AnnotationFile(self.document | {"tasks": tasks}, self.path).resolve(names, Annotations())
+
+    def resolve(self, finder: Finder | PossibleNames, result: Annotations) -> None:
         """Add what the file says to `result`."""
         self._finder, self._result = finder, result
         for name, place, entry in self._entries("functions", _FUNCTION_KEYS):

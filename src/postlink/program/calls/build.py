@@ -1,22 +1,25 @@
 """Puts the call graph together from the tables and the code."""
 
+from collections import Counter
 from copy import deepcopy
 from functools import cache, partial
-from typing import Any, get_args
+from typing import Any, TypeVar, get_args
 
 import numpy as np
 
 from postlink.arch import architecture_of, why_unsupported
 from postlink.arch.interrupts import Vectors
-from postlink.core.arrays import Addresses, Array, Mask, find_sorted
+from postlink.core.arrays import Addresses, Array, Mask, find_sorted, join_records
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError, warn
+from postlink.core.progress import step
 from postlink.core.table import Table
 from postlink.dwarf.frame_info import read_frame_info
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.kernel_module import module_name
-from postlink.objfile.symbols import how_to_unstrip
+from postlink.objfile.symbols import UNDEFINED, how_to_unstrip
 from postlink.program.calls.graph import (
+    DIRECT,
     EDGE,
     POINTER_CALL,
     WHOLE_FRAME,
@@ -37,10 +40,13 @@ from postlink.program.calls.sites import Sites, functions_referenced, nodes_at, 
 from postlink.program.calls.taken import address_taken
 from postlink.program.image import Image
 from postlink.program.walk.extents import name_functions
+from postlink.program.walk.near import NearSurvey
 from postlink.program.walk.survey import EXIT, Survey
 from postlink.program.walk.terms import Value
 from postlink.tables.call_graph_layout import TargetKind
 from postlink.tables.reader import is_rewritten
+
+S = TypeVar("S", bound=Survey)
 
 # SHT_ANDROID_REL and SHT_ANDROID_RELA.
 _ANDROID_RELOCATIONS = (0x60000001, 0x60000002)
@@ -50,6 +56,7 @@ def build_graph(image: Image, type_ids: TypeIds = "check") -> Graph:
     return connect(find_calls(image), type_ids)
 
 
+@step("Finding the calls")
 def find_calls(image: Image, fixed_frames: Addresses | None = None) -> Calls:
     """`fixed_frames`: more functions than `.stack_sizes` has, whose frames are of fixed size."""
     file, records = image.file, fresh_table(image, "call_graph")
@@ -57,7 +64,7 @@ def find_calls(image: Image, fixed_frames: Addresses | None = None) -> Calls:
         _addresses(fresh_table(image, "stack_sizes")),
         _addresses(None) if fixed_frames is None else fixed_frames,
     )
-    if reason := _why_unchecked(file):
+    if reason := why_unchecked(file):
         if records is None:
             raise UnsupportedError(
                 f"{reason}, and it has no call graph section to go by", file.name
@@ -72,7 +79,7 @@ def find_calls(image: Image, fixed_frames: Addresses | None = None) -> Calls:
         sites = sort_sites(program, externals, survey, np.isin(program.address, fixed))
         taken = address_taken(program, externals, survey, kinds == TargetKind.NOT_A_TARGET)
         to_main, private = _start_main(program, survey, sites)
-        taken, found = taken[~np.isin(taken, private)], np.append(sites.edges, to_main)
+        taken, found = taken[~np.isin(taken, private)], join_records([sites.edges, to_main])
     else:
         sites = Sites(np.zeros(0, EDGE), np.zeros(0, EXIT), np.zeros(0, bool))
         is_marked = np.isin(kinds, (TargetKind.KNOWN_TYPE, TargetKind.UNKNOWN_TYPE))
@@ -82,15 +89,60 @@ def find_calls(image: Image, fixed_frames: Addresses | None = None) -> Calls:
     return Calls(program, externals, sites, types, taken, found, listed, narrowed)
 
 
-def connect(calls: Calls, type_ids: TypeIds) -> Graph:
-    """The graph, in which indirect calls lead as far as `type_ids` lets them."""
+def build_near_graph(image: Image, starts: Addresses) -> Graph | None:
+    """A graph in which only the functions at `starts` have edges, the same as in the whole.
+
+    None if that cannot be known without the whole, as of a call through a pointer. Of the functions
+    whose address is taken, it has only the exported ones.
+    """
+    file, records = image.file, fresh_table(image, "call_graph")
+    if why_unchecked(file) or file.is_relocatable or architecture_of(file).interrupts:
+        return None
+    fixed = _addresses(fresh_table(image, "stack_sizes"))
+    survey = _begin_survey(NearSurvey, image, fixed, _addresses(records), Vectors())
+    functions, imports = survey.functions, survey.linkage.symbols
+    asked = functions.starting_at(starts)
+    if (asked < 0).any() or not survey.walk_near(asked) or survey.file.entry in starts:
+        return None
+    program = Program(file, survey.frames, functions.address, functions.names, survey)
+    externals = Externals(len(functions))
+    sites = sort_sites(program, externals, survey, np.isin(program.address, fixed))
+    typed_callers = _read_types(image, program, records)[1].caller
+    if np.isin(asked, np.append(sites.indirect["function"], typed_callers)).any():
+        return None
+    listed = sites.edges[:0] if records is None else _table_edges(image, program, externals)
+    roles = np.append(_roles(program), externals.roles).astype(np.uint8)
+    edges = _united(sites.edges, listed[np.isin(listed["caller"], asked)], roles == Role.HIDDEN)
+    edges = edges[np.isin(edges["caller"], asked)]
+    names = [*program.names, *externals.numbers]
+    # Two versions of an import are one node, whose number depends on which is called elsewhere.
+    uses = Counter(imports.names.take(imports.section == UNDEFINED))
+    if not (
+        np.isin(edges["source"], (Source.CODE, DIRECT)).all()
+        and np.isin(roles[edges["callee"]], (Role.FUNCTION, Role.LIBRARY)).all()
+        and all(uses[names[callee]] < 2 for callee in edges["callee"].tolist())
+        and not survey.unsupported
+    ):
+        return None
+    exported = program.starting_at(imports.address[imports.is_function])
+    inherited: dict[str, Any] = vars(program) | {"names": names}
+    return Graph(**inherited, roles=roles, edges=edges, taken=exported[exported >= 0])
+
+
+def check_type_ids(type_ids: TypeIds) -> None:
     if type_ids not in get_args(TypeIds):
         raise UsageError(f"type_ids must be check, trust or ignore, not {type_ids!r}")
+
+
+@step("Joining the calls")
+def connect(calls: Calls, type_ids: TypeIds) -> Graph:
+    """The graph, in which indirect calls lead as far as `type_ids` lets them."""
+    check_type_ids(type_ids)
     program, externals = calls.program, deepcopy(calls.externals)
     indirect, entry_points, targets = indirect_edges(calls._replace(externals=externals), type_ids)
     rom_handlers = nodes_at(program, externals, program.vectors.outside)
     roles = np.append(_roles(program), externals.roles).astype(np.uint8)
-    edges = _united(np.append(calls.found, indirect), calls.listed, roles == Role.HIDDEN)
+    edges = _united(join_records([calls.found, indirect]), calls.listed, roles == Role.HIDDEN)
     roles[edges["callee"][roles[edges["callee"]] == Role.HIDDEN]] = Role.FUNCTION
     roles.flags.writeable = edges.flags.writeable = False
     inherited: dict[str, Any] = vars(program) | {"names": [*program.names, *externals.numbers]}
@@ -111,7 +163,7 @@ def _pointer_calls(sites: Sites, targets: Array) -> Array:
     calls = np.zeros(len(exits), POINTER_CALL)
     calls["function"], calls["address"] = exits["function"], exits["address"]
     calls["targets"] = targets
-    return np.sort(calls, order=["function", "address"])
+    return calls.take(np.lexsort((calls["targets"], calls["address"], calls["function"])))
 
 
 def fresh_table(image: Image, name: str) -> Table | None:
@@ -124,7 +176,7 @@ def _addresses(table: Table | None) -> Addresses:
     return np.zeros(0, np.uint64) if table is None else table["address"]
 
 
-def _why_unchecked(file: ObjectFile) -> str:
+def why_unchecked(file: ObjectFile) -> str:
     if file.format != "ELF":
         return f"its code cannot be followed: it is {file.format}, not ELF"
     if reason := why_unsupported(file):
@@ -150,13 +202,11 @@ def _from_tables_alone(image: Image, reason: str, recorded: Addresses) -> Progra
 
 def _from_code(image: Image, fixed: Addresses, recorded: Addresses) -> Program:
     file = image.file
-    assert isinstance(file, ElfFile)
-    frames, interrupts = read_frame_info(file), architecture_of(file).interrupts
+    interrupts = architecture_of(file).interrupts
     vectors = interrupts.find_vectors() if interrupts else Vectors()
-    starts = np.append(file.code_addresses(np.array([file.entry], np.uint64)), vectors.handlers)
-    starts = np.append(starts[starts != 0], recorded)
-    survey = Survey(file, frames, fixed, starts, *read_patches(image))
-    if extension := survey.catalog.unsupported:
+    survey = _begin_survey(Survey, image, fixed, recorded, vectors)
+    survey.walk()
+    if extension := survey.unsupported:
         warn(
             f"{file.name}: {extension.name} instructions, as at {extension.address:#x}, are not "
             "supported; frames and calls through pointers are incomplete. "
@@ -166,7 +216,19 @@ def _from_code(image: Image, fixed: Addresses, recorded: Addresses) -> Program:
     if len(functions) == 0:
         raise AbsentError(f"no function was found; {how_to_unstrip()}", file.name)
     orc = read_orc_frames(image, functions.address, functions.size)
-    return Program(file, frames, functions.address, functions.names, survey, "", vectors, orc)
+    return Program(
+        file, survey.frames, functions.address, functions.names, survey, "", vectors, orc
+    )
+
+
+def _begin_survey(
+    kind: type[S], image: Image, fixed: Addresses, recorded: Addresses, vectors: Vectors
+) -> S:
+    file = image.file
+    assert isinstance(file, ElfFile)
+    starts = np.append(file.code_addresses(np.array([file.entry], np.uint64)), vectors.handlers)
+    starts = np.append(starts[starts != 0], recorded)
+    return kind(file, read_frame_info(file), fixed, starts, *read_patches(image))
 
 
 def _roles(program: Program) -> Array:
@@ -240,13 +302,13 @@ def _united(found: Array, listed: Array, hidden: Mask) -> Array:
     through = merged(found[hidden[found["caller"]]])
     # A stub that leads nowhere that is known stays, so that it is not mistaken for a leaf.
     is_stub = np.bincount(through["caller"], minlength=len(hidden)) > 0
-    found = found[~is_stub[found["caller"]]]
+    found = found.compress(~is_stub[found["caller"]])
     for _ in range(2):  # A Thumb stub may lead to an Arm one.
         found, listed = bypassed(found, through, is_stub), bypassed(listed, through, is_stub)
     found = merged(found)
     keys, listed_keys = pair_keys(found), np.sort(pair_keys(listed))
     found["source"][find_sorted(listed_keys, keys) >= 0] |= np.uint8(Source.TABLE)
-    edges = merged(np.concatenate([found, listed[find_sorted(keys, pair_keys(listed)) < 0]]))
+    edges = merged(join_records([found, listed[find_sorted(keys, pair_keys(listed)) < 0]]))
     if len(called := edges["callee"][hidden[edges["callee"]]]):  # These are shown after all.
         edges = merged(np.append(edges, through[np.isin(through["caller"], called)]))
     return edges

@@ -32,10 +32,11 @@ def cast_calls(
     """Callers, and for each a function that it may call though it lists only other types."""
     file, references = program.file, survey.references
     places = file.named_places
+    is_typed = np.isin(np.arange(len(own_type)), taken) & (own_type != 0)
 
     def typed(pointers: Addresses) -> Array:
         nodes = program.pointed_to(pointers)
-        return np.where(np.isin(nodes, taken) & (own_type[nodes] != 0), nodes, -1)
+        return np.where(is_typed[nodes], nodes, -1)
 
     def variables(addresses: Addresses) -> Array:
         return np.where(file.is_code(addresses), -1, places.containing(addresses))
@@ -44,27 +45,28 @@ def cast_calls(
     holds = {v: held for v, held in stored.items() if not places.name(v).startswith(_VTABLES)}
     sites = sites[np.isin(sites["value"], (Value.SLOT, Value.ELEMENT))]
     readers = _grouped(variables(sites["number"]), sites["function"])
-    references = references[
-        np.isin(references["value"], (Value.CONSTANT, Value.SLOT, Value.INDEXED))
-    ]
-    uses = _grouped(references["function"], variables(references["number"]))
+    is_whole = np.isin(references["value"], (Value.CONSTANT, Value.SLOT, Value.INDEXED))
+    references = references.compress(is_whole)
+    used = variables(references["number"])
+    used[~np.isin(used, [*holds, *readers])] = -1
     # Position-independent code loads an address that other code forms.
     numbers, is_loaded = references["number"].copy(), references["value"] == Value.SLOT
     numbers[is_loaded] = survey.linkage.read(numbers[is_loaded])[1]
-    has = _grouped(references["function"], typed(numbers))
-    direct = direct[np.isin(direct["callee"], list(called_types))]
-    callees = _grouped(direct["caller"], direct["callee"])
+    has, uses = (_grouped(references["function"], of) for of in (typed(numbers), used))
+    holders = {*has, *(function for function in uses if holds.keys() & uses[function])}
+    is_near = np.isin(direct["callee"], list(called_types)) & np.isin(direct["caller"], [*holders])
+    callees = _grouped(direct["caller"][is_near], direct["callee"][is_near])
 
     found: set[tuple[int, int]] = set()
 
     def meet(functions: Iterable[int], callers: set[int]) -> None:
-        callers = callers & called_types.keys()
+        callers = {caller for caller in callers if caller in called_types}
         types = set().union(*(called_types[caller] for caller in callers))
         found.update((c, f) for f in functions if int(own_type[f]) not in types for c in callers)
 
     for variable, functions in holds.items():
         meet(functions, readers[variable])
-    for function in has.keys() | uses.keys():
+    for function in holders:
         near = {function}.union(callees[function], *(readers[v] for v in uses[function]))
         meet(has[function].union(*(holds.get(v, ()) for v in uses[function])), near)
     callers, targets = np.array(sorted(found), np.int64).reshape(-1, 2).T

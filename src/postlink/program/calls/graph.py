@@ -17,6 +17,7 @@ from postlink.core.arrays import (
     Indices,
     Mask,
     find_sorted,
+    join_records,
     owners,
     run_heads,
     spread,
@@ -197,7 +198,7 @@ def merged(edges: Array) -> Array:
     keys = pair_keys(edges) * 2 + edges["is_tail"]
     order = np.argsort(keys, kind="stable")
     heads = np.flatnonzero(run_heads(keys[order]))
-    result = edges[order[heads]]
+    result = edges.take(order[heads])
     result["depth"] = np.maximum.reduceat(edges["depth"][order], heads)
     result["source"] = np.bitwise_or.reduceat(edges["source"][order], heads)
     return result
@@ -212,8 +213,11 @@ def bypassed(edges: Array, through: Array, is_passed: Mask) -> Array:
 
     `through` has the passed nodes' own edges, sorted by caller.
     """
-    into = edges[is_passed[edges["callee"]]]
+    passes = is_passed[edges["callee"]]
+    if not passes.any():
+        return edges
+    into = edges.compress(passes)
     begin, end = np.searchsorted(through["caller"], [into["callee"], into["callee"] + 1])
-    longer = into[owners(end - begin)]
+    longer = into.take(owners(end - begin))
     longer["callee"] = through["callee"][spread(begin, end - begin)]
-    return np.concatenate([edges[~is_passed[edges["callee"]]], longer])
+    return join_records([edges.compress(~passes), longer])

@@ -7,7 +7,16 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick, run_heads
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    find_sorted,
+    join_records,
+    pick,
+    run_heads,
+)
 from postlink.core.demangling import demangle
 from postlink.program.calls.casts import cast_calls
 from postlink.program.calls.graph import (
@@ -83,7 +92,7 @@ def read_debug_info(
 
 def indirect_edges(known: Calls, policy: TypeIds) -> Indirect:
     program, externals, sites, types, taken, *_ = known
-    direct, entry_points = np.append(known.found, known.listed), taken[:0]
+    direct, entry_points = join_records([known.found, known.listed]), taken[:0]
     targets = np.full(sites.is_open.sum(), AS_ITS_FUNCTION)
     if len(sites.indirect) == len(types.caller) == 0 and ANY_TARGET not in externals.numbers:
         return Indirect(direct[:0], entry_points, targets)
@@ -115,7 +124,7 @@ def indirect_edges(known: Calls, policy: TypeIds) -> Indirect:
     members = _members(externals, taken, own_type, called, sets)
     if policy == "check" and len(sets):
         strays = taken[~np.isin(_type_of(taken, own_type), np.append(called, np.uint64(0)))]
-        entry_points = _entry_points(known, strays, sets, np.append(direct, calls))
+        entry_points = _entry_points(known, strays, sets, join_records([direct, calls]))
         typeless, others = (
             externals.node(_UNKNOWN_TYPE, Role.SET),
             np.setdiff1d(strays, entry_points),
@@ -133,7 +142,7 @@ def _by_debug_info(known: Calls, narrowed: Narrowed, policy: TypeIds, chosen: Ma
     """Give each call of the chosen functions a set of its own."""
     program, externals, sites, _, taken, *_ = known
     calls, anything = sites.indirect[sites.is_open], externals.node(ANY_TARGET, Role.SET)
-    direct = np.append(known.found, known.listed)
+    direct = join_records([known.found, known.listed])
     calls_pointers = Adjacency.backward(direct, externals.end).reach(calls["function"].tolist())
     # As with type ids, a thread's entry point would otherwise call itself.
     strays = narrowed.uncalled[calls_pointers[narrowed.uncalled]]
@@ -253,10 +262,10 @@ def _is_folded(program: Program) -> Mask:
     rows, nodes = rows[nodes >= 0], nodes[nodes >= 0]
     shared = np.bincount(nodes, minlength=len(program.address))[nodes] > 1
     folded = np.zeros(len(program.address), bool)
-    for row, node in zip(rows[shared].tolist(), nodes[shared].tolist(), strict=True):
+    for name, node in zip(symbols.names.take(rows[shared]), nodes[shared].tolist(), strict=True):
         # A constructor or destructor has two names by rule.
-        names = {_STRUCTOR.sub(r"\1", name) for name in (symbols.names[row], program.names[node])}
-        folded[node] |= len(names) > 1
+        if name != (own := program.names[node]) and _STRUCTOR.split(name) != _STRUCTOR.split(own):
+            folded[node] = True
     return folded
 
 

@@ -1,13 +1,84 @@
 """Finds the graph's nodes by what users call them, and those that are meant if they name none."""
 
+import re
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
 
+from postlink.core.arrays import Addresses, Mask
 from postlink.core.errors import UsageError
+from postlink.objfile.base import ObjectFile
 from postlink.objfile.elf import ElfFile
+from postlink.objfile.elf_layout import SectionType
+from postlink.objfile.symbols import UNDEFINED, Symbols, SymbolType
 from postlink.program.calls.graph import Graph, Role
 from postlink.program.lookup_names import Spellings, as_address
+
+# What may match a name that the graph makes up: an address, or a description in brackets.
+_MAY_BE_MADE_UP = re.compile(r"0.*|\(.*|[*?][^A-Z_:]*", re.DOTALL)
+#: Each name costs a search of all symbols.
+_MOST_NEAR = 64
+
+
+class PossibleNames:
+    """All that a `Finder` could know, so that a wrong name is refused before the code is walked.
+
+    `more`: the names that annotations will add.
+    """
+
+    def __init__(self, file: ObjectFile, more: Iterable[str] = ()) -> None:
+        self._file, self._more = file, list(more)
+        self._tables = [file.symbols]
+        self._found: dict[str, set[str]] = {}
+        if isinstance(file, ElfFile) and not file.is_stripped:  # Or else it has only these.
+            self._tables += map(file.read_symbols, file.sections_of_type(SectionType.DYNSYM)[:1])
+
+    def find(self, name: str, file: str | None = None, place: str | None = None) -> dict[int, str]:
+        """As in `Finder`, but there are no nodes yet."""
+        _check_is_string(name)
+        if not (_MAY_BE_MADE_UP.fullmatch(name) or self._linkage_names(name)):
+            raise UsageError(self._spellings.no_match(name), file or self._file.name, place)
+        return {}
+
+    def matching(self, name: str) -> dict[int, str]:
+        return {}
+
+    def starts(self, name: str) -> Addresses | None:
+        """Where the functions of a name start, unless it may also mean what only a walk finds."""
+        if (address := as_address(self._file, name)) is not None:
+            return address
+        if _MAY_BE_MADE_UP.fullmatch(name) or len(names := self._linkage_names(name)) > _MOST_NEAR:
+            return None
+        found = []
+        for symbols in self._tables:
+            rows = np.concatenate([symbols.rows_named(each) for each in names])
+            if not symbols.is_function[rows].all():
+                return None
+            found.append(symbols.address[rows])
+        return np.concatenate(found)
+
+    def _linkage_names(self, name: str) -> set[str]:
+        if name not in self._found:
+            is_exact = any(_may_be_code(s)[s.rows_named(name)].any() for s in self._tables)
+            self._found[name] = {name} if is_exact else {*self._spellings.matching(name).values()}
+        return self._found[name]
+
+    @cached_property
+    def _spellings(self) -> Spellings:
+        names = (name for s in self._tables for name in s.names.take(_may_be_code(s)) if name)
+        return Spellings(self._file, enumerate([*names, *self._more]))
+
+
+def _may_be_code(symbols: Symbols) -> Mask:
+    """Functions, labels, imports, and the routines of a ROM."""
+    is_outside = (symbols.section <= UNDEFINED) & (symbols.type != SymbolType.FILE)
+    return np.array(symbols.is_function | (symbols.type == SymbolType.NONE) | is_outside)
+
+
+def _check_is_string(name: object) -> None:
+    if not isinstance(name, str):
+        raise UsageError(f"a function's name must be a string, not {type(name).__name__}")
 
 
 class Finder:
@@ -19,8 +90,7 @@ class Finder:
 
         If nothing matches, the error is placed in `file`.
         """
-        if not isinstance(name, str):
-            raise UsageError(f"a function's name must be a string, not {type(name).__name__}")
+        _check_is_string(name)
         if not (found := self.matching(name)):
             raise UsageError(self._spellings.no_match(name), file or self._graph.file.name, place)
         return found

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from postlink.core.arrays import Array, Indices, Mask, group_starts
+from postlink.core.arrays import Array, Indices, Mask, group_starts, owners, spread
 from postlink.program.calls._components import components
 
 
@@ -27,6 +27,12 @@ class Adjacency:
 
     def edges_of(self, node: int) -> Indices:
         return self._edges[self._first[node] : self._first[node + 1]]
+
+    def edges_of_all(self, nodes: Indices) -> tuple[Indices, Indices]:
+        """The edges of one node after another, and for each its node's position."""
+        begin = self._first[nodes]
+        counts = self._first[nodes + 1] - begin
+        return self._edges[spread(begin, counts)], owners(counts)
 
     def after(self, node: int) -> list[int]:
         return list(self._heads[self._first[node] : self._first[node + 1]].tolist())

@@ -5,7 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, owners, spread
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    distinct,
+    find_sorted,
+    join_records,
+    owners,
+    spread,
+)
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import NO_SECTION, UNDEFINED, WEAK, SymbolIndex
 from postlink.program.calls.graph import (
@@ -45,7 +55,9 @@ def sort_sites(
     switches = survey.findings & Finding.DISPATCHES > 0
     switches[exits["function"][exits["is_jump"] & (exits["value"] != Value.CONSTANT)]] = False
     switches[exits["function"][is_switch]] = True
-    exits = through_keys(survey.file, np.append(exits[~is_switch], _redirections(survey)))
+    exits = through_keys(
+        survey.file, join_records([exits.compress(~is_switch), _redirections(survey)])
+    )
     exits = _lift_from_outlined(survey, exits)
     is_doubtful = exits["in_register"] & switches[exits["function"]]
 
@@ -53,7 +65,7 @@ def sort_sites(
     is_linked, is_settled = is_direct.copy(), is_direct.copy()
     is_linked[is_slot] = linkage.in_got(exits["number"][is_slot])
     is_settled[is_slot] = linkage.is_constant(exits["number"][is_slot])
-    direct = exits[is_direct]
+    direct = exits.compress(is_direct)
     edges = [
         _edges(direct, nodes_at(program, externals, direct["number"])),
         *_through_slots(program, externals, survey, exits[is_slot]),
@@ -64,9 +76,11 @@ def sort_sites(
     for handler in set(program.starting_at(program.vectors.handlers[2:]).tolist()):
         edges.append(_edges(dispatched, handler))
     is_indirect = ~is_linked | is_doubtful
-    found = np.concatenate(edges)
+    found = join_records(edges)
     return Sites(
-        found[found["callee"] >= 0], exits[is_indirect], (~is_settled | is_doubtful)[is_indirect]
+        found.compress(found["callee"] >= 0),
+        exits[is_indirect],
+        (~is_settled | is_doubtful)[is_indirect],
     )
 
 
@@ -84,6 +98,7 @@ def _to_the_unseen(
     program: Program, externals: Externals, survey: Survey, exits: Array
 ) -> list[Array]:
     """Calls whose targets need not be among the functions whose address is taken."""
+    exits = exits.compress(exits["value"] != Value.CONSTANT)
     value, number = exits["value"], exits["number"]
     is_foreign = np.isin(value, (Value.SLOT, Value.ELEMENT)) & survey.linkage.is_outside(number)
     # A place in the code plus something unknown. With data for a base, it is a table of distances.
@@ -130,8 +145,8 @@ def nodes_at(program: Program, externals: Externals, addresses: Addresses) -> In
     imports = len(program.survey.linkage.symbols) if program.survey else 0
     imports += program.file.is_relocatable  # A module's have addresses.
     missing = (nodes < 0) & ((addresses != 0) | (is_unresolved[1:].any() and not imports))
-    places, inverse = np.unique(addresses[missing], return_inverse=True)
-    if len(places):
+    if len(places := distinct(addresses[missing])):
+        inverse = find_sorted(places, addresses[missing])
         names = name_functions(program.file, places, _absolute_symbols(program.file))
         nodes[missing] = np.array([externals.node(name) for name in names])[inverse]
     return nodes
@@ -149,9 +164,9 @@ def _absolute_symbols(file: ObjectFile) -> SymbolIndex:
 
 def imported_nodes(externals: Externals, survey: Survey, rows: Array) -> Indices:
     """The nodes of these dynamic symbols."""
-    distinct, inverse = np.unique(rows, return_inverse=True)
+    used, inverse = np.unique(rows, return_inverse=True)
     names = survey.linkage.symbols.names
-    nodes = [externals.node(names[row]) for row in distinct.tolist()]
+    nodes = [externals.node(names[row]) for row in used.tolist()]
     return np.array(nodes, np.int64)[inverse]
 
 
@@ -238,7 +253,9 @@ def _is_inside(survey: Survey, functions: Indices, addresses: Addresses) -> Mask
     starts, sizes = survey.functions.address, survey.functions.size
     offsets = addresses - starts[functions]
     inside: Mask = (offsets > 0) & (offsets < sizes[functions])
-    for row in np.flatnonzero(~inside).tolist():
-        pieces = survey.pieces(int(functions[row]))[1:]
-        inside[row] = pieces and (addresses[row] - starts[pieces] < sizes[pieces]).any()
+    for row, function in zip(
+        np.flatnonzero(~inside).tolist(), functions[~inside].tolist(), strict=True
+    ):
+        if pieces := survey.pieces(function)[1:]:
+            inside[row] = (addresses[row] - starts[pieces] < sizes[pieces]).any()
     return inside

@@ -160,7 +160,7 @@ def _imports(program: Program, externals: Externals, survey: Survey) -> Indices:
     nodes = imported_nodes(externals, survey, rows[np.array(kept, bool)])
     if linkage.receives_pointers:
         nodes = np.append(nodes, externals.placeholder("(a pointer from another library)"))
-    if extension := survey.catalog.unsupported:
+    if extension := survey.unsupported:
         nodes = np.append(
             nodes, externals.placeholder(f"(a pointer that {extension.name} code forms)")
         )

@@ -2,5 +2,6 @@
 
 Start at `survey`. `extents` finds the functions, and `linkage` and `pointers` what the data points
 to. The architecture's `Catalog` translates instructions to a few plain steps, `_interpreter` runs
-those on what is known of the registers, and `_walker` takes it down every path.
+those on what is known of the registers, and `_walker` takes it down every path. `near` walks
+only what a question about a few functions needs.
 """

@@ -7,7 +7,7 @@ from postlink.program.walk.constants cimport ELEMENT, INDEXED, KIND_BITS, MOST_R
 @cython.final
 cdef class Interpreter:
     # The code, and the steps of each shape of instruction.
-    cdef U8s flow
+    cdef U8s flow, padding
     cdef U64s operand
     cdef U32s shape
     cdef I64s first_step, steps
@@ -32,45 +32,44 @@ cdef class Interpreter:
     cdef i64 now[MOST_REGISTERS]
     cdef i64 stored_slot, stored_value, compared
 
-    cdef void enter(self, int function, int traits) noexcept
-    cdef i64 depth(self) noexcept
-    cdef void pop(self, i64 size) noexcept
-    cdef void forget(self, int row, bint keeps_convention) noexcept
-    cdef bint merge(self, i64* known, i64* values, i64 place) noexcept
-    cdef bint is_padding(self, int row) except -1
-    cdef bint loads_stack_pointer(self, int row) except -1
-    cdef int run(self, int row) except -1
-    cdef int run_step(self, int row, const i64* step) except -1
-    cdef int assign(self, int row, const i64* step, i64 value) except -1
-    cdef int set_stack_pointer(self, i64 value, int source) except -1
-    cdef int observe(self, int row, const i64* step) except -1
-    cdef int refer_to(self, i64 value) except -1
-    cdef void touch(self, i64 depth) noexcept
-    cdef void reach(self, i64 value) noexcept
-    cdef bint is_foreign(self, i64 value) noexcept
-    cdef i64 constant(self, u64 number) noexcept
-    cdef i64 moved(self, i64 value, i64 distance) noexcept
-    cdef i64 load(self, i64 address, bint is_return) noexcept
-    cdef i64 combine(self, i64 left, i64 right, i64 sign, i64 unknown) noexcept
-    cdef i64 change_bits(self, const i64* step, i64 unknown) noexcept
+    cdef void enter(self, int function, int traits) noexcept nogil
+    cdef i64 depth(self) noexcept nogil
+    cdef void pop(self, i64 size) noexcept nogil
+    cdef void forget(self, int row, bint keeps_convention) noexcept nogil
+    cdef bint merge(self, i64* known, i64* values, i64 place) noexcept nogil
+    cdef bint loads_stack_pointer(self, int row) except -1 nogil
+    cdef int run(self, int row) except -1 nogil
+    cdef int run_step(self, int row, const i64* step) except -1 nogil
+    cdef int assign(self, int row, const i64* step, i64 value) except -1 nogil
+    cdef int set_stack_pointer(self, i64 value, int source) except -1 nogil
+    cdef int observe(self, int row, const i64* step) except -1 nogil
+    cdef int refer_to(self, i64 value) except -1 nogil
+    cdef void touch(self, i64 depth) noexcept nogil
+    cdef void reach(self, i64 value) noexcept nogil
+    cdef bint is_foreign(self, i64 value) noexcept nogil
+    cdef i64 constant(self, u64 number) noexcept nogil
+    cdef i64 moved(self, i64 value, i64 distance) noexcept nogil
+    cdef i64 load(self, i64 address, bint is_return) noexcept nogil
+    cdef i64 combine(self, i64 left, i64 right, i64 sign, i64 unknown) noexcept nogil
+    cdef i64 change_bits(self, const i64* step, i64 unknown) noexcept nogil
 
 
-cdef inline i64 pack(u64 kind, u64 number) noexcept:
+cdef inline i64 pack(u64 kind, u64 number) noexcept nogil:
     return <i64>(number << KIND_BITS | kind)
 
-cdef inline int kind_of(i64 value) noexcept:
+cdef inline int kind_of(i64 value) noexcept nogil:
     return value & (1 << KIND_BITS) - 1
 
-cdef inline i64 number_of(i64 value) noexcept:
+cdef inline i64 number_of(i64 value) noexcept nogil:
     return value >> KIND_BITS
 
-cdef inline i64 deeper(i64 stack, i64 size) noexcept:
+cdef inline i64 deeper(i64 stack, i64 size) noexcept nogil:
     return stack + pack(0, size)
 
-cdef inline bint uses_table(i64 value) noexcept:
+cdef inline bint uses_table(i64 value) noexcept nogil:
     return kind_of(value) == INDEXED or kind_of(value) == ELEMENT
 
 # An unknown value, which equals another only if both arose in the same way.
-cdef inline i64 fresh(u64 place, u64 detail) noexcept:
+cdef inline i64 fresh(u64 place, u64 detail) noexcept nogil:
     cdef u64 mixed = (place * 0x9E3779B97F4A7C15ULL + detail + 77) * 0x9E3779B97F4A7C15ULL
     return pack(UNKNOWN, mixed ^ mixed >> 29)

@@ -1,3 +1,4 @@
+# cython: initializedcheck=False, wraparound=False, show_performance_hints=False
 """Runs instructions on what is known of the registers, as `terms.Value` describes it.
 
 Depths count from the caller's stack pointer, so on x86 a function starts at 8. A greater packed
@@ -6,7 +7,7 @@ STACK value is a deeper one.
 
 import cython
 import numpy as np
-from cython.cimports.postlink.core.native import i64, u64
+from cython.cimports.postlink.core.native import i64, u32, u64
 from cython.cimports.postlink.core.vector import Vector
 from cython.cimports.postlink.program.walk import constants as c
 from cython.cimports.postlink.program.walk._interpreter import (
@@ -40,6 +41,11 @@ class Interpreter:
     ) -> None:
         self.flow, self.operand, self.shape = code.instructions.flow, code.operand, code.shape
         self.first_step, self.steps = code.first_step, code.steps.ravel()
+        first_op = np.append(code.steps[:, c.OP], c.LOSE)[
+            code.first_step[: len(code.first_step) - 1]
+        ]
+        is_padding = (first_op == c.PADDING) & (np.diff(code.first_step) > 0)
+        self.padding = is_padding.view(np.uint8).take(code.shape)
         self.count, self.sp, self.word = registers.total, registers.stack, word
         self.state_bytes = self.count * cython.sizeof(i64)
         self.link = -1 if registers.link is None else registers.link
@@ -103,13 +109,6 @@ class Interpreter:
             changed |= new != old
             known[number] = new
         return changed
-
-    def is_padding(self, row: cython.int) -> cython.bint:
-        step: i64 = self.first_step[self.shape[row]]
-        return (
-            step < self.first_step[self.shape[row] + 1]
-            and self.steps[c.STEP_FIELDS * step] == c.PADDING
-        )
 
     def loads_stack_pointer(self, row: cython.int) -> cython.bint:
         """Whether the row sets it from another register, rather than moving it by a constant."""
@@ -250,7 +249,7 @@ class Interpreter:
         return passed % 2 == 0
 
     def constant(self, number: u64) -> i64:
-        return pack(c.CONSTANT, number & 0xFFFFFFFF if self.word == 4 else number)
+        return pack(c.CONSTANT, cython.cast(u32, number) if self.word == 4 else number)
 
     def moved(self, value: i64, distance: i64) -> i64:
         kind: cython.int = kind_of(value)

@@ -43,22 +43,22 @@ cdef class Walker:
     cdef bint has_subroutines
 
     cdef int reserve(self, int blocks) except -1
-    cdef int walk_function(self, int own_end) except -1
-    cdef int mark_starts(self, int low, int high) except -1
-    cdef int number_blocks(self, int low, int high) except -1
-    cdef int row_at(self, u64 address) except -2
-    cdef i64* state(self, int block) except NULL
-    cdef i64 depth_at(self, int block) except? -1
-    cdef int arrive(self, int block, i64* values) except -1
-    cdef int settle(self) except -1
-    cdef int visit_the_unreached(self, int end) except -1
-    cdef int find_seed(self, i64* seed) except -1
-    cdef int gather(self, int block) except -1
-    cdef int run_block(self, int block) except -1
-    cdef int fall_through(self, int row) except -1
-    cdef int leave(self, int row, int kind, i64 value, i64 stack) except -1
-    cdef bint run_instruction(self, int row) except -1
-    cdef bint run_outlined(self, int row, int level) except -1
-    cdef bint call(self, int row) except -1
-    cdef bint jump(self, int row) except -1
-    cdef int jump_indirectly(self, int row) except -1
+    cdef int walk_function(self, int own_end) except -1 nogil
+    cdef int mark_starts(self, int low, int high) except -1 nogil
+    cdef int number_blocks(self, int low, int high) except -1 nogil
+    cdef int row_at(self, u64 address) except -2 nogil
+    cdef i64* state(self, int block) except NULL nogil
+    cdef i64 depth_at(self, int block) except? -1 nogil
+    cdef int arrive(self, int block, i64* values) except -1 nogil
+    cdef int settle(self) except -1 nogil
+    cdef int visit_the_unreached(self, int end) except -1 nogil
+    cdef int find_seed(self, i64* seed) except -1 nogil
+    cdef int gather(self, int block) except -1 nogil
+    cdef int run_block(self, int block) except -1 nogil
+    cdef int fall_through(self, int row) except -1 nogil
+    cdef int leave(self, int row, int kind, i64 value, i64 stack) except -1 nogil
+    cdef bint run_instruction(self, int row) except -1 nogil
+    cdef bint run_outlined(self, int row, int level) except -1 nogil
+    cdef bint call(self, int row) except -1 nogil
+    cdef bint jump(self, int row) except -1 nogil
+    cdef int jump_indirectly(self, int row) except -1 nogil

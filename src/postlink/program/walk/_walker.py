@@ -1,3 +1,4 @@
+# cython: initializedcheck=False, wraparound=False, show_performance_hints=False
 """Follows every path through a function, with what is known of each register.
 
 The invariant: on entry to each block, the recorded stack pointer is at least as deep as on any
@@ -54,7 +55,6 @@ class Walker:
         self.first_patch, self.patch_target = first_patch, patch_target
         self.patch_row = np.full(len(patch_target), -1, np.int32)
         self.patch_depth = np.full(len(patch_target), -1, np.int64)
-        self.reserve(c.FIRST_BLOCKS)
         self.seed: list[int]
         self.skipped: list[int]
 
@@ -67,11 +67,14 @@ class Walker:
         deepest: I64sOut = np.zeros(len(traits), np.int64)
         findings: U8sOut = np.zeros(len(traits), np.uint8)
         i: cython.int
-        for i in range(len(traits)):
-            self.cpu.enter(i, traits[i])
-            self.low_range, self.high_range = first_range[i], first_range[i + 1]
-            self.walk_function(self.first_row[self.low_range + own[i]])
-            deepest[i], findings[i] = self.cpu.deepest, self.cpu.findings
+        # Each row may start a block. Room that is never written costs no memory.
+        self.reserve(np.diff(np.take(self.first_row, first_range)).max(initial=0) + 2)
+        with cython.nogil:
+            for i in range(len(traits)):
+                self.cpu.enter(i, traits[i])
+                self.low_range, self.high_range = first_range[i], first_range[i + 1]
+                self.walk_function(self.first_row[self.low_range + own[i]])
+                deepest[i], findings[i] = self.cpu.deepest, self.cpu.findings
         return np.asarray(deepest), np.asarray(findings)
 
     def exits(self) -> tuple[Array, Array, Array]:
@@ -95,30 +98,29 @@ class Walker:
         return 0
 
     def walk_function(self, own_end: cython.int) -> cython.int:
-        cpu: Interpreter = self.cpu
         low: cython.int = self.first_row[self.low_range]
         high: cython.int = self.first_row[self.high_range]
         if low == self.first_row[self.low_range + 1] or self.flow[low] == c.DATA:
-            cpu.findings = c.UNDECODED | c.RETURNS
+            self.cpu.findings = c.UNDECODED | c.RETURNS
             return 0
         self.has_subroutines = False
         self.mark_starts(low, high)
         self.number_blocks(low, high)
-        self.arrive(0, cpu.now)
+        self.arrive(0, self.cpu.now)
         self.settle()
         by_depth: cython.int = c.UNBALANCED | c.REDIRECTS
-        certain: cython.int = cpu.findings & by_depth
-        if cpu.findings & c.DISPATCHES:
+        certain: cython.int = self.cpu.findings & by_depth
+        if self.cpu.findings & c.DISPATCHES:
             self.visit_the_unreached(high)
-        elif cpu.traits & c.SIZED:  # Dead code is given a depth that may be too great.
+        elif self.cpu.traits & c.SIZED:  # Dead code is given a depth that may be too great.
             self.visit_the_unreached(own_end)
-            cpu.findings = cpu.findings & ~by_depth | certain
-        if self.has_subroutines or (cpu.findings & c.INEXACT and cpu.traits & c.FIXED):
-            cpu.findings &= ~c.UNBALANCED
+            self.cpu.findings = self.cpu.findings & ~by_depth | certain
+        if self.has_subroutines or (self.cpu.findings & c.INEXACT and self.cpu.traits & c.FIXED):
+            self.cpu.findings &= ~c.UNBALANCED
         # Only a function that makes no calls can keep an array in the red zone.
         is_leaf: cython.bint = self.depth_at(self.blocks + 1) == c.UNREACHED
-        if cpu.around_stack >= 0 and (cpu.below_stack or is_leaf):
-            cpu.touch(cpu.around_stack + cpu.red_zone)
+        if self.cpu.around_stack >= 0 and (self.cpu.below_stack or is_leaf):
+            self.cpu.touch(self.cpu.around_stack + self.cpu.red_zone)
         return 0
 
     def mark_starts(self, low: cython.int, high: cython.int) -> cython.int:
@@ -139,14 +141,12 @@ class Walker:
                     self.patch_row[patch] = self.row_at(self.patch_target[patch])
                 if self.patch_row[patch] >= 0:
                     self.block_at[self.patch_row[patch]] = 0
-            if self.stops[flow] or self.never_returns[row] or self.cpu.is_padding(row):
+            if self.stops[flow] or self.never_returns[row] or self.cpu.padding[row]:
                 self.block_at[row + 1] = 0
         self.block_at[high] = -1
         return 0
 
     def number_blocks(self, low: cython.int, high: cython.int) -> cython.int:
-        if high - low + 2 > len(self.block_row):  # Room that is never written costs no memory.
-            self.reserve(high - low + 2)
         self.blocks = self.next_block = 0
         row: cython.int
         for row in range(low, high):
@@ -229,7 +229,7 @@ class Walker:
             for block in range(self.blocks):
                 row: cython.int = self.block_row[block]
                 if not attempt and row < end and self.depth_at(block) == c.UNREACHED:
-                    self.is_seed[row] = self.flow[row] != c.DATA and not self.cpu.is_padding(row)
+                    self.is_seed[row] = self.flow[row] != c.DATA and not self.cpu.padding[row]
                 if self.is_seed[row]:
                     seeded_at = seed[self.cpu.sp]
                     self.arrive(block, seed)
@@ -238,53 +238,54 @@ class Walker:
 
     def find_seed(self, seed: cython.pointer[i64]) -> cython.int:
         """The state at indirect jumps; or that at calls, of which only the frame is then kept."""
-        cpu: Interpreter = self.cpu
         jumps: cython.int = self.blocks
-        may_unwind: cython.bint = cpu.traits & c.CATCHES or not cpu.findings & c.DISPATCHES
+        may_unwind: cython.bint = (
+            self.cpu.traits & c.CATCHES or not self.cpu.findings & c.DISPATCHES
+        )
         source: cython.int = jumps + (
             may_unwind and self.depth_at(jumps + 1) > self.depth_at(jumps)
         )
         memcpy(
-            seed, self.state(0 if self.depth_at(source) == c.UNREACHED else source), cpu.state_bytes
+            seed,
+            self.state(0 if self.depth_at(source) == c.UNREACHED else source),
+            self.cpu.state_bytes,
         )
         number: cython.int
-        for number in range(0 if source == jumps else cpu.count):
+        for number in range(0 if source == jumps else self.cpu.count):
             if kind_of(seed[number]) != c.STACK:
                 seed[number] = fresh(-1, number)
         return 0
 
     def gather(self, block: cython.int) -> cython.int:
         """Keep the registers of the deepest indirect jumps, or of the deepest calls."""
-        cpu: Interpreter = self.cpu
         known: i64 = self.depth_at(block)
-        if cpu.now[cpu.sp] == known:
-            cpu.merge(self.state(block), cpu.now, -2 - block)
-        elif known != c.UNREACHED and (block == self.blocks or cpu.traits & c.CATCHES):
-            cpu.findings |= c.INEXACT
-        if cpu.now[cpu.sp] > known:
-            memcpy(self.state(block), cpu.now, cpu.state_bytes)
+        if self.cpu.now[self.cpu.sp] == known:
+            self.cpu.merge(self.state(block), self.cpu.now, -2 - block)
+        elif known != c.UNREACHED and (block == self.blocks or self.cpu.traits & c.CATCHES):
+            self.cpu.findings |= c.INEXACT
+        if self.cpu.now[self.cpu.sp] > known:
+            memcpy(self.state(block), self.cpu.now, self.cpu.state_bytes)
         return 0
 
     def run_block(self, block: cython.int) -> cython.int:
-        cpu: Interpreter = self.cpu
         row: cython.int = self.block_row[block]
         last: cython.int = self.first_row[self.high_range] - 1
-        memcpy(cpu.now, self.state(block), cpu.state_bytes)
-        cpu.stored_slot, cpu.compared = c.NO_SLOT, 0
+        memcpy(self.cpu.now, self.state(block), self.cpu.state_bytes)
+        self.cpu.stored_slot, self.cpu.compared = c.NO_SLOT, 0
         skipped: cython.pointer[i64] = self.skipped
         in_run: cython.bint = False
         while True:
             # Neighbours with the same condition run or are skipped together.
             condition: cython.int = self.condition[row]
             if condition and not in_run:
-                memcpy(skipped, cpu.now, cpu.state_bytes)
+                memcpy(skipped, self.cpu.now, self.cpu.state_bytes)
             goes_on: cython.bint = self.run_instruction(row)
             is_last: cython.bint = row == last or self.block_at[row + 1] >= 0
             in_run = condition and goes_on and not is_last and self.condition[row + 1] == condition
             if condition and goes_on and not in_run:
-                cpu.merge(cpu.now, skipped, row)
+                self.cpu.merge(self.cpu.now, skipped, row)
             elif condition and not goes_on:
-                memcpy(cpu.now, skipped, cpu.state_bytes)
+                memcpy(self.cpu.now, skipped, self.cpu.state_bytes)
             elif not goes_on:
                 return 0
             if is_last:
@@ -292,34 +293,34 @@ class Walker:
             row += 1
 
     def fall_through(self, row: cython.int) -> cython.int:
-        cpu: Interpreter = self.cpu
         following: u64 = self.address[row] + self.size[row]
         target: cython.int = row + 1
         if target == self.first_row[self.high_range] or self.address[target] != following:
             target = self.row_at(following)
         before: cython.int = row
-        while before > max(
-            row - c.LONGEST_PADDING, self.first_row[self.low_range]
-        ) and cpu.is_padding(before):
+        while (
+            before > max(row - c.LONGEST_PADDING, self.first_row[self.low_range])
+            and self.cpu.padding[before]
+        ):
             before -= 1
         after_call: cython.bint = self.is_call[self.flow[before]]
         if target < 0 or self.block_at[target] < 0:
-            if not (after_call and cpu.traits & c.DESCRIBED):
+            if not (after_call and self.cpu.traits & c.DESCRIBED):
                 self.exit_kind[row] |= c.FALL
-                depth: i64 = cpu.depth() - cpu.pushed_by_call
+                depth: i64 = self.cpu.depth() - self.cpu.pushed_by_call
                 self.exit_depth[row] = max(self.exit_depth[row], depth)
         elif self.flow[target] == c.DATA:
             if after_call:  # GCC's Thumb-1 switch: the callee picks a case from this table.
-                cpu.findings |= c.DISPATCHES
+                self.cpu.findings |= c.DISPATCHES
                 self.gather(self.blocks)
-            elif not cpu.traits & c.FIXED:
-                cpu.findings |= c.UNDECODED
+            elif not self.cpu.traits & c.FIXED:
+                self.cpu.findings |= c.UNDECODED
         else:
             # Coming back deeper than the place is known to be, the call cannot really return.
             known: i64 = self.depth_at(self.block_at[target])
-            is_false: cython.bint = after_call and c.UNREACHED < known < cpu.now[cpu.sp]
-            if not (is_false and cpu.traits & c.FIXED):
-                self.arrive(self.block_at[target], cpu.now)
+            is_false: cython.bint = after_call and c.UNREACHED < known < self.cpu.now[self.cpu.sp]
+            if not (is_false and self.cpu.traits & c.FIXED):
+                self.arrive(self.block_at[target], self.cpu.now)
         return 0
 
     def leave(self, row: cython.int, kind: cython.int, value: i64, stack: i64) -> cython.int:
@@ -336,13 +337,12 @@ class Walker:
 
     def run_instruction(self, row: cython.int) -> cython.bint:
         """Returns whether control goes on to the next instruction."""
-        cpu: Interpreter = self.cpu
         patch: i64
         for patch in range(self.first_patch[row], self.first_patch[row + 1]):
-            self.patch_depth[patch] = max(self.patch_depth[patch], cpu.depth(), 0)
+            self.patch_depth[patch] = max(self.patch_depth[patch], self.cpu.depth(), 0)
             if self.patch_row[patch] >= 0:
-                self.arrive(self.block_at[self.patch_row[patch]], cpu.now)
-        cpu.run(row)
+                self.arrive(self.block_at[self.patch_row[patch]], self.cpu.now)
+        self.cpu.run(row)
         flow: cython.int = self.flow[row]
         if flow == c.PLAIN:
             return True
@@ -353,44 +353,47 @@ class Walker:
         if flow in (c.JUMP, c.CONDITIONAL_JUMP):
             return self.jump(row)
         # Retpolines and Thumb-1 veneers return to an address that they have just stored.
-        is_stored: cython.bint = cpu.now[c.DESTINATION] == cpu.stored_value != c.RETURN_ADDRESS
-        if flow == c.RETURN and not (is_stored and cpu.stored_slot != c.NO_SLOT):
-            cpu.findings |= c.RETURNS | c.UNBALANCED * (cpu.depth() > cpu.pushed_by_call)
+        is_stored: cython.bint = (
+            self.cpu.now[c.DESTINATION] == self.cpu.stored_value != c.RETURN_ADDRESS
+        )
+        if flow == c.RETURN and not (is_stored and self.cpu.stored_slot != c.NO_SLOT):
+            self.cpu.findings |= c.RETURNS | c.UNBALANCED * (
+                self.cpu.depth() > self.cpu.pushed_by_call
+            )
         elif flow in (c.RETURN, c.INDIRECT_JUMP):
             self.jump_indirectly(row)
         elif flow == c.INVALID:
-            cpu.findings |= c.UNDECODED | c.RETURNS
-        elif flow == c.TRAP and cpu.is_padding(row) and row + 1 < self.first_row[self.high_range]:
-            return not cpu.is_padding(row + 1)  # A debugger resumes after a lone int3.
+            self.cpu.findings |= c.UNDECODED | c.RETURNS
+        elif flow == c.TRAP and self.cpu.padding[row] and row + 1 < self.first_row[self.high_range]:
+            return not self.cpu.padding[row + 1]  # A debugger resumes after a lone int3.
         return False
 
     def run_outlined(self, row: cython.int, level: cython.int) -> cython.bint:
         """An outlined function is a straight piece of its caller, even of its prologue."""
-        cpu: Interpreter = self.cpu
         is_call: cython.bint = self.flow[row] == c.CALL
-        pushed: i64 = cpu.pushed_by_call * is_call
-        cpu.set_stack_pointer(deeper(cpu.now[cpu.sp], pushed), cpu.sp)
+        pushed: i64 = self.cpu.pushed_by_call * is_call
+        self.cpu.set_stack_pointer(deeper(self.cpu.now[self.cpu.sp], pushed), self.cpu.sp)
         # Its own walk counts what it pushes. Only what that cannot see is added to the call.
-        stack: i64 = deeper(cpu.now[cpu.sp], -pushed)
+        stack: i64 = deeper(self.cpu.now[self.cpu.sp], -pushed)
         inner: cython.int
         for inner in range(
             self.outlined_at[row], min(self.outlined_at[row] + c.LONGEST_OUTLINED, len(self.flow))
         ):
-            before: i64 = cpu.now[cpu.sp]
-            cpu.run(inner)
+            before: i64 = self.cpu.now[self.cpu.sp]
+            self.cpu.run(inner)
             flow: cython.int = self.flow[inner]
-            if cpu.loads_stack_pointer(inner):
-                stack += max(cpu.now[cpu.sp] - before, 0)
+            if self.cpu.loads_stack_pointer(inner):
+                stack += max(self.cpu.now[self.cpu.sp] - before, 0)
             if self.outlined_at[inner] >= 0 and level < c.DEEPEST_OUTLINING:
                 self.run_outlined(inner, level + 1)
-                stack += max(cpu.now[cpu.sp] - before, 0)
+                stack += max(self.cpu.now[self.cpu.sp] - before, 0)
             elif flow not in (c.PLAIN, c.RETURN):
-                cpu.findings |= c.UNDECODED * (self.outlined_at[inner] >= 0 or flow > c.RETURN)
-                cpu.forget(inner, True)
+                self.cpu.findings |= c.UNDECODED * (self.outlined_at[inner] >= 0 or flow > c.RETURN)
+                self.cpu.forget(inner, True)
                 self.gather(self.blocks + 1)
             if flow not in (c.PLAIN, c.CALL, c.INDIRECT_CALL):
                 break
-        cpu.pop(pushed)
+        self.cpu.pop(pushed)
         if level == 0:
             self.leave(
                 row, c.CALL if is_call else c.JUMP, pack(c.CONSTANT, self.operand[row]), stack
@@ -398,49 +401,50 @@ class Walker:
         return is_call and not self.never_returns[row]
 
     def call(self, row: cython.int) -> cython.bint:
-        cpu: Interpreter = self.cpu
         if self.jumps_to[row] >= 0:  # A subroutine within the function.
             self.has_subroutines = True
-            cpu.set_stack_pointer(deeper(cpu.now[cpu.sp], cpu.pushed_by_call), cpu.sp)
-            if cpu.link >= 0:
-                cpu.now[cpu.link] = c.RETURN_ADDRESS
-            cpu.subroutine_slot = cpu.depth()
-            self.arrive(self.block_at[self.jumps_to[row]], cpu.now)
-            cpu.pop(cpu.pushed_by_call)
+            self.cpu.set_stack_pointer(
+                deeper(self.cpu.now[self.cpu.sp], self.cpu.pushed_by_call), self.cpu.sp
+            )
+            if self.cpu.link >= 0:
+                self.cpu.now[self.cpu.link] = c.RETURN_ADDRESS
+            self.cpu.subroutine_slot = self.cpu.depth()
+            self.arrive(self.block_at[self.jumps_to[row]], self.cpu.now)
+            self.cpu.pop(self.cpu.pushed_by_call)
         elif self.flow[row] == c.CALL:
-            self.leave(row, c.CALL, pack(c.CONSTANT, self.operand[row]), cpu.now[cpu.sp])
+            self.leave(row, c.CALL, pack(c.CONSTANT, self.operand[row]), self.cpu.now[self.cpu.sp])
         else:
-            self.leave(row, c.CALL, cpu.now[c.DESTINATION], cpu.now[cpu.sp])
-        cpu.forget(row, self.jumps_to[row] < 0)
+            self.leave(row, c.CALL, self.cpu.now[c.DESTINATION], self.cpu.now[self.cpu.sp])
+        self.cpu.forget(row, self.jumps_to[row] < 0)
         self.gather(self.blocks + 1)
         return not self.never_returns[row]
 
     def jump(self, row: cython.int) -> cython.bint:
-        cpu: Interpreter = self.cpu
         target: cython.int = self.jumps_to[row]
         if target < 0:
-            self.leave(row, c.JUMP, pack(c.CONSTANT, self.operand[row]), cpu.now[cpu.sp])
-        elif kind_of(cpu.compared) == c.STACK and row - c.LONGEST_PROBE_LOOP <= target < row:
+            self.leave(row, c.JUMP, pack(c.CONSTANT, self.operand[row]), self.cpu.now[self.cpu.sp])
+        elif kind_of(self.cpu.compared) == c.STACK and row - c.LONGEST_PROBE_LOOP <= target < row:
             # A loop that probes each page of a large frame, until it has come down to its end.
-            cpu.set_stack_pointer(max(cpu.compared, cpu.now[cpu.sp]), cpu.sp)
+            self.cpu.set_stack_pointer(
+                max(self.cpu.compared, self.cpu.now[self.cpu.sp]), self.cpu.sp
+            )
         else:
-            self.arrive(self.block_at[target], cpu.now)
-        cpu.compared = 0
+            self.arrive(self.block_at[target], self.cpu.now)
+        self.cpu.compared = 0
         return self.flow[row] == c.CONDITIONAL_JUMP and not self.condition[row]
 
     def jump_indirectly(self, row: cython.int) -> cython.int:
-        cpu: Interpreter = self.cpu
-        value: i64 = cpu.now[c.DESTINATION]
-        cpu.findings |= c.RETURNS
+        value: i64 = self.cpu.now[c.DESTINATION]
+        self.cpu.findings |= c.RETURNS
         if value == c.RETURN_ADDRESS:
             return 0
         if self.flow[row] == c.RETURN:  # On x86 the return pops what was stored.
-            cpu.pop(cpu.pushed_by_call)
-        self.leave(row, c.JUMP, value, cpu.now[cpu.sp])
-        has_frame: cython.bint = cpu.depth() > cpu.pushed_by_call
+            self.cpu.pop(self.cpu.pushed_by_call)
+        self.leave(row, c.JUMP, value, self.cpu.now[self.cpu.sp])
+        has_frame: cython.bint = self.cpu.depth() > self.cpu.pushed_by_call
         is_first: cython.bint = self.depth_at(self.blocks) == c.UNREACHED
         if uses_table(value) or has_frame or is_first:
             self.gather(self.blocks)
         if kind_of(value) not in (c.CONSTANT, c.SLOT) or has_frame:
-            cpu.findings |= c.DISPATCHES
+            self.cpu.findings |= c.DISPATCHES
         return 0

@@ -31,7 +31,6 @@ cdef enum:  # The walk's own.
     # In instructions.
     LONGEST_PADDING = 16, LONGEST_PROBE_LOOP = 4, LONGEST_OUTLINED = 4096
     DEEPEST_OUTLINING = 2
-    FIRST_BLOCKS = 256
     # Beside CALL or JUMP as a row's exit: control runs off the end of the function.
     FALL = 8
     RETURN_ADDRESS = 8

@@ -6,8 +6,11 @@ import numpy as np
 
 from postlink.arch import Architecture
 from postlink.arch.flow import Flow
-from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick
+from postlink.arch.instructions import iter_batches
+from postlink.core.arrays import Addresses, Array, Indices, Mask, distinct, pick
+from postlink.core.progress import counting
 from postlink.core.ranges import RangeIndex
+from postlink.core.threads import ordered_map
 from postlink.dwarf.frame_info import FrameInfo
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import SymbolIndex, SymbolType
@@ -35,7 +38,7 @@ class Extents:
         self.is_sized: Mask = self.size > 0
         self.names = self._name(self.address)
         self._sized = RangeIndex(self.address, self.size)
-        self._order = np.arange(len(self.address))
+        self._index()
         self._guess_sizes(0)
         #: The pieces of a function that lie elsewhere, as other functions' numbers.
         self.fragments: dict[int, list[int]] = defaultdict(list)
@@ -46,23 +49,28 @@ class Extents:
         return len(self.address)
 
     def starting_at(self, addresses: Addresses) -> Indices:
-        return pick(self._order, find_sorted(self.address[self._order], addresses), -1)
+        return self._starts.find(addresses).astype(np.intp)
 
     def containing(self, addresses: Addresses) -> Indices:
         return RangeIndex(self.address, self.size).find(addresses)
 
     def add(self, addresses: Addresses) -> None:
         """Start a function at each of these places that is code."""
-        new = np.unique(addresses)
-        new = new[self._file.is_code(new) & (self.starting_at(new) < 0)]
+        new = distinct(addresses[self.starting_at(addresses) < 0])
+        new = new[self._file.is_code(new)]
+        if len(new) == 0:
+            return
         before, zeros = len(self), np.zeros(len(new), bool)
         self.address = np.concatenate([self.address, new])
         self.size = np.concatenate([self.size, zeros])
         self.is_sized = np.concatenate([self.is_sized, zeros])
         self.is_fragment = np.concatenate([self.is_fragment, zeros])
         self.names += self._name(new)
-        self._order = np.argsort(self.address, kind="stable")
+        self._index()
         self._guess_sizes(before)
+
+    def _index(self) -> None:
+        self._starts = RangeIndex(self.address, np.ones(len(self), np.uint64))
 
     def likely_starts(self, pointers: Addresses) -> Addresses:
         """Of these possible pointers, the addresses of those that seem to lead to a function."""
@@ -84,10 +92,19 @@ class Extents:
     def calls_from_unknown_code(self) -> Addresses:
         """In a stripped file, what is called from code that no function is known to cover."""
         code = [section.address for section in self._file.sections if section.is_code]
-        starts = np.union1d(np.array(code, np.uint64), self.address + self.size * self.is_sized)
+        ends = self.address + self.size * self.is_sized
+        starts = distinct(np.append(np.array(code, np.uint64), ends))
         starts = starts[self._file.is_code(starts) & (self._sized.find(starts) < 0)]
-        rows = self._arch.decode(starts, np.minimum(self._to_next(starts), self._room(starts)))
-        return rows.target.compress((rows.flow == Flow.CALL) & (self._sized.find(rows.target) < 0))
+        sizes = np.minimum(self._to_next(starts), self._room(starts))
+
+        def called(batch: slice) -> Addresses:
+            rows = self._arch.decode(starts[batch], sizes[batch])
+            return distinct(rows.target[rows.having(Flow.CALL)])
+
+        batches = list(iter_batches(sizes))
+        found = counting("Looking for functions", ordered_map(called, batches), len(batches))
+        targets: Addresses = np.concatenate([starts[:0], *found])
+        return targets[self._sized.find(targets) < 0]
 
     def _room(self, addresses: Addresses) -> Addresses:
         """The bytes from each address to the end of its section."""
@@ -95,7 +112,7 @@ class Extents:
         return pick(np.array(ends, np.uint64), self._file.section_at(addresses)) - addresses
 
     def _to_next(self, addresses: Addresses) -> Addresses:
-        starts = np.append(self.address[self._order], np.iinfo(np.uint64).max)
+        starts = np.append(np.sort(self.address, kind="stable"), np.iinfo(np.uint64).max)
         return np.array(starts[np.searchsorted(starts[:-1], addresses, "right")] - addresses)
 
     def _guess_sizes(self, first: int) -> None:
@@ -139,9 +156,10 @@ def name_functions(
     rows = file.function_names(addresses).values
     if labels is not None:
         rows = np.where(rows >= 0, rows, pick(labels.rows, labels.starting_at(addresses), -1))
-    names = file.symbols.names
-    pairs = zip(rows.tolist(), addresses.tolist(), strict=True)
-    return [names[row] if row >= 0 else f"{address:#x}" for row, address in pairs]
+    names = np.empty(len(rows), object)
+    names[rows >= 0] = file.symbols.names.take(rows[rows >= 0])
+    names[rows < 0] = list(map(hex, addresses[rows < 0].tolist()))
+    return list(names.tolist())
 
 
 def _labels(file: ObjectFile) -> SymbolIndex:

@@ -1,12 +1,22 @@
 """Finds where a program keeps or forms the addresses of its code."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, owners, spread
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Mask,
+    distinct,
+    find_sorted,
+    owners,
+    spread,
+)
+from postlink.core.threads import ordered_map
 from postlink.objfile.base import PROGBITS, ObjectFile, Section, SectionFlag
+from postlink.program.walk._scan import scan
 from postlink.program.walk.linkage import Holds, Linkage
 
 #: The types of `.init_array`, `.fini_array` and `.preinit_array`.
@@ -19,7 +29,9 @@ _DESCRIPTIONS = (
     *(".orc_", ".BTF", ".call_sites", ".return_sites", ".retpoline_sites", ".ibt_endbr_seal"),
     *(".altinstructions", ".smp_locks", ".static_call_sites", "__bug_table", "__ex_table"),
 )
-_WORDS_A_BATCH = 1 << 20
+_WORDS_A_BATCH = 1 << 22
+_SIEVE_BYTES_A_START = 16
+_NO_SIEVE = np.array([0xFF], np.uint8)
 _LONGEST_TABLE = 1 << 16
 _MOST_NULLS = 16
 _NOTE = 7
@@ -33,20 +45,18 @@ class Pointers(NamedTuple):
 
 def stored_pointers(file: ObjectFile, linkage: Linkage) -> Pointers:
     """Whatever in the file's data may be the address of code. Some are so only by chance."""
-    code = [section for section in file.sections if section.is_code]
-    low = min((section.address for section in code), default=0)
-    size = max((section.address + section.size for section in code), default=0) - low
     relocated = (linkage.holds == Holds.ADDRESS) & ~linkage.is_lazy
-    places, values = [linkage.slot[relocated]], [linkage.value[relocated]]
-    for section in _iter_data(file):
-        is_written = section.flags & SectionFlag.WRITE
-        # A packed structure may hold a pointer anywhere, and code may have data among it.
-        if linkage.is_position_dependent or is_written:
-            for place, value in _iter_words(file, section, f"u{file.address_size}", 1):
-                rows = np.flatnonzero(value - np.uint64(low) < size)
-                places.append(np.uint64(place) + rows.astype(np.uint64))
-                values.append(value[rows])
-    pointers = Pointers(np.concatenate(places), np.concatenate(values))
+    # A packed structure may hold a pointer anywhere, and code may have data among it.
+    sections = [
+        section
+        for section in _iter_data(file)
+        if linkage.is_position_dependent or section.flags & SectionFlag.WRITE
+    ]
+    found = [
+        (linkage.slot[relocated], linkage.value[relocated]),
+        *_scan(file, sections, file.address_size, False, _span_of_code(file)),
+    ]
+    pointers = Pointers(*map(np.concatenate, zip(*found, strict=True)))
     kept = file.is_code(pointers.value) & ~_in_ftrace_list(file, pointers.place)
     return Pointers(pointers.place[kept], pointers.value[kept])
 
@@ -74,20 +84,12 @@ def in_kallsyms(file: ObjectFile, places: Addresses) -> Mask:
 def narrow_pointers(file: ObjectFile, linkage: Linkage, starts: Addresses) -> Iterator[Pointers]:
     """Where 64-bit code that lies low has one of the ascending `starts` in 32 bits."""
     if file.address_size == 8 and linkage.is_position_dependent and starts[0] < 2**32:
-        for section in _iter_data(file):
-            for first, values in _iter_words(file, section, "u4", 1):
-                rows = _rows_among(starts, values)
-                yield Pointers(np.uint64(first) + rows.astype(np.uint64), values[rows])
+        yield from _scan_for(file, starts, are_distances=False)
 
 
 def self_relative_pointers(file: ObjectFile, starts: Addresses) -> Iterator[Pointers]:
     """The 32-bit distances that lead from their own place to one of the ascending `starts`."""
-    for section in _iter_data(file):
-        for first, distances in _iter_words(file, section, "i4", 1):
-            values = np.arange(len(distances), dtype=np.uint64) + np.uint64(first)
-            values = _wrapped(file, values + distances)
-            rows = _rows_among(starts, values)
-            yield Pointers(np.uint64(first) + rows.astype(np.uint64), values[rows])
+    return _scan_for(file, starts, are_distances=True)
 
 
 def table_relative_pointers(
@@ -98,12 +100,12 @@ def table_relative_pointers(
     A table starts at an address that code has `formed`, or with a distance that leads to code.
     """
     found = [formed[file.section_at(formed) >= 0]]
-    for section in _iter_data(file) if file.address_size == 8 else ():
-        is_text = section.is_code and not section.flags & SectionFlag.WRITE
-        for first, distances in () if is_text else _iter_words(file, section, "i4", 4):
-            places = np.uint64(first) + 4 * np.arange(len(distances), dtype=np.uint64)
-            found.append(places[file.is_code(places + distances) & (distances != 0)])
-    tables = np.unique(np.concatenate(found))
+    sections = [s for s in _iter_data(file) if s.is_writable_code or not s.is_code]
+    if file.address_size == 8:
+        for places, targets in _scan(file, sections, 4, True, _span_of_code(file)):
+            is_distance = (places % 4 == 0) & (targets != places)
+            found.append(places[is_distance][file.is_code(targets[is_distance])])
+    tables = distinct(np.concatenate(found))
     nulls = np.zeros(len(tables), np.int64)
     for offset in range(0, _LONGEST_TABLE, 4):
         places = tables + np.uint64(offset)
@@ -121,11 +123,6 @@ def table_relative_pointers(
 
 def _wrapped(file: ObjectFile, addresses: Addresses) -> Addresses:
     return addresses & np.uint64(0xFFFFFFFF) if file.address_size == 4 else addresses
-
-
-def _rows_among(starts: Addresses, values: Addresses) -> Indices:
-    rows = np.flatnonzero(values - starts[0] <= starts[-1] - starts[0])
-    return rows[find_sorted(starts, values[rows]) >= 0]
 
 
 class Halves(NamedTuple):
@@ -166,14 +163,44 @@ def _iter_data(file: ObjectFile) -> Iterator[Section]:
             yield section
 
 
-def _iter_words(
-    file: ObjectFile, section: Section, kind: str, stride: int
-) -> Iterator[tuple[int, Addresses]]:
-    """Batches of the integers that start every `stride` bytes, with the address of the first."""
-    content, dtype = file.content(section), np.dtype((">" if file.big_endian else "<") + kind)
-    skipped = -section.address % stride
-    count = (len(content) - skipped - dtype.itemsize) // stride + 1
-    for first in range(0, count, _WORDS_A_BATCH):
-        offset = skipped + first * stride
-        words = np.ndarray((min(count - first, _WORDS_A_BATCH),), dtype, content, offset, (stride,))
-        yield (section.address + offset) % 2**64, words.astype(np.uint64)
+def _span_of_code(file: ObjectFile) -> tuple[int, int]:
+    """Its first and its last address."""
+    code = [section for section in file.sections if section.is_code and section.size]
+    last = max((section.address + section.size - 1 for section in code), default=0)
+    return min((section.address for section in code), default=0), min(last, 2**64 - 1)
+
+
+def _scan_for(file: ObjectFile, starts: Addresses, are_distances: bool) -> Iterator[Pointers]:
+    """The 32-bit numbers that give one of the ascending `starts`."""
+    span = int(starts[0]), int(starts[-1])
+    sieve = np.zeros(1 << (_SIEVE_BYTES_A_START * len(starts)).bit_length(), np.uint8)
+    np.bitwise_or.at(sieve, (starts >> 3) % len(sieve), (1 << (starts & 7)).astype(np.uint8))
+    for places, values in _scan(file, _iter_data(file), 4, are_distances, span, sieve):
+        kept = find_sorted(starts, values) >= 0
+        yield Pointers(places[kept], values[kept])
+
+
+def _scan(
+    file: ObjectFile,
+    sections: Iterable[Section],
+    width: int,
+    are_distances: bool,
+    span: tuple[int, int],
+    sieve: Array = _NO_SIEVE,
+) -> Iterator[tuple[Addresses, Addresses]]:
+    """See `scan`."""
+
+    def scan_batch(batch: tuple[Section, range]) -> tuple[Addresses, Addresses]:
+        section, offsets = batch
+        cursor, place = file.cursor(section), (section.address + offsets.start) % 2**64
+        cursor.seek(offsets.start)
+        return scan(cursor, place, len(offsets), width, are_distances, *span, sieve)
+
+    whole = [(section, range(len(file.content(section)) - width + 1)) for section in sections]
+    batches = [
+        (section, offsets[first : first + _WORDS_A_BATCH])
+        for section, offsets in whole
+        for first in offsets[::_WORDS_A_BATCH]
+    ]
+    is_small = sum(len(offsets) for _, offsets in whole) < _WORDS_A_BATCH
+    return map(scan_batch, batches) if is_small else ordered_map(scan_batch, batches)

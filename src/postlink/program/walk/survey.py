@@ -5,26 +5,29 @@ So the functions concerned are walked again, until nothing changes.
 """
 
 from collections import defaultdict
-from itertools import pairwise
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from postlink.arch import architecture_of
-from postlink.arch.catalog import Translation
+from postlink.arch.catalog import Extension, Translation
 from postlink.arch.flow import Flow
-from postlink.arch.instructions import check_overlap
+from postlink.arch.instructions import check_overlap, iter_batches
 from postlink.core.arrays import (
     Addresses,
     Array,
     Indices,
+    Mask,
+    distinct,
     find_sorted,
     group_starts,
+    join_records,
     owners,
     pick,
-    run_heads,
     spread,
 )
+from postlink.core.progress import counting
+from postlink.core.threads import ordered_map
 from postlink.dwarf.frame_info import FrameInfo
 from postlink.objfile.elf import ElfFile
 from postlink.program.control_flow import DIRECT
@@ -39,7 +42,8 @@ from postlink.program.walk.terms import FALL, Finding, Trait, Value, unpack
 #: A call, or a jump out of a function. `depth` is how much of the caller's frame stays in use.
 #: `value` and `number` are what is known of the target; a register may have held it.
 #: `may_call` marks a jump that a return address may have been put in place for.
-#: `address` is that of the instruction.
+#: `address` is that of the instruction. `callee` is the function at a constant target, or -1; only
+#: the survey keeps it up to date.
 EXIT = np.dtype(
     [
         ("function", np.int32),
@@ -48,6 +52,7 @@ EXIT = np.dtype(
         ("in_register", bool),
         ("may_call", bool),
         ("value", np.uint8),
+        ("callee", np.int32),
         ("depth", np.int64),
         ("number", np.uint64),
         ("address", np.uint64),
@@ -56,14 +61,14 @@ EXIT = np.dtype(
 )
 #: An address that a function forms, or a slot that it loads; or a half of an address.
 REFERENCE = np.dtype(
-    [("function", np.int64), ("value", np.uint8), ("number", np.uint64)], align=True
+    [("function", np.int32), ("value", np.uint8), ("number", np.uint64)], align=True
 )
 _LOW_HALF, _HIGH_HALF = len(Value), len(Value) + 1
 _WAY_OUT = FALL - 1
 
 _SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
-_BYTES_A_BATCH = 1 << 20
-_MOST_ROUNDS = 100
+_OUTLINED = "OUTLINED_FUNCTION"
+MOST_ROUNDS = 100
 _MOST_BORROWED = 64
 _NEVER_RETURN = (
     *("abort", "exit", "_exit", "_Exit", "quick_exit", "pthread_exit", "longjmp", "siglongjmp"),
@@ -86,8 +91,18 @@ class _Batch(NamedTuple):
     patched: Indices
 
 
+class _Found(NamedTuple):
+    exits: Array
+    references: list[Array]
+    #: The places in code whose address is formed.
+    formed: Addresses
+    unsupported: Extension | None
+
+
 class Survey:
-    """`compiled`: where a compiler says that a function with a fixed frame starts.
+    """Finds the first functions; `walk` does the rest.
+
+    `compiled`: where a compiler says that a function with a fixed frame starts.
 
     `patches` and `replacements` say how the program changes its own code; see `patches.py`.
     """
@@ -101,7 +116,7 @@ class Survey:
         patches: Array,
         replacements: Array,
     ) -> None:
-        self.file, self._frames, self._compiled = file, frames, compiled
+        self.file, self.frames, self._compiled = file, frames, compiled
         self.arch = architecture_of(file)
         self.linkage, self.catalog = Linkage(file, self.arch), self.arch.catalog()
         code = self.catalog.translate(
@@ -109,21 +124,27 @@ class Survey:
         )
         patches = np.append(patches, patches_from(replacements, code, self.arch.registers.stack))
         self._patches = patches[np.argsort(patches["site"], kind="stable")]
+        self.unsupported = code.unsupported
         self.is_patched = len(patches) > 0
         self.pointers = stored_pointers(file, self.linkage)
         self.functions = Extents(self.arch, self.linkage, frames)
         self.exits, self.references = np.zeros(0, EXIT), np.zeros(0, REFERENCE)
         self.depth, self.findings = np.zeros(0, np.int64), np.zeros(0, np.uint8)
         self.is_walked, self.is_outlined, self._never_returns = np.zeros((3, 0), bool)
+        # What the walks have found so far, which is joined only at the end.
+        self._references, self._formed = [self.references], np.zeros(0, np.uint64)
         self._borrowed: dict[int, list[int]] = defaultdict(list)
         self._maybe_fragments = np.zeros((0, 2), np.int64)
         self._find_first_functions(starts)
+
+    def walk(self) -> None:
         pending = np.flatnonzero(~self.functions.is_fragment)
-        for _ in range(_MOST_ROUNDS):
+        for _ in range(MOST_ROUNDS):
             if len(pending) == 0:
                 break
             self._walk(pending)
             pending = self._learn(pending)
+        self.references, self._references = join_records(self._references), []
         # What an outlined function does to the stack pointer was judged in its callers.
         self.findings[self.is_outlined] &= np.uint8(Finding.RETURNS | Finding.UNDECODED)
         self.findings[pending] |= np.uint8(Finding.UNDECODED)
@@ -138,10 +159,10 @@ class Survey:
 
     def constant_arguments(self, calls: Array) -> list[list[int | None]]:
         """For each of these `exits`, what its argument registers hold; None if no constant."""
-        batch = np.unique(calls["function"]).astype(np.int64)
+        batch = distinct(calls["function"]).astype(np.int64)
         ready = self._prepare(batch)
         registers, rows = ready.walker.keep_registers(), ready.code.instructions
-        ready.walker.walk(ready.first_range, ready.own, self._traits()[batch])
+        ready.walker.walk(ready.first_range, ready.own, self._traits(batch))
         found = []
         for function, address in calls[["function", "address"]].tolist():
             row = np.argmax((rows.address == address) & (ready.owner[rows.owner] == function))
@@ -155,13 +176,15 @@ class Survey:
             self.references[self.references["value"] == v] for v in (_HIGH_HALF, _LOW_HALF)
         )
         least = high["number"] - np.uint64(-self.arch.least_low_half)
-        return Halves(high["function"], least), Halves(low["function"], low["number"])
+        return Halves(high["function"].astype(np.int64), least), Halves(
+            low["function"].astype(np.int64), low["number"]
+        )
 
     def _find_first_functions(self, starts: Addresses) -> None:
         functions, linkage = self.functions, self.linkage
         if self.file.is_stripped:
             self._maybe_fragments = functions.attach_nameless_fragments(
-                self._frames, self.arch.pushed_by_call
+                self.frames, self.arch.pushed_by_call
             )
             functions.add(functions.calls_from_unknown_code())
         resolvers = self.file.code_addresses(linkage.value[linkage.holds == Holds.CHOICE])
@@ -173,41 +196,57 @@ class Survey:
     def _grow(self) -> None:
         """Make room for the functions that were added."""
         names = self.functions.names[len(self.depth) :]
-        is_outlined = np.array([name.startswith("OUTLINED_FUNCTION") for name in names], bool)
+        is_outlined = np.zeros(len(names), bool)
+        if _OUTLINED.encode() in self.file.symbols.names.data:
+            is_outlined[:] = [name.startswith(_OUTLINED) for name in names]
         self.is_outlined = np.append(self.is_outlined, is_outlined)
         self._never_returns = np.pad(self._never_returns, (0, len(names)))
         self.depth = np.pad(self.depth, (0, len(names)))
         self.findings = np.pad(self.findings, (0, len(names)))
         self.is_walked = np.pad(self.is_walked, (0, len(names)))
+        rows = self._to_no_function()
+        self.exits["callee"][rows] = self.functions.starting_at(self.exits["number"][rows])
 
-    def _traits(self) -> Array:
-        address, frames = self.functions.address, self._frames
-        is_fixed = np.isin(address, np.append(self._compiled, frames.address[frames.is_fixed]))
-        catches = np.isin(address, frames.address[frames.catches])
+    def _traits(self, functions: Indices) -> Array:
+        frames, is_sized = self.frames, self.functions.is_sized[functions]
+        is_fixed = self._start_at(np.append(self._compiled, frames.address[frames.is_fixed]))
+        is_fixed = is_fixed[functions]
+        catches = self._start_at(frames.address[frames.catches])[functions]
         # Arm keeps landing pads in tables of its own, which are not read.
         catches |= any(section.size for section in self.file.sections_named(".ARM.extab"))
-        traits = self.functions.is_sized * Trait.SIZED | is_fixed * Trait.FIXED
+        traits = is_sized * Trait.SIZED | is_fixed * Trait.FIXED
         # A module has no call-frame information, and its callees' code is not here to be seen.
-        in_module = self.functions.is_sized & self.file.is_relocatable
-        traits |= (is_fixed | in_module | np.isin(address, frames.address)) * Trait.DESCRIBED
+        in_module = is_sized & self.file.is_relocatable
+        has_frame_info = self._start_at(frames.address)[functions]
+        traits |= (is_fixed | in_module | has_frame_info) * Trait.DESCRIBED
         return np.array(traits | catches * Trait.CATCHES, np.uint8)
 
+    def _start_at(self, addresses: Addresses) -> Mask:
+        """Which functions do."""
+        return self._among(self.functions.starting_at(addresses))
+
+    def _among(self, functions: Indices) -> Mask:
+        chosen = np.zeros(len(self.functions) + 1, bool)  # The last is for -1.
+        chosen[functions] = True
+        return chosen[:-1]
+
     def _walk(self, pending: Indices) -> None:
-        pieces = [piece for function in pending.tolist() for piece in self.pieces(function)]
-        check_overlap(self.file, self.functions.size[pieces])
-        traits = self._traits()
-        exits = [self.exits[~np.isin(self.exits["function"], pending)]]
-        references = [self.references]
-        batches = np.cumsum(self.functions.size[pending]) // _BYTES_A_BATCH
-        for low, high in pairwise([*np.flatnonzero(run_heads(batches)).tolist(), len(pending)]):
-            batch = pending[low:high]
-            found = self._walk_batch(batch, traits[batch])
-            exits.append(found[0])
-            references += found[1]
-        self.exits, self.references = np.concatenate(exits), np.concatenate(references)
+        check_overlap(self.file, self.functions.size[self._ranges(pending)[0]])
+        traits, sizes = self._traits(pending), self.functions.size[pending]
+        exits = [self.exits.compress(~self._among(pending)[self.exits["function"]])]
+        formed, batches = [self._formed], list(iter_batches(sizes))
+        label = "Following code again" if self.is_walked.any() else "Following the code"
+        walks = ordered_map(lambda rows: self._walk_batch(pending[rows], traits[rows]), batches)
+        for found in counting(label, walks, len(batches)):
+            exits.append(found.exits)
+            formed.append(found.formed)
+            self._references += found.references
+            self.unsupported = self.unsupported or found.unsupported
+        self.exits, self._formed = join_records(exits), distinct(np.concatenate(formed))
         self.is_walked[pending] = True
 
-    def _walk_batch(self, batch: Indices, traits: Array) -> tuple[Array, list[Array]]:
+    def _walk_batch(self, batch: Indices, traits: Array) -> _Found:
+        """Runs beside other batches, so it changes only what is known of its own functions."""
         code, cpu, walker, first_range, own, owner, patches, patched = self._prepare(batch)
         self.depth[batch], self.findings[batch] = walker.walk(first_range, own, traits)
         formers, values = cpu.references.finish().reshape(-1, 2).T
@@ -223,14 +262,27 @@ class Survey:
                 patches, owner[code.instructions.owner[patched]], *walker.patches()
             )
             exits = np.append(exits, more)
-        return exits, [whole, *self._halves(code, owner)]
+        exits["callee"] = self.functions.starting_at(exits["number"])
+        exits["callee"][exits["value"] != Value.CONSTANT] = -1
+        formed = whole["number"][whole["value"] == Value.CONSTANT]
+        formed = distinct(formed[self.file.is_code(formed)])
+        return _Found(exits, [whole, *self._halves(code, owner)], formed, code.unsupported)
+
+    def _ranges(self, batch: Indices) -> tuple[Indices, Indices, Indices]:
+        """The `pieces` of all these functions, how many each has, and how many are its own."""
+        counts, own = np.ones((2, len(batch)), np.int64)
+        fragments, borrowed, more = self.functions.fragments, self._borrowed, []
+        for row, function in enumerate(batch.tolist() if fragments or borrowed else ()):
+            if function in fragments or function in borrowed:
+                pieces = self.pieces(function)
+                more += pieces[1:]
+                counts[row], own[row] = len(pieces), len(pieces) - len(borrowed.get(function, ()))
+        after = np.repeat(np.arange(1, len(batch) + 1), counts - 1)
+        return np.insert(batch, after, more), counts, own
 
     def _prepare(self, batch: Indices) -> _Batch:
         functions = self.functions
-        pieces = [self.pieces(function) for function in batch.tolist()]
-        counts = np.fromiter(map(len, pieces), np.int64)
-        ranges = np.array([piece for group in pieces for piece in group])
-        own = counts - [len(self._borrowed.get(function, ())) for function in batch.tolist()]
+        ranges, counts, own = self._ranges(batch)
         outlined = self._outlined_for(ranges)
         everything = np.append(ranges, outlined)
         code = self.catalog.translate(
@@ -258,7 +310,9 @@ class Survey:
         )
         patches, patched = self._patches_of(rows.address)
         jumps = patches["target"] * (patches["flow"] == Flow.JUMP)
-        first_patch = group_starts(np.bincount(patched, minlength=len(rows)))
+        first_patch = np.zeros(len(rows) + 1, np.int64)
+        if len(patches):
+            first_patch = group_starts(np.bincount(patched, minlength=len(rows)))
         walker = Walker(cpu, code, never_returns, outlined_at, first_patch, jumps)
         owner = np.append(batch[owners(counts)], outlined)
         return _Batch(code, cpu, walker, group_starts(counts), own, owner, patches, patched)
@@ -266,7 +320,7 @@ class Survey:
     def _patches_of(self, addresses: Addresses) -> tuple[Array, Indices]:
         """The patches at these instructions, in their order, and the row of each."""
         sites = self._patches["site"]
-        rows = np.flatnonzero(find_sorted(sites, addresses) >= 0)
+        rows = np.flatnonzero(find_sorted(sites, addresses if len(sites) else sites) >= 0)
         begin, end = (np.searchsorted(sites, addresses[rows], side) for side in _SIDES)
         return self._patches[spread(begin, end - begin)], rows[owners(end - begin)]
 
@@ -308,7 +362,7 @@ class Survey:
         self, code: Translation, owner: Indices, kind: Array, depth: Array, value: Array
     ) -> Array:
         rows = code.instructions
-        leaving, falling = np.flatnonzero(kind & _WAY_OUT), np.flatnonzero(kind & FALL)
+        leaving, falling = np.flatnonzero(kind & _WAY_OUT > 0), np.flatnonzero(kind & FALL > 0)
         both = np.concatenate([leaving, falling])
         exits = np.zeros(len(both), EXIT)
         exits["function"] = owner[np.searchsorted(rows.first, both, "right") - 1]
@@ -318,7 +372,7 @@ class Survey:
         left["value"], left["number"] = unpack(value[leaving])
         is_direct = np.isin(rows.flow[leaving], DIRECT)
         left["in_register"] = ~is_direct & (code.operand[leaving] == 0)
-        inner_calls = np.flatnonzero((rows.flow == Flow.CALL) & (kind[:-1] == 0))
+        inner_calls = np.flatnonzero(rows.having(Flow.CALL) & (kind[:-1] == 0))
         with_subroutines = owner[np.searchsorted(rows.first, inner_calls, "right") - 1]
         left["may_call"] = np.isin(left["function"], with_subroutines)
         left["may_call"] |= rows.flow[leaving] == Flow.RETURN
@@ -342,22 +396,28 @@ class Survey:
     def _learn(self, walked: Indices) -> Indices:
         """Act on what the last walk found, and return the functions to walk next."""
         functions = self.functions
-        # Compiled code runs off its end only on paths that cannot happen.
-        is_compiled = np.isin(functions.address, self._compiled)
-        self.exits = self.exits[~(self.exits["falls"] & is_compiled[self.exits["function"]])]
-        exits = self.exits[self.exits["value"] == Value.CONSTANT]
-        callees = functions.starting_at(exits["number"])
-        is_new = (callees < 0) & np.isin(exits["function"], walked)
-        again, strays = self._borrow(exits[is_new])
+        self._drop_false_falls()
+        exits = self.exits
+        callees, unknown = exits["callee"].copy(), exits.take(self._to_no_function())
+        again, strays = self._borrow(unknown[self._among(walked)[unknown["function"]]])
         again += self._adopt_cold_parts(callees[~exits["is_jump"]])
-        formed = self.references[self.references["value"] == Value.CONSTANT]["number"]
-        formed = np.unique(formed[self.file.is_code(formed)])
-        functions.add(np.append(strays, functions.likely_starts(formed)))
+        functions.add(np.append(strays, functions.likely_starts(self._formed)))
         self._grow()
-        is_wanted = ~functions.is_fragment
-        is_wanted[callees[callees >= 0]] = True
+        is_wanted = ~functions.is_fragment | self._among(callees)
         chosen = [np.array(again, int), np.flatnonzero(is_wanted & ~self.is_walked), self._misled()]
-        return np.unique(np.concatenate(chosen))
+        return distinct(np.concatenate(chosen))
+
+    def _drop_false_falls(self) -> None:
+        """Compiled code runs off its end only on paths that cannot happen."""
+        is_false = self.exits["falls"].copy()
+        is_false[is_false] = self._start_at(self._compiled)[self.exits["function"][is_false]]
+        if is_false.any():
+            self.exits = self.exits.compress(~is_false)
+
+    def _to_no_function(self) -> Indices:
+        """The exits whose target is a constant, but not known to start a function."""
+        rows = np.flatnonzero(self.exits["callee"] < 0)
+        return rows.compress(self.exits["value"][rows] == Value.CONSTANT)
 
     def _borrow(self, exits: Array) -> tuple[list[int], Addresses]:
         """A function that jumps into the middle of another takes in that one's code.
@@ -382,7 +442,8 @@ class Survey:
         """In a stripped file, a cold part may be reached only through a switch's table."""
         pairs, self._maybe_fragments = self._maybe_fragments, self._maybe_fragments[:0]
         pairs = pairs[
-            (self.findings[pairs[:, 0]] & Finding.DISPATCHES > 0) & ~np.isin(pairs[:, 1], called)
+            (self.findings[pairs[:, 0]] & Finding.DISPATCHES > 0)
+            & ~self._among(called)[pairs[:, 1]]
         ]
         for function, piece in pairs.tolist():
             self.functions.fragments[function].append(piece)
@@ -390,23 +451,25 @@ class Survey:
 
     def _misled(self) -> Indices:
         """Note the functions that never return. Returns the callers that may have been misled."""
-        exits = self.exits
-        callees = np.where(
-            exits["value"] == Value.CONSTANT, self.functions.starting_at(exits["number"]), -1
-        )
+        exits, callees = self.exits, self.exits["callee"]
         never = self.is_walked & (self.findings & Finding.RETURNS == 0)
-        jumps = exits["is_jump"] & (exits["value"] == Value.CONSTANT)
-        never[exits["function"][jumps & ~pick(self._never_returns, callees)]] = False
+        jumps = exits.compress(exits["is_jump"] & (exits["value"] == Value.CONSTANT))
+        never[jumps["function"][~pick(self._never_returns, jumps["callee"])]] = False
         never[self._stubs_that_never_return()] = True
         new = never & ~self._never_returns
         self._never_returns |= new
-        is_doubtful = self.findings > Finding.RETURNS
-        is_doubtful[exits["function"][exits["falls"] | exits["in_register"]]] = True
         callers = exits["function"][pick(new, callees)]
-        return np.array(callers[is_doubtful[callers]])
+        return np.array(callers[self._may_be_misled()[callers]])
+
+    def _may_be_misled(self) -> Mask:
+        """Which functions are walked again when a callee turns out never to return."""
+        exits = self.exits
+        has_doubt = self._among(exits["function"][exits["falls"] | exits["in_register"]])
+        return np.array(has_doubt | (self.findings > Finding.RETURNS))
 
     def _stubs_that_never_return(self) -> Indices:
-        exits, symbols = self.exits[self.exits["value"] == Value.SLOT], self.linkage.symbols
+        symbols = self.linkage.symbols
+        exits = self.exits.compress(self.exits["value"] == Value.SLOT)
         exits = exits[self.linkage.in_plt(self.functions.address[exits["function"]])]
         holds, rows = self.linkage.read(exits["number"])
         wanted = np.concatenate([symbols.rows_named(name) for name in _NEVER_RETURN])
