@@ -63,7 +63,9 @@ def server_row(rounds):
 
 def rows(program, kind, row):
     """The recorders take turns, since the machine's speed drifts."""
-    turns = [[timed(program, kind, options) for options in RECORDERS.values()] for _ in range(TURNS)]
+    turns = [
+        [timed(program, kind, options) for options in RECORDERS.values()] for _ in range(TURNS)
+    ]
     for name, runs in zip(RECORDERS, zip(*turns, strict=True), strict=True):
         rounds, sizes = zip(*runs, strict=True)
         yield [name, *row(np.concatenate(rounds)), f"{np.mean(sizes) * 3600 / SECONDS / 1e6:.0f}"]
