@@ -15,6 +15,13 @@ SUPPORT = "postlink.core._cython_support"
 OLDEST_TAG, OLDEST_VERSION = "cp311", "0x030B0000"
 # Stored as one vector, a cursor's two positions make each read wait several cycles for the last.
 NO_PAIRING = "-fno-tree-slp-vectorize"
+# Cython would advise, at each use, against the bounds checks that are kept on purpose.
+DIRECTIVES = {
+    "language_level": 3,
+    "cdivision": True,
+    "auto_pickle": False,
+    "show_performance_hints": False,
+}
 QUIET = ["-Wno-sign-compare", "-Wno-unused-const-variable"]
 
 
@@ -44,7 +51,7 @@ if __name__ == "__main__":  # Cython's worker processes may import this file.
             include_path=[str(SOURCE)],
             nthreads=os.cpu_count(),
             shared_utility_qualified_name=SUPPORT,
-            compiler_directives={"language_level": 3, "cdivision": True, "auto_pickle": False},
+            compiler_directives=DIRECTIVES,
         ),
         options={
             "build_ext": {"parallel": os.cpu_count()},

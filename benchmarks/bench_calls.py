@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 import postlink
-from benchmarks.measure import floor, measure, on_one_core, print_costs, print_table, side_by_side
+from benchmarks.measure import bounds_of, floor, measure, print_costs, print_table, side_by_side
 from kit import POSTLINK, corpus
 from postlink.program.binary import image_of
 from postlink.program.calls.build import build_graph, build_near_graph
@@ -27,10 +27,8 @@ def whole_graph(output):
     commands = {
         "llvm-objdump -d": ["llvm-objdump-22", "-d", program],
         "calls --cycles": cycles,
-        "calls --cycles, one core": on_one_core(cycles),
         "calls": tree,
-        "calls, one core": on_one_core(tree),
-        "floor": floor([program], output.stat().st_size, output),
+        **bounds_of(tree, [program], output.stat().st_size, output),
     }
     print_costs(side_by_side(commands, stdout=output), "llvm-objdump -d")
 
@@ -40,8 +38,7 @@ def one_function(output):
     commands = {
         "inspect": [*POSTLINK, "inspect", LIBLLVM],
         f"calls {DIRECT}": [*calls, DIRECT],
-        f"calls {DIRECT}, one core": on_one_core([*calls, DIRECT]),
-        "floor": floor([LIBLLVM]),
+        **bounds_of([*calls, DIRECT], [LIBLLVM]),
     }
     costs = side_by_side(commands, rounds=7, stdout=output)
     costs[f"calls {THROUGH_A_POINTER}"] = measure([*calls, THROUGH_A_POINTER], output)

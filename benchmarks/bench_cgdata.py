@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.measure import print_costs, side_by_side
+from benchmarks.measure import bounds_of, measure, print_costs, side_by_side
 from kit import POSTLINK, corpus
 from kit.cgdata_records import Function, elf_object, map_record, tree_record
 
@@ -44,6 +44,10 @@ def compare(title, arguments, scratch, rounds=3):
     print(f"{title}\n")
     theirs, ours = (Path(scratch, f"{tool} {title}") for tool in ("llvm", "postlink"))
     commands = {LLVM: [LLVM, *arguments, "-o", theirs], "postlink": [*OURS, *arguments, "-o", ours]}
+    if "--merge" in arguments:
+        measure(commands["postlink"])
+        size = ours.stat().st_size
+        commands |= bounds_of(commands["postlink"], arguments[1:], size, Path(scratch, "floor"))
     print_costs(side_by_side(commands, rounds), peer=LLVM)
     return theirs, ours
 

@@ -1,4 +1,4 @@
-"""`postlink profgen` beside llvm-profgen, on branch samples of GNU as."""
+"""`postlink profgen` beside llvm-profgen, on branch samples of GoogleTest and of GNU as."""
 
 import math
 import shlex
@@ -7,14 +7,14 @@ import tempfile
 from pathlib import Path
 
 import postlink
-from benchmarks.measure import print_costs, side_by_side
-from kit import POSTLINK, gnu_as, resampling
+from benchmarks.measure import bounds_of, measure, print_costs, side_by_side
+from kit import POSTLINK, corpus, gnu_as, resampling
 from kit.corpus import kept
 from kit.probes import as_text
 
 PEER = "llvm-profgen-22"
 FREQUENCY = 10_000
-SIZES = {"small": 20_000, "large": 300_000}
+SMALL, LARGE = 20_000, 340_000
 
 
 def recorded(name, command, samples):
@@ -38,26 +38,33 @@ def record(command, data, runs):
 
 def compare(program, flag, recording, folder):
     common = ["--binary", program, flag, recording, "--format=text", "-o"]
+    ours = [*POSTLINK, "profgen", *common, folder / "ours"]
+    measure(ours, cwd=folder)
     commands = {
         f"{PEER} {flag}": [PEER, *common, folder / "theirs"],
-        f"postlink profgen {flag}": [*POSTLINK, "profgen", *common, folder / "ours"],
+        f"postlink profgen {flag}": ours,
+        **bounds_of(ours, [program, recording], (folder / "ours").stat().st_size, folder / "floor"),
     }
-    costs = side_by_side(commands, cwd=folder)
+    costs = side_by_side(commands, rounds=5, cwd=folder)
     if (folder / "ours").read_bytes() != (folder / "theirs").read_bytes():
         sys.exit(f"the profiles of {recording} differ")
     print_costs(costs, peer=f"{PEER} {flag}")
 
 
 def main():
-    program = gnu_as.baseline()
     with tempfile.TemporaryDirectory() as scratch:
-        for name, size in SIZES.items():
-            data, script = recorded(program, size)
-            with script.open("rb") as lines:
-                samples = sum(b"PERF_RECORD" not in line for line in lines)
-            print(f"A {name} job: {samples:,} samples.\n")
-            compare(program, "--perfscript", script, Path(scratch))
-            compare(program, "--perfdata", data, Path(scratch))
-        ours = [*POSTLINK, "profgen", "--binary", program, "-o", Path(scratch, "ours")]
+        folder = Path(scratch)
+        gtest = [corpus.gtest(), "--gtest_repeat=2000"]
+        assembler = [gnu_as.baseline(), *gnu_as.arguments(gnu_as.training_input(), folder / "o")]
+        for name, command, samples in (
+            ("GoogleTest", gtest, LARGE),
+            ("as", assembler, SMALL),
+            ("as", assembler, LARGE),
+        ):
+            data, script = recorded(name, command, samples)
+            print(f"{name}, {samples:,} samples.\n")
+            compare(command[0], "--perfscript", script, folder)
+        compare(command[0], "--perfdata", data, folder)
+        ours = [*POSTLINK, "profgen", "--binary", command[0], "-o", folder / "ours"]
         growing = {f"{n * samples:,} samples, to extbinary": ours + n * [data] for n in (1, 10)}
         print_costs(side_by_side(growing))

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 import postlink
-from benchmarks.measure import measure, print_costs, print_table, side_by_side
+from benchmarks.measure import bounds_of, measure, print_costs, side_by_side
 from kit import POSTLINK, corpus
 
 # The whole process counts: start-up, decoding, and reading columns of the result.
@@ -30,31 +30,33 @@ def random_addresses(program):
     return path
 
 
+def printers(program):
+    return [*PEER.split(), program], [*POSTLINK, "readobj", "--bb-addr-map", program]
+
+
 def commands(program):
     lookups = [sys.executable, "-c", LOOKUPS, program, random_addresses(program)]
+    theirs, ours = printers(program)
     return {
-        PEER: [*PEER.split(), program],
-        "postlink readobj --bb-addr-map": [*POSTLINK, "readobj", "--bb-addr-map", program],
+        PEER: theirs,
+        "postlink readobj --bb-addr-map": ours,
+        **bounds_of(ours, [program], same_output_bytes(program)),
         "postlink inspect": [*POSTLINK, "inspect", program],
+        "postlink lookup, one address": [*POSTLINK, "lookup", program, "c1_main+0x10"],
         "1,000,000 lookups, reading block ids": [*lookups, "block"],
         "the same, and function names": [*lookups, "block", "function"],
     }
 
 
-def check_same_output(program):
+def same_output_bytes(program):
     with tempfile.TemporaryDirectory() as scratch:
         outputs = [Path(scratch, name) for name in ("theirs", "ours")]
-        for command, output in zip(commands(program).values(), outputs, strict=False):
+        for command, output in zip(printers(program), outputs, strict=True):
             measure(command, stdout=output)
         if not filecmp.cmp(*outputs, shallow=False):
             sys.exit("postlink readobj and llvm-readobj print different bytes")
+        return outputs[0].stat().st_size
 
 
 def main():
-    small, large = corpus.gtest_copies(10), corpus.gtest_copies(100)
-    check_same_output(large)
-    costs = side_by_side(commands(large), rounds=5)
-    print_costs(costs, PEER)
-    before = side_by_side(commands(small))
-    growth = [[name, f"{costs[name].seconds / before[name].seconds:.1f}x"] for name in costs]
-    print_table(["Command", "Time from gtest-x10 to gtest-x100"], growth)
+    print_costs(side_by_side(commands(corpus.gtest_copies(100)), rounds=5), PEER)

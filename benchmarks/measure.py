@@ -54,6 +54,14 @@ def floor(inputs, output_bytes=0, output=os.devnull):
     return ["sh", "-c", script, "floor", output, output_bytes, *inputs]
 
 
+def bounds_of(command, inputs, output_bytes=0, output=os.devnull):
+    """The two rows that go under a command's: on one core, and the floor."""
+    return {
+        "the same, on one core": on_one_core(command),
+        "floor": floor(inputs, output_bytes, output),
+    }
+
+
 def print_table(header, rows):
     for row in (header, ["---"] * len(header), *rows):
         print(f"| {' | '.join(map(str, row))} |")

@@ -65,6 +65,7 @@ def decode(file: str, log: str, modules: str | None, calls: bool) -> None:
 
     \b
     Example:
+      postlink kernel decode vmlinuz oops.txt
       dmesg | postlink kernel decode vmlinux --modules /usr/lib/debug/lib/modules
     """
     from postlink.jobs.kernel.log import read_lines
