@@ -6,7 +6,7 @@ import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.postlink.core.digits import write_decimal, write_hex
-from cython.cimports.postlink.core.native import i64, u8, u64
+from cython.cimports.postlink.core.native import U8sOut, i64, u8, u64
 
 _CAPACITY = 1 << 18  # Small enough to stay in the cache.
 
@@ -20,7 +20,7 @@ class OutputBuffer:
 
     def __init__(self, write: Callable[[memoryview], object], capacity: int = _CAPACITY) -> None:
         self.write = write
-        self.storage = np.empty(capacity, np.uint8)  # Costs no memory until it is written.
+        self.storage: U8sOut = np.empty(capacity, np.uint8)  # Costs no memory until it is written.
         self.start = cython.address(self.storage[0])
         self.capacity = capacity
         self.length = 0
@@ -38,7 +38,7 @@ class OutputBuffer:
         with cython.gil:
             self.flush()
             if size > self.capacity:
-                self.storage = bytearray(size)
+                self.storage = np.empty(size, np.uint8)
                 self.start = cython.address(self.storage[0])
                 self.capacity = size
         return 0

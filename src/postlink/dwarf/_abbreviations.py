@@ -60,10 +60,10 @@ class Abbreviations:
         """Null if there is none. What it points to lasts until the next search."""
         while code > self.in_order:
             if self.rows and code in self.rows:
-                return self.at(self.rows[code])
+                return self.at(self.rows[code])  # type: ignore[attr-defined]
             if not self.index_next():
                 return cython.NULL
-        return self.at(code - 1)
+        return self.at(code - 1)  # type: ignore[attr-defined]
 
     def index_next(self) -> cython.int:
         """False at the end of the table. Of two with one code, the first holds."""
@@ -78,7 +78,7 @@ class Abbreviations:
         if self.storage.length + cython.sizeof(Abbreviation) > self.storage.capacity:
             self.storage.reserve(4 * self.storage.capacity)
         self.storage.length += cython.sizeof(Abbreviation)
-        self.at(row)[0] = abbreviation
+        self.at(row)[0] = abbreviation  # type: ignore[attr-defined]
         if row == self.in_order == code - 1:
             self.in_order = code
         else:

@@ -59,7 +59,8 @@ def _ends(
     backwards, match = code[::-1], _FILLER[Machine(file.machine)].match
     spans = zip((len(code) - ends).tolist(), (len(code) - starts).tolist(), strict=True)
     found = (match(backwards, *span) for span in spans)
-    return ends - np.array([len(each[0]) if each else 0 for each in found], np.int64)
+    trimmed: Indices = ends - np.array([len(each[0]) if each else 0 for each in found], np.int64)
+    return trimmed
 
 
 def _x86_entries(code: bytes, fentry: int | None) -> Indices:

@@ -50,6 +50,7 @@ class ScannedText:
     def __init__(self) -> None:
         self.storage = Vector(np.uint8)
         self.batch = BatchBuilder(0)
+        self.prefixes: cython.pointer[Prefix]
         for slot in range(1 << PREFIX_SLOT_BITS):
             self.prefixes[slot] = Prefix(0, -1)
 

@@ -73,12 +73,13 @@ class Samples(NamedTuple):
 
     def check_lengths(self) -> None:
         """For a loop that does not check each row."""
+        of_samples = [self.ip, self.weight, self.flags, self.branch_count, self.access_count]
         lengths = [
-            (len(self.pid), self.ip, self.weight, self.flags, self.branch_count, self.access_count),
-            (self.branch_count.sum(), self.source, self.target),
-            (self.access_count.sum(), self.access_ip, self.access_address),
+            (len(self.pid), of_samples),
+            (self.branch_count.sum(), [self.source, self.target]),
+            (self.access_count.sum(), [self.access_ip, self.access_address]),
         ]
-        if any(len(column) < rows for rows, *columns in lengths for column in columns):
+        if any(len(column) < rows for rows, columns in lengths for column in columns):
             raise IndexError("a batch's samples end past its columns")
 
 

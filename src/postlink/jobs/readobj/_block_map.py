@@ -132,7 +132,7 @@ class BlockMapPrinter:
         metadata: u32 = self.metadata[0]
         self.metadata += 1
         shape: u32 = metadata << 2 | (calls > 0) << 1 | has_hash
-        template: cython.pointer[Template] = cython.address(self.block_templates[shape])
+        template: cython.pointer[Template] = self.block_templates + shape
         if not template.count:
             with cython.gil:
                 self._make(template, templates.block, (metadata, calls > 0, has_hash))
@@ -173,9 +173,7 @@ class BlockMapPrinter:
     @cython.exceptval(-1)
     def _print_block_profile(self, features: u32, entry: u64) -> cython.int:
         edges: u32 = _take32(cython.address(self.edge_count)) if features & PROBABILITY else 0
-        template: cython.pointer[Template] = cython.address(
-            self.profile_templates[features << 1 | (edges > 0)]
-        )
+        template: cython.pointer[Template] = self.profile_templates + (features << 1 | (edges > 0))
         if not template.count:
             with cython.gil:
                 self._make(template, templates.profile, (features, edges > 0, self.ratios))
