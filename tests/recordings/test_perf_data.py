@@ -195,7 +195,9 @@ def test_standard_input(app, tmp_path, form):
     recording = busy(app)
     data = recording.text().encode() if form == "text" else recording.build(pipe=form == "pipe")
     piped = subprocess.run([*POSTLINK, "hot", app, "-"], input=data, capture_output=True)
-    assert piped.stdout.decode() == cli("hot", app, recording.write(tmp_path / "r")).stdout
+    (tmp_path / "r").write_bytes(data)
+    assert piped.stdout.decode() == cli("hot", app, tmp_path / "r").stdout
+    assert piped.stdout.startswith(b"4 samples, with 9 ranges")
 
 
 @settings(max_examples=400)
