@@ -1,8 +1,11 @@
 """Running postlink as its users do, and running the tools that judge it."""
 
+import base64
+import gzip
 import json
 import os
 import platform
+import re
 import shutil
 import subprocess
 import sys
@@ -60,3 +63,8 @@ def cli_error(*arguments, status=2, **options):
     assert result.stderr.startswith("postlink: error: ")
     assert result.stderr.count("\n") == 1, result.stderr
     return result.stderr
+
+
+def unpacked(report):
+    """The JSON that a report's page holds."""
+    return gzip.decompress(base64.b64decode(re.search('base64">(.*?)<', report.read_text())[1]))

@@ -10,7 +10,7 @@ import postlink
 from kit.cgdata_inputs import random_objects
 from kit.perf import KERNEL_PID, Recording
 from kit.small_kernel import TEXT, build_kernel, strip
-from kit.tools import cli, cli_error, cli_json, run
+from kit.tools import cli, cli_error, cli_json, run, unpacked
 from postlink.demo import PROGRAM, RECORDING
 
 PRICE = "_ZNK4Road5priceERK6Parcel"
@@ -153,7 +153,7 @@ def test_every_reader_of_recordings_takes_their_options(two_processes, tmp_path,
     assert f" 20 0 {3 * samples}\n" in branches
     assert cli_json("hot", PROGRAM, *both, *options, "--json")[0]["samples"] == samples
     cli("report", PROGRAM, *flagged, *options, "-o", tmp_path / "page.html")
-    assert ("another process" in (tmp_path / "page.html").read_text()) == (samples < 16)
+    assert (b"another process" in unpacked(tmp_path / "page.html")) == (samples < 16)
 
 
 @pytest.mark.parametrize(

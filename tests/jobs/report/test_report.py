@@ -1,7 +1,5 @@
 """What a reader sees in a report, beside what the commands say."""
 
-import base64
-import gzip
 import json
 import re
 from collections import Counter
@@ -13,7 +11,7 @@ import postlink
 from kit import kernels
 from kit.clang import compile_object
 from kit.firmware import CLANG, SOURCE, firmware
-from kit.tools import cli, cli_error, cli_json, run
+from kit.tools import cli, cli_error, cli_json, run, unpacked
 from postlink.core.names import readable
 from postlink.demo import PROGRAM, RECORDING
 from postlink.jobs.optimize.loop import Optimization
@@ -54,10 +52,6 @@ def sort_by(page, listing, title):
 def wait_for_view(page, key):
     view = f"dialog[open][data-function='{key}']" if key else "body:not(:has(dialog[open]))"
     page.wait_for_selector(view)
-
-
-def unpacked(path):
-    return gzip.decompress(base64.b64decode(re.search('base64">(.*?)<', path.read_text())[1]))
 
 
 @in_both_browsers

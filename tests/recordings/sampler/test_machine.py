@@ -62,7 +62,7 @@ def test_xz_with_threads_agrees_with_single_stepping(monkeypatch, tmp_path):
     (tmp_path / "input").write_bytes(
         Path(np._core._multiarray_umath.__file__).read_bytes()[:900_000]
     )
-    command = [need("xz"), "-1", "-T2", "--block-size=100000", tmp_path / "input"]
+    command = [need("xz"), "-1kf", "-T2", "--block-size=100000", tmp_path / "input"]
     check_against_stepping(command, monkeypatch, tmp_path)
 
 

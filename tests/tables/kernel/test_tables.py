@@ -175,7 +175,7 @@ def test_sites_lists_a_function_in_address_order(fixture, request):
         (0x04, "mcount", None),
         (0x0A, "orc", "call sp=sp+16 bp=prev_sp-16"),
         (0x0A, "jump_labels", "to write_file+0x25 when tracing+0x8 is on"),
-        (0x0C, "alternatives", "3 bytes replaced by 3 without feature 40"),
+        (0x0C, "alternatives", "3 bytes replaced by 3 without feature 40 (1*32+8): lfence"),
         (0x0F, "exceptions", "a fault resumes at write_file+0x2c"),
         (0x11, "smp_locks", None),
         (0x14, "retpoline_sites", "to __x86_indirect_thunk_r11"),
