@@ -95,7 +95,8 @@ def gold_project(folder):
     if not (folder / "Makefile").exists():
         folder.mkdir(exist_ok=True)
         script = min(gnu_as.source_tree().glob("binutils-*/configure"))
-        options = [*gnu_as.CONFIGURE, "--enable-gold", "--disable-threads"]
+        options = [*gnu_as.CONFIGURE, "--enable-gold", "--disable-threads", "--disable-gas"]
+        options += ["--disable-binutils", "--enable-targets=x86_64-linux-gnu"]
         _shell(f"{shlex.join([str(script), *options])} {COMPILERS.format(flags='')}", folder)
     return _binutils(folder, "gold/ld-new", works, "all-bfd configure-gold")
 

@@ -15,7 +15,7 @@ from postlink.demo import FOLDER
 
 CLANG = {"clang": "clang-22", "clang++": "clang++-22 -ffile-compilation-dir=."}
 #: The pages whose examples other files run.
-ELSEWHERE = {"optimize", "api", "architecture"}
+ELSEWHERE = {"optimize", "api", "architecture", "size"}
 
 
 @pytest.fixture

@@ -120,7 +120,8 @@ def test_lookup_reads_typed_lists(app):
     assert cli("lookup", app, input=typed).stdout == expected
     app.with_name("my list").write_text(typed)
     assert cli("lookup", app, f"@{app.with_name('my list')}").stdout == expected
-    assert "standard input: line 2: 'main'" in cli_error("lookup", app, input="10\nmain\n")
+    assert "standard input: line 2: '1g'" in cli_error("lookup", app, input="10\n1g\n")
+    assert "no function matches main" in cli_error("lookup", app, input="10\nmain\n")
     assert "no address" in cli_error("lookup", app, input="")
     assert "1 of 1 addresses are in no section" in cli("lookup", app, "0x10").stderr
 

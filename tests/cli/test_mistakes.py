@@ -14,7 +14,8 @@ from postlink.demo import PROGRAM, RECORDING
     [
         (["dump", PROGRAM, "blocks"], "give the table first, and then the file"),
         (["sql", PROGRAM, "SELECT 1"], "give the query first, and then the file"),
-        (["hot", RECORDING, PROGRAM], "this is a recording, where a binary was expected"),
+        (["hot", RECORDING, PROGRAM], "this is a binary, where a recording was expected"),
+        (["vtables", RECORDING, PROGRAM], "this is a recording, where a binary was expected"),
         (["inspect", PROGRAM.with_name("rebuild.sh")], "it begins with the text '#!/bin/sh'"),
         (["inspct", PROGRAM], "did you mean inspect?"),
         (["sql", "SELECT samples FROM functions", PROGRAM], "samples come with --recording"),

@@ -15,6 +15,7 @@ from kit.recorded import BASE, busy, samples_of
 from kit.tools import NEEDS_RECORDER, cli, run
 from postlink import CorruptError, FileError, LimitError, PostlinkWarning
 from postlink.core.files import map_file, output_file, watching_mapped_files
+from postlink.core.threads import on_one_core
 from postlink.core.typed import expand_inputs
 from postlink.demo import PROGRAM, RECORDING
 from postlink.recordings.formats import open_recording
@@ -58,7 +59,11 @@ def test_inflation_has_a_limit(tmp_path, monkeypatch):
 @pytest.mark.parametrize("form", ["write", "write_text"])
 def test_a_recording_that_shrinks(app, tmp_path, form):
     path = getattr(busy(app).sample(BASE + 0x1004, times=150_000), form)(tmp_path / "r")
-    with pytest.raises(FileError, match="cut or rewritten"), open_recording(str(path)) as recording:
+    with (
+        on_one_core(),  # Threads would read all of it ahead.
+        pytest.raises(FileError, match="cut or rewritten"),
+        open_recording(str(path)) as recording,
+    ):
         for _ in recording.iter_batches():
             os.truncate(path, 1_500_000)
 

@@ -54,6 +54,11 @@ def wait_for_view(page, key):
     page.wait_for_selector(view)
 
 
+def unnamed(lines):
+    """A page has more namesakes to tell apart than a command, so its names may be longer."""
+    return [re.sub(r"\b(inlined|targets:) .*", r"\1", line).split() for line in lines]
+
+
 @in_both_browsers
 def test_figures_are_those_of_the_commands(show, templates):
     program, recording, report = templates
@@ -92,10 +97,7 @@ def test_figures_are_those_of_the_commands(show, templates):
     listed = cli("annotate", program, recording, "--function", call["key"]).stdout
     shown = each(page, ".source tr", "[...e.cells].map(c => c.textContent).join(' ')")
     assert "types: ScaleFor<long> 100%" in listed
-    # A page has more namesakes to tell apart than the command, so inlined names may be longer.
-    assert [line.split() for line in shown if "inlined" not in line] == [
-        line.split() for line in listed.splitlines()[3:] if "inlined" not in line
-    ]
+    assert unnamed(shown) == unnamed(listed.splitlines()[3:])
 
 
 @in_both_browsers

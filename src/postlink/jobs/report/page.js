@@ -106,7 +106,7 @@ function switchTheme() {
 
 document.documentElement.dataset.theme = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
 document.getElementById("theme").onclick = switchTheme;
-dialog.onclick = (event) => event.target === dialog && dialog.close();
+dialog.addEventListener("click", (event) => event.target === dialog && dialog.close());
 dialog.onclose = () => {
   if (!dialog.open && location.hash.startsWith("#function=")) location.hash = "/"; // No place to scroll to.
 };
