@@ -65,4 +65,5 @@ def single_inputs():
 def test_no_repeated_input_is_dropped(context, flag):
     count = next(option.nargs for option in context.command.params if flag in option.opts)
     with pytest.raises(click.UsageError, match=f"{flag} is given 2 times"):
-        context.command.make_context(context.info_name, [flag, *"a" * count, flag, *"b" * count])
+        words = [flag, *"a" * count, flag, *"b" * count]
+        context.command.make_context(context.info_name, words, context.parent)

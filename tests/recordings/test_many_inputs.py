@@ -2,6 +2,7 @@ import os
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -90,10 +91,12 @@ def test_nothing_to_read(app, fleet, tmp_path):
 
 
 @pytest.mark.parametrize("jobs", [1, 2])
-def test_parts_merge_in_order_with_progress(jobs):
+def test_parts_merge_in_order_with_progress(jobs, tmp_path):
     steps = []
     workers = Workers(jobs, progress=lambda *step: steps.append(step))
-    paths = [f"{number}," for number in range(100)]
+    paths = [str(tmp_path / f"{number},") for number in range(100)]
+    for path in paths:
+        Path(path).touch()
     assert map_and_merge(paths, str, "".join, workers) == "".join(paths)
     assert len(steps) > 2
     assert steps == sorted(steps)
