@@ -3,6 +3,9 @@
 One function can have several names, through aliases or identical code folding. Only one of them
 is the name of its definition, and nothing says which, so all are given. One name can belong to
 several static functions. clang tells those apart by the file name in their debug information.
+
+Each file that uses an inline function or a template compiles its own copy, and the linker keeps one.
+The others may have other blocks, which clang would split off: with pseudo probes, an error.
 """
 
 import re
@@ -13,6 +16,7 @@ import numpy as np
 
 from postlink.core.arrays import Addresses
 from postlink.objfile.base import ObjectFile
+from postlink.objfile.symbols import GLOBAL
 from postlink.program.functions import Functions
 
 #: Neither file has a way to quote a name.
@@ -34,12 +38,18 @@ class FunctionNames(NamedTuple):
     selectors: list[list[Selector]]
 
 
-def name_functions(file: ObjectFile, starts: Addresses, by_source_file: bool) -> FunctionNames:
+def name_functions(
+    file: ObjectFile, starts: Addresses, by_source_file: bool, only_kept_copies: bool
+) -> FunctionNames:
     functions = Functions(file)
     names = [list(filter(_WRITABLE_NAME.fullmatch, own)) for own in functions.aliases(starts)]
     places = functions.starts_by_name
     shared = {name: places[name] for own in names for name in own if len(places[name]) > 1}
-    source_files = _source_files(file, set().union(*shared.values())) if by_source_file else {}
+    copies = _copied_names(file) if only_kept_copies else set()
+    copied = {name: places[name] for own in names for name in own if name in copies}
+    asked = set().union(*shared.values(), *copied.values())
+    source_files = _source_files(file, asked) if by_source_file else {}
+    shared |= {name: found for name, found in copied.items() if source_files.keys() >= set(found)}
     uses = Counter((name, source_files.get(place)) for name in shared for place in shared[name])
     selectors = []
     for start, own in zip(starts.tolist(), names, strict=True):
@@ -48,6 +58,13 @@ def name_functions(file: ObjectFile, starts: Addresses, by_source_file: bool) ->
         in_file = tuple(name for name in own if source_file and uses[name, source_file] == 1)
         selectors.append([s for s in (Selector(plain), Selector(in_file, source_file)) if s.names])
     return FunctionNames(names, selectors)
+
+
+def _copied_names(file: ObjectFile) -> set[str]:
+    """Such a C++ function is weak, or local if it has hidden visibility."""
+    symbols = file.symbols
+    names = symbols.names.take(symbols.is_function & (symbols.binding != GLOBAL))
+    return {name for name in names if name.startswith("_Z")}
 
 
 def _source_files(file: ObjectFile, starts: set[int]) -> dict[int, str]:

@@ -114,7 +114,8 @@ def _plan(image: Image, counts: Counts, split: bool, move_blocks: bool, hashes: 
         cause = "no sample is in a function that has a block map; compile the hot code with it"
         raise AbsentError(cause, image.file.name)
     old_syntax = _needs_old_syntax(image)
-    naming = name_functions(image.file, nodes.address[nodes.entries], not old_syntax)
+    starts = nodes.address[nodes.entries]
+    naming = name_functions(image.file, starts, not old_syntax, _has_probes(image))
     if not any(naming.names):
         cause = f"its functions have no names; {how_to_unstrip()}"
         raise AbsentError(cause, image.file.name)
