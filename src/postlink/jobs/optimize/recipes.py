@@ -103,6 +103,15 @@ class Recipe:
             return flags.plus(["-fbasic-block-address-map"], ["-Wl,--lto-basic-block-address-map"])
         return flags
 
+    @property
+    def sampling(self) -> Flags:
+        """For the build that is trained for a sample profile.
+
+        A conditional tail call loses its probe, so that clang would take a hot call for cold.
+        """
+        has_probes = self.profile in (Profile.PROBES, Profile.CONTEXTS)
+        return self.common.plus(["-fno-optimize-sibling-calls"] * has_probes, [])
+
     def counting(self, folder: Path) -> Flags:
         """For the instrumented build, whose programs write their counts into `folder`."""
         if self.tools.family == "rustc":

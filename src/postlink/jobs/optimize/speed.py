@@ -109,7 +109,8 @@ class Attempt:
         settings = self._settings
         files = {path: path for path in settings.binaries}
         if not files:
-            build = self._project.build(f"{self.recipe.profile} first", self.recipe.common)
+            flags = self.recipe.common if settings.recordings else self.recipe.sampling
+            build = self._project.build(f"{self.recipe.profile} first", flags)
             files = build.linked
         if not settings.recordings:
             with training.train(self._project, build, settings.train, call_stacks) as trained:
