@@ -154,7 +154,7 @@ def kernel(name):
 @pytest.mark.kernel
 @pytest.mark.parametrize("name", ["6.1", "6.12"])
 def test_a_kernels_indirect_and_patched_calls(name):
-    graph = CallGraph(kernel(name)[1])
+    graph = CallGraph(lambda: (kernel(name)[1], []))
     assert set(graph.callees("kobj_attr_show")["kind"]) == {"indirect"}
     assert "(a pointer from another library)" in graph.callees("kobj_attr_show")["callee"]
     assert "vfs_write" in graph.callers("pipe_write")["caller"]

@@ -81,8 +81,9 @@ def _arm64_entries(code: bytes) -> Indices:
     is_nop: Mask = words == _ARM64_NOP
     leaves = np.flatnonzero((words == _ARM64_RETURN) | (words >> 26 == _ARM64_BRANCH))
     entries = (leaves | 1) + 1  # The nops are aligned to two words.
-    entries = entries[entries + 4 < len(words)]
+    entries = entries[entries + 5 < len(words)]
     second = entries + 2 + (words[entries + 2] == _ARM64_BTI)
     found = is_nop[entries] & is_nop[entries + 1] & is_nop[second] & is_nop[second + 1]
+    found &= ~is_nop[second + 2]  # More of them align a loop in assembly.
     offsets: Indices = 4 * np.unique(entries[found])
     return offsets

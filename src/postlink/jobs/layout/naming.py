@@ -4,7 +4,7 @@ One function can have several names, through aliases or identical code folding. 
 is the name of its definition, and nothing says which, so all are given. One name can belong to
 several static functions. clang tells those apart by the file name in their debug information.
 
-Each file that uses an inline function or a template compiles its own copy, and the linker keeps one.
+Each file that uses an inline function or a template compiles a copy, and the linker keeps one.
 The others may have other blocks, which clang would split off: with pseudo probes, an error.
 """
 
