@@ -15,12 +15,13 @@ PROGRESS = 2>&1 | tee .venv/build.log \
 demo: .venv/built
 	@$(BIN)/postlink demo --optimize
 
-# The wheel is built from the source archive, which shows that the archive is whole.
+# The wheel is built from the source archive, which shows that the archive is whole. It is not
+# stripped, since the demo program in it needs its symbols.
 wheel: .venv/created
 	$(BIN)/pip install --quiet auditwheel build patchelf
 	rm -rf dist build/wheel
 	$(BIN)/python -m build --outdir build/wheel $(PROGRESS)
-	PATH="$(BIN):$$PATH" auditwheel repair --strip --wheel-dir dist build/wheel/*.whl
+	PATH="$(BIN):$$PATH" auditwheel repair --wheel-dir dist build/wheel/*.whl
 	mv build/wheel/*.tar.gz dist
 
 test: .venv/built .venv/dev

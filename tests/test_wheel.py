@@ -99,7 +99,7 @@ def test_the_demo_runs_on_aarch64(on_aarch64):
     "command",
     [
         "readobj --bb-addr-map --call-graph-info --stack-sizes GTEST",
-        "stack GTEST --json",
+        "stack PROGRAM --json",
         "profgen --binary PROGRAM RECORDING -o -",
         "layout PROGRAM RECORDING --clusters -",
     ],
