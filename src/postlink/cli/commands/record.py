@@ -53,7 +53,7 @@ from postlink.core.wording import counted
     shell_complete=options.PATH.shell_complete,
 )
 def command(output: str, words: tuple[str, ...], **settings: Any) -> None:
-    """Sample a program's branches and virtual calls, with no PMU.
+    """Sample a program's branches and virtual calls, with no hardware counters.
 
     Runs on x86-64 Linux, without privileges, and follows threads and child processes. The
     program keeps its input, output and signals, and its exit status becomes this command's.
