@@ -25,7 +25,7 @@ from postlink.objfile.base import ObjectFile
 
 # AddressSanitizer watches only the heap, and only the edges of each allocation. So files are read
 # instead of mapped, and each section is copied out of its file.
-files.Mapped = lambda descriptor, size: os.pread(descriptor, size, 0)
+files.Mapped = lambda descriptor, size, is_watched: os.pread(descriptor, size, 0)
 stored_bytes = ObjectFile.stored_bytes
 ObjectFile.stored_bytes = lambda file, section: memoryview(bytes(stored_bytes(file, section)))
 
