@@ -163,3 +163,5 @@ def test_nothing_to_check_is_an_error(layout, tmp_path):
     empty.write_text("v1\n")
     assert "nothing to check" in cli_error("profile", "check", program)
     assert "lists no function" in cli_error("profile", "check", program, "--clusters", empty)
+    empty.write_text("main.cold\n")
+    assert "no whole function" in cli_error("profile", "check", program, "--symbol-order", empty)

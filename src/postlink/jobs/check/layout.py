@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from postlink.core.errors import warn
+from postlink.core.errors import AbsentError, warn
 from postlink.core.suffixes import sample_profile_name, whole_of_part
 from postlink.jobs.check.blocks import BuiltBlocks, has_stale_ids, judge
 from postlink.jobs.check.losses import Losses, Match, Names, Reason
@@ -30,6 +30,8 @@ def check_layout(
     clustered = {name for function in clusters for name in function.names}
     wholes = [name for name in dict.fromkeys(order) if not whole_of_part(name)]
     listed = [*clusters, *(ListedFunction((name,)) for name in wholes if name not in clustered)]
+    if not listed:
+        raise AbsentError("the symbol order lists only split-off parts, and no whole function")
     names = Names(starts, clustered.union(order))
     misplaced = _misplaced(functions, wholes)
     blocks = _Blocks(image, functions, clusters, order)
