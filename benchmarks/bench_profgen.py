@@ -1,6 +1,7 @@
 """`postlink profgen` beside llvm-profgen, on branch samples of GoogleTest and of GNU as."""
 
 import math
+import re
 import shlex
 import sys
 import tempfile
@@ -8,27 +9,35 @@ from pathlib import Path
 
 import postlink
 from benchmarks.measure import bounds_of, measure, print_costs, side_by_side
-from kit import POSTLINK, corpus, gnu_as, resampling
+from kit import POSTLINK, corpus, gnu_as
 from kit.corpus import kept
 from kit.probes import as_text
 
 PEER = "llvm-profgen-22"
 FREQUENCY = 10_000
 SMALL, LARGE = 20_000, 340_000
+#: A function with no samples. The peer puts a call from a library in one that the linker discarded.
+DISCARDED = re.compile(rb"^\S+:0:0\n(?: .*\n)*", re.M)
 
 
 def recorded(name, command, samples):
-    """perf.data and its text, with at least this many samples and not many more."""
+    """perf.data with somewhat more samples than that, and the text of exactly that many."""
     with kept(f"profgen/{name}-{samples}.script") as script:
         data = script.with_suffix(".data")
         if not script.exists() or script.stat().st_mtime < command[0].stat().st_mtime:
             runs = 1
             while (taken := record(command, data, runs)) < samples:
                 runs = math.ceil(runs * 1.1 * samples / taken)
-            parts = resampling.split(data)
-            resampling.write_with_samples(parts, data, parts[2][:samples])
-            as_text(data, script.with_suffix(".partial")).rename(script)
+            cut(as_text(data, script.with_suffix(".partial")), samples).rename(script)
     return data, script
+
+
+def cut(text, samples):
+    with text.open("r+b") as lines:
+        while samples:
+            samples -= b"PERF_RECORD" not in lines.readline()
+        lines.truncate()
+    return text
 
 
 def record(command, data, runs):
@@ -46,7 +55,8 @@ def compare(program, flag, recording, folder):
         **bounds_of(ours, [program, recording], (folder / "ours").stat().st_size, folder / "floor"),
     }
     costs = side_by_side(commands, rounds=5, cwd=folder)
-    if (folder / "ours").read_bytes() != (folder / "theirs").read_bytes():
+    expected = (folder / "theirs").read_bytes()
+    if (folder / "ours").read_bytes() not in (expected, DISCARDED.sub(b"", expected)):
         sys.exit(f"the profiles of {recording} differ")
     print_costs(costs, peer=f"{PEER} {flag}")
 
@@ -64,7 +74,8 @@ def main():
             data, script = recorded(name, command, samples)
             print(f"{name}, {samples:,} samples.\n")
             compare(command[0], "--perfscript", script, folder)
+        print(f"The same as perf.data, of {data.stat().st_size / 1e6:.0f} MB.\n")
         compare(command[0], "--perfdata", data, folder)
         ours = [*POSTLINK, "profgen", "--binary", command[0], "-o", folder / "ours"]
-        growing = {f"{n * samples:,} samples, to extbinary": ours + n * [data] for n in (1, 10)}
+        growing = {f"{n} of those, to extbinary": ours + n * [data] for n in (1, 10)}
         print_costs(side_by_side(growing))

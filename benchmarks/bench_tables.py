@@ -42,7 +42,7 @@ def commands(program):
         "postlink readobj --bb-addr-map": ours,
         **bounds_of(ours, [program], same_output_bytes(program)),
         "postlink inspect": [*POSTLINK, "inspect", program],
-        "postlink lookup, one address": [*POSTLINK, "lookup", program, "c1_main+0x10"],
+        "postlink lookup, one address": [*POSTLINK, "lookup", program, "0x2000000"],
         "1,000,000 lookups, reading block ids": [*lookups, "block"],
         "the same, and function names": [*lookups, "block", "function"],
     }
