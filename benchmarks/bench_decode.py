@@ -33,7 +33,8 @@ def main():
         costs |= side_by_side({"postlink kernel decode": decode}, stdout=ours)
         agree = compare(our_lines(ours.read_text()), script_lines(theirs.read_text()))
     print_costs(costs, PEER)
-    sys.exit(0 if agree else "the lines differ")
+    if not agree:
+        sys.exit("the lines differ")
 
 
 if __name__ == "__main__":

@@ -61,7 +61,7 @@ def main():
                 words["PROFILE"].write_text(profile_of(500 * scale))
                 costs.append(measure([*POSTLINK, *(words.get(w, w) for w in command.split())]))
             small, large = costs
-            rows.append([f"`{command}`", f"{large.seconds:.2f}", f"{large.megabytes:.0f}"])
-            rows[-1] += [f"{large.seconds / small.seconds:.1f}x"]
+            rows.append([f"`{command}`", f"{large.cpu_seconds:.2f}", f"{large.megabytes:.0f}"])
+            rows[-1] += [f"{large.cpu_seconds / small.cpu_seconds:.1f}x"]
             rows[-1] += [f"{large.megabytes / small.megabytes:.1f}x"]
-    print_table(["Command", "Seconds", "Peak MB", "Time grew", "Memory grew"], rows)
+    print_table(["Command", "CPU seconds", "Peak MB", "Time grew", "Memory grew"], rows)

@@ -22,10 +22,13 @@ def main():
         ):
             cost = measure([*POSTLINK, "report", *arguments, "-o", page])
             size = page.stat().st_size
-            rows.append([name, f"{size / 1e6:.2f}", *cost.cells()])
+            rows.append(
+                [name, f"{size / 1e6:.2f}", f"{cost.cpu_seconds:.1f}", f"{cost.megabytes:.0f}"]
+            )
             fits &= size < most
-    print_table(["Report of", "Page MB", "Seconds", "CPU seconds", "Peak MB"], rows)
-    sys.exit(0 if fits else "a page is too large")
+    print_table(["Report of", "Page MB", "CPU seconds", "Peak MB"], rows)
+    if not fits:
+        sys.exit("a page is too large")
 
 
 if __name__ == "__main__":
