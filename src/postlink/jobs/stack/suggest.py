@@ -8,6 +8,7 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cache
 
 import numpy as np
 
@@ -26,7 +27,7 @@ from postlink.program.annotations.model import Annotations, around_tasks
 from postlink.program.binary import Binary, image_of
 from postlink.program.calls.build import connect, find_calls
 from postlink.program.calls.graph import DIRECT, Role, Source
-from postlink.program.calls.indirect import TypeIds, through_sets
+from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
 from postlink.program.calls.search import Adjacency, cycle_numbers, cycles
 from postlink.program.image import Image
@@ -129,27 +130,37 @@ class _Suggestions:
         is_open = np.isin(reached, open_calls["caller"]) | np.isin(reached, self._unknown_callers())
         group_of = cycle_numbers(self._edges, len(origin))[0]
         rows = np.flatnonzero(np.isin(graph.pointer_calls["function"], reached[is_open]))
-        places = self._places(rows)
+        places, rows_of = self._places(rows), defaultdict(list)
+        for row in rows.tolist():
+            rows_of[int(graph.pointer_calls["function"][row])].append(row)
+        calls_of = Adjacency.forward(calls, len(graph))
+        # Thousands of functions may call through the same few sets, so each is opened once.
+        members, listing_of = cache(graph.members), cache(lambda sets: self._list(members(sets)))
+
+        @cache
+        def describe(of_call: tuple[int, ...], of_function: tuple[int, ...]) -> str:
+            targets = members(of_function)
+            candidates = sorted(set(members(of_call)).intersection(targets))
+            is_all = candidates in ([], targets) and not listing_of(of_function)[0].startswith("#")
+            return "all that are listed" if is_all else self._some(candidates or targets)
+
+        @cache
+        def on_cycle(of_function: tuple[int, ...], group: int) -> list[int]:
+            inside = origin[group_of == group].tolist() if group >= 0 else []
+            return sorted(set(inside).intersection(members(of_function)))
+
         for node in reached[is_open & graph.having(Role.FUNCTION)[reached]].tolist():
-            opened = through_sets(
-                graph.edges, calls[calls["caller"] == node], graph.having(Role.SET)
-            )
-            targets = np.unique(opened["callee"]).tolist()
-            lines, listing = self._entries[graph.names[node]], self._list(targets)
-            is_listed = not listing[0].startswith("#")
-            for row in rows[graph.pointer_calls["function"][rows] == node].tolist():
-                candidates = [target for target in graph.candidates(row) if target in targets]
-                is_all = candidates in ([], targets) and is_listed
-                shown = "all that are listed" if is_all else self._some(candidates or targets)
-                lines.append(f"# {places[row]} may call {shown}")
-            on_cycle = set(origin[(group_of == group_of[node]) & (group_of >= 0)].tolist())
-            if closing := [target for target in targets if target in on_cycle]:
+            own = calls[calls_of.edges_of(node)]
+            callees, lines = tuple(own["callee"].tolist()), self._entries[graph.names[node]]
+            for row in rows_of[node]:
+                lines.append(f"# {places[row]} may call {describe(graph.leads_to(row), callees)}")
+            if closing := on_cycle(callees, int(group_of[node])):
                 lines.append(f"# Gap: a cycle leads back here from: {self._some(closing)}")
-                if (calls["source"][calls["caller"] == node] == Source.ANNOTATION).any():
+                if (own["source"] == Source.ANNOTATION).any():
                     lines.append("# With its preset, dismiss = true on those is enough.")
                 lines.append("# Strike out those that it never calls. If the cycle is real:")
                 lines.append("# recursion = DEPTH")
-            lines += listing
+            lines += listing_of(callees)
 
     def _unknown_callers(self) -> Array:
         graph = self._graph

@@ -136,12 +136,19 @@ class Graph(Program):
 
     def candidates(self, call: int) -> list[int]:
         """The nodes, none of them a set, that a row of `pointer_calls` may lead to."""
+        return self.members(self.leads_to(call))
+
+    def leads_to(self, call: int) -> tuple[int, ...]:
+        """The same, but that sets are left closed."""
         function, targets, _ = self.pointer_calls[call].tolist()
-        pending = [targets]
-        if targets == AS_ITS_FUNCTION:
-            edges = self._edges_from(function)
-            pending = edges["callee"][edges["source"] & DIRECT == 0].tolist()
-        found = set(pending)
+        if targets != AS_ITS_FUNCTION:
+            return (targets,)
+        edges = self._edges_from(function)
+        return tuple(edges["callee"][edges["source"] & DIRECT == 0].tolist())
+
+    def members(self, nodes: tuple[int, ...]) -> list[int]:
+        """These nodes, with what each set holds in its place."""
+        pending, found = list(nodes), set(nodes)
         while pending:
             if self.roles[node := pending.pop()] == Role.SET:
                 members = set(self._edges_from(node)["callee"].tolist()) - found
