@@ -10,7 +10,7 @@ import numpy as np
 from postlink.core.arrays import Addresses, Array
 from postlink.core.names import short_paths, will_display
 from postlink.core.table import Table
-from postlink.core.wording import format_bytes
+from postlink.core.wording import counted, format_bytes
 from postlink.jobs.annotate.counts import Annotation
 from postlink.jobs.annotate.render import source_rows
 from postlink.jobs.annotate.sources import Sources
@@ -31,6 +31,8 @@ from postlink.jobs.report.document import (
 )
 from postlink.profiles.call_stacks import Function
 from postlink.profiles.flow.graphs import FlowGraphs
+from postlink.recordings._mappings import Region
+from postlink.recordings.diagnosis import REASONS
 from postlink.recordings.measures import MEANINGS
 
 #: How many of the hottest functions are annotated and drawn.
@@ -40,7 +42,9 @@ _DRAWING_BYTES = 4_000_000
 _MOST_CELLS, _SMALLEST_CELL = 4096, 16
 
 
-def hot_section(catalog: Catalog, spots: Hotspots, ips: tuple[Addresses, Array]) -> Section:
+def hot_section(
+    catalog: Catalog, spots: Hotspots, heat: Heat, ips: tuple[Addresses, Array]
+) -> Section:
     table = spots.functions
     columns = [
         column("function", "name", catalog.sampled(table)),
@@ -56,6 +60,9 @@ def hot_section(catalog: Catalog, spots: Hotspots, ips: tuple[Addresses, Array])
         _flame_graph(catalog, spots),
         listing("hot", "Samples", columns),
     ]
+    others = (row for row in heat.remainders if row.reason == REASONS[Region.ANOTHER_PROCESS])
+    if left_out := sum(row.samples for row in others):
+        parts.append(text(f"Left out: {counted(left_out, 'sample')} of another process.", "hint"))
     if cells := _code_map(catalog, *ips):
         how = f"{cells['cell']} to a cell, read like text. A cell leads to its hottest function."
         parts += [heading("The code in address order"), text(how, "hint"), cells]

@@ -134,7 +134,7 @@ def _recorded_sections(
     )
     sources = None if prefixes is None else Sources(file, prefixes)
     sections = [
-        hot_sections.hot_section(catalog, spots, read_counts(file, read).ips),
+        hot_sections.hot_section(catalog, spots, heat, read_counts(file, read).ips),
         if_possible("lines", lambda: hot_sections.line_section(catalog, spots, sources)),
         advice_sections.layout_section(layout) if layout else None,
         None if types is None else advice_sections.virtual_call_section(catalog, types),
