@@ -8,11 +8,11 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cache
+from functools import cache, cached_property, lru_cache
 
 import numpy as np
 
-from postlink.core.arrays import Array
+from postlink.core.arrays import Array, Indices, Mask
 from postlink.core.files import PathLike
 from postlink.core.names import printable, readable
 from postlink.core.typed import Paths
@@ -134,20 +134,24 @@ class _Suggestions:
         for row in rows.tolist():
             rows_of[int(graph.pointer_calls["function"][row])].append(row)
         calls_of = Adjacency.forward(calls, len(graph))
-        # Thousands of functions may call through the same few sets, so each is opened once.
-        members, listing_of = cache(graph.members), cache(lambda sets: self._list(members(sets)))
+        # Thousands of functions may call through the same sets, which may hold as many.
+        members = lru_cache(maxsize=4)(graph.members)
+        listing_of = cache(lambda sets: self._list(members(sets)))
 
         @cache
         def describe(of_call: tuple[int, ...], of_function: tuple[int, ...]) -> str:
             targets = members(of_function)
-            candidates = sorted(set(members(of_call)).intersection(targets))
-            is_all = candidates in ([], targets) and not listing_of(of_function)[0].startswith("#")
-            return "all that are listed" if is_all else self._some(candidates or targets)
+            candidates = targets[np.isin(targets, members(of_call), kind="table")]
+            if 0 < len(candidates) < len(targets):
+                return self._some(candidates)
+            is_listed = not listing_of(of_function)[0].startswith("#")
+            return "all that are listed" if is_listed else self._some(targets)
 
         @cache
-        def on_cycle(of_function: tuple[int, ...], group: int) -> list[int]:
-            inside = origin[group_of == group].tolist() if group >= 0 else []
-            return sorted(set(inside).intersection(members(of_function)))
+        def on_cycle(of_function: tuple[int, ...], group: int) -> str:
+            targets = members(of_function)
+            closing = targets[np.isin(targets, origin[group_of == group], kind="table")]
+            return self._some(closing) if group >= 0 and len(closing) else ""
 
         for node in reached[is_open & graph.having(Role.FUNCTION)[reached]].tolist():
             own = calls[calls_of.edges_of(node)]
@@ -155,7 +159,7 @@ class _Suggestions:
             for row in rows_of[node]:
                 lines.append(f"# {places[row]} may call {describe(graph.leads_to(row), callees)}")
             if closing := on_cycle(callees, int(group_of[node])):
-                lines.append(f"# Gap: a cycle leads back here from: {self._some(closing)}")
+                lines.append(f"# Gap: a cycle leads back here from: {closing}")
                 if (own["source"] == Source.ANNOTATION).any():
                     lines.append("# With its preset, dismiss = true on those is enough.")
                 lines.append("# Strike out those that it never calls. If the cycle is real:")
@@ -166,11 +170,16 @@ class _Suggestions:
         graph = self._graph
         return np.array(graph.edges["caller"][graph.having(Role.UNKNOWN)[graph.edges["callee"]]])
 
-    def _list(self, targets: list[int]) -> list[str]:
+    @cached_property
+    def _is_vague(self) -> Mask:
+        is_vague = self._graph.having(Role.UNKNOWN).copy()
+        is_vague[list(self._graph.placeholders)] = True
+        return is_vague
+
+    def _list(self, targets: Indices) -> list[str]:
         """Only a list that has every candidate may stand as it is."""
         graph = self._graph
-        vague = [n for n in targets if n in graph.placeholders or graph.roles[n] == Role.UNKNOWN]
-        if vague:
+        if len(vague := targets[self._is_vague[targets]]):
             return [f"# Gap: it may call {self._some(vague)}", "# calls = [NAMES]"]
         if len(targets) > _MOST_CANDIDATES:
             return ["# calls = [NAMES]"]
@@ -186,7 +195,7 @@ class _Suggestions:
             for row, address, file, line in zip(rows.tolist(), *columns, strict=True)
         }
 
-    def _some(self, nodes: list[int]) -> str:
+    def _some(self, nodes: Indices) -> str:
         names = [readable(self._graph.names[node]) for node in nodes[:_MOST_CANDIDATES]]
         more = len(nodes) - len(names)
         return (", ".join(names) or "nothing") + (f" and {more:,} more" if more else "")

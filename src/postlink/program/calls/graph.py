@@ -7,6 +7,7 @@ one type. So the graph grows with the program, and not with callers times target
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
+from functools import cached_property
 
 import numpy as np
 
@@ -134,31 +135,33 @@ class Graph(Program):
     def having(self, *roles: Role) -> Mask:
         return np.isin(self.roles, roles)
 
-    def candidates(self, call: int) -> list[int]:
-        """The nodes, none of them a set, that a row of `pointer_calls` may lead to."""
-        return self.members(self.leads_to(call))
-
     def leads_to(self, call: int) -> tuple[int, ...]:
-        """The same, but that sets are left closed."""
+        """The nodes, some of them sets, that a row of `pointer_calls` may lead to."""
         function, targets, _ = self.pointer_calls[call].tolist()
         if targets != AS_ITS_FUNCTION:
             return (targets,)
         edges = self._edges_from(function)
         return tuple(edges["callee"][edges["source"] & DIRECT == 0].tolist())
 
-    def members(self, nodes: tuple[int, ...]) -> list[int]:
+    def members(self, nodes: tuple[int, ...]) -> Indices:
         """These nodes, with what each set holds in its place."""
-        pending, found = list(nodes), set(nodes)
+        is_set, found = self.roles == Role.SET.value, np.zeros(len(self), bool)
+        found[list(nodes)] = True
+        pending = [node for node in nodes if is_set[node]]
         while pending:
-            if self.roles[node := pending.pop()] == Role.SET:
-                members = set(self._edges_from(node)["callee"].tolist()) - found
-                found |= members
-                pending += members
-        return sorted(node for node in found if self.roles[node] != Role.SET)
+            new = self._edges_from(pending.pop())["callee"]
+            new = new[~found[new]]
+            found[new] = True
+            pending += new[is_set[new]].tolist()
+        return np.flatnonzero(found & ~is_set)
 
     def _edges_from(self, node: int) -> Array:
-        begin, end = np.searchsorted(self.edges["caller"], [node, node + 1])
+        begin, end = self._first_edge[node : node + 2]
         return self.edges[begin:end]
+
+    @cached_property
+    def _first_edge(self) -> Indices:
+        return np.searchsorted(self.edges["caller"], np.arange(len(self) + 1))
 
 
 @dataclass
