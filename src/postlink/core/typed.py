@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeAlias
+from typing import TypeAlias, overload
 
 from postlink.core.errors import FileError, warn
 from postlink.core.files import PathLike, file_errors, map_file
@@ -31,8 +31,13 @@ def iter_typed_lines(path: PathLike) -> Iterator[tuple[int, str]]:
             yield number, line
 
 
-def as_list(paths: Paths) -> list[PathLike]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+@overload
+def as_list(given: str | Iterable[str]) -> list[str]: ...
+@overload
+def as_list(given: Paths) -> list[PathLike]: ...
+def as_list(given: Paths) -> Sequence[PathLike]:
+    """One name or path may stand for a list of one."""
+    return [given] if isinstance(given, str | os.PathLike) else list(given)
 
 
 def expand_inputs(inputs: Paths, suffixes: Sequence[str] = ()) -> list[str]:

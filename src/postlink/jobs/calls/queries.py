@@ -11,6 +11,7 @@ from postlink.core.errors import AbsentError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import mention
 from postlink.core.table import Column, Kind, Table
+from postlink.core.typed import as_list
 from postlink.program.annotations.apply import annotate, as_annotated, check_early
 from postlink.program.annotations.file import read_annotations
 from postlink.program.annotations.model import around_tasks
@@ -47,7 +48,7 @@ def call_graph(
     it: for their `callees`, if they call through no pointer, little more than their own.
     """
     image, files = image_of(binary), read_annotations(annotations)
-    names = (functions,) if isinstance(functions, str) else tuple(functions)
+    names = tuple(as_list(functions))
     check_type_ids(type_ids)
     possible = check_early(image.file, files, names)
 

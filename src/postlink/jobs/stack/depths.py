@@ -7,7 +7,7 @@ from dataclasses import replace
 from postlink.core.errors import AbsentError, PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import mention
-from postlink.core.typed import Paths
+from postlink.core.typed import Paths, as_list
 from postlink.jobs.stack.claims import Claims
 from postlink.jobs.stack.explain import Explainer
 from postlink.jobs.stack.frames import read_frames
@@ -45,7 +45,7 @@ def stack_depths(
     image = image_of(binary)
     files = read_annotations(annotations)
     usage = read_stack_usage(stack_usage, image.file)
-    names = [roots] if isinstance(roots, str) else list(roots)
+    names = as_list(roots)
     check_early(image.file, files, names)
     calls = find_calls(image, usage[0])
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from postlink.core.table import Column, Kind, Table
-from postlink.core.typed import Paths
+from postlink.core.typed import Paths, as_list
 from postlink.jobs.stack.frames import SOURCES, read_frames
 from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.stack_usage import read_stack_usage
@@ -32,7 +32,7 @@ def largest_frames(
     """
     image = image_of(binary)
     usage = read_stack_usage(stack_usage, image.file)
-    names = [roots] if isinstance(roots, str) else list(roots)
+    names = as_list(roots)
     check_early(image.file, [], names)
     policy = type_ids if names and not direct_only else "ignore"  # Which costs the least.
     graph = connect(find_calls(image, usage[0]), policy)

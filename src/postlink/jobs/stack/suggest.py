@@ -15,7 +15,7 @@ import numpy as np
 from postlink.core.arrays import Array, Indices, Mask
 from postlink.core.files import PathLike
 from postlink.core.names import printable, readable
-from postlink.core.typed import Paths
+from postlink.core.typed import Paths, as_list
 from postlink.jobs.stack.depths import analyze
 from postlink.jobs.stack.frames import read_frames
 from postlink.jobs.stack.model import Model
@@ -58,7 +58,7 @@ def suggest_annotations(
     """The text of an annotation file that asks for all that `stack_depths` lacks for a bound."""
     image, files = image_of(binary), read_annotations(annotations)
     usage = read_stack_usage(stack_usage, image.file)
-    names = [roots] if isinstance(roots, str) else list(roots)
+    names = as_list(roots)
     check_early(image.file, files, names)
     graph, notes = annotate(connect(find_calls(image, usage[0]), type_ids), files)
     model = Model(graph, read_frames(image, graph, usage), notes)
