@@ -94,9 +94,10 @@ class Checker:
                 if len(taken) == count and ip == last_ip and not is_partway:
                     break
                 assert step(tid) == signal.SIGTRAP
-                self.steps_left -= 1
                 self._reader.read_general(tid)
                 after = values["rip"]
+                # `rep` is stepped a byte at a time, so one memset could use up all the steps.
+                self.steps_left -= not (found.is_string_instruction and after == ip)
                 is_jump = found.flow_control != iced.FlowControl.NEXT
                 if is_jump and (after != found.next_ip or not found.is_jcc_short_or_near):
                     taken.append((ip, after))
