@@ -85,8 +85,8 @@ class FunctionProfile:
                 ours.lines[location] = ours.lines.get(location, 0) + round(count * weight)
             for sums, targets in ((ours.calls, theirs.calls), (ours.vtables, theirs.vtables)):
                 for location, counts in targets.items():
-                    weighted = {name: round(count * weight) for name, count in counts.items()}
-                    sums.setdefault(location, Counter()).update(weighted)
+                    for name, count in counts.items():
+                        add_target(sums, location, name, round(count * weight))
             for key, callee in theirs.inlined.items():
                 if key not in ours.inlined:
                     ours.inlined_at(*key).attributes = callee.attributes
@@ -95,6 +95,15 @@ class FunctionProfile:
     def iter_nested(self) -> Iterator["FunctionProfile"]:
         """This profile and all inside it, each before those that it holds."""
         return _iter_nested([self])
+
+
+def add_target(
+    targets: dict[Location, Counter[str]], location: Location, name: str, count: int
+) -> None:
+    """To the `calls` or the `vtables` of a profile."""
+    if (counts := targets.get(location)) is None:
+        counts = targets[location] = Counter()
+    counts[name] = counts.get(name, 0) + count
 
 
 def _iter_nested(pending: list[FunctionProfile]) -> Iterator[FunctionProfile]:

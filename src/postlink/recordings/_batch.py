@@ -25,6 +25,14 @@ class BatchBuilder:
         self.access_address = Vector(np.uint64)
         self.frame_count = Vector(np.uint32)
         self.frame = Vector(np.uint64)
+        self.clear()
+
+    def clear(self) -> None:
+        """Start the next batch in the memory of the last, whose `Samples` are then void."""
+        self.pid.length = self.time.length = self.ip.length = self.weight.length = 0
+        self.flags.length = self.branch_count.length = self.source.length = self.target.length = 0
+        self.access_count.length = self.access_ip.length = self.access_address.length = 0
+        self.frame_count.length = self.frame.length = 0
         self.branches = self.first_branch = self.first_access = self.first_frame = 0
 
     def reserve_branches(self, count: cython.Py_ssize_t) -> cython.int:

@@ -58,7 +58,10 @@ class LineDecoder:
         i: cython.Py_ssize_t
         for i in range(scanned.line_count):
             self.line_number += 1
-            if self.decode_line(lines + i, start):
+            if self.is_bare_caller(lines + i):
+                if self.keeps_frames:
+                    self.stack.push(lines[i].value)
+            elif self.decode_line(lines + i, start):
                 self.take_entries(lines + i, branch)
                 self.end_sample()
             start = lines[i].end + 1
@@ -70,6 +73,14 @@ class LineDecoder:
         if address:
             self.batch.add_access(ip, address)
         self.batch.end_sample(pid, self.line_number, ip, 1, flags)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def is_bare_caller(self, line: cython.pointer[Line]) -> cython.bint:
+        """Most lines of a text with call stacks are just a return address."""
+        is_bare: cython.bint = line.kind == Kind.FRAME and line.rest == line.end
+        return is_bare and self.in_call_stack and not (self.inlined or self.is_dump)
 
     @cython.cfunc
     @cython.exceptval(-1, check=False)

@@ -58,9 +58,7 @@ class ScannedText:
         """Take the whole lines of a text, which must not change until they are decoded."""
         size: cython.Py_ssize_t = cursor.remaining()
         self.cursor, self.text = cursor, cursor.claim(size)
-        earlier: BatchBuilder = self.batch
-        self.batch = BatchBuilder(0)
-        self.batch.source, self.batch.target = earlier.source, earlier.target
+        self.batch.clear()
         self.storage.length = self.line_count = 0
         with cython.nogil:
             self.scan_lines(size)

@@ -17,8 +17,8 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.core.arrays import Addresses, Array, Indices
-from postlink.recordings._counter import Tally
 from postlink.recordings._mappings import Region
+from postlink.recordings._tally import Tally
 from postlink.recordings.target import MappedFile, Target
 
 #: In a `Target`, addresses are link addresses, and in a `MappedFile` they await its
@@ -52,7 +52,7 @@ class StackEntries(NamedTuple):
 class Contexts:
     #: What the `binary` columns index.
     binaries: list[Place]
-    #: The rows of two `Tally`s, as `SampleCounter` makes them.
+    #: The rows of two `Tally`s, as `ContextCounter` makes them.
     frame_rows: Array
     entry_rows: Array
     #: Samples by context and by the packed rows of `entries`.

@@ -73,9 +73,10 @@ class Samples(NamedTuple):
 
     def check_lengths(self) -> None:
         """For a loop that does not check each row."""
-        of_samples = [self.ip, self.weight, self.flags, self.branch_count, self.access_count]
         lengths = [
-            (len(self.pid), of_samples),
+            (len(self.pid), [self.ip, self.weight, self.flags]),
+            (len(self.pid), [self.branch_count, self.access_count, self.frame_count]),
+            (self.frame_count.sum(), [self.frame]),
             (self.branch_count.sum(), [self.source, self.target]),
             (self.access_count.sum(), [self.access_ip, self.access_address]),
         ]

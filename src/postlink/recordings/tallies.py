@@ -11,8 +11,10 @@ import numpy as np
 
 from postlink.core.arrays import Array
 from postlink.core.errors import UsageError, warn
-from postlink.recordings._counter import SampleCounter, Tally
+from postlink.recordings._context_counter import ContextCounter
+from postlink.recordings._counter import SampleCounter
 from postlink.recordings._mappings import Region
+from postlink.recordings._tally import Tally
 from postlink.recordings.address_spaces import AddressSpaces, Sought
 from postlink.recordings.contexts import Contexts, ContextSum
 from postlink.recordings.events import FILTERED_BRANCHES, Recording
@@ -83,7 +85,7 @@ def count_recording(
     is_alone = len(targets) == 1
     with open_recording(path, targets[0] if is_alone else None) as recording:
         spaces = AddressSpaces(targets, pid, recording.is_text)
-        counter = SampleCounter(spaces)
+        counter, by_context = SampleCounter(spaces), ContextCounter(spaces)
         is_first = True
         for changes, samples in recording.iter_batches(bool(with_contexts)):
             for change in changes:
@@ -97,9 +99,9 @@ def count_recording(
                     spaces.assume_link_addresses()
             counter.count(samples)
             if wants_contexts:
-                counter.count_contexts(samples)
+                by_context.count(samples)
             elif with_contexts == "any":
-                counter.count_contexts(samples._replace(flags=samples.flags | FILTERED_BRANCHES))
+                by_context.count(samples._replace(flags=samples.flags | FILTERED_BRANCHES))
     by_target = [_gather(counter, spaces, each, recording, path) for each in spaces.sought]
     if spaces.is_ambiguous and not all(tallies.left_out for tallies in by_target):
         warn(
@@ -109,7 +111,7 @@ def count_recording(
     sums = Sums(by_target, None, recording.measure, counter.branch_samples > 0)
     if not with_contexts or (with_contexts == "if recorded" and not recording.has_call_stacks):
         return sums
-    contexts = Contexts([*targets, *Region, *spaces.files], *counter.contexts())
+    contexts = Contexts([*targets, *Region, *spaces.files], *by_context.contexts())
     if with_contexts is True or recording.has_call_stacks:
         _check_frames(contexts, recording, path, 0 if with_contexts is True else _MOST_UNPLACED)
     return sums._replace(contexts=contexts)

@@ -8,7 +8,7 @@ import numpy as np
 from cython.cimports.postlink.core.native import I64s, I64sOut, U8s, U64sOut, i64, u32, u64
 
 from postlink.core.arrays import Array
-from postlink.recordings._counter import Tally
+from postlink.recordings._tally import Tally
 
 #: In place of an instruction's row: in another binary, and (for a return address) after no call.
 EXTERNAL, NO_CALL = -1, -2

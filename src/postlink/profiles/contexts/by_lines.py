@@ -1,6 +1,5 @@
 """Moves counts by call stack to the source lines of each calling context."""
 
-from collections import Counter
 from functools import cache
 from itertools import chain
 
@@ -21,7 +20,7 @@ from postlink.profiles.contexts.trie import NOWHERE, Node, Trie, entry_count
 from postlink.profiles.lines import discriminators
 from postlink.profiles.lines.program import Program
 from postlink.profiles.lines.source_counts import check_described, inline_stacks, line_offset
-from postlink.profiles.model import Frame, Location
+from postlink.profiles.model import Frame, Location, add_target
 from postlink.profiles.sampled_code import SampledCode
 from postlink.program.functions import DwarfFunctions, Functions
 from postlink.recordings.counts import OUTSIDE, ByStack, StackCounts, summed
@@ -43,7 +42,7 @@ def complete(trie: Trie, totals_from_lines: bool) -> None:
         if node.profile and not node.profile.head and node.parent and not node.is_base:
             count = entry_count(node.profile) or int(not node.profile.lines)
             caller = node.parent.profiled()
-            caller.calls.setdefault(node.site, Counter())[node.name] += count
+            add_target(caller.calls, node.site, node.name, count)
             caller.lines[node.site] = caller.lines.get(node.site, 0) + count
             caller.total += count
     if totals_from_lines:
@@ -99,7 +98,7 @@ class _Builder:
                     # llvm-profgen leaves the whole discriminator in the callee's context.
                     site, location, _ = place
                     node.profile.lines.setdefault(location, 0)
-                    node.profile.calls.setdefault(location, Counter())[callee] += count
+                    add_target(node.profile.calls, location, callee, count)
                 node.child(site, callee).profiled().head += count
 
     def _split_at_inlined_calls(self, ranges: ByStack) -> ByStack:

@@ -1,6 +1,5 @@
 """Moves counts by call stack to the pseudo probes of each calling context."""
 
-from collections import Counter
 from functools import cache
 from itertools import chain, pairwise
 from typing import NamedTuple
@@ -10,7 +9,7 @@ import numpy as np
 from postlink.core.arrays import Addresses, Indices, distinct, owners, run_heads, spread
 from postlink.profiles.contexts.tail_calls import TailCalls
 from postlink.profiles.contexts.trie import Node, Trie, shortened
-from postlink.profiles.model import FunctionProfile, Location
+from postlink.profiles.model import FunctionProfile, Location, add_target
 from postlink.profiles.options import ProfileOptions
 from postlink.profiles.probes.program import ProbedProgram
 from postlink.recordings.counts import ByStack, StackCounts, summed
@@ -120,7 +119,7 @@ class _Builder:
             _add_to_line(profile, (location[0], 0), count)
             if callee:
                 profile.lines.setdefault(location, 0)
-                profile.calls.setdefault(location, Counter())[callee] += count
+                add_target(profile.calls, location, callee, count)
 
     def _add_inlined_call(self, node: Node, body: int, count: int) -> None:
         """No branch shows an inlined call, so its count is that of the callee's first block."""
@@ -129,7 +128,7 @@ class _Builder:
             caller = node.parent.profiled()
             caller.checksum = self._program.checksum_of(inliner)
             _add_to_line(caller, node.site, count)
-            caller.calls.setdefault(node.site, Counter())[node.name] += count
+            add_target(caller.calls, node.site, node.name, count)
 
     def _node(self, stack: int, function: int, body: int) -> Node:
         """The context of a body, which lies in the code of `function` and ran under `stack`."""
@@ -148,10 +147,14 @@ class _Builder:
 
     def _outer(self, stack: int) -> tuple[int, ...]:
         """The frames of all calls of a stack but the last."""
-        callers: tuple[int, ...] = ()
-        for call, inner in pairwise(self._stacks[stack]):
-            callers = self._frames_between(call, self._function_at[inner]).after(callers)
-        return callers
+        callers: list[int] = []
+        calls = self._stacks[stack]
+        entered = map(self._function_at.__getitem__, calls[1:])
+        for numbers, cuts in map(self._frames_between, calls, entered):
+            if cuts:
+                callers.clear()
+            callers += numbers
+        return tuple(callers)
 
     def _between(self, call: int, function: int) -> _Frames:
         """The frames of a call, and of the tail calls that lead from it to a function."""

@@ -30,6 +30,7 @@ from postlink.profiles.model import (
     FunctionProfile,
     Location,
     SampleProfile,
+    add_target,
     by_count,
     by_name,
     name_hash,
@@ -334,7 +335,7 @@ class _Reader:
     def targets(self, cursor: Cursor, into: dict[Location, Counter[str]], at: Location) -> None:
         for _ in _listed(cursor):
             name = self.name(cursor)
-            into.setdefault(at, Counter())[name] += cursor.uleb()
+            add_target(into, at, name, cursor.uleb())
 
     def metadata(self, cursor: Cursor, flags: int) -> None:
         def read_one(function: FunctionProfile) -> Iterator[FunctionProfile]:

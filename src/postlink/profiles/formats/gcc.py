@@ -26,6 +26,7 @@ from postlink.profiles.model import (
     FunctionProfile,
     Location,
     SampleProfile,
+    add_target,
     by_count,
     percentiles,
     summary,
@@ -141,7 +142,7 @@ def read(data: Buffer, file: str) -> SampleProfile:
             function.lines[location] = function.lines.get(location, 0) + count
             for _ in range(cursor.fitting(targets, _TARGET.size)):
                 _, index, calls = _TARGET.unpack(cursor.take(_TARGET.size))
-                function.calls.setdefault(location, Counter())[name(index)] += calls
+                add_target(function.calls, location, name(index), calls)
         for _ in for_calls:
             yield function.inlined_at(_unpacked(cursor.uint32()), name(cursor.uint32()))
 

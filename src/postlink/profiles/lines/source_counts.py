@@ -1,6 +1,5 @@
 """Moves counts from addresses to source locations, by the rules of llvm-profgen."""
 
-from collections import Counter
 from collections.abc import Iterator
 from functools import cache
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from postlink.dwarf.symbolizer import NO_FILE, Locations, Scope
 from postlink.objfile.compilers import DEBUG_INFORMATION, Advice
 from postlink.profiles.lines import discriminators
 from postlink.profiles.lines.program import Program
-from postlink.profiles.model import Frame, FunctionProfile, Location, SampleProfile
+from postlink.profiles.model import Frame, FunctionProfile, Location, SampleProfile, add_target
 from postlink.profiles.sampled_code import SampledCode
 from postlink.profiles.shaping import add_inlined_to_totals, raise_lines_to_calls
 from postlink.profiles.vtable_reads import VtableReads
@@ -131,7 +130,7 @@ class _Builder:
             if place:
                 profile, location, _ = place
                 profile.lines.setdefault(location, 0)
-                profile.calls.setdefault(location, Counter())[callee] += count
+                add_target(profile.calls, location, callee, count)
 
     def add_vtables(self, reads: VtableReads) -> None:
         named = [(ip, name, count) for (ip, name, _), count in reads.items() if name]
@@ -139,7 +138,7 @@ class _Builder:
         for place, (_, name, count) in zip(places, named, strict=True):
             if place:
                 profile, location, _ = place
-                profile.vtables.setdefault(location, Counter())[name] += count
+                add_target(profile.vtables, location, name, count)
 
     def _places_of(
         self, addresses: Addresses

@@ -1,13 +1,12 @@
 """Moves counts from addresses to pseudo probes, by the rules of llvm-profgen."""
 
-from collections import Counter
 from collections.abc import Iterator
 
 import numpy as np
 
 from postlink.core.arrays import Addresses, Array, Indices, cover
 from postlink.core.errors import AbsentError, warn
-from postlink.profiles.model import FunctionProfile, Location, SampleProfile
+from postlink.profiles.model import FunctionProfile, Location, SampleProfile, add_target
 from postlink.profiles.probes.program import ProbedProgram
 from postlink.profiles.sampled_code import share
 from postlink.profiles.shaping import add_inlined_to_totals, raise_lines_to_calls
@@ -82,7 +81,7 @@ class _Builder:
         for place, callee, count in zip(places, filter(None, callees), counts, strict=True):
             profile, (probe, _) = place
             profile.lines.setdefault((probe, 0), 0)
-            profile.calls.setdefault((probe, 0), Counter())[callee] += count
+            add_target(profile.calls, (probe, 0), callee, count)
 
     def add_vtables(self, reads: VtableReads) -> None:
         """A load has no probe, so its counts go to the call that it is for."""
@@ -91,7 +90,7 @@ class _Builder:
         used = (row for row, probe in zip(named, probes, strict=True) if probe >= 0)
         places = self._places(probes[probes >= 0])
         for (profile, (probe, _)), (_, name, count) in zip(places, used, strict=True):
-            profile.vtables.setdefault((probe, 0), Counter())[name] += count
+            add_target(profile.vtables, (probe, 0), name, count)
 
     def _places(self, rows: Indices) -> Iterator[tuple[FunctionProfile, Location]]:
         profiles = map(self._profile_of, self._program.probes.body[rows].tolist())
