@@ -1,5 +1,6 @@
 """Sorts the ways out of each function: known callees, switches, and calls through pointers."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from postlink.program.calls.graph import (
     Role,
     Source,
     edges_between,
+    merged,
 )
 from postlink.program.calls.patched import through_keys
 from postlink.program.walk.extents import name_functions
@@ -37,6 +39,7 @@ _LOADER = "(dynamic linker)"
 _FOREIGN = "(a pointer read from outside the file)"
 _COMPUTED = "(an address computed at run time)"
 _MARKERS = 16
+_EXITS_AT_ONCE = 1 << 16
 
 
 class Sites(NamedTuple):
@@ -55,19 +58,18 @@ def sort_sites(
     switches = survey.findings & Finding.DISPATCHES > 0
     switches[exits["function"][exits["is_jump"] & (exits["value"] != Value.CONSTANT)]] = False
     switches[exits["function"][is_switch]] = True
-    exits = through_keys(
-        survey.file, join_records([exits.compress(~is_switch), _redirections(survey)])
-    )
-    exits = _lift_from_outlined(survey, exits)
+    exits = exits.compress(~is_switch)
+    if len(redirections := _redirections(survey)):
+        exits = join_records([exits, redirections])
+    exits = _lift_from_outlined(survey, through_keys(survey.file, exits))
     is_doubtful = exits["in_register"] & switches[exits["function"]]
 
     is_direct, is_slot = exits["value"] == Value.CONSTANT, exits["value"] == Value.SLOT
     is_linked, is_settled = is_direct.copy(), is_direct.copy()
     is_linked[is_slot] = linkage.in_got(exits["number"][is_slot])
     is_settled[is_slot] = linkage.is_constant(exits["number"][is_slot])
-    direct = exits.compress(is_direct)
     edges = [
-        _edges(direct, nodes_at(program, externals, direct["number"])),
+        *_direct_edges(program, externals, exits, is_direct),
         *_through_slots(program, externals, survey, exits[is_slot]),
         *_to_the_unseen(program, externals, survey, exits),
     ]
@@ -82,6 +84,17 @@ def sort_sites(
         exits[is_indirect],
         (~is_settled | is_doubtful)[is_indirect],
     )
+
+
+def _direct_edges(
+    program: Program, externals: Externals, exits: Array, is_direct: Mask
+) -> Iterator[Array]:
+    """A piece at a time, and merged, since most calls repeat another of their function's."""
+    callees = np.full(len(exits), -1, np.int32)
+    callees[is_direct] = nodes_at(program, externals, exits["number"][is_direct])
+    for start in range(0, len(exits), _EXITS_AT_ONCE):
+        rows = start + np.flatnonzero(callees[start : start + _EXITS_AT_ONCE] >= 0)
+        yield merged(_edges(exits.take(rows), callees[rows]))
 
 
 def _redirections(survey: Survey) -> Array:

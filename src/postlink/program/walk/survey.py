@@ -233,14 +233,16 @@ class Survey:
     def _walk(self, pending: Indices) -> None:
         check_overlap(self.file, self.functions.size[self._ranges(pending)[0]])
         traits, sizes = self._traits(pending), self.functions.size[pending]
-        exits = [self.exits.compress(~self._among(pending)[self.exits["function"]])]
+        self.exits = self.exits.compress(~self._among(pending)[self.exits["function"]])
+        exits = [self.exits]
         formed, batches = [self._formed], list(iter_batches(sizes))
         label = "Following code again" if self.is_walked.any() else "Following the code"
         walks = ordered_map(lambda rows: self._walk_batch(pending[rows], traits[rows]), batches)
         for found in counting(label, walks, len(batches)):
-            exits.append(found.exits)
+            # Copied, since malloc would keep what another thread allocated for that thread.
+            exits.append(found.exits.copy())
+            self._references.append(join_records(found.references))
             formed.append(found.formed)
-            self._references += found.references
             self.unsupported = self.unsupported or found.unsupported
         self.exits, self._formed = join_records(exits), distinct(np.concatenate(formed))
         self.is_walked[pending] = True
@@ -398,10 +400,13 @@ class Survey:
         functions = self.functions
         self._drop_false_falls()
         exits = self.exits
-        callees, unknown = exits["callee"].copy(), exits.take(self._to_no_function())
-        again, strays = self._borrow(unknown[self._among(walked)[unknown["function"]]])
+        callees, rows = exits["callee"].copy(), self._to_no_function()
+        rows = rows[self._among(walked)[exits["function"][rows]]]
+        is_jump = exits["is_jump"][rows]
+        again, strays = self._borrow(exits.take(rows[is_jump]))
         again += self._adopt_cold_parts(callees[~exits["is_jump"]])
-        functions.add(np.append(strays, functions.likely_starts(self._formed)))
+        called = distinct(exits["number"][rows[~is_jump]])
+        functions.add(np.concatenate([called, strays, functions.likely_starts(self._formed)]))
         self._grow()
         is_wanted = ~functions.is_fragment | self._among(callees)
         chosen = [np.array(again, int), np.flatnonzero(is_wanted & ~self.is_walked), self._misled()]
@@ -419,16 +424,16 @@ class Survey:
         rows = np.flatnonzero(self.exits["callee"] < 0)
         return rows.compress(self.exits["value"][rows] == Value.CONSTANT)
 
-    def _borrow(self, exits: Array) -> tuple[list[int], Addresses]:
+    def _borrow(self, jumps: Array) -> tuple[list[int], Addresses]:
         """A function that jumps into the middle of another takes in that one's code.
 
         Returns those functions, and the targets that must become functions of their own.
         """
-        holders = self.functions.containing(exits["number"])
-        holders[~exits["is_jump"] | self.linkage.in_plt(exits["number"])] = -1
+        holders = self.functions.containing(jumps["number"])
+        holders[self.linkage.in_plt(jumps["number"])] = -1
         added = set()
         for row in np.flatnonzero(holders >= 0).tolist():
-            function, holder = int(exits["function"][row]), int(holders[row])
+            function, holder = int(jumps["function"][row]), int(holders[row])
             if (function, holder) in added:
                 continue
             if holder in self.pieces(function) or len(self._borrowed[function]) >= _MOST_BORROWED:
@@ -436,7 +441,7 @@ class Survey:
             else:
                 self._borrowed[function].append(holder)
                 added.add((function, holder))
-        return [function for function, _ in added], exits["number"][holders < 0]
+        return [function for function, _ in added], jumps["number"][holders < 0]
 
     def _adopt_cold_parts(self, called: Indices) -> list[int]:
         """In a stripped file, a cold part may be reached only through a switch's table."""

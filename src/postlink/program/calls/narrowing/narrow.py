@@ -16,6 +16,7 @@ from postlink.program.calls.narrowing.targets import Pool, Reach, Targets
 from postlink.program.calls.narrowing.tracker import Findings, Tracker
 from postlink.program.calls.narrowing.world import World
 from postlink.program.calls.taken import hidden_pointers
+from postlink.program.walk.survey import Survey
 
 #: In bytes of described code. Past the first, only the functions with such calls are run; and of
 #: those, past the second, none.
@@ -72,8 +73,8 @@ def narrow(program: Program, calls: Array, taken: Indices, is_folded: Mask) -> N
     try:
         if not (symbolizer := Symbolizer.find(program.file)):
             return None
-        world = World(survey, symbolizer, set(np.flatnonzero(is_folded).tolist()))
-        narrowed = _narrow(program, world, symbolizer, calls, taken[taken < len(program.address)])
+        own = taken[taken < len(program.address)]
+        narrowed = _narrow(program, survey, symbolizer, calls, own, is_folded)
     except PostlinkError as error:
         warn(f"{error}; calls through pointers are not narrowed by debug information")
         return None
@@ -83,9 +84,13 @@ def narrow(program: Program, calls: Array, taken: Indices, is_folded: Mask) -> N
 
 
 def _narrow(
-    program: Program, world: World, symbolizer: Symbolizer, calls: Array, taken: Indices
+    program: Program,
+    survey: Survey,
+    symbolizer: Symbolizer,
+    calls: Array,
+    taken: Indices,
+    is_folded: Mask,
 ) -> Narrowed | None:
-    survey = world.survey
     is_described = (symbolizer.units_at(program.address) >= 0) & survey.is_walked
     is_described &= ~survey.is_outlined
     sizes = survey.functions.size
@@ -98,6 +103,7 @@ def _narrow(
         cause = f"over {MOST_TRACKED >> 10} KiB of its functions call through pointers"
         warn(f"{program.file.name}: {cause}, too many to narrow by debug information")
         return None
+    world = World(survey, symbolizer, set(np.flatnonzero(is_folded).tolist()))
     world.variables.read_units(None if is_whole else program.address[np.append(callers, taken)])
     chosen = np.flatnonzero(is_described) if is_whole else callers
     typed = [f for f in chosen.tolist() if world.variables.is_typed(world.addresses[f])]
