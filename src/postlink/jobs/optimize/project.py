@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import tempfile
+import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
@@ -65,6 +66,7 @@ class Build:
     #: Copies of the object files, if the flags asked for them.
     objects: list[str]
     has_lto: bool
+    seconds: float = 0
 
     @property
     def strips_later(self) -> bool:
@@ -132,7 +134,9 @@ class Project:
         self.steps.remember("in place", None)
         if self._clean:
             self.steps.run(self._clean)
+        began = time.monotonic()
         folder = self.run_with(flags, self._command)
+        seconds = time.monotonic() - began
         notes = [marshal.loads(path.read_bytes()) for path in _oldest_first(folder)]
         installed = self._keep_installed(folder, notes)
         # A probe in a Makefile looks like any other program, but does not outlive the build.
@@ -153,6 +157,7 @@ class Project:
             installed,
             list({n["output"]: n["copy"] for n in notes if n["copy"] and not n["links"]}.values()),
             any(word.startswith("-flto") for note in notes for word in note["words"]),
+            seconds,
         )
 
     def _keep_installed(self, folder: Path, notes: list[dict[str, Any]]) -> dict[str, str]:

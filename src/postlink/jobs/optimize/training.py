@@ -18,6 +18,9 @@ from postlink.recordings.reading import Recordings, read_counts
 
 #: Training is doubled until it has enough samples, or has passed either of these.
 _MOST_RUNS, _MOST_SECONDS = 32, 120
+#: Samples that are just enough still take lukewarm code for cold. So training goes on towards this
+#: many, for as long as that takes less time than the build did.
+_AMPLE_SAMPLES = 30_000
 #: A binary with a smaller share of the samples, such as a helper of the training, is passed over.
 _LEAST_SHARE = 0.005
 #: With fewer, a profile or a layout takes so much hot code for cold that it does harm.
@@ -82,14 +85,25 @@ def train(
                 seconds += steps.run(words, shown=command)
             runs += repeats
             trained = read(dict(zip(build.linked, binaries, strict=True)), folder, call_stacks)
-            if (trained and trained.is_enough) or runs >= _MOST_RUNS or seconds > _MOST_SECONDS:
+            if not (lack := _lack(trained, runs, seconds, build)):
                 break
-            steps.progress(f"{build.name} training: too few samples, so {runs} more of each run")
+            steps.progress(f"{build.name} training: {lack}, so {runs} more of each run")
         if trained is None or trained.samples < _LEAST_SAMPLES:
             raise ScarceSamplesError(
                 f"{not_trained(build)}, each time for more than a few milliseconds"
             )
         yield trained
+
+
+def _lack(trained: Trained | None, runs: int, seconds: float, build: Build) -> str | None:
+    """Why the training so far should be doubled, if it should."""
+    if seconds > _MOST_SECONDS:
+        return None
+    if not (trained and trained.is_enough):
+        return "too few samples" if runs < _MOST_RUNS else None
+    if trained.samples < _AMPLE_SAMPLES and 2 * seconds < build.seconds:
+        return f"{trained.samples:,} samples, and there is time for more"
+    return None
 
 
 def not_trained(build: Build) -> str:
