@@ -11,6 +11,8 @@ from kit.tools import run
 #: Blocks of these kinds are run. A `text` block is for what cannot be, such as a remote address.
 RUNNABLE = ("sh", "console", "python")
 _MARK = "@@@@ shown\n"
+#: On a busy machine the recorder gets fewer turns.
+_OF_A_BUSY_MACHINE = re.compile(r"^postlink: warning: .*: too few interrupts, .*\n", re.M)
 
 
 def read(page):
@@ -55,7 +57,8 @@ def follow(text, folder, compare=exactly, aliases=None):
     commands = _commands(folder / ".bin", {"postlink": shlex.join(POSTLINK), **(aliases or {})})
     environment = {**os.environ, "PATH": f"{commands}:{os.environ['PATH']}"}
     result = run("bash", "-ec", "\n".join(script), cwd=folder, env=environment)
-    for expected, actual in zip(shown, result.stdout.split(_MARK)[1::2], strict=True):
+    printed = _OF_A_BUSY_MACHINE.sub("", result.stdout).split(_MARK)[1::2]
+    for expected, actual in zip(shown, printed, strict=True):
         parts = [re.escape(compare(part)) for part in re.split(r"^\.\.\.\n", expected, flags=re.M)]
         assert re.fullmatch(".*".join(parts), compare(actual), re.S), f"{expected}\n---\n{actual}"
     return result

@@ -98,3 +98,7 @@ def sum_by_key(keys: Sequence[Array], values: Sequence[Array]) -> list[Array]:
     keys = [key[order] for key in keys]
     heads = np.flatnonzero(run_heads(*keys))
     return [*(key[heads] for key in keys), *(np.add.reduceat(v[order], heads) for v in values)]
+
+
+def share(counts: Array, chosen: Mask) -> float:
+    return float(counts[chosen].sum(dtype=float) / max(counts.sum(dtype=float), 1))

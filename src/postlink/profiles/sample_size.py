@@ -2,10 +2,10 @@
 
 import math
 
+from postlink.core.arrays import share
 from postlink.core.errors import warn
 from postlink.core.wording import counted
-from postlink.profiles.sampled_code import share
-from postlink.recordings.counts import Counts
+from postlink.recordings.counts import Bursts, Counts
 
 #: The rule of three: n samples miss code that takes 3/n of the time in one recording of twenty.
 _FEWEST_SAMPLES = 300
@@ -13,6 +13,22 @@ _FEWEST_SAMPLES = 300
 _MOST_UNSEEN = 0.05
 #: The most branches in one sample, on most processors and from `postlink record`.
 _STACK_DEPTH = 32
+#: By the same rule, these see a phase that takes a tenth of the time.
+_FEWEST_BURSTS = 30
+
+
+def is_clustered(bursts: Bursts) -> bool:
+    """Whether the samples come from so few moments that their number misleads."""
+    return bursts.effective < min(_FEWEST_BURSTS, bursts.samples / 2)
+
+
+def warn_if_clustered(name: str, bursts: Bursts) -> None:
+    if is_clustered(bursts):
+        warn(
+            f"{name}: too few interrupts, so the shares may be far off: its samples stand for "
+            f"about {counted(round(bursts.effective), 'moment')} of the run, and it takes "
+            f"{_FEWEST_BURSTS} to see each tenth of it; record longer, or add recordings"
+        )
 
 
 def warn_if_too_few(name: str, counts: Counts) -> None:

@@ -29,12 +29,14 @@ from postlink.core.arrays import (
     find_sorted,
     group_starts,
     pick,
+    share,
 )
 from postlink.core.errors import UsageError, warn
 from postlink.core.parallel import Workers
 from postlink.core.ranges import RangeIndex
 from postlink.objfile.base import ObjectFile
 from postlink.profiles.patched_code import as_it_runs, at_file_instructions, patched_code
+from postlink.profiles.sample_size import warn_if_clustered
 from postlink.program.control_flow import ALWAYS_TAKEN, BRANCHES, DIRECT, DIRECT_JUMPS
 from postlink.program.image import Image
 from postlink.recordings.counts import (
@@ -204,6 +206,7 @@ def read_checked_counts(
     key = id(counts), refuse  # The recordings keep each binary's counts alive.
     if key not in done:
         done[key] = _check(image.file, counts, refuse)
+        warn_if_clustered(image.file.name, counts.bursts)
     return done[key]
 
 
@@ -236,7 +239,3 @@ def _check(file: ObjectFile, counts: Counts, refuse: bool) -> Counts:
         ranges=Ranges(*summed(target[ran], end[ran], times[ran])),
         remainders=counts.remainders | ({(BAD_RANGE, ""): Remainder(0, bad)} if bad else {}),
     )
-
-
-def share(counts: Array, chosen: Mask) -> float:
-    return float(counts[chosen].sum(dtype=float) / max(counts.sum(dtype=float), 1))

@@ -19,8 +19,6 @@ FILTERED_BRANCHES = cython.declare(u32, events.FILTERED_BRANCHES)
 #: The binaries at both ends of a branch share a word of its key.
 BINARY_BITS = cython.declare(u64, 32)
 
-Digest = cython.struct(a=u64, b=u64)
-
 
 @cython.final
 @cython.cclass
@@ -56,6 +54,7 @@ class ContextCounter:
         stack: U32sOut = np.empty(samples.branch_count.max(initial=1), np.uint32)
         samples.check_lengths()
 
+        digest = cython.declare(u64[2])
         branch: cython.Py_ssize_t = 0
         frame: cython.Py_ssize_t = 0
         i: cython.Py_ssize_t
@@ -68,12 +67,12 @@ class ContextCounter:
                 ip: u64 = ips[i] if ips[i] or not depth else targets[branch]
                 leaf: u64 = frames[frame] if height else ip
                 kept: cython.Py_ssize_t = 0 if flags[i] & FILTERED_BRANCHES else depth
-                digest: Digest = self.start_digest(leaf, kept)
+                self.start_digest(digest, leaf, kept)
                 for j in range(frame + 1, frame + height):
-                    digest = _digested(digest, frames[j], 0)
+                    _stir(digest, frames[j], 0)
                 for j in range(branch, branch + kept):
-                    digest = _digested(digest, sources[j], targets[j])
-                self.repeats.add(digest.a, digest.b, height, weights[i])
+                    _stir(digest, sources[j], targets[j])
+                self.repeats.add(digest[0], digest[1], height, weights[i])
                 if self.repeats.last_row > len(self.distinct):
                     row: u64 = 0
                     for j in range(frame + height - 1, frame, -1):
@@ -97,14 +96,15 @@ class ContextCounter:
         return frames, self.stack_entries.rows(), stacks
 
     @cython.cfunc
+    @cython.inline
     @cython.exceptval(check=False)
-    def start_digest(self, leaf: u64, depth: u64) -> Digest:
+    def start_digest(self, digest: cython.pointer[u64], leaf: u64, depth: u64) -> cython.void:
         """The same addresses mean the same only under the same mappings."""
         at = self.locator
-        digest: Digest = Digest(mixed(0, 1, 0), mixed(0, 0, 1))
-        digest = _digested(digest, at.files_root, at.targets_root)
-        digest = _digested(digest, at.kernel_files_root, at.kernel_targets_root)
-        return _digested(digest, leaf, depth << 32 | at.pid)
+        digest[0], digest[1] = mixed(0, 1, 0), mixed(0, 0, 1)
+        _stir(digest, at.files_root, at.targets_root)
+        _stir(digest, at.kernel_files_root, at.kernel_targets_root)
+        _stir(digest, leaf, depth << 32 | at.pid)
 
     @cython.cfunc
     @cython.exceptval(0, check=False)
@@ -133,7 +133,7 @@ class ContextCounter:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _digested(digest: Digest, first: u64, second: u64) -> Digest:
-    a: u64 = mixed(digest.a ^ first, 0, 0)
-    b: u64 = mixed(0, digest.b ^ second, 0)
-    return Digest(b ^ b >> 29, (a ^ a >> 32) + b)
+def _stir(digest: cython.pointer[u64], first: u64, second: u64) -> cython.void:
+    a: u64 = mixed(digest[0] ^ first, 0, 0)
+    b: u64 = mixed(0, digest[1] ^ second, 0)
+    digest[0], digest[1] = b ^ b >> 29, (a ^ a >> 32) + b

@@ -47,6 +47,11 @@ class SampleCounter:
     #: The samples, and the ranges, that start in each cell: a region and a target.
     samples_by_cell = cython.declare(U64sOut, visibility="readonly")
     ranges_by_cell = cython.declare(U64sOut, visibility="readonly")
+    #: The sum of the squared sizes of the target's bursts, which are samples of one time.
+    #: The spare index is for all samples.
+    burst_squares = cython.declare(U64sOut, visibility="readonly")
+    burst_time: U64sOut
+    burst_size: U64sOut
     branch_samples = cython.declare(u64, visibility="readonly")
     filtered_samples = cython.declare(u64, visibility="readonly")
     data_accesses = cython.declare(u64, visibility="readonly")
@@ -69,6 +74,7 @@ class SampleCounter:
             [id(each) for three in tallies for each in three], np.uint64
         )
         self.kernel_entries, self.ends = np.zeros((2, width), np.uint64)
+        self.burst_squares, self.burst_time, self.burst_size = np.zeros((3, width), np.uint64)
         self.samples_by_cell, self.ranges_by_cell = np.zeros((2, 0), np.uint64)
 
     @cython.boundscheck(False)
@@ -77,6 +83,7 @@ class SampleCounter:
         self.add_new_cells()
         roots: I32s = self.locator.find_roots(samples)
         pids: U32s = samples.pid
+        times: U64s = samples.time
         ips: U64s = samples.ip
         weights: U64s = samples.weight
         flags: U8s = samples.flags
@@ -99,6 +106,9 @@ class SampleCounter:
                 # A text may leave out the ip, which is then near the newest branch's target.
                 ip: u64 = ips[i] if ips[i] or not depth else targets[branch]
                 self.count_ip(ip, flags[i] & IN_KERNEL, weight)
+                self.count_burst(NO_TARGET, times[i], weight)
+                if self.locator.target != NO_TARGET:
+                    self.count_burst(self.locator.target, times[i], weight)
                 if depth and flags[i] & FILTERED_BRANCHES:
                     self.filtered_samples += weight
                 elif depth:
@@ -149,6 +159,19 @@ class SampleCounter:
         )
         self.samples_by_cell[region * self.locator.width + self.locator.target] += weight
         return 0
+
+    @cython.cfunc
+    @cython.nogil
+    @cython.inline
+    @cython.boundscheck(False)
+    @cython.wraparound(False)
+    @cython.initializedcheck(False)
+    @cython.exceptval(check=False)
+    def count_burst(self, target: u32, time: u64, weight: u64) -> cython.void:
+        if time != self.burst_time[target]:
+            self.burst_time[target], self.burst_size[target] = time, 0
+        self.burst_squares[target] += weight * (2 * self.burst_size[target] + 1)
+        self.burst_size[target] += weight
 
     @cython.cfunc
     @cython.nogil

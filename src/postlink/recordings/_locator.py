@@ -29,7 +29,7 @@ class Locator:
         """`spaces` is the recording's `AddressSpaces`."""
         self.spaces = spaces
         self.file_trees, self.target_trees = spaces.file_trees, spaces.target_trees
-        self.width = len(spaces.sought) + 1
+        self.width, self.targets_root = len(spaces.sought) + 1, UNWANTED
 
     def find_roots(self, samples: events.Samples) -> Array:
         """For each sample in turn, the roots of its process's files and targets at its time."""

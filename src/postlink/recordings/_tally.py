@@ -1,5 +1,8 @@
 """A hash table that sums counts by a key of three words."""
 
+# mypy: disable-error-code="attr-defined"
+# It does not read the .pxd, which has the loops' own methods.
+
 import cython
 import numpy as np
 from cython.cimports.postlink.core.native import U32sOut, U64s, U64sOut, u64
@@ -17,7 +20,7 @@ class Tally:
     """
 
     def __init__(self) -> None:
-        self.table = np.zeros((128, 4), np.uint64)
+        self.table, self.pending = np.zeros((128, 4), np.uint64), 0
         self.grow()
 
     def add_rows(self, rows: Array) -> None:

@@ -47,7 +47,7 @@ class Sought:
     #: Whether it is the kernel, but the recording does not say where that was loaded.
     is_hidden: bool = False
     #: The ids of files that have its name, but are not it.
-    other_builds: set[bytes] = field(default_factory=set)
+    other_builds: dict[bytes, str] = field(default_factory=dict)
     pids: set[int] = field(default_factory=set)
 
 
@@ -169,7 +169,7 @@ class AddressSpaces:
                     raise UsageError(cause, mapping.path)
                 found = sought
             elif mapping.build_id and sought.target.has_name_of(mapping):
-                sought.other_builds.add(mapping.build_id)
+                sought.other_builds.setdefault(mapping.build_id, mapping.path)
         return found
 
     def _map_in_anyone(self, mapping: Mapping, sought: Sought | None) -> None:

@@ -60,6 +60,25 @@ class Remainder(NamedTuple):
     ranges: int
 
 
+class Bursts(NamedTuple):
+    """`postlink record` takes many samples at one interrupt, and those are not independent."""
+
+    samples: int = 0
+    #: The sum of the squares of the samples that each burst has.
+    squares: int = 0
+
+    @property
+    def effective(self) -> float:
+        """Kish's effective sample size: how many bursts of equal size would be as good."""
+        return self.samples**2 / max(self.squares, 1)
+
+    def plus(self, other: "Bursts") -> "Bursts":
+        return Bursts(self.samples + other.samples, self.squares + other.squares)
+
+    def weighted(self, weight: int) -> "Bursts":
+        return Bursts(self.samples * weight, self.squares * weight**2)
+
+
 @dataclass(frozen=True)
 class Counts:
     """Each group of columns has one row a key, in key order. `summed` makes it so."""
@@ -85,6 +104,8 @@ class Counts:
     mean_weight: float = 1
     #: How many of the recordings have call stacks.
     with_call_stacks: int = 0
+    #: Of the samples in `ips`.
+    bursts: Bursts = field(default=Bursts())
 
     @property
     def has_call_stacks(self) -> bool:

@@ -23,8 +23,8 @@ _UNPLACED_FRAMES = (
 def report_other_builds(file: ObjectFile, tallies: Tallies) -> None:
     if not tallies.left_out:
         return
-    left_out = sum(count for count, _ in tallies.left_out.values())
-    build_id, (_, path) = next(iter(tallies.left_out.items()))
+    left_out = sum(each.recordings for each in tallies.left_out.values())
+    build_id, (_, path, _) = next(iter(tallies.left_out.items()))
     ids = f"build id {build_id.hex()}, but {file.name} has {(file.build_id or b'').hex()}"
     if used := tallies.totals[Total.RECORDINGS]:
         warn(

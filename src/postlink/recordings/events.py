@@ -74,7 +74,7 @@ class Samples(NamedTuple):
     def check_lengths(self) -> None:
         """For a loop that does not check each row."""
         lengths = [
-            (len(self.pid), [self.ip, self.weight, self.flags]),
+            (len(self.pid), [self.time, self.ip, self.weight, self.flags]),
             (len(self.pid), [self.branch_count, self.access_count, self.frame_count]),
             (self.frame_count.sum(), [self.frame]),
             (self.branch_count.sum(), [self.source, self.target]),

@@ -21,6 +21,7 @@ from postlink.recordings.counts import (
     OUTSIDE,
     Accesses,
     Branches,
+    Bursts,
     Counts,
     Ips,
     Ranges,
@@ -98,6 +99,17 @@ def measure_of(recordings: Recordings) -> Measure:
     return recordings._sums.measure
 
 
+def bursts_of(recordings: Recordings) -> Bursts:
+    return recordings._sums.bursts
+
+
+def namesake_of(file: ObjectFile, recordings: Recordings) -> str | None:
+    """The path of another build of the file, if that ran in its place in every recording."""
+    tallies = recordings._sums.by_target[recordings._targets.index(Target.of(file))]
+    paths = (each.mapped_path for each in tallies.left_out.values())
+    return None if tallies.totals[Total.RECORDINGS] else next(paths, None)
+
+
 def paths_of(recordings: Recordings) -> Sequence[str]:
     return recordings._paths
 
@@ -164,6 +176,7 @@ def _as_counts(tallies: Tallies) -> Counts:
         data_accesses=tallies.totals[Total.DATA_ACCESSES],
         mean_weight=samples / max(samples - tallies.totals[Total.ADDED_BY_WEIGHTS], 1) or 1,
         with_call_stacks=tallies.totals[Total.WITH_CALL_STACKS],
+        bursts=tallies.bursts,
     )
 
 

@@ -13,10 +13,11 @@ from postlink.core.arrays import Array
 from postlink.core.errors import UsageError, warn
 from postlink.recordings._context_counter import ContextCounter
 from postlink.recordings._counter import SampleCounter
-from postlink.recordings._mappings import Region
+from postlink.recordings._mappings import NO_TARGET, Region
 from postlink.recordings._tally import Tally
 from postlink.recordings.address_spaces import AddressSpaces, Sought
 from postlink.recordings.contexts import Contexts, ContextSum
+from postlink.recordings.counts import Bursts
 from postlink.recordings.events import FILTERED_BRANCHES, Recording
 from postlink.recordings.formats import open_recording
 from postlink.recordings.measures import Measure, combined
@@ -55,6 +56,13 @@ def _no_rows() -> Array:
     return np.zeros((0, 4), np.uint64)
 
 
+class LeftOut(NamedTuple):
+    recordings: int
+    #: The first of them, and where the other build was in that.
+    path: str
+    mapped_path: str
+
+
 @dataclass
 class Tallies:
     """Those of one binary. Arrays are rows of a `Tally`: three words of key, and a count."""
@@ -66,8 +74,9 @@ class Tallies:
     samples: collections.Counter[Where] = field(default_factory=collections.Counter)
     ranges: collections.Counter[Where] = field(default_factory=collections.Counter)
     totals: collections.Counter[Total] = field(default_factory=collections.Counter)
-    #: For each other build of the binary, how many recordings were left out, and the first one.
-    left_out: dict[bytes, tuple[int, str]] = field(default_factory=dict)
+    bursts: Bursts = field(default=Bursts())
+    #: By the build id of each other build of the binary.
+    left_out: dict[bytes, LeftOut] = field(default_factory=dict)
     #: The first `Recording.lack`, and the path of the recording that has it.
     lack: tuple[str, str] | None = None
 
@@ -77,6 +86,8 @@ class Sums(NamedTuple):
     contexts: Contexts | None = None
     measure: Measure = "unknown"
     has_branch_stacks: bool = False
+    #: Of all samples.
+    bursts: Bursts = Bursts()
 
 
 def count_recording(
@@ -108,7 +119,8 @@ def count_recording(
             f"{path}: another program ran at the binary's addresses, and the text does not say "
             f"whose each sample is; print it with: {SCRIPT_COMMAND}"
         )
-    sums = Sums(by_target, None, recording.measure, counter.branch_samples > 0)
+    bursts = Bursts(int(np.sum(counter.samples_by_cell)), counter.burst_squares[NO_TARGET])
+    sums = Sums(by_target, None, recording.measure, counter.branch_samples > 0, bursts)
     if not with_contexts or (with_contexts == "if recorded" and not recording.has_call_stacks):
         return sums
     contexts = Contexts([*targets, *Region, *spaces.files], *by_context.contexts())
@@ -144,7 +156,8 @@ def _gather(
     counter: SampleCounter, spaces: AddressSpaces, sought: Sought, recording: Recording, path: str
 ) -> Tallies:
     if sought.other_builds and not sought.is_mapped:
-        return Tallies(left_out={min(sought.other_builds): (1, path)})
+        build_id, mapped_path = min(sought.other_builds.items())
+        return Tallies(left_out={build_id: LeftOut(1, path, mapped_path)})
     number = sought.number
     regions: list[Where] = [*Region, *spaces.files]
     tallies = Tallies(counter.traces[number].rows(), counter.ips[number].rows())
@@ -159,6 +172,7 @@ def _gather(
     for where, samples, ranges in zip(regions, *by_region.tolist(), strict=False):
         if samples or ranges:
             tallies.samples[where], tallies.ranges[where] = samples, ranges
+    tallies.bursts = Bursts(tallies.samples[Region.OWN], counter.burst_squares[number])
     accesses = counter.accesses[number].rows()
     accessed = accesses[:, 2].copy()
     accesses[:, 2] = 0
@@ -189,10 +203,11 @@ def _gather(
 
 def add_up(target_count: int, parts: Iterable[Sums]) -> Sums:
     sums, contexts = [_TalliesSum() for _ in range(target_count)], None
-    measures, has_branch_stacks = set(), False
+    measures, has_branch_stacks, bursts = set(), False, Bursts()
     for part in parts:
         measures.add(part.measure)
         has_branch_stacks |= part.has_branch_stacks
+        bursts = bursts.plus(part.bursts)
         for running, tallies in zip(sums, part.by_target, strict=True):
             running.add(tallies)
         if part.contexts:
@@ -200,7 +215,7 @@ def add_up(target_count: int, parts: Iterable[Sums]) -> Sums:
             contexts.add(part.contexts)
     by_target = [running.total() for running in sums]
     total = contexts.total() if contexts else None
-    return Sums(by_target, total, combined(measures), has_branch_stacks)
+    return Sums(by_target, total, combined(measures), has_branch_stacks, bursts)
 
 
 class _TalliesSum:
@@ -219,9 +234,12 @@ class _TalliesSum:
         result.ranges.update(part.ranges)
         result.totals.update(part.totals)
         result.lack = result.lack or part.lack
-        for build_id, (count, path) in part.left_out.items():
-            earlier, first_path = result.left_out.get(build_id, (0, path))
-            result.left_out[build_id] = (earlier + count, first_path)
+        result.bursts = result.bursts.plus(part.bursts)
+        for build_id, more in part.left_out.items():
+            first = result.left_out.get(build_id, more._replace(recordings=0))
+            result.left_out[build_id] = first._replace(
+                recordings=first.recordings + more.recordings
+            )
 
     def total(self) -> Tallies:
         result = self._result

@@ -22,6 +22,7 @@ def count_weighted(
     if isinstance(path, WeightedPath) and path.weight > 1:
         for tallies in sums.by_target:
             _multiply(tallies, path.weight)
+        sums = sums._replace(bursts=sums.bursts.weighted(path.weight))
         if contexts := sums.contexts:
             for rows in (contexts.frame_rows, contexts.entry_rows):
                 rows[:, -1] *= np.uint64(path.weight)
@@ -32,6 +33,7 @@ def count_weighted(
 
 def _multiply(tallies: Tallies, weight: int) -> None:
     tallies.totals[Total.ADDED_BY_WEIGHTS] = tallies.samples.total() * (weight - 1)
+    tallies.bursts = tallies.bursts.weighted(weight)
     for total in _OF_SAMPLES:
         tallies.totals[total] *= weight
     for rows in (tallies.traces, tallies.ips, *tallies.accesses.values()):

@@ -19,12 +19,14 @@ from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.call_stacks import CallStacks, Frame, Function, Module, name_stacks
 from postlink.profiles.formats import pprof
+from postlink.profiles.sample_size import warn_if_clustered
 from postlink.program.binary import Binary, image_of
 from postlink.program.lookup_names import Spellings, as_address
 from postlink.recordings.measures import MEANINGS, Measure
 from postlink.recordings.reading import (
     Recorded,
     Recordings,
+    bursts_of,
     contexts_of,
     measure_of,
     paths_of,
@@ -256,15 +258,19 @@ def hotspots(
     files = [image_of(b).file for b in ([binaries] if isinstance(binaries, Binary) else binaries)]
     if not isinstance(recordings, Recordings):
         recordings = Recordings(files, recordings, workers, pid, "any")
-    for file in files:
-        read_counts(file, recordings, pid=pid)  # Refuses a binary that did not run.
+    for file in files:  # This also refuses a binary that did not run.
+        warn_if_clustered(file.name, read_counts(file, recordings, pid=pid).bursts)
     paths = paths_of(recordings)
     folders = list(dict.fromkeys([*(Path(path).parent for path in paths), Path()]))
     stacks = name_stacks(contexts_of(recordings), measure_of(recordings), files, folders)
+    inputs = paths[0] if len(paths) == 1 else f"{len(paths):,} recordings"
     if not stacks.stacks:
         whose = "no samples" if pid is None else f"no samples of process {pid}"
-        inputs = paths[0] if len(paths) == 1 else f"{len(paths):,} recordings"
-        raise AbsentError(f"there are {whose}; record a longer run", inputs)
+        has_others = bursts_of(recordings).samples > 0
+        cure = "all are of other processes" if has_others else "record a longer run"
+        raise AbsentError(f"there are {whose}; {cure}", inputs)
+    if not files:
+        warn_if_clustered(inputs, bursts_of(recordings))
     _warn_of_stripped_programs(stacks)
     has_callers = any(len(stack) > 1 for stack in stacks.stacks)
     return Hotspots(stacks.stacks.total(), stacks.measure, has_callers, stacks, recordings)

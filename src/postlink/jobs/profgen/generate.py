@@ -15,7 +15,7 @@ from postlink.profiles.lines.source_counts import symbolize
 from postlink.profiles.model import SampleProfile
 from postlink.profiles.options import ProfileOptions
 from postlink.profiles.probes.probe_counts import correlate
-from postlink.profiles.sample_size import warn_if_too_few
+from postlink.profiles.sample_size import warn_if_clustered, warn_if_too_few
 from postlink.profiles.vtable_reads import VtableReads, read_vtables
 from postlink.program.binary import Binary, image_of
 from postlink.recordings.reading import Recorded, read_counts
@@ -104,6 +104,7 @@ def sample_profile(
         warn(f"{name}: no sampled instruction read a vtable, so there are no vtable counts")
     for subject, recorded, *_ in found:
         if recorded:
+            warn_if_clustered(subject.program.file.name, recorded.bursts)
             warn_if_too_few(subject.program.file.name, recorded)
     return profile
 

@@ -15,6 +15,7 @@ from postlink.dwarf.symbolizer import Locations
 from postlink.objfile.compilers import DEBUG_INFORMATION
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.lines.program import Program
+from postlink.profiles.sample_size import warn_if_clustered
 from postlink.profiles.vtable_reads import VtableReads, read_vtables
 from postlink.program.binary import Binary, image_of
 from postlink.recordings.counts import Counts
@@ -35,7 +36,9 @@ def virtual_calls(
 ) -> Table:
     """A row for each type at each site: the busiest site first, and in it the commonest type."""
     program = Program(image_of(binary, debug_binary).file, dwp)
-    return site_table(program, read_counts(program.file, recordings, workers, pid))
+    counts = read_counts(program.file, recordings, workers, pid)
+    warn_if_clustered(program.file.name, counts.bursts)
+    return site_table(program, counts)
 
 
 def site_table(program: Program, samples: Counts) -> Table:

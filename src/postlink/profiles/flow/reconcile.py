@@ -8,9 +8,9 @@ from dataclasses import replace
 import numpy as np
 
 from postlink.arch.flow import Flow
-from postlink.core.arrays import Mask, cover, pick
+from postlink.core.arrays import Mask, cover, pick, share
 from postlink.core.errors import CorruptError
-from postlink.profiles.sampled_code import SampledCode, share
+from postlink.profiles.sampled_code import SampledCode
 from postlink.program.control_flow import JUMPS, BasicBlocks
 from postlink.recordings.counts import Branches, Counts, Ranges
 from postlink.tables.block_map_layout import Metadata

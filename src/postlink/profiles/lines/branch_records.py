@@ -3,8 +3,9 @@
 import numpy as np
 
 from postlink.arch.flow import Flow
+from postlink.core.arrays import share
 from postlink.objfile.base import ObjectFile
-from postlink.profiles.sampled_code import SampledCode, share
+from postlink.profiles.sampled_code import SampledCode
 from postlink.recordings.counts import (
     OUTSIDE,
     Branches,

@@ -4,11 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, cover
+from postlink.core.arrays import Addresses, Array, Indices, cover, share
 from postlink.core.errors import AbsentError, warn
 from postlink.profiles.model import FunctionProfile, Location, SampleProfile, add_target
 from postlink.profiles.probes.program import ProbedProgram
-from postlink.profiles.sampled_code import share
 from postlink.profiles.shaping import add_inlined_to_totals, raise_lines_to_calls
 from postlink.profiles.vtable_reads import VtableReads
 from postlink.recordings.counts import Branches, Counts, Ranges

@@ -125,11 +125,12 @@ class Sampler:
             self._writer.write_mappings(process.pid, process.read_mappings())
         duration = sum(map(self._timing.duration, burst.stretches))
         stretches, spacing = select(burst.stretches, duration, burst.is_cut_off, weight)
-        for number, stretch in enumerate(stretches):
-            callers = None
-            if self._unwinder:
-                callers = self._unwinder.callers(process, *burst.starts[number])
-            self._writer.write_samples(process, tid, stretch, callers, spacing)
+        if stretches:
+            callers = [
+                self._unwinder.callers(process, *burst.starts[number]) if self._unwinder else None
+                for number in range(len(stretches))
+            ]
+            self._writer.write_samples(process, tid, zip(stretches, callers, strict=True), spacing)
         if burst.stretches and burst.stretches[-1].end is End.DEADLINE:
             self._rehearse(process)
 

@@ -87,16 +87,19 @@ class PerfWriter:
             self._latest_pid = 0
 
     def write_samples(
-        self, process: Process, tid: int, stretch: Stretch, callers: Callers, spacing: float
+        self, process: Process, tid: int, burst: Iterable[tuple[Stretch, Callers]], spacing: float
     ) -> None:
-        """Write a stack for every `spacing` branches of the stretch."""
+        """Write a stack for every `spacing` branches. Readers know a burst by its one time."""
         if process.pid != self._latest_pid:
             self._repeat_mappings(process)
         rounds, now = self.samples // _SAMPLES_A_ROUND, time.monotonic_ns()
-        phase = self._chance.random()
-        records = pack_samples(stretch, callers, phase, spacing, process, tid, now, self._period)
-        self._write(b"".join(records))
-        self.samples += len(records)
+        for stretch, callers in burst:
+            phase = self._chance.random()
+            records = pack_samples(
+                stretch, callers, phase, spacing, process, tid, now, self._period
+            )
+            self._write(b"".join(records))
+            self.samples += len(records)
         if self.samples // _SAMPLES_A_ROUND > rounds:
             self._end_round()
 
