@@ -83,6 +83,37 @@ def test_a_profile_fits_the_build_that_uses_it(profiled, tmp_path):
     assert check(program, profile=profile)[0].match == check(program, profile=hashed)[0].match == 1
 
 
+def test_applied_tells_a_build_that_was_never_given_the_profile(profiled, tmp_path):
+    flags, profile = profiled
+    recorded, using = "-grecord-command-line", f"-fprofile-sample-use={profile}"
+    for more, reason in (
+        ((recorded, using), None),
+        ((recorded,), "built without it"),
+        ((recorded, using, "-fno-profile-sample-use"), "built without it"),
+        ((using,), "flags not recorded"),
+    ):
+        program, _ = build(tmp_path, *flags, *more)
+        found, _ = check(program, profile=profile, applied=True)
+        assert found.reasons == ({reason: 1} if reason else {})
+    asked = ("profile", "check", program, "--profile", profile)
+    assert "does not show that the compiler was given it" in cli(*asked).stdout
+    assert "-grecord-command-line" in cli(*asked, "--applied", status=1).stdout
+
+
+def test_applied_goes_file_by_file_and_knows_gcc(tmp_path):
+    (tmp_path / "a.c").write_text(
+        SOURCE.replace("void leaf(unsigned n) {", "void leaf(unsigned); //")
+    )
+    (tmp_path / "b.c").write_text("extern unsigned sink; void leaf(unsigned n) { sink += n; }")
+    run("gcc", "-O2", "-g", "a.c", "b.c", "-o", "app", cwd=tmp_path)
+    program, profile = tmp_path / "app", tmp_path / "app.afdo"
+    cli("record", "-o", tmp_path / "data", "--frequency", 4000, "--", program)
+    cli("profgen", "--binary", program, tmp_path / "data", "--format", "gcc", "-o", profile)
+    run("gcc", "-O2", "-g", "-c", f"-fauto-profile={profile}", "a.c", cwd=tmp_path)
+    run("gcc", "-O2", "-g", "a.o", "b.c", "-o", "app", cwd=tmp_path)
+    assert check(program, profile=profile, applied=True)[1] == {"leaf": "built without it"}
+
+
 def test_static_functions_renamed_by_their_path_are_lost(profiled, tmp_path):
     flags, profile = profiled
     program, _ = build(tmp_path, *flags, mapped=False)

@@ -32,6 +32,12 @@ def command() -> None:
     metavar="PERCENT",
     help="Exit with 1 if the profile's share, or the layout's, is less.",
 )
+@click.option(
+    "--applied",
+    is_flag=True,
+    help="Count only the functions that were compiled with a profile. clang shows that if it is "
+    "given -grecord-command-line.",
+)
 @options.top
 @options.as_json
 @options.debug_binary
@@ -41,12 +47,13 @@ def check(
     clusters: str | None,
     symbol_order: str | None,
     min_match: float,
+    applied: bool,
     top: int | None,
 ) -> None:
     """Does a profile fit this build, and was a layout applied to it?
 
     For a profile, FILE is any build of the source that is to use it; give a program and its
-    libraries together. For a layout, FILE is the binary that was built with it.
+    libraries together. For a layout, and with --applied, FILE is the binary that was built with it.
 
     \b
     Example:
@@ -57,7 +64,7 @@ def check(
     with contextlib.ExitStack() as stack:
         binaries = [stack.enter_context(options.open_binary(file)) for file in files]
         result = postlink.check_profile(
-            binaries, profile=profile, clusters=clusters, symbol_order=symbol_order
+            binaries, profile=profile, clusters=clusters, symbol_order=symbol_order, applied=applied
         )
     options.print_result(render.write_for_people, render.write_as_json, result, min_match, top)
     click.get_current_context().exit(0 if render.passes(result.match, min_match) else 1)

@@ -26,6 +26,8 @@ class ProfileCheck:
 
     profile: Match | None
     layout: Match | None
+    #: Whether `profile` counts only what was compiled with a profile.
+    applied: bool = False
 
     @property
     def match(self) -> float:
@@ -39,10 +41,12 @@ def check_profile(
     profile: PathLike | SampleProfile | None = None,
     clusters: PathLike | None = None,
     symbol_order: PathLike | None = None,
+    applied: bool = False,
 ) -> ProfileCheck:
     """How much of a sample profile fits a build, and how much of a layout was applied to it.
 
     A profile of a program and its libraries takes them all. A layout is for one binary.
+    With `applied`, a function counts only if its compiler was given a sample profile.
     """
     listed = [binaries] if isinstance(binaries, Binary) else list(binaries)
     has_layout = clusters is not None or symbol_order is not None
@@ -58,8 +62,9 @@ def check_profile(
     samples = _read_profile(profile)
     functions, order = _read(clusters, read_clusters), _read(symbol_order, read_symbol_order)
     return ProfileCheck(
-        check_samples(images, samples) if samples else None,
+        check_samples(images, samples, applied) if samples else None,
         check_layout(image_of(listed[0]), functions, order, samples) if has_layout else None,
+        applied,
     )
 
 

@@ -60,7 +60,7 @@ def _weights(listed: list[ListedFunction], profile: SampleProfile | None) -> tup
         for each in profile.iter_counted():
             own[each.name] += sum(each.lines.values())
         if any(samples := [max(own[sample_profile_name(n)] for n in f.names) for f in listed]):
-            return samples, "samples"
+            return samples, "counts"
     sizes = [sum(map(len, function.clusters)) for function in listed]
     return [max(size, 1) for size in sizes], "blocks" if any(sizes) else "functions"
 

@@ -18,6 +18,8 @@ class Reason(StrEnum):
     LINES = "lines changed"
     NO_PROBES = "no probes"
     NO_LINES = "no line table"
+    NOT_GIVEN = "built without it"
+    NO_FLAGS = "flags not recorded"
     BLOCKS = "blocks changed"
     BLOCK_ORDER = "blocks not in order"
     NO_MAP = "no block map"
@@ -34,6 +36,9 @@ CURES = {
     Reason.NO_PROBES: "the profile goes by probes; compile with -fpseudo-probe-for-profiling",
     Reason.NO_LINES: "the profile goes by lines; compile with -gline-tables-only or -g, and check "
     "the unstripped file",
+    Reason.NOT_GIVEN: "compile with -fprofile-sample-use=FILE, or for GCC -fauto-profile=FILE",
+    Reason.NO_FLAGS: "nothing shows that the compiler was given the profile; with clang, compile "
+    "with -g -grecord-command-line",
     Reason.BLOCKS: "the layout is for other code; make it from a recording of this source and "
     "these flags, or by hashes, with -mllvm -basic-block-section-match-infer",
     Reason.BLOCK_ORDER: f"compile with -fbasic-block-sections=list=FILE; {_LTO_CLUSTERS}; for a "
@@ -52,7 +57,7 @@ class Match:
 
     #: From 0 to 1.
     match: float
-    #: The whole, and what it is measured in: "samples", "counts", "blocks" or "functions".
+    #: The whole, and what it is measured in: "counts", "blocks" or "functions".
     weight: int
     unit: str
     #: The share that is lost for each reason, largest first.

@@ -11,6 +11,8 @@ from postlink.jobs.check.gate import ProfileCheck
 from postlink.jobs.check.losses import CURES, Match, Reason
 
 _VERDICTS = {"profile": "fit this build", "layout": "lie as asked"}
+_APPLIED = "fit this build, and were compiled with a profile"
+_ONLY_FITS = "         That does not show that the compiler was given it; --applied does."
 
 
 def _parts(check: ProfileCheck) -> dict[str, Match]:
@@ -43,14 +45,20 @@ def write_as_json(
 def write_for_people(
     check: ProfileCheck, least_percent: float, top: int | None, stream: BinaryIO
 ) -> None:
-    texts = (_describe(name, part, least_percent, top) for name, part in _parts(check).items())
+    verdicts = _VERDICTS | ({"profile": _APPLIED} if check.applied else {})
+    texts = [
+        _describe(name, part, verdicts[name], least_percent, top)
+        for name, part in _parts(check).items()
+    ]
+    if check.profile and not check.applied:
+        texts[0] = texts[0].replace("\n", f"\n{_ONLY_FITS}\n", 1)
     stream.write("\n".join(texts).encode())
 
 
-def _describe(name: str, part: Match, least_percent: float, top: int | None) -> str:
+def _describe(name: str, part: Match, verdict: str, least_percent: float, top: int | None) -> str:
     percent = math.floor(round(part.match * 1000, 6)) / 10  # So that 79.99 does not read as 80.
     short = "" if passes(part.match, least_percent) else f", which is under {least_percent:g}%"
-    lines = [f"{name}: {percent:.1f}% of {part.weight:,} {part.unit} {_VERDICTS[name]}{short}"]
+    lines = [f"{name}: {percent:.1f}% of {part.weight:,} {part.unit} {verdict}{short}"]
     for reason, share in part.reasons.items():
         text = f"{share:8.1%}  {reason}: {CURES[Reason(reason)]}"
         lines += textwrap.wrap(text, 100, subsequent_indent=" " * 10, break_on_hyphens=False)

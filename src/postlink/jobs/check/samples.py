@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from postlink.core.suffixes import origin, sample_profile_name
 from postlink.dwarf.symbolizer import Symbolizer
+from postlink.jobs.check.flags import why_not_applied
 from postlink.jobs.check.lines import BuiltLines, moved_lines, read_lines, stem
 from postlink.jobs.check.losses import Losses, Match, Names, Reason
 from postlink.profiles.model import FunctionProfile, SampleProfile, name_hash
@@ -11,11 +12,17 @@ from postlink.program.functions import Functions
 from postlink.program.image import Image
 
 
-def check_samples(images: Sequence[Image], profile: SampleProfile) -> Match:
+def check_samples(images: Sequence[Image], profile: SampleProfile, applied: bool) -> Match:
     """As in clang, what was inlined into a function that is lost is lost with it."""
     build = _Build(images, profile)
-    pending, losses = list(profile.functions.values()), Losses()
-    weight = sum(function.total for function in pending)
+    pending, losses = [], Losses()
+    weight = sum(function.total for function in profile.functions.values())
+    unapplied = why_not_applied(images) if applied else {}
+    for function in profile.functions.values():
+        if reason := unapplied.get(name := build.name_of(function.name)):
+            losses.add(name, reason, function.total)
+        else:
+            pending.append(function)
     while pending:
         function = pending.pop()
         name = build.name_of(function.name)
@@ -25,7 +32,7 @@ def check_samples(images: Sequence[Image], profile: SampleProfile) -> Match:
         moved = build.moved_lines(function)
         losses.add(name, Reason.LINES, _weight_at(function, moved))
         pending += (call for ((line, _), _), call in function.inlined.items() if line not in moved)
-    return losses.of(weight, "samples")
+    return losses.of(weight, "counts")
 
 
 def _weight_at(function: FunctionProfile, lines: set[int]) -> float:
