@@ -1,6 +1,7 @@
 """The whole loop, through each build tool and compiler."""
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -33,6 +34,13 @@ def assert_was_applied(result):
     assert result["matches"] == pytest.approx({"profile": 1, "layout": 1}, abs=0.05)
 
 
+def edit(source):
+    """Give a hot function more blocks."""
+    text, count = re.subn(r"(kind_of\(.*\{)", r"\1 if (is_edited) return 0;", source.read_text())
+    assert count == 1
+    source.write_text(f"static volatile char is_edited;\n{text}")
+
+
 def test_make_with_a_shared_library_behind_a_cache(project, tmp_path):
     env = {**os.environ, "CCACHE_DIR": str(tmp_path / "cache")}
     build = f"make -B CC='{need('ccache')} {need('clang-22')}'"
@@ -49,10 +57,17 @@ def test_make_with_a_shared_library_behind_a_cache(project, tmp_path):
     assert all(path.read_bytes() == content for path, content in sources.items())
     # The flags alone give the same code, in another checkout.
     other = shutil.copytree(project, tmp_path / "other")
-    run("make", "-B", "CC=clang-22", "-f", "Makefile", "-f", "postlink-out/flags.mk", cwd=other)
+    later = ("make", "-B", "CC=clang-22", "-f", "Makefile", "-f", "postlink-out/flags.mk")
+    assert run(*later, cwd=other).stderr == ""
     for name in result["sizes"]:
         assert code_of(other / name) == code_of(name)
     assert code_of("libscan.so") != code_of(result["builds"]["plain"][str(project / "libscan.so")])
+    # The next commit keeps the profile, and sheds the layout.
+    edit(other / "scan.c")
+    made = run(*later, "check", cwd=other)
+    assert made.stderr.count("the layout is left out") == 1
+    assert "-fprofile-sample-use" in made.stdout and "clusters.txt" not in made.stdout
+    assert "clusters.txt" in run(*later, "-n", "POSTLINK_LAYOUT=1", cwd=other).stdout
 
 
 def test_cmake_with_lto_and_contexts(project):
@@ -68,8 +83,14 @@ def test_cmake_with_lto_and_contexts(project):
     profile = postlink.read_sample_profile("postlink-out/contexts/profile.prof")
     assert profile.context_sensitive or profile.preinlined
     include = '-DCMAKE_PROJECT_INCLUDE="$PWD/postlink-out/flags.cmake"'
-    run("sh", "-c", f"{configure} {include} -B later && cmake --build later")
-    assert code_of("later/words") == code_of("build/words")
+    # In the same folder, since ThinLTO puts a hash of that in the names of shared static functions.
+    Path("build").rename("first")
+    run("sh", "-c", f"{configure} {include} -B build && cmake --build build")
+    assert code_of("build/words") == code_of("first/words")
+    edit(project / "scan.c")
+    made = run("cmake", "--build", "build", "--verbose")
+    assert "the source has changed" in made.stderr
+    assert "-fprofile-sample-use" in made.stdout and "clusters.txt" not in made.stdout
 
 
 def test_cargo(project):
@@ -109,6 +130,9 @@ def test_gcc_finds_its_counts(project):
     run("make", "-B", "CC=gcc", "-f", "Makefile", "-f", flags)
     run("sh", "postlink-out/bolt.sh")
     run("make", "check")
+    edit(project / "scan.c")
+    made = run("make", "CC=gcc", "-f", "Makefile", "-f", flags, "check")
+    assert "coverage-mismatch" in made.stderr
 
 
 def test_a_program_that_is_renamed_copied_and_stripped(project):
@@ -116,6 +140,12 @@ def test_a_program_that_is_renamed_copied_and_stripped(project):
     result = optimize(f"{link} && llvm-strip-22 app -o shipped", "./shipped")
     assert_was_applied(result)
     assert code_of("shipped") == code_of(*result["builds"]["probes laid-out"].values())
+
+
+def test_a_library_of_objects_with_another_suffix(project):
+    library = "gcc -O2 -fPIC -c scan.c -o scan.sho && gcc -shared scan.sho -o libscan.so"
+    program = "gcc -O2 main.c -L. -lscan -Wl,-rpath,'$ORIGIN' -o words"
+    assert set(optimize(f"{library} && {program}", "./words")["sizes"]) == {"words", "libscan.so"}
 
 
 def test_bolt_is_left_out_where_gnu_strip_would_break_it(project):
@@ -129,7 +159,7 @@ def test_the_flags_reach_sub_makes(project):
     """As in every Makefile that automake writes."""
     flags = Flags("clang", ["-DFOLDER=" + str(project)], ["-Wl,--build-id=0xc0ffee"])
     Path("out").mkdir()
-    export.write_flags(flags, project / "out")
+    export.write_flags(flags, project / "out", "clang 22", [])
     Path("top.mk").write_text("all:\n\t$(MAKE) -f Makefile\n")
     plain = shutil.copytree(project, project.with_name("other"))
     made = run("make", "CC=clang-22", "-f", "top.mk", "-f", "out/flags.mk", cwd=plain).stdout

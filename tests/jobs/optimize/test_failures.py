@@ -1,6 +1,7 @@
 """What goes wrong is said, and leaves the plain build."""
 
 import json
+import shutil
 import signal
 import subprocess
 import time
@@ -12,7 +13,7 @@ from hypothesis import strategies as st
 
 import postlink
 from kit import POSTLINK
-from kit.tools import NEEDS_RECORDER, cli, cli_error
+from kit.tools import NEEDS_RECORDER, cli, cli_error, run
 from postlink.jobs.optimize import recipes, wrapper
 from postlink.jobs.optimize.settings import read_options
 from postlink.jobs.optimize.timing import compare
@@ -65,6 +66,26 @@ def test_an_interrupt_ends_the_children_and_the_next_run_goes_on(project):
     steps = cli(*words).stderr
     assert "probes first build: done earlier" in steps
     assert "too few samples, so 1 more of each run" in steps
+
+
+@NEEDS_RECORDER
+def test_training_that_runs_another_copy(project, tmp_path):
+    run("make", "-C", shutil.copytree(project, tmp_path / "installed"), "CFLAGS=-O1 -fPIC")
+    train = ("--train", f"{tmp_path}/installed/words 60000")
+    error = cli("optimize", "--build", MAKE, *train, status=2).stderr
+    assert f"the training runs {tmp_path}/installed/" in error and "LD_LIBRARY_PATH" in error
+    assert_is_plain()
+
+
+@NEEDS_RECORDER
+def test_work_in_a_library_that_the_build_does_not_link(project):
+    source = "unsigned f(unsigned n) { for (volatile int i = 0; i < 9; i++) n *= 3; return n; }"
+    Path("other.c").write_text(source)
+    Path("app.c").write_text("int f(); int main() { for (int i = 0; i < 3e7; i++) f(i); }")
+    run("clang-22", "-O2", "-shared", "other.c", "-o", "libother.so")
+    build = "clang-22 -O2 -w app.c -L. -lother -Wl,-rpath,'$ORIGIN' -o app"
+    said = cli("optimize", "--build", build, "--train", "./app", "--measure", "true").stderr
+    assert f"more of its work in {project}/libother.so" in said
 
 
 def test_an_edit_makes_the_next_run_start_afresh(project):
@@ -143,9 +164,19 @@ def test_commands_in_the_settings_are_kept_as_typed(tmp_path_factory, train):
         ("a.c -o /dev/null", None),
         ("conftest.c -o conftest", None),
         ("-print-file-name=libc.a", None),
+        ("-shared a.sho -o lib.so", ("lib.so", True)),
+        ("-shared -Wl,--whole-archive,b.a -o lib.so", ("lib.so", True)),
+        ("-x c -c table.in -o table.o", ("table.o", False)),
+        ("table.in -o table.h.gch", None),
+        ("-Wl,--version", None),
     ],
 )
-def test_what_a_command_line_makes(line, made):
+def test_what_a_command_line_makes(line, made, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("table.in").write_text("int table[4];")
+    Path("b.a").write_text("!<arch>\n")
+    for name in ("a.o", "a.sho"):
+        Path(name).write_bytes(b"\x7fELF".ljust(16, b"\0") + b"\1\0")
     job = wrapper.job_of(line.split(), "gcc")
     assert (job and (job.output, job.links)) == made
 

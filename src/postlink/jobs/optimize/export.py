@@ -1,22 +1,25 @@
 """The flags of the winning build, as files with which later builds need no postlink."""
 
+import hashlib
 import json
+import os
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from postlink.core.files import output_file
 from postlink.jobs.optimize.project import Flags
 
 _MAKE = """\
-# Written by postlink optimize. Include it in the Makefile, or run, in the folder where postlink
-# ran:  make -f Makefile -f THIS-FILE
-# The layout fits one source only. After a change, set POSTLINK_LAYOUT=0, or optimize again.
+# Written by postlink optimize, for {compiler}. Include it in the Makefile, or run, in the folder
+# where postlink ran:  make -f Makefile -f THIS-FILE
+# POSTLINK_LAYOUT=0 leaves the layout out, and 1 keeps it even if the source has changed.
 POSTLINK_DIR := $(abspath $(dir $(lastword $(MAKEFILE_LIST))))
 export POSTLINK_SOURCE ?= $(CURDIR)
 POSTLINK_CFLAGS := {compile}
 POSTLINK_LDFLAGS := {link}
+{guard}\
 ifneq ($(POSTLINK_LAYOUT),0)
 POSTLINK_CFLAGS += {layout_compile}
 POSTLINK_LDFLAGS += {layout_link}
@@ -28,20 +31,46 @@ export MAKEFILES := $(sort $(MAKEFILES) $(abspath $(lastword $(MAKEFILE_LIST))))
 %: private override LDFLAGS += $(POSTLINK_LDFLAGS)
 """
 _CMAKE = """\
-# Written by postlink optimize. include() it before the targets, or configure with
+# Written by postlink optimize, for {compiler}. include() it before the targets, or configure with
 # -DCMAKE_PROJECT_INCLUDE=THIS-FILE
-# The layout fits one source only. After a change, set POSTLINK_LAYOUT=OFF, or optimize again.
+# POSTLINK_LAYOUT=OFF leaves the layout out, and ON keeps it even if the source has changed.
 include_guard(GLOBAL)
-option(POSTLINK_LAYOUT "Use the code layout that postlink made" ON)
 set(POSTLINK_DIR "${{CMAKE_CURRENT_LIST_DIR}}")
 if(NOT DEFINED POSTLINK_SOURCE)
   set(POSTLINK_SOURCE "${{CMAKE_SOURCE_DIR}}")
 endif()
 add_compile_options({compile})
 add_link_options({link})
-if(POSTLINK_LAYOUT)
+{guard}\
+if(POSTLINK_LAYOUT OR NOT DEFINED POSTLINK_LAYOUT)
   add_compile_options({layout_compile})
   add_link_options({layout_link})
+endif()
+"""
+# A layout of blocks fits one source only. On another it slows the program, or stops the compiler.
+_SUMS = "sources.sha256"
+_CHECK_SUMS = "sha256sum --check --status --ignore-missing"
+_CHANGED = "postlink: the source has changed, so the layout is left out; optimize again to renew it"
+_MAKE_GUARD = f"""\
+ifndef POSTLINK_LAYOUT
+export POSTLINK_LAYOUT := $(shell cd "$(POSTLINK_SOURCE)" && \\
+  {_CHECK_SUMS} "$(POSTLINK_DIR)/{_SUMS}" && echo 1 || echo 0)
+ifeq ($(POSTLINK_LAYOUT),0)
+$(warning {_CHANGED})
+endif
+endif
+"""
+_CMAKE_GUARD = f"""\
+if(NOT DEFINED POSTLINK_LAYOUT)
+  file(STRINGS "${{POSTLINK_DIR}}/{_SUMS}" postlink_sources ENCODING UTF-8)
+  list(TRANSFORM postlink_sources REPLACE "^[0-9a-f]+  " "${{POSTLINK_SOURCE}}/")
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${{postlink_sources}})
+  execute_process(COMMAND {_CHECK_SUMS} "${{POSTLINK_DIR}}/{_SUMS}"
+    WORKING_DIRECTORY "${{POSTLINK_SOURCE}}" RESULT_VARIABLE postlink_changed)
+  if(postlink_changed)
+    set(POSTLINK_LAYOUT OFF)
+    message(WARNING "{_CHANGED}")
+  endif()
 endif()
 """
 _CARGO = """\
@@ -69,19 +98,33 @@ def remove_flags(output: Path) -> None:
             path.unlink()
 
 
-def write_flags(flags: Flags, output: Path) -> list[Path]:
+def write_flags(flags: Flags, output: Path, compiler: str, sources: Sequence[Path]) -> list[Path]:
+    """Once any of `sources` has changed, a build leaves the layout out."""
     if flags.family == "rustc":
         texts = {"cargo.toml": _for_cargo(flags)}
     else:
         make = {p: _spelled(getattr(flags, p), output, "$({})", _for_make) for p in _PARTS}
         cmake = {p: _spelled(getattr(flags, p), output, "${{{}}}", _for_cmake) for p in _PARTS}
-        texts = {"flags.mk": _MAKE.format(**make), "flags.cmake": _CMAKE.format(**cmake)}
+        make["guard"], cmake["guard"] = (_MAKE_GUARD, _CMAKE_GUARD) if sources else ("", "")
+        texts = {
+            "flags.mk": _MAKE.format(compiler=compiler, **make),
+            "flags.cmake": _CMAKE.format(compiler=compiler, **cmake),
+        }
+    if sources:
+        _write_sums(sources, output / _SUMS)
     if flags.rewrite:
         texts["bolt.sh"] = _for_bolt(flags, output)
     for name, text in texts.items():
         with output_file(output / name) as stream:
             stream.write(text.encode(errors="surrogateescape"))
     return [output / name for name in texts]
+
+
+def _write_sums(sources: Sequence[Path], path: Path) -> None:
+    with output_file(path) as stream:
+        for source in sources:
+            digest = hashlib.sha256(source.read_bytes()).hexdigest()
+            stream.write(os.fsencode(f"{digest}  {os.path.relpath(source)}\n"))
 
 
 def _spelled(words: list[str], output: Path, variable: str, quote: Callable[[str], str]) -> str:

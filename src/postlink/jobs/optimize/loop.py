@@ -124,7 +124,8 @@ class _Run:
         if result.failure:
             self._project.put_in_place(self._plain)
         elif best.name != PLAIN:
-            written = export.write_flags(best.flags, self._steps.output)
+            sources = self._project.written_sources() if best.flags.layout_compile else []
+            written = export.write_flags(best.flags, self._steps.output, result.compiler, sources)
             result.files = [os.path.relpath(path) for path in written]
             if best.flags.rewrite:
                 warn("strip the result with llvm-strip only: GNU strip breaks what BOLT wrote")

@@ -16,7 +16,7 @@ from typing import Any
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.wording import counted, option
 from postlink.jobs.optimize import wrapper
-from postlink.jobs.optimize.steps import Steps
+from postlink.jobs.optimize.steps import HEADERS, Steps
 from postlink.program.binary import image_of
 from postlink.program.binary import open as open_binary
 
@@ -66,7 +66,10 @@ class Build:
     #: Copies of the object files, if the flags asked for them.
     objects: list[str]
     has_lto: bool
-    seconds: float = 0
+    seconds: float
+    #: When it began, as files are dated; and the files that it compiled.
+    began: float
+    sources: list[str]
 
     @property
     def strips_later(self) -> bool:
@@ -113,6 +116,13 @@ class Project:
         pairs = build.installed.items()
         return all(Path(path).exists() and filecmp.cmp(path, copy) for path, copy in pairs)
 
+    def written_sources(self) -> list[Path]:
+        """What was compiled, and all headers in the project; but none that a build made."""
+        plain = self.builds[PLAIN]
+        headers = (path for path in self.steps.iter_changed_files(0) if path.suffix in HEADERS)
+        paths = {*map(Path, plain.sources), *headers}
+        return sorted(p for p in paths if p.is_file() and p.stat().st_ctime <= plain.began)
+
     def run_with(self, flags: Flags, command: str) -> Path:
         """Run a command whose compiles get `flags`. Returns the folder of the wrapper's notes."""
         folder = Path(tempfile.mkdtemp(prefix="build-", dir=self.steps.work))
@@ -158,11 +168,12 @@ class Project:
             list({n["output"]: n["copy"] for n in notes if n["copy"] and not n["links"]}.values()),
             any(word.startswith("-flto") for note in notes for word in note["words"]),
             seconds,
+            _start_of(folder),
+            sorted({source for note in notes for source in note["sources"]}),
         )
 
     def _keep_installed(self, folder: Path, notes: list[dict[str, Any]]) -> dict[str, str]:
-        start = (folder / "orders").stat().st_mtime
-        made = {str(path) for path in self.steps.iter_changed_files(start)}
+        made = {str(path) for path in self.steps.iter_changed_files(_start_of(folder))}
         made.update(note["output"] for note in notes if note["links"])
         (folder / "installed").mkdir()
         return {
@@ -186,6 +197,10 @@ class Project:
             )
 
 
+def _start_of(folder: Path) -> float:
+    return (folder / "orders").stat().st_mtime
+
+
 def _oldest_first(folder: Path) -> list[Path]:
     return sorted(folder.glob("*.note"), key=lambda path: path.stat().st_mtime_ns)
 
@@ -202,13 +217,7 @@ def _sections(path: str) -> set[tuple[str, int]]:
 
 
 def _is_linked(path: str) -> bool:
-    try:
-        with Path(path).open("rb") as file:
-            header = file.read(18)
-    except OSError:
-        return False
-    # One byte of e_type is zero, whichever the byte order.
-    return header.startswith(b"\x7fELF") and sum(header[16:]) in (_ET_EXEC, _ET_DYN)
+    return wrapper.elf_type(path) in (_ET_EXEC, _ET_DYN)
 
 
 def _warn_of_oddities(notes: list[dict[str, Any]]) -> None:

@@ -129,7 +129,8 @@ class Recipe:
             flags = [f"-fprofile{'' if is_counted else '-sample'}-use={profile}"]
         elif is_counted:  # Threads lose counts, which GCC takes for corruption.
             flags = [f"-fprofile-use={profile}", "-fprofile-correction", "-Wno-missing-profile"]
-            flags += self._gcc_prefix
+            # A function that has changed since is then compiled without counts, with a warning.
+            flags += ["-Wno-error=coverage-mismatch", *self._gcc_prefix]
         else:
             flags = [f"-fauto-profile={profile}"]
         return self.common.plus(flags, flags)

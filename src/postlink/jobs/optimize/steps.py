@@ -20,7 +20,8 @@ T = TypeVar("T")
 
 _LAST_LINES = 15
 _GRACE_SECONDS = 3
-_SOURCE_SUFFIXES = (*SOURCES, ".h", ".hh", ".hpp", ".hxx", ".inc", ".s", ".S", "Makefile", ".txt")
+HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".def")
+_SOURCE_SUFFIXES = (*SOURCES, *HEADERS, ".s", ".S", "Makefile", ".txt")
 
 
 class StepError(PostlinkError):

@@ -1,20 +1,22 @@
 """Recording the training commands, for as long as the samples are too few."""
 
 import contextlib
+import os
 import shutil
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from postlink.core.errors import AbsentError
+from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.typed import Paths
 from postlink.jobs.optimize.project import Build, Project
 from postlink.jobs.optimize.toolchain import RECORD
 from postlink.profiles.recorded import read_recordings
-from postlink.profiles.sample_size import shortfall
+from postlink.profiles.sample_size import is_clustered, shortfall
 from postlink.program.binary import Binary, image_of
 from postlink.program.binary import open as open_binary
-from postlink.recordings.reading import Recordings, read_counts
+from postlink.recordings.counts import ANOTHER_BINARY
+from postlink.recordings.reading import Recordings, namesake_of, read_counts
 
 #: Training is doubled until it has enough samples, or has passed either of these.
 _MOST_RUNS, _MOST_SECONDS = 32, 120
@@ -50,6 +52,10 @@ def opened(paths: Iterable[str]) -> Iterator[list[Binary]]:
 def read(binaries: dict[str, Binary], paths: Paths, call_stacks: bool) -> Trained | None:
     """None if no sample is in any of the binaries."""
     recordings = read_recordings(binaries.values(), paths, call_stacks=call_stacks)
+    return _trained(binaries, recordings)
+
+
+def _trained(binaries: dict[str, Binary], recordings: Recordings) -> Trained | None:
     counts = {}
     for path, binary in binaries.items():
         with contextlib.suppress(AbsentError):
@@ -61,7 +67,37 @@ def read(binaries: dict[str, Binary], paths: Paths, call_stacks: bool) -> Traine
         return None
     busiest = counts[ran[0]]
     samples = int(busiest.ips.counts.sum())
-    return Trained({p: binaries[p] for p in ran}, recordings, samples, not shortfall(busiest))
+    is_enough = not (shortfall(busiest) or is_clustered(busiest.bursts))
+    return Trained({p: binaries[p] for p in ran}, recordings, samples, is_enough)
+
+
+def _read_training(binaries: dict[str, Binary], folder: Path, call_stacks: bool) -> Trained | None:
+    """The training may run the system's copy of a file, by mistake or as a tool."""
+    recordings = read_recordings(binaries.values(), folder, call_stacks=call_stacks)
+    others = {path: namesake_of(image_of(b).file, recordings) for path, b in binaries.items()}
+    trained = _trained({p: b for p, b in binaries.items() if not others[p]}, recordings)
+    for path, other in others.items():
+        if other:
+            cause = f"the training runs {other}, and not the {os.path.relpath(path)} that was built"
+            if not (trained and trained.samples >= _LEAST_SAMPLES):
+                raise UsageError(f"{cause}; check its PATH and LD_LIBRARY_PATH")
+            warn(f"{cause}, so that file is not optimized")
+    return trained
+
+
+def _warn_of_work_elsewhere(trained: Trained) -> None:
+    counts = [read_counts(image_of(b).file, trained.recordings) for b in trained.binaries.values()]
+    elsewhere = {
+        path: remainder.samples
+        for (reason, path), remainder in counts[0].remainders.items()
+        if reason == ANOTHER_BINARY
+    }
+    busiest = max(elsewhere, key=elsewhere.__getitem__, default="")
+    if elsewhere.get(busiest, 0) > sum(each.bursts.samples for each in counts):
+        warn(
+            f"the training does more of its work in {busiest} than in all that the build links, "
+            "and that file is not optimized"
+        )
 
 
 @contextlib.contextmanager
@@ -84,7 +120,8 @@ def train(
                 words = [*record, str(path), "--", "sh", "-c", script, command]
                 seconds += steps.run(words, shown=command)
             runs += repeats
-            trained = read(dict(zip(build.linked, binaries, strict=True)), folder, call_stacks)
+            named = dict(zip(build.linked, binaries, strict=True))
+            trained = _read_training(named, folder, call_stacks)
             if not (lack := _lack(trained, runs, seconds, build)):
                 break
             steps.progress(f"{build.name} training: {lack}, so {runs} more of each run")
@@ -92,6 +129,7 @@ def train(
             raise ScarceSamplesError(
                 f"{not_trained(build)}, each time for more than a few milliseconds"
             )
+        _warn_of_work_elsewhere(trained)
         yield trained
 
 

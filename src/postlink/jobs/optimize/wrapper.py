@@ -16,9 +16,13 @@ if TYPE_CHECKING:
     from typing import Any
 
 SOURCES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".i", ".ii", ".m", ".mm", ".cppm", ".rs")
-_LINKED = (".o", ".a", ".lo", ".obj", ".s", ".S")
+_ASSEMBLY = (".s", ".S")
+#: How archives and bitcode begin. An object is known by its content, as it may have any suffix.
+_LINKED_MAGICS = (b"!<arch>", b"!<thin>", b"BC\xc0\xde")
+_ET_REL = 1
 _NO_CODE = {"-E", "-M", "-MM", "-fsyntax-only", "-###", "--version", "-cc1", "-cc1as", "-"}
 _WITH_VALUE = {"-o", "-MF", "-MT", "-MQ", "-include", "-Xclang", "-Xlinker", "-mllvm", "-I", "-L"}
+_WITH_VALUE |= {"-x", "-T", "-imacros"}
 _STRIPPING = {"-s", "-Wl,-s", "-Wl,-S", "-Wl,--strip-all", "-Wl,--strip-debug"}
 #: Where autoconf, CMake, Meson and Cargo compile what is no part of the product.
 _PROBES = ("/conftest", "/CMakeScratch/", "/CMakeTmp/", "/CompilerId", "/meson-private/")
@@ -62,18 +66,43 @@ def _values(words: list[str], flag: str, joined: str) -> list[str]:
     ]
 
 
+def elf_type(path: str) -> int | None:
+    header = _header(path)
+    # One byte of e_type is zero, whichever the byte order.
+    return sum(header[16:]) if header.startswith(b"\x7fELF") else None
+
+
+def _header(path: str) -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read(18)
+    except OSError:
+        return b""
+
+
+def _is_link_input(path: str) -> bool:
+    if path.endswith(_ASSEMBLY):
+        return True
+    is_file = os.path.isfile(path)
+    return is_file and (elf_type(path) == _ET_REL or _header(path).startswith(_LINKED_MAGICS))
+
+
 def _c_job(words: list[str]) -> Job | None:
     pairs = zip(["", *words], words, strict=False)
     files = [word for before, word in pairs if before not in _WITH_VALUE and word[:1] != "-"]
+    inputs = [file for file in files if _is_link_input(file)]
     sources = [file for file in files if file.endswith(SOURCES)]
-    inputs = [file for file in files if file.endswith(_LINKED)]
-    links = not {"-c", "-S"}.intersection(words)
-    if _NO_CODE.intersection(words) or not (sources or (links and inputs)):
+    if not sources and {"c", "c++"}.intersection(_values(words, "-x", "-x")):
+        sources = [file for file in files if os.path.isfile(file) and file not in inputs]
+    links, outputs = not {"-c", "-S"}.intersection(words), _values(words, "-o", "-o")
+    # All of a link's objects may be in libraries, or in the linker's own options.
+    has_hidden_inputs = outputs and any(word.startswith(("-l", "-Wl,")) for word in words)
+    if _NO_CODE.intersection(words) or not (sources or (links and (inputs or has_hidden_inputs))):
         return None
     if "-r" in words and not sources:
         return None
     default = "a.out" if links else f"{os.path.splitext(os.path.basename(sources[0]))[0]}.o"
-    return Job(sources, [default, *_values(words, "-o", "-o")][-1], links, inputs)
+    return Job(sources, [default, *outputs][-1], links, inputs)
 
 
 def _rust_job(words: list[str]) -> Job | None:
@@ -146,7 +175,7 @@ def _note(program: str, words: list[str], job: Job, orders: "dict[str, Any]") ->
     note = {
         "program": program,
         "words": words,
-        "sources": job.sources,
+        "sources": [os.path.abspath(path) for path in job.sources],
         "output": output,
         "links": job.links,
         "copy": copy,
