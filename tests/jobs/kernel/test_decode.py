@@ -123,6 +123,19 @@ def test_prefixes_and_wrapping_change_nothing(kernel, prefix):
         assert added(kernel, [p for line in lines for p in textwrap.wrap(line, width)]) == expected
 
 
+def test_code_that_is_in_no_file_shows_distances(kernel):
+    log = [
+        "RIP: 0010:probe+0x7/0x20 [absent]",
+        "Code: 48 8b 3d 29 25 00 00 <48> 8d 05 f0 ff ff ff eb f0",
+    ]
+    text = cli("kernel", "decode", kernel, input="\n".join(log)).stdout
+    assert re.findall(r"  (\w+ \S+)$", text, re.M) == [
+        "mov 0x2529(%rip),%rdi",
+        "lea -0x10(%rip),%rax",
+        "jmp -0x7",
+    ]
+
+
 def test_the_log_is_copied_from_a_pipe(kernel):
     log = "\n".join([*log_of(kernel), "caf\udce9", " probe+0x1/0x20 [absent]", ""])
     result = cli("kernel", "decode", kernel, input=log)

@@ -1,5 +1,6 @@
 """The instructions of an oops's `Code:` line."""
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 from typing import NamedTuple
@@ -12,7 +13,9 @@ from postlink.jobs.kernel.running import Changes, Patches
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.tables.kernel.memory import describe_place, places_before
 
-_NOWHERE = 1 << 12  # Where code is taken to lie that is in no file.
+# Code that is in no file is taken to lie here, where its own addresses are told from constants.
+_NOWHERE = 0x5A5A << 40
+_NEAR_NOWHERE = re.compile(r"#?0x(5a5[9a][0-9a-f]{10})\b")
 _MOST_GUESSES = 4
 
 
@@ -27,12 +30,22 @@ def list_loose_code(file: ObjectFile, code: Code) -> Iterator[str]:
     """Code of a user's program, or of a module that was not found."""
     rows, marked = [], _NOWHERE + code.marked
     for instruction in _instructions(file, code, _NOWHERE, []):
-        offset, text = instruction.address - marked, spell(file, instruction._replace(target=0))
+        offset, text = instruction.address - marked, _spell_as_encoded(file, instruction.code)
         if instruction.target:
-            distance = (instruction.target - marked + 2**63) % 2**64 - 2**63
-            text = f"{text.rpartition(' ')[0]} {distance:+#x}"
+            text = f"{text.rpartition(' ')[0]} {instruction.target - marked:+#x}"
         rows.append(_Row(offset == 0, f"{offset:+#x}", instruction.code, text))
     return _iter_lines(file, rows)
+
+
+def _spell_as_encoded(file: ObjectFile, code: bytes) -> str:
+    """With distances, since the addresses that they lead to are not known."""
+
+    def as_distance(match: re.Match[str]) -> str:
+        distance = int(match[1], 16) - _NOWHERE
+        is_x86 = file.machine == Machine.X86_64
+        return f"{distance - len(code):#x}(%rip)" if is_x86 else f".{distance:+#x}"
+
+    return _NEAR_NOWHERE.sub(as_distance, spell(file, Instruction(_NOWHERE, code, 0)))
 
 
 def list_code(patches: Patches, code: Code, address: int) -> Iterator[str]:
