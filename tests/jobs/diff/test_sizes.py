@@ -49,6 +49,12 @@ def test_rows_add_up_to_what_size_says(builds, by, with_maps):
         assert memory.changes[f"{amount}_difference"].sum() == expected
 
 
+def test_builds_for_different_machines_get_a_warning(builds):
+    assert re.search(
+        r"it is for x86.64, but .* is for ARM", cli("diff", builds[0], PROGRAM).stderr, re.I
+    )
+
+
 def test_thread_locals_objects_and_archives(tmp_path):
     source = '__thread int a[3] = {1}, b[5]; extern int c[7] __attribute__((alias("d")));'
     (tmp_path / "a.c").write_text(f"{source} int d[7] = {{1}}; int main() {{ return *a + *b; }}")

@@ -54,6 +54,8 @@ def test_different_kinds_do_not_merge(save, tmp_path):
         for second in kinds.keys() - {first}:
             with pytest.raises(postlink.UsageError, match=f"^{second}: .* cannot be merged"):
                 postlink.merge_profiles([first, second])
+    error = cli_error("profile", "merge", "lines", "contexts", "-o", "out")
+    assert "--ignore-stack-samples" in error
     save(fdata=LAYOUTS["fdata"])
     assert "it is a BOLT fdata file" in cli_error("profile", "merge", "lines", "fdata", "-o", "out")
     assert not (tmp_path / "out").exists()

@@ -57,8 +57,9 @@ def diff(
     as `{"flash": "2%"}`, raises nothing when it is passed: see `memory.exceeded`.
     """
     check_request(by, maps)
-    for binary in (old, new):
-        images_of(binary)  # Refuses a path, or a file that was closed.
+    before, after = (images_of(binary)[0].file.machine_name for binary in (old, new))
+    if before != after:
+        warn(f"{new.path}: it is for {after}, but {old.path} is for {before}")
     sums = {
         measure: (_sums(old, table, read), _sums(new, table, read))
         for measure, (table, read) in _MEASURES.items()

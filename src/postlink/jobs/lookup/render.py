@@ -31,5 +31,6 @@ def warn_of_missing_answers(binary: Binary, table: Table) -> None:
     if outside := int((~table.column("section").has_value()).sum()):
         warn(
             f"{binary.path}: {outside:,} of {len(table):,} addresses are in no section; "
-            "from a run-time address, first subtract where the file was loaded"
+            "from a run-time address, first subtract where the file was loaded, or for a kernel "
+            "give --kaslr-offset"
         )

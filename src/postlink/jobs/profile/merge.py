@@ -37,7 +37,9 @@ def _check_kind(merged: SampleProfile, first: str, profile: SampleProfile, path:
 
     if describe(profile) != describe(merged):
         cause = f"its kind ({describe(profile)}) is not that of {first} ({describe(merged)})"
-        raise UsageError(f"{cause}, so they cannot be merged", path)
+        has_stacks = {each.preinlined or each.context_sensitive for each in (merged, profile)}
+        cure = "; only one is by call stacks, so make both with --ignore-stack-samples"
+        raise UsageError(f"{cause}, so they cannot be merged{cure * (len(has_stacks) > 1)}", path)
 
 
 def _add(merged: SampleProfile, profile: SampleProfile, weight: float, path: str) -> None:
