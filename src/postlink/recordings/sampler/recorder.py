@@ -163,6 +163,7 @@ class Recorder:
                 self._tracer.release_all()
                 self._last_try = time.monotonic()
         if burst:
+            os.sched_yield()  # The thread may have been woken on our CPU.
             self._sampler.finish(burst, weight)
         # What it spent in the queue for a CPU is counted apart.
         queued = int(linux.read_proc(thread.tid, "schedstat").split()[1]) - thread.schedule[1]

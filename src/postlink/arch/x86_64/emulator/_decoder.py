@@ -16,6 +16,9 @@ from postlink.arch.x86_64.emulator.state import SLOT
 from postlink.arch.x86_64.emulator.stubs import SLOT_OF_NUMBER, StubWriter, number_of
 
 _CAPACITY = 1 << 22
+#: So much is touched before any thread waits for it. Few programs need more.
+_READY_BYTES = 4 << 20
+_ANY_ARITHMETIC = bytes.fromhex("480307")  # add rax, [rdi]
 _ZERO = cython.declare(u8, SLOT["zero"])
 _RIP = cython.declare(u8, SLOT["rip"])
 _SLOTS = {register: SLOT_OF_NUMBER[number_of(register)] for register in range(R.AL, R.R15 + 1)}
@@ -94,8 +97,11 @@ class Decoder:
         self.stubs = stubs
         self.numbers: dict[bytes, int] = {}
         self.storage = np.zeros(_CAPACITY * cython.sizeof(Operation), np.uint8)
+        self.storage[:_READY_BYTES] = 0
         view: U8sOut = self.storage
         self.operations = cython.cast(cython.pointer(Operation), cython.address(view[0]))
+        # iced builds its tables at their first use, which no thread should wait for.
+        self.stubs.write(iced.Decoder(64, _ANY_ARITHMETIC, iced.DecoderOptions.AMD).decode())
 
     def find(self, code: Any, available: Any) -> Any:
         """The number of the operation for the instruction that starts these bytes."""

@@ -126,7 +126,8 @@ class Emulator:
         leave: cython.size_t
         enter, leave = arena.mxcsr_stubs()
         self.enter, self.leave = cython.cast(Stub, enter), cython.cast(Stub, leave)
-        self.guesses = np.zeros(GUESSES + PAGE_SIZE, np.uint32)
+        # Written now: to clear a huge page at its first use would stall a thread for milliseconds.
+        self.guesses = np.full(GUESSES + PAGE_SIZE, 0, np.uint32)
         self.branch_rows = np.zeros((MOST_WORK, 4), np.uint64)
         self.load_rows = np.zeros((MOST_WORK, 4), np.uint64)
         self.branches, self.loads = self.branch_rows.ravel(), self.load_rows.ravel()
