@@ -12,7 +12,7 @@ from kit.tools import run
 RUNNABLE = ("sh", "console", "python")
 _MARK = "@@@@ shown\n"
 #: On a busy machine the recorder gets fewer turns.
-_OF_A_BUSY_MACHINE = re.compile(r"^postlink: warning: .*: too few interrupts, .*\n", re.M)
+OF_A_BUSY_MACHINE = re.compile(r"^postlink: warning: .*: too few interrupts, .*\n", re.M)
 
 
 def read(page):
@@ -57,7 +57,7 @@ def follow(text, folder, compare=exactly, aliases=None):
     commands = _commands(folder / ".bin", {"postlink": shlex.join(POSTLINK), **(aliases or {})})
     environment = {**os.environ, "PATH": f"{commands}:{os.environ['PATH']}"}
     result = run("bash", "-ec", "\n".join(script), cwd=folder, env=environment)
-    printed = _OF_A_BUSY_MACHINE.sub("", result.stdout).split(_MARK)[1::2]
+    printed = OF_A_BUSY_MACHINE.sub("", result.stdout).split(_MARK)[1::2]
     for expected, actual in zip(shown, printed, strict=True):
         parts = [re.escape(compare(part)) for part in re.split(r"^\.\.\.\n", expected, flags=re.M)]
         assert re.fullmatch(".*".join(parts), compare(actual), re.S), f"{expected}\n---\n{actual}"

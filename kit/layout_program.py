@@ -10,6 +10,7 @@ from kit import PROGRAMS
 from kit.tools import cli, lacking, need, run
 
 SOURCES = PROGRAMS / "layout"
+ENOUGH_INTERRUPTS = 150
 
 
 def build(program, *flags, link=(), release=22):
@@ -30,7 +31,10 @@ def record(program):
     if platform.machine() != "x86_64":
         lacking("an x86-64 machine")
     recording = program.with_suffix(".data")
-    cli("record", "-o", recording, "--frequency", 4000, "--", program)
+    for runs in (1, 4, 16):  # On a busy machine the recorder gets fewer turns.
+        command = ["sh", "-ec", '"$0" > /dev/null;' * runs, program]
+        if postlink.record(command, recording, frequency=4000).interrupts >= ENOUGH_INTERRUPTS:
+            break
     return recording
 
 

@@ -101,6 +101,10 @@ class Recording:
         `not_taken` has the places in `branches` of those that were not.
         """
         ip = branches[0][1] if ip is None else ip
+        if time is None and times > 1:  # Only those of one burst have one time.
+            for _ in range(times):
+                self.sample(ip, branches, pid, None, address, loads, 1, not_taken)
+            return self
         time = self._time(time)
         raw = b"PLV1" + b"".join(words(*load) for load in loads)
         entries = [(*branch, n in not_taken) for n, branch in enumerate(branches)]

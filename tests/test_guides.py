@@ -67,7 +67,7 @@ def test_faster_program(page, tmp_path):
     result = follow(page, tmp_path, but_for_figures)
     folder = tmp_path / "parcels"
 
-    assert "warning:" not in result.stderr
+    assert "warning:" not in guides.OF_A_BUSY_MACHINE.sub("", result.stderr)
     (_, figures), _ = guides.blocks(page, "text")
     assert but_for_figures(figures) in but_for_figures(result.stdout)
     # Nine recorded runs and four optimized programs.
