@@ -79,7 +79,10 @@ def test_needed_is_shown_beside_allotted_and_gates_on_request(rtos, tmp_path):
     assert [str(needed), "400", str(400 - needed), "disk", "(may", "overflow)"] in rows
     assert "Task disk (store)" in cli("stack", rtos, "--budget=64K", status=1).stderr
     cli("stack", rtos, "--annotations", annotations(tmp_path, "[tasks.disk]"), status=1)
+    # No budget makes a stack larger.
     notes = annotations(tmp_path, "functions.store.budget = 1000")
+    assert "over the budget of 400" in cli("stack", rtos, "--annotations", notes, status=1).stderr
+    notes = annotations(tmp_path, "functions.store.budget = 1000\ntasks.disk.allotted = 2000")
     roots = cli_json("stack", rtos, "--annotations", notes, "--budget=64K", "--json")["roots"]
     assert [(r["task"], r["budget"]) for r in roots if r["name"] == "store"] == [("disk", 1000)]
 
@@ -91,6 +94,34 @@ def test_what_is_no_constant_is_not_guessed(tmp_path):
         tasks = tasks_of(program)[0]
     assert tasks["disk"].allotted is None
     assert "other" not in tasks
+
+
+def gaps_at_the_gate(program, folder, text):
+    result = tasks_of(program, annotations=annotations(folder, text), budget=1 << 16)[1]
+    assert result.within_budget == (not result.gaps)
+    return {(gap.cause, gap.function) for gap in result.gaps}
+
+
+def test_a_stack_of_unknown_size_fails_the_gate(tmp_path):
+    program = firmware(tmp_path, source=BOARD % (FREERTOS % ("one ? 300 : 400", "")))
+    assert gaps_at_the_gate(program, tmp_path, "") == {("unknown_stack_size", "store")}
+    assert not gaps_at_the_gate(program, tmp_path, "tasks.disk.allotted = 1200")
+
+
+@pytest.mark.filterwarnings("ignore:.*whose entry is no constant")
+def test_tasks_behind_a_helper_fail_the_gate_until_each_is_named(tmp_path):
+    """That a pointer call may reach them, as blink's does, accounts for neither."""
+    helper = """int xTaskCreate(void (*)(void *), const char *, unsigned, void *, int);
+    __attribute__((weak)) void spawn(void (*f)(void *)) { xTaskCreate(f, "", 64, 0, 1); sink = 0; }
+    void old(void *p) { sink = 1; } void new(void *p) { sink = 2; }"""
+    source = helper + FREERTOS % (400, "spawn(old); spawn(new);")
+    program = firmware(tmp_path, source=BOARD % source)
+    text = "functions.shallow.dismiss = true\n"
+    unnamed = {("unreached", "old"), ("unreached", "new"), ("unknown_task", "spawn")}
+    assert gaps_at_the_gate(program, tmp_path, text) == unnamed
+    text += "tasks.old.allotted = 256\n"
+    assert gaps_at_the_gate(program, tmp_path, text) == {("unreached", "new")}
+    assert not gaps_at_the_gate(program, tmp_path, f"{text}tasks.new.allotted = 256")
 
 
 def test_an_entry_that_is_also_a_callback_stays_a_target(tmp_path):

@@ -58,6 +58,11 @@ class Claims:
             # That some pointer call may reach it does not show that it is no handler.
             cause = "its address is taken, and the program installs another vector table"
             causes = dict.fromkeys(taken - self._claimed, cause)
+        if creators := self._notes.vague_creators:
+            # Nor does it show that it is no task.
+            creator = mention(graph.names[creators[0]])
+            cause = f"its address is taken, and {creator} may make it a task"
+            causes |= dict.fromkeys(taken - self._claimed, cause)
         causes |= dict.fromkeys(taken - known, "its address is taken, but no root reaches it")
         causes |= dict.fromkeys(graph.constructors() - known, "it runs before or after main")
         return [Gap("unreached", graph.names[node], causes[node]) for node in sorted(causes)]

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Iterable
 from dataclasses import replace
+from numbers import Integral
 
 from postlink.core.errors import AbsentError, PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike
@@ -15,7 +16,7 @@ from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.nesting import Handlers, has_interrupts, interrupts_of, nesting_gaps
 from postlink.jobs.stack.results import Gap, RootDepth, StackDepths, keeps_budget
 from postlink.jobs.stack.stack_usage import read_stack_usage
-from postlink.jobs.stack.tasks import task_budget, task_depth
+from postlink.jobs.stack.tasks import task_budget, task_depth, task_gaps
 from postlink.program.annotations.apply import annotate, check_early
 from postlink.program.annotations.file import read_annotations
 from postlink.program.annotations.model import Annotations, Task, around_tasks, least
@@ -42,6 +43,8 @@ def stack_depths(
     functions that `annotations`, a TOML file, gives a budget. `stack_usage` names `.su` files or
     their folders. With `direct_only`, calls through pointers are left out, and nothing is bounded.
     """
+    if budget is not None and not isinstance(budget, Integral):
+        raise UsageError(f"the budget must be a number of bytes, not {budget!r}")
     image = image_of(binary)
     files = read_annotations(annotations)
     usage = read_stack_usage(stack_usage, image.file)
@@ -111,6 +114,8 @@ def analyze(model: Model, notes: Annotations, names: list[str], budget: int | No
         unreached = claims.unreached(model, {*chosen, *around_tasks(tasks)})
     else:
         _warn_of_entry_points(graph, {*chosen, *notes.dismissed, *notes.claimed})
+    if not names and least(budget, notes.nested_budget) is not None:
+        unreached += task_gaps(graph, notes)
     # Zephyr's main is a part of a task.
     in_tasks = {node for task in notes.tasks for node in explainer.direct_callees(task.entry)}
     elsewhere = in_tasks.intersection(finder.by_linkage_name("main"))

@@ -32,6 +32,8 @@ _REMEDIES = {
     "new_call_site": "calls = [NAMES] and sites = COUNT",
     "nesting": "its name in interrupts.levels, once for each time that it can be active",
     "unreached": "[tasks.NAME] for a task, interrupts.levels for a handler, or dismiss = true",
+    "unknown_task": "[tasks.NAME] for each task that it creates",
+    "unknown_stack_size": "allotted = BYTES in its [tasks.NAME]",
 }
 
 
@@ -127,7 +129,9 @@ def _task_table(tasks: list[RootDepth]) -> Iterator[str]:
 
 def _whole_verdict(depths: StackDepths) -> str:
     more = f" and {len(depths.gaps) - 1:,} more" if len(depths.gaps) > 1 else ""
-    text = f"no bound (no root accounts for {display(depths.gaps[0].function)}{more})"
+    first = depths.gaps[0]
+    cause = "no root accounts for" if first.cause == "unreached" else "a task is in doubt at"
+    text = f"no bound ({cause} {display(first.function)}{more})"
     if depths.budget is None:
         return text
     return f"{text}; the budget of {depths.budget:,} is not proved"

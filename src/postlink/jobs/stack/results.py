@@ -29,7 +29,8 @@ class Gap:
     """A reason why a depth is no bound."""
 
     #: "recursion", "alloca", "unknown_frame", "library_call", "unknown_target", "unchecked",
-    #: "unlisted_target", "new_call_site", "nesting", "unreached" or "direct_only".
+    #: "unlisted_target", "new_call_site", "nesting", "unreached", "unknown_task",
+    #: "unknown_stack_size" or "direct_only".
     cause: str
     function: str
     detail: str

@@ -1,17 +1,33 @@
 """What a task needs: its deepest path, one exception frame and a saved context."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from postlink.jobs.stack.explain import Explainer
-from postlink.jobs.stack.results import RootDepth
+from postlink.jobs.stack.results import Gap, RootDepth
 from postlink.program.annotations.model import Annotations, Task, least
+from postlink.program.calls.graph import Graph
 
 
 def task_budget(task: Task, notes: Annotations, budget: int | None) -> int | None:
-    """A stack's size gates only a build that asks for a gate, and a stated budget replaces it."""
-    stated = least(task.budget, notes.budgets.get(task.entry))
-    is_gated = task.is_annotated or least(budget, notes.nested_budget) is not None
-    return least(task.allotted if stated is None and is_gated else stated, budget)
+    """A stack's size gates only a build that asks for a gate. No budget can then be larger."""
+    stated = _stated_budget(task, notes)
+    is_gated = task.is_annotated or least(stated, budget, notes.nested_budget) is not None
+    return least(task.allotted if is_gated else None, stated, budget)
+
+
+def _stated_budget(task: Task, notes: Annotations) -> int | None:
+    return least(task.budget, notes.budgets.get(task.entry))
+
+
+def task_gaps(graph: Graph, notes: Annotations) -> Iterator[Gap]:
+    """What a gate of the whole program cannot know of a scheduler's tasks."""
+    for creator in dict.fromkeys(notes.vague_creators if not notes.names_vague_tasks else ()):
+        yield Gap("unknown_task", graph.names[creator], "it creates one whose entry is no constant")
+    for task in notes.tasks if notes.has_scheduler else ():
+        if task.allotted is None and _stated_budget(task, notes) is None:
+            detail = f"the size of the stack of the task {task.name} is no constant"
+            yield Gap("unknown_stack_size", graph.names[task.entry], detail)
 
 
 def task_depth(

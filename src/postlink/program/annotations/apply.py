@@ -51,21 +51,22 @@ def annotate(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph, Annotati
     """
     graph = _with_rom_functions(graph, [name for file in files for name in file.rom_functions()])
     finder, notes = Finder(graph), Annotations(files[0].path if files else "")
-    presets, private, vague = presets_for(graph.file, files), set[int](), list[int]()
+    presets, private = presets_for(graph.file, files), set[int]()
     notes.presets = [preset.name for preset in presets]
     for scheduler in (preset.scheduler for preset in presets if preset.scheduler):
         found = find_tasks(graph, finder, scheduler)
         notes.tasks += found.tasks
         private |= found.private
-        vague += found.vague
-        notes.usual_task = found.usual
+        notes.vague_creators += found.vague
+        notes.usual_task, notes.has_scheduler = found.usual, True
     seen = {task.entry for task in notes.tasks}
     for file in files:
         file.resolve(finder, notes)
-    if vague and not (notes.budgets or {task.entry for task in notes.tasks} - seen):
+    notes.names_vague_tasks = bool(notes.budgets) or any(t.is_annotated for t in notes.tasks)
+    if notes.vague_creators and not notes.names_vague_tasks:
         warn(
-            f"{graph.file.name}: {mention(graph.names[vague[0]])} creates a task whose entry is "
-            "no constant; name it as [tasks.NAME] in the annotations"
+            f"{graph.file.name}: {mention(graph.names[notes.vague_creators[0]])} creates a task "
+            "whose entry is no constant; name it as [tasks.NAME] in the annotations"
         )
     private |= {task.entry for task in notes.tasks} - seen | around_tasks(notes.tasks)
     notes.claimed |= private

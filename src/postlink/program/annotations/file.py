@@ -20,7 +20,7 @@ _FUNCTION_KEYS = (
     *("frame", "calls", "sites", "never_calls", "recursion", "budget", "dismiss"),
     *("rom", "optional"),
 )
-_TASK_KEYS = ("entry", "budget", "context", "wrapper", "optional")
+_TASK_KEYS = ("entry", "budget", "allotted", "context", "wrapper", "optional")
 _INTERRUPT_KEYS = ("levels", "nesting", "frame", "budget", "optional")
 
 
@@ -137,6 +137,8 @@ class AnnotationFile:
                 raise self.error(f"{len(wrappers)} functions match; name one", f"{place}.wrapper")
             said["wrapper"] = next(iter(wrappers), None)
         budget, context = (self._number(entry, key, place) for key in ("budget", "context"))
+        if "allotted" in entry:
+            said["allotted"] = self._number(entry, "allotted", place)
         for node in self._entries_of_task(name, place, entry):
             rows = [row for row, task in enumerate(tasks) if task.entry == node]
             if not (named := [row for row in rows if tasks[row].name == name]):

@@ -10,7 +10,7 @@ class Task:
 
     name: str
     entry: int
-    #: The size of that stack, if the program gives it as a constant.
+    #: The size of that stack, if the program gives it as a constant or an annotation does.
     allotted: int | None = None
     budget: int | None = None
     #: What a context switch saves below the exception frame. None leaves it to the architecture.
@@ -59,6 +59,10 @@ class Annotations:
     tasks: list[Task] = field(default_factory=list)
     #: A task that only annotations name is run by the same scheduler, so it starts as this one.
     usual_task: Task = Task("", -1)
+    has_scheduler: bool = False
+    #: The functions that create a task whose entry is no constant; and whether any is named.
+    vague_creators: list[int] = field(default_factory=list)
+    names_vague_tasks: bool = False
     #: The presets that apply, and the functions that they account for.
     presets: list[str] = field(default_factory=list)
     claimed: set[int] = field(default_factory=set)
