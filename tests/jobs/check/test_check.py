@@ -90,6 +90,7 @@ def test_applied_tells_a_build_that_was_never_given_the_profile(profiled, tmp_pa
         ((recorded, using), None),
         ((recorded,), "built without it"),
         ((recorded, using, "-fno-profile-sample-use"), "built without it"),
+        ((recorded, using, "-O0"), "built without it"),
         ((using,), "flags not recorded"),
     ):
         program, _ = build(tmp_path, *flags, *more)
@@ -112,6 +113,13 @@ def test_applied_goes_file_by_file_and_knows_gcc(tmp_path):
     run("gcc", "-O2", "-g", "-c", f"-fauto-profile={profile}", "a.c", cwd=tmp_path)
     run("gcc", "-O2", "-g", "a.o", "b.c", "-o", "app", cwd=tmp_path)
     assert check(program, profile=profile, applied=True)[1] == {"leaf": "built without it"}
+    # With LTO too, what counts is the compile.
+    using = [f"-fauto-profile={profile}"]
+    for compiling, linking in ((using, []), ([], using)):
+        run("gcc", "-O2", "-g", "-flto", "-c", *compiling, "a.c", "b.c", cwd=tmp_path)
+        run("gcc", "-O2", "-g", "-flto", *linking, "a.o", "b.o", "-o", "app", cwd=tmp_path)
+        reasons = check(program, profile=profile, applied=True)[0].reasons
+        assert ("built without it" in reasons) == bool(linking)
 
 
 def test_static_functions_renamed_by_their_path_are_lost(profiled, tmp_path):

@@ -5,7 +5,6 @@ Nothing in the code says so. GCC records its flags unasked, and clang with -grec
 
 import re
 from collections.abc import Sequence
-from functools import cache
 
 from postlink.core.suffixes import origin, sample_profile_name
 from postlink.dwarf.layout import Attribute
@@ -16,6 +15,9 @@ from postlink.program.image import Image
 
 _ANY_FLAG = re.compile(r" -[a-zA-Z]")
 _PROFILE_FLAG = re.compile(r" -f(no-)?(?:profile-sample-use|auto-profile)(?=[= ]|$)")
+_LEVEL = re.compile(r" -O(\w*)")
+_GCC_AT_LINK = "GNU GIMPLE"
+_GCC_FOR_LTO = re.compile(r"GNU (?!GIMPLE).* -flto\b")
 
 
 def why_not_applied(images: Sequence[Image]) -> dict[str, Reason]:
@@ -34,12 +36,21 @@ def _judge(image: Image, functions: Functions) -> list[Reason | None]:
     if not (symbolizer := Symbolizer.find(image.file)):
         return [Reason.NO_FLAGS] * len(functions.symbol_address)
 
-    @cache
-    def of_unit(unit: int) -> Reason | None:
-        producer = (unit >= 0 and symbolizer.full_unit(unit).text(Attribute.PRODUCER)) or ""
-        if not _ANY_FLAG.search(producer):
-            return Reason.NO_FLAGS
-        negations = _PROFILE_FLAG.findall(producer)
-        return None if negations and not negations[-1] else Reason.NOT_GIVEN
+    producers = [unit.text(Attribute.PRODUCER) or "" for unit in symbolizer.all_units()]
+    reasons = list(map(_of_producer, producers))
+    # GCC reads a profile as it compiles, so for what LTO made the link's flags do not count.
+    early = (why for why, by in zip(reasons, producers, strict=True) if _GCC_FOR_LTO.match(by))
+    of_lto = next(filter(None, list(early) or [Reason.NO_FLAGS]), None)
+    for number, producer in enumerate(producers):
+        if producer.startswith(_GCC_AT_LINK):
+            reasons[number] = of_lto
+    units = symbolizer.units_at(functions.symbol_address).tolist()
+    return [reasons[unit] if unit >= 0 else Reason.NO_FLAGS for unit in units]
 
-    return list(map(of_unit, symbolizer.units_at(functions.symbol_address).tolist()))
+
+def _of_producer(producer: str) -> Reason | None:
+    if not _ANY_FLAG.search(producer):
+        return Reason.NO_FLAGS
+    negations, levels = _PROFILE_FLAG.findall(producer), _LEVEL.findall(producer)
+    is_given, optimizes = negations and not negations[-1], levels and levels[-1] != "0"
+    return None if is_given and optimizes else Reason.NOT_GIVEN

@@ -36,7 +36,8 @@ CURES = {
     Reason.NO_PROBES: "the profile goes by probes; compile with -fpseudo-probe-for-profiling",
     Reason.NO_LINES: "the profile goes by lines; compile with -gline-tables-only or -g, and check "
     "the unstripped file",
-    Reason.NOT_GIVEN: "compile with -fprofile-sample-use=FILE, or for GCC -fauto-profile=FILE",
+    Reason.NOT_GIVEN: "compile with -O2 and -fprofile-sample-use=FILE, or for GCC "
+    "-fauto-profile=FILE",
     Reason.NO_FLAGS: "nothing shows that the compiler was given the profile; with clang, compile "
     "with -g -grecord-command-line",
     Reason.BLOCKS: "the layout is for other code; make it from a recording of this source and "
