@@ -7,8 +7,9 @@ import pytest
 import postlink
 from kit import PROGRAMS
 from kit.clang import symbols_by_nm
+from kit.real_perf import build_with_library
 from kit.recorded import as_dict, counted
-from kit.tools import run
+from kit.tools import cli, run
 from postlink.jobs.hot.heat import hot
 from postlink.program.binary import image_of
 
@@ -76,3 +77,15 @@ def test_timer_samples_fall_where_perf_says(tmp_path, flags):
         hottest = next(iter(heat.functions))
         assert (hottest.function, hottest.samples) == ("spin", theirs["spin"])
         assert heat.samples == theirs.total()
+
+
+def test_stacks_that_are_only_copied_get_a_warning_with_its_cure(tmp_path):
+    program, _ = build_with_library(tmp_path)
+    data, text = tmp_path / "data", tmp_path / "text"
+    timer = ("-N", "-e", "cpu-clock:u", "-c", "2000000", "--call-graph", "dwarf")
+    result = run("perf", "record", *timer, "-o", data, program, status=None)
+    if result.returncode and "perf_event_paranoid" in result.stderr:
+        pytest.skip("perf may not record here")
+    cure = cli("hot", data).stderr.partition("give the text of: ")[2].splitlines()[0]
+    text.write_text(run(*cure.split(), "-f", "-i", data).stdout)
+    assert ";main;" in cli("hot", text, "--format", "folded").stdout

@@ -67,6 +67,12 @@ class PerfData:
 
     def iter_batches(self, with_frames: bool = False) -> Iterator[tuple[list[Change], Samples]]:
         changes = self._read_changes()
+        if with_frames and any(attr.sample_type & SampleField.STACK_USER for attr in self.attrs):
+            warn(
+                f"{self.name}: the stacks of --call-graph dwarf are not unwound, so callers are "
+                "missing; give the text of: "
+                "perf script --no-inline --show-mmap-events --show-task-events"
+            )
         decoder = SampleDecoder(self.attrs, self.attr_of_id, self.is_timed, with_frames)
         for _ in RecordStream(self.file, self.name, self.extent, decoder=decoder):
             yield changes, decoder.take_batch()
