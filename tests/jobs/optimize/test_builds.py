@@ -12,6 +12,7 @@ from kit import guides
 from kit.tools import NEEDS_RECORDER, cli, cli_json, need, run
 from postlink.jobs.optimize import export
 from postlink.jobs.optimize.project import Flags
+from postlink.jobs.optimize.tree import Tree
 
 pytestmark = NEEDS_RECORDER
 MAKE = "make -B CC=clang-22"
@@ -93,6 +94,37 @@ def test_cmake_with_lto_and_contexts(project):
     assert "-fprofile-sample-use" in made.stdout and "clusters.txt" not in made.stdout
 
 
+def test_from_cmake_s_build_folder_to_another_checkout(project, tmp_path, monkeypatch):
+    Path("scan.c").rename("scan.body")
+    Path("scan.c").write_text('#include "scan.body"\n')
+    configure = ("cmake", f"-DCMAKE_C_COMPILER={need('clang-22')}", "-DCMAKE_BUILD_TYPE=Release")
+    run(*configure, "-B", tmp_path / "build")
+    monkeypatch.chdir(tmp_path / "build")
+    optimize("make -B", "./words")
+
+    other = shutil.copytree(project, tmp_path / "deeper/other")
+    include = f"-DCMAKE_PROJECT_INCLUDE={Path.cwd()}/postlink-out/flags.cmake"
+    later = (*configure, include, "-B", "b")
+    assert run(*later, cwd=other).stderr == ""
+    run("make", "-C", other / "b")
+    assert code_of(other / "b/words") == code_of("words")
+    assert "build type has changed" in run(*later, "-DCMAKE_BUILD_TYPE=Debug", cwd=other).stderr
+    edit(other / "scan.body")
+    assert "source has changed" in run(*later, cwd=other).stderr
+
+
+def test_gcc_finds_its_counts_from_another_build_folder(project):
+    configure = ("cmake", f"-DCMAKE_C_COMPILER={need('gcc')}", "-DCMAKE_BUILD_TYPE=Release")
+    run(*configure, "-B", "build")
+    optimize("make -B -C build", "build/words")
+    run(*configure, f"-DCMAKE_PROJECT_INCLUDE={project}/postlink-out/flags.cmake", "-B", "later")
+    assert run("make", "-C", "later").stderr == ""
+    # Where they are not found, that is said.
+    shutil.rmtree("postlink-out/instrumented/counts")
+    Path("postlink-out/instrumented/counts").mkdir()
+    assert "missing-profile" in run("make", "-B", "-C", "later").stderr
+
+
 def test_cargo(project):
     need("cargo"), need("llvm-bolt-22")
     program = "target/release/words"
@@ -126,7 +158,9 @@ def test_gcc_finds_its_counts(project):
     build = "make -B CC=gcc"
     assert optimize(build, "./words")["recipe"] == "instrumented"
     flags = Path("postlink-out/flags.mk")
-    flags.write_text(flags.read_text().replace("-Wno-missing-profile", "-Werror=missing-profile"))
+    flags.write_text(
+        flags.read_text().replace("-Wno-error=missing-profile", "-Werror=missing-profile")
+    )
     run("make", "-B", "CC=gcc", "-f", "Makefile", "-f", flags)
     run("sh", "postlink-out/bolt.sh")
     run("make", "check")
@@ -159,7 +193,7 @@ def test_the_flags_reach_sub_makes(project):
     """As in every Makefile that automake writes."""
     flags = Flags("clang", ["-DFOLDER=" + str(project)], ["-Wl,--build-id=0xc0ffee"])
     Path("out").mkdir()
-    export.write_flags(flags, project / "out", "clang 22", [])
+    export.write_flags(flags, project / "out", export.Origin("clang 22", Tree()))
     Path("top.mk").write_text("all:\n\t$(MAKE) -f Makefile\n")
     plain = shutil.copytree(project, project.with_name("other"))
     made = run("make", "CC=clang-22", "-f", "top.mk", "-f", "out/flags.mk", cwd=plain).stdout

@@ -7,9 +7,11 @@ import re
 import shlex
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from postlink.core.files import output_file
 from postlink.jobs.optimize.project import Flags
+from postlink.jobs.optimize.tree import Tree
 
 _MAKE = """\
 # Written by postlink optimize, for {compiler}. Include it in the Makefile, or run, in the folder
@@ -37,7 +39,7 @@ _CMAKE = """\
 include_guard(GLOBAL)
 set(POSTLINK_DIR "${{CMAKE_CURRENT_LIST_DIR}}")
 if(NOT DEFINED POSTLINK_SOURCE)
-  set(POSTLINK_SOURCE "${{CMAKE_SOURCE_DIR}}")
+  get_filename_component(POSTLINK_SOURCE "${{CMAKE_SOURCE_DIR}}/{up}" ABSOLUTE)
 endif()
 add_compile_options({compile})
 add_link_options({link})
@@ -50,13 +52,13 @@ endif()
 # A layout of blocks fits one source only. On another it slows the program, or stops the compiler.
 _SUMS = "sources.sha256"
 _CHECK_SUMS = "sha256sum --check --status --ignore-missing"
-_CHANGED = "postlink: the source has changed, so the layout is left out; optimize again to renew it"
+_CHANGED = "postlink: the {} has changed, so the layout is left out; optimize again to renew it"
 _MAKE_GUARD = f"""\
 ifndef POSTLINK_LAYOUT
 export POSTLINK_LAYOUT := $(shell cd "$(POSTLINK_SOURCE)" && \\
   {_CHECK_SUMS} "$(POSTLINK_DIR)/{_SUMS}" && echo 1 || echo 0)
 ifeq ($(POSTLINK_LAYOUT),0)
-$(warning {_CHANGED})
+$(warning {_CHANGED.format("source")})
 endif
 endif
 """
@@ -69,7 +71,10 @@ if(NOT DEFINED POSTLINK_LAYOUT)
     WORKING_DIRECTORY "${{POSTLINK_SOURCE}}" RESULT_VARIABLE postlink_changed)
   if(postlink_changed)
     set(POSTLINK_LAYOUT OFF)
-    message(WARNING "{_CHANGED}")
+    message(WARNING "{_CHANGED.format("source")}")
+  elseif(NOT "${{CMAKE_BUILD_TYPE}}" STREQUAL "BUILD-TYPE")
+    set(POSTLINK_LAYOUT OFF)
+    message(WARNING "{_CHANGED.format("build type")}")
   endif()
 endif()
 """
@@ -87,8 +92,18 @@ _BOLT = """\
 set -e
 POSTLINK_DIR=$(dirname "$0")
 """
+_GCC_PREFIX = re.compile(r'(?<=-fprofile-prefix-path=)[^"]*')
 _FILES = ("flags.mk", "flags.cmake", "cargo.toml", "bolt.sh")
 _PARTS = ("compile", "link", "layout_compile", "layout_link")
+
+
+class Origin(NamedTuple):
+    """What the flags were made for."""
+
+    compiler: str
+    tree: Tree
+    #: Once any of these has changed, a build leaves the layout out.
+    sources: Sequence[Path] = ()
 
 
 def remove_flags(output: Path) -> None:
@@ -98,20 +113,16 @@ def remove_flags(output: Path) -> None:
             path.unlink()
 
 
-def write_flags(flags: Flags, output: Path, compiler: str, sources: Sequence[Path]) -> list[Path]:
-    """Once any of `sources` has changed, a build leaves the layout out."""
+def write_flags(flags: Flags, output: Path, origin: Origin) -> list[Path]:
     if flags.family == "rustc":
         texts = {"cargo.toml": _for_cargo(flags)}
     else:
-        make = {p: _spelled(getattr(flags, p), output, "$({})", _for_make) for p in _PARTS}
-        cmake = {p: _spelled(getattr(flags, p), output, "${{{}}}", _for_cmake) for p in _PARTS}
-        make["guard"], cmake["guard"] = (_MAKE_GUARD, _CMAKE_GUARD) if sources else ("", "")
         texts = {
-            "flags.mk": _MAKE.format(compiler=compiler, **make),
-            "flags.cmake": _CMAKE.format(compiler=compiler, **cmake),
+            "flags.mk": _for_makefile(flags, output, origin),
+            "flags.cmake": _for_cmake_lists(flags, output, origin),
         }
-    if sources:
-        _write_sums(sources, output / _SUMS)
+    if origin.sources:
+        _write_sums(origin, output / _SUMS)
     if flags.rewrite:
         texts["bolt.sh"] = _for_bolt(flags, output)
     for name, text in texts.items():
@@ -120,16 +131,36 @@ def write_flags(flags: Flags, output: Path, compiler: str, sources: Sequence[Pat
     return [output / name for name in texts]
 
 
-def _write_sums(sources: Sequence[Path], path: Path) -> None:
+def _for_makefile(flags: Flags, output: Path, origin: Origin) -> str:
+    names = {str(output): "POSTLINK_DIR", str(origin.tree.source): "POSTLINK_SOURCE"}
+    parts = {part: _spelled(getattr(flags, part), names, "$({})", _for_make) for part in _PARTS}
+    return _MAKE.format(compiler=origin.compiler, guard=_MAKE_GUARD * bool(origin.sources), **parts)
+
+
+def _for_cmake_lists(flags: Flags, output: Path, origin: Origin) -> str:
+    tree = origin.tree
+    names = {str(output): "POSTLINK_DIR", str(tree.source): "POSTLINK_SOURCE"}
+    parts = {part: _spelled(getattr(flags, part), names, "${{{}}}", _for_cmake) for part in _PARTS}
+    if tree.cmake_source:  # GCC finds an object's counts by its path from there.
+        parts = {p: _GCC_PREFIX.sub("${CMAKE_BINARY_DIR}", text) for p, text in parts.items()}
+    # Where the build was not CMake's, its type is not known, and any will do.
+    build_type = tree.build_type if tree.cmake_source else "${CMAKE_BUILD_TYPE}"
+    guard = _CMAKE_GUARD.replace("BUILD-TYPE", build_type) * bool(origin.sources)
+    up = os.path.relpath(tree.source, tree.cmake_source or tree.source)
+    return _CMAKE.format(compiler=origin.compiler, guard=guard, up=up, **parts)
+
+
+def _write_sums(origin: Origin, path: Path) -> None:
     with output_file(path) as stream:
-        for source in sources:
+        for source in origin.sources:
             digest = hashlib.sha256(source.read_bytes()).hexdigest()
-            stream.write(os.fsencode(f"{digest}  {os.path.relpath(source)}\n"))
+            stream.write(os.fsencode(f"{digest}  {os.path.relpath(source, origin.tree.source)}\n"))
 
 
-def _spelled(words: list[str], output: Path, variable: str, quote: Callable[[str], str]) -> str:
-    """With variables for the two folders, so that the files serve in another checkout."""
-    names = {str(output): "POSTLINK_DIR", str(Path.cwd()): "POSTLINK_SOURCE"}
+def _spelled(
+    words: list[str], names: dict[str, str], variable: str, quote: Callable[[str], str]
+) -> str:
+    """With variables for the folders in `names`, so that the files serve in another checkout."""
     folders = re.compile(f"(?<==)(?:{'|'.join(map(re.escape, names))})(?=/|$)")
     portable = [folders.sub(lambda found: variable.format(names[found[0]]), word) for word in words]
     # CMake drops a word that it has seen before, so an option stays with its value.

@@ -124,8 +124,9 @@ class _Run:
         if result.failure:
             self._project.put_in_place(self._plain)
         elif best.name != PLAIN:
-            sources = self._project.written_sources() if best.flags.layout_compile else []
-            written = export.write_flags(best.flags, self._steps.output, result.compiler, sources)
+            sources = self._project.written_sources(best) if best.flags.layout_compile else []
+            origin = export.Origin(result.compiler, self._project.tree, sources)
+            written = export.write_flags(best.flags, self._steps.output, origin)
             result.files = [os.path.relpath(path) for path in written]
             if best.flags.rewrite:
                 warn("strip the result with llvm-strip only: GNU strip breaks what BOLT wrote")
@@ -155,7 +156,7 @@ class _Run:
         for recipe in chosen:
             result.recipe, result.description = str(recipe.profile), str(recipe)
             self._steps.progress(f"recipe {result.recipe}, for {result.compiler}: {recipe}")
-            attempt = Attempt(self._project, recipe, settings)
+            attempt = Attempt(self._project, replace(recipe, tree=self._project.tree), settings)
             try:
                 builds.append(attempt.run())
                 attempts.append(attempt)

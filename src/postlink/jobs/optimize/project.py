@@ -16,7 +16,8 @@ from typing import Any
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.wording import counted, option
 from postlink.jobs.optimize import wrapper
-from postlink.jobs.optimize.steps import HEADERS, Steps
+from postlink.jobs.optimize.steps import Steps
+from postlink.jobs.optimize.tree import Tree, find_tree
 from postlink.program.binary import image_of
 from postlink.program.binary import open as open_binary
 
@@ -67,9 +68,11 @@ class Build:
     objects: list[str]
     has_lto: bool
     seconds: float
-    #: When it began, as files are dated; and the files that it compiled.
+    #: When it began, as files are dated; the files that it compiled; and with a layout of blocks,
+    #: those that they included.
     began: float
     sources: list[str]
+    included: list[str]
 
     @property
     def strips_later(self) -> bool:
@@ -116,12 +119,18 @@ class Project:
         pairs = build.installed.items()
         return all(Path(path).exists() and filecmp.cmp(path, copy) for path, copy in pairs)
 
-    def written_sources(self) -> list[Path]:
-        """What was compiled, and all headers in the project; but none that a build made."""
-        plain = self.builds[PLAIN]
-        headers = (path for path in self.steps.iter_changed_files(0) if path.suffix in HEADERS)
-        paths = {*map(Path, plain.sources), *headers}
-        return sorted(p for p in paths if p.is_file() and p.stat().st_ctime <= plain.began)
+    @property
+    def tree(self) -> Tree:
+        return find_tree(self.builds[PLAIN].linked)
+
+    def written_sources(self, build: Build) -> list[Path]:
+        """The project's own files that a build read; but none that a build made."""
+        folders = {self.tree.source, *(Path(path).parent for path in build.sources)}
+        top = Path(os.path.commonpath(folders))
+        tops = {top} if top.parent != top else folders  # Or it would hold the system's headers.
+        own = (Path(p) for p in build.included if not tops.isdisjoint(Path(p).parents))
+        paths, began = {*map(Path, build.sources), *own}, self.builds[PLAIN].began
+        return sorted(path for path in paths if path.is_file() and path.stat().st_ctime <= began)
 
     def run_with(self, flags: Flags, command: str) -> Path:
         """Run a command whose compiles get `flags`. Returns the folder of the wrapper's notes."""
@@ -170,6 +179,7 @@ class Project:
             seconds,
             _start_of(folder),
             sorted({source for note in notes for source in note["sources"]}),
+            sorted({path for note in notes for path in note["included"]}),
         )
 
     def _keep_installed(self, folder: Path, notes: list[dict[str, Any]]) -> dict[str, str]:

@@ -1,6 +1,6 @@
 """The recipes for speed: the flags of each, and which of them a toolchain allows."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from pathlib import Path
 
@@ -8,6 +8,7 @@ from postlink.core.errors import AbsentError
 from postlink.core.wording import option
 from postlink.jobs.optimize.project import Flags
 from postlink.jobs.optimize.toolchain import Toolchain
+from postlink.jobs.optimize.tree import Tree
 
 #: The first clang whose driver and lld take a block map apart from block sections.
 _BLOCK_MAP_SINCE = 19
@@ -64,6 +65,7 @@ class Recipe:
     profile: Profile
     layout: Layout
     tools: Toolchain
+    tree: Tree = field(default_factory=Tree)
 
     def __str__(self) -> str:
         return f"{_PROFILES[self.profile]}, then {self.layout}"
@@ -76,7 +78,9 @@ class Recipe:
         if tools.family == "rustc":
             flags = flags.plus(["-Cstrip=none"], [])
         else:
-            flags = flags.plus(["-ffunction-sections", f"-ffile-prefix-map={Path.cwd()}/="], [])
+            flags = flags.plus(
+                ["-ffunction-sections", f"-ffile-prefix-map={self.tree.source}/="], []
+            )
         if tools.family == "clang":
             flags = flags.plus([*QUIET_CLANG, "-funique-internal-linkage-names"], QUIET_CLANG)
         return self._for_layout(self._for_samples(flags))
@@ -128,9 +132,9 @@ class Recipe:
         if family == "clang":
             flags = [f"-fprofile{'' if is_counted else '-sample'}-use={profile}"]
         elif is_counted:  # Threads lose counts, which GCC takes for corruption.
-            flags = [f"-fprofile-use={profile}", "-fprofile-correction", "-Wno-missing-profile"]
-            # A function that has changed since is then compiled without counts, with a warning.
-            flags += ["-Wno-error=coverage-mismatch", *self._gcc_prefix]
+            flags = [f"-fprofile-use={profile}", "-fprofile-correction", *self._gcc_prefix]
+            # Code whose counts are stale or not found is compiled without, with a warning.
+            flags += ["-Wno-error=coverage-mismatch", "-Wno-error=missing-profile"]
         else:
             flags = [f"-fauto-profile={profile}"]
         return self.common.plus(flags, flags)
@@ -138,7 +142,7 @@ class Recipe:
     @property
     def _gcc_prefix(self) -> list[str]:
         """GCC names each file of counts after its object's path."""
-        return [f"-fprofile-prefix-path={Path.cwd()}"] * (self.tools.family == "gcc")
+        return [f"-fprofile-prefix-path={self.tree.objects}"] * (self.tools.family == "gcc")
 
     def laid_out(self, flags: Flags, clusters: Path | None, order: Path) -> Flags:
         link = [f"-Wl,--symbol-ordering-file={order}", "-Wl,--no-warn-symbol-ordering"]

@@ -1,12 +1,13 @@
 """The two-round build. A model cannot foresee outlining, so each way is built and measured."""
 
 import os
+import warnings
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
-from postlink.core.errors import AbsentError, warn
+from postlink.core.errors import AbsentError, PostlinkWarning, warn
 from postlink.jobs.cgdata.merge import merge_codegen_data
 from postlink.jobs.hot.heat import hot
 from postlink.jobs.optimize import training
@@ -100,7 +101,9 @@ def _hot(project: Project, build: Build, train: tuple[str, ...]) -> list[str]:
 
 def _merged(first: Build, by_real_sizes: bool, hot_names: set[str]) -> CodegenData:
     largest = max(first.linked.values(), key=lambda path: Path(path).stat().st_size)
-    with training.opened([largest]) as (baseline,):
+    # Its advice is for those who run the rounds by hand. Here each result is measured.
+    quiet = warnings.catch_warnings(action="ignore", category=PostlinkWarning)
+    with training.opened([largest]) as (baseline,), quiet:
         data = merge_codegen_data(first.objects, baseline=baseline if by_real_sizes else None)
     if (functions := data.functions) is None:
         return data

@@ -120,8 +120,9 @@ class Attempt:
             named = dict(zip(files, binaries, strict=True))
             found = training.read(named, settings.recordings, call_stacks)
             if found is None:
+                sought = ", ".join(settings.binaries) or "this build"
                 raise AbsentError(
-                    "the recordings have no sample of this build; name the unstripped files "
+                    f"the recordings have no sample of {sought}; name the unstripped files "
                     f"that were recorded with {option('--binary', 'binaries=')}"
                 )
             yield found

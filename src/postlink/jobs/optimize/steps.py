@@ -20,8 +20,8 @@ T = TypeVar("T")
 
 _LAST_LINES = 15
 _GRACE_SECONDS = 3
-HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".def")
-_SOURCE_SUFFIXES = (*SOURCES, *HEADERS, ".s", ".S", "Makefile", ".txt")
+_HEADERS = (".h", ".hh", ".hpp", ".hxx", ".inc", ".inl", ".ipp", ".tcc", ".def")
+_SOURCE_SUFFIXES = (*SOURCES, *_HEADERS, ".s", ".S", "Makefile", ".txt")
 
 
 class StepError(PostlinkError):

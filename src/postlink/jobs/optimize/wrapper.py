@@ -35,6 +35,8 @@ class Job:
 
     def __init__(self, sources: list[str], output: str, links: bool, inputs: list[str]) -> None:
         self.sources, self.output, self.links, self.inputs = sources, output, links, inputs
+        #: Known once it was compiled with a layout of blocks.
+        self.included: list[str] = []
 
 
 def family_of(program: str) -> str:
@@ -147,11 +149,21 @@ def _compile(program: str, words: list[str], job: Job, orders: "dict[str, Any]")
     os.environ.update(orders["environment"])
     words = [*(word for word in words if word not in _STRIPPING), *flags("")]
     # A layout by block ids may stop the compile of a namesake, such as another program's main().
-    if flags("layout_") and _run(program, [*words, *flags("layout_")]) == 0:
-        return 0
     if flags("layout_"):
+        if _run_noting_includes(program, [*words, *flags("layout_")], job, orders["folder"]) == 0:
+            return 0
         print(f"postlink: trying {job.output} again, without the layout", file=sys.stderr)
     return _run(program, words)
+
+
+def _run_noting_includes(program: str, words: list[str], job: Job, folder: str) -> int:
+    """These variables ask clang, and unlike -MD they leave the build's own files alone."""
+    listing = os.path.join(folder, f"{os.urandom(8).hex()}.included")
+    os.environ.update(CC_PRINT_HEADERS="1", CC_PRINT_HEADERS_FILE=listing)
+    with open(listing, "w+", errors="surrogateescape") as file:
+        status = _run(program, words)
+        job.included = list({os.path.abspath(path) for path in file.read().splitlines()})
+    return status
 
 
 def _rewrite(output: str, command: list[str]) -> int:
@@ -176,6 +188,7 @@ def _note(program: str, words: list[str], job: Job, orders: "dict[str, Any]") ->
         "program": program,
         "words": words,
         "sources": [os.path.abspath(path) for path in job.sources],
+        "included": job.included,
         "output": output,
         "links": job.links,
         "copy": copy,
