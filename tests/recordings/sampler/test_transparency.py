@@ -58,6 +58,13 @@ def test_output_and_status_are_unchanged(build, scenes, tmp_path, scene, timer):
     recorded = run(*prefix, *recorder, *command, status=alone.returncode)
     assert recorded.stdout == alone.stdout
     assert "error" not in recorded.stderr.lower()
+
+
+def test_a_leader_that_ends_before_its_threads_is_handed_to_its_parent(build, tmp_path):
+    recorded = cli(
+        "record", "-o", tmp_path / "data", "--frequency", 10000, "--", build("endings.c")
+    )
+    assert recorded.stdout == "600 of 600\n"
     if timer == "plain":
         assert "a plain timer was used" in recorded.stderr
     if scene in ("family", "stopper"):

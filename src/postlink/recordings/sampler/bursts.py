@@ -90,9 +90,12 @@ class Sampler:
                 self._processes[thread.pid] = process
             process.note_thread(thread.tid)
         except PermissionError:
-            self.unreadable += 1
+            self._note_unreadable(thread.tid)
             return None
         return Burst(thread, process, seconds)
+
+    def _note_unreadable(self, tid: int) -> None:
+        self.unreadable += linux.state(tid) == b"t"  # Otherwise it was killed meanwhile.
 
     def advance(self, burst: Burst) -> bool:
         """Add a stretch. True if the thread should now make a system call, for the next."""
@@ -107,7 +110,7 @@ class Sampler:
         deadline = max(began + burst.seconds_left, time.monotonic() + _LEAST_SECONDS)
         stretch = self._emulator.run(burst.budget, deadline)
         if stretch.end is End.UNREADABLE and not stretch.instructions:
-            self.unreadable += 1
+            self._note_unreadable(tid)
         burst.budget -= stretch.work + _CATCH_UP_WORK
         burst.seconds_left -= time.monotonic() - began
         burst.is_cut_off = stretch.end in (End.OBSTACLE, End.UNREADABLE)

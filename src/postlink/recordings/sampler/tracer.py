@@ -224,8 +224,11 @@ class Tracer:
                 leader = Thread(thread.pid, thread.pid, time.monotonic())
                 self._interrupt(self.tracees.setdefault(thread.pid, Tracee(leader, tracee.since)))
             # That hands it to its parent. If we are the parent, the status is not ours to take.
-            if thread.tid != thread.pid or status.parent != os.getpid():
-                os.waitpid(thread.tid, linux.WAIT_FOR_OWN | os.WNOHANG)
+            is_not_our_child = thread.tid != thread.pid or status.parent != os.getpid()
+            if is_not_our_child and not os.waitpid(thread.tid, linux.WAIT_FOR_OWN | os.WNOHANG)[0]:
+                # A leader cannot be reaped before its threads. Forgotten, it would stay ours,
+                # and its parent would wait for ever.
+                self.tracees[thread.tid] = Tracee(thread, tracee.since, may_be_shed=True)
 
     def _on_stop(self, tracee: Tracee, number: int, event: int) -> None:
         tid = tracee.thread.tid
