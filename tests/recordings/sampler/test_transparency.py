@@ -58,6 +58,10 @@ def test_output_and_status_are_unchanged(build, scenes, tmp_path, scene, timer):
     recorded = run(*prefix, *recorder, *command, status=alone.returncode)
     assert recorded.stdout == alone.stdout
     assert "error" not in recorded.stderr.lower()
+    if timer == "plain":
+        assert "a plain timer was used" in recorded.stderr
+    if scene in ("family", "stopper"):
+        assert count_samples(tmp_path) > 10
 
 
 def test_a_leader_that_ends_before_its_threads_is_handed_to_its_parent(build, tmp_path):
@@ -65,10 +69,6 @@ def test_a_leader_that_ends_before_its_threads_is_handed_to_its_parent(build, tm
         "record", "-o", tmp_path / "data", "--frequency", 10000, "--", build("endings.c")
     )
     assert recorded.stdout == "600 of 600\n"
-    if timer == "plain":
-        assert "a plain timer was used" in recorded.stderr
-    if scene in ("family", "stopper"):
-        assert count_samples(tmp_path) > 10
 
 
 def test_the_program_inherits_what_it_would_have(recorder):
