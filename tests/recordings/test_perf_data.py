@@ -150,7 +150,7 @@ def test_other_files_are_named_for_what_they_are(tmp_path, data, error, message)
 
 
 def test_inflation_is_limited(tmp_path, monkeypatch):
-    path = Recording().sample(1, times=50_000).write(tmp_path / "r", compressed=True)
+    path = Recording().sample(1, time=1, times=50_000).write(tmp_path / "r", compressed=True)
     with pytest.raises(LimitError, match="POSTLINK_MAX_RECORDING_INFLATION"):
         samples_of(path)
     monkeypatch.setenv("POSTLINK_MAX_RECORDING_INFLATION", "100000")
