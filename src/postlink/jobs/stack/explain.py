@@ -1,5 +1,6 @@
 """Turns a search of the model into frames and gaps that name functions."""
 
+from collections import defaultdict
 from dataclasses import replace
 from functools import cached_property
 from itertools import pairwise
@@ -32,6 +33,7 @@ class Explainer:
         self._search = model.search()
         self._origin: list[int] = model.origin.tolist()
         self._is_function = self._having(Role.FUNCTION, Role.LIBRARY)
+        self._is_hidden = ~self._is_function
         self._is_trouble = self._having(Role.LIBRARY, Role.UNKNOWN)
         self._is_trouble &= model.frames.source[model.origin] != SOURCES.index("annotation")
         self._has_problem = np.isin(model.origin, list(model.frames.problems))
@@ -165,10 +167,22 @@ class Explainer:
         return Adjacency.forward(self._inner, len(self._model))
 
     @cached_property
-    def _sure(self) -> tuple[Adjacency, list[list[int]]]:
-        """The edges on cycles that are no guess, and the cycles that they make alone."""
+    def _sure(self) -> tuple[Adjacency, dict[int, list[list[int]]]]:
+        """The edges on cycles that are no guess, and by group the cycles that they make alone."""
         edges, count = self._inner[~self._is_guess], len(self._model)
-        return Adjacency.forward(edges, count), cycles(edges, count)
+        by_group = defaultdict(list)
+        for members in cycles(edges, count):
+            by_group[int(self._group_of[members[0]])].append(members)
+        return Adjacency.forward(edges, count), by_group
+
+    @cached_property
+    def _guesses(self) -> dict[int, dict[int, int]]:
+        """By group, the functions with a pointer call that closes a cycle, and where it leads."""
+        edges = self._inner[self._is_guess & self._is_function[self._inner["caller"]]]
+        by_group: dict[int, dict[int, int]] = defaultdict(dict)
+        for caller, callee in dict(edges[["caller", "callee"]].tolist()).items():
+            by_group[int(self._group_of[caller])][caller] = callee
+        return by_group
 
     def _called_by(self, callers: list[int]) -> str:
         if not callers:
@@ -183,13 +197,10 @@ class Explainer:
             return self._cycle_gaps[group]
         sure, sure_groups = self._sure
         gaps = []
-        for members in sure_groups:
-            if self._group_of[members[0]] == group:
-                start = node if node in members else min(members, key=self._is_no_function)
-                gaps.append(self._cycle(sure.route([start], {start}, ~self._is_function)))
-        guesses = self._inner[self._is_guess & (self._group_of[self._inner["caller"]] == group)]
-        by_function = guesses[self._is_function[guesses["caller"]]]
-        for caller, callee in dict(by_function[["caller", "callee"]].tolist()).items():
+        for members in sure_groups[group]:
+            start = node if node in members else min(members, key=self._is_hidden.__getitem__)
+            gaps.append(self._cycle(sure.route([start], {start}, self._is_hidden)))
+        for caller, callee in self._guesses[group].items():
             if len(gaps) >= _MOST_TRACED:  # Each route is a search of the whole group.
                 name = self._name(caller)
                 gaps.append(Gap("recursion", name, f"{mention(name)} > {POINTER} > ..."))
@@ -201,11 +212,8 @@ class Explainer:
         self._cycle_gaps[group] = gaps
         return gaps
 
-    def _is_no_function(self, node: int) -> bool:
-        return not self._is_function[node]
-
     def _route(self, start: int, goal: int) -> list[int]:
-        return self._within_cycles.route([start], {goal}, ~self._is_function)
+        return self._within_cycles.route([start], {goal}, self._is_hidden)
 
     def _cycle(self, route: list[int]) -> Gap:
         steps = [mention(self._name(route[0]))]
