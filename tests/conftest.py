@@ -1,4 +1,5 @@
 import shutil
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -57,3 +58,9 @@ def recorded(tmp_path_factory):
 def folder(tmp_path_factory):
     """For painted-stack programs. Shared, so that each target's harness is compiled once."""
     return tmp_path_factory.mktemp("stack")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def heeding_control_c():
+    """A background job ignores SIGINT, and so would the programs that tests send it to."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
