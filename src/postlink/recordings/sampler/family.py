@@ -78,11 +78,12 @@ class Family:
     def look(self) -> list[Thread]:
         """Catch up, and return the threads that run or have run since the last look."""
         self._find_new()
-        now, busy = time.monotonic(), []
+        busy = []
         for thread in list(self.threads.values()):
             try:
                 if self._has_run(thread):
-                    thread.active_at = now
+                    # Only now, or the call that it sleeps in could have begun later.
+                    thread.active_at = time.monotonic()
                     busy.append(thread)
             except ProcessLookupError:
                 del self.threads[thread.tid]
