@@ -15,6 +15,7 @@ from kit import POSTLINK
 from kit.stepping import EFFORT
 from kit.tools import cli, cli_error, run
 from postlink.recordings.sampler import linux, permission
+from postlink.recordings.sampler.family import Family
 
 pytestmark = pytest.mark.filterwarnings("ignore::postlink.PostlinkWarning")
 SEEDS = range(4 * EFFORT)
@@ -71,6 +72,21 @@ def test_calls_return_the_same_while_attaching_and_detaching_at_random(build, tm
         assert process.wait() == 0
     recorded = log.read_text()
     assert recorded == run(program, seed, recorded.count("round "), *sandbox).stdout
+
+
+def test_a_call_is_dated_no_earlier_than_it_was_seen(spinner, monkeypatch):
+    """The recorder may be preempted as it looks. An earlier date would cut a timeout short."""
+    seen, state = [], linux.state
+
+    def slow_state(tid):
+        time.sleep(0.005)
+        seen.append(time.monotonic())
+        return state(tid)
+
+    monkeypatch.setattr(linux, "state", slow_state)
+    with contextlib.closing(Family(spinner.pid)) as family:
+        (thread,) = family.look()
+    assert thread.active_at >= seen[-1]
 
 
 def test_calls_return_the_same_in_a_command(build, tmp_path):
