@@ -295,9 +295,8 @@ class Tracer:
             return
         began = tracee.thread.call_began()
         mending = waits.mend(tracee.thread.tid, self._registers, began)
-        is_new = time.monotonic() < began + _LONGEST_NAP
-        if not (isinstance(mending, Repeat) and is_new):
-            tracee.mending = tracee.mending or mending
+        # Even a call that has just begun keeps its deadline, or each try could start it anew.
+        tracee.mending = tracee.mending or mending
 
     def _part(self, tracee: Tracee, number: int, is_group_stop: bool = False) -> None:
         """Let a stopped tracee go on, with a signal or 0. It is detached unless more is to come."""
