@@ -9,7 +9,7 @@ from pathlib import Path
 
 from postlink.core.errors import PostlinkError, UnsupportedError, UsageError, warn
 from postlink.core.files import PathLike
-from postlink.core.typed import Paths
+from postlink.core.typed import Paths, as_list
 from postlink.jobs.optimize import export, recipes, size, training
 from postlink.jobs.optimize.project import PLAIN, Build, Flags, Project
 from postlink.jobs.optimize.settings import Settings
@@ -97,8 +97,7 @@ def optimize(
 
 
 def _listed(given: Paths) -> tuple[str, ...]:
-    items = [given] if isinstance(given, str | os.PathLike) else given
-    return tuple(os.fspath(item) for item in items)
+    return tuple(map(os.fspath, as_list(given)))
 
 
 class _Run:

@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -119,7 +120,7 @@ class Project:
         pairs = build.installed.items()
         return all(Path(path).exists() and filecmp.cmp(path, copy) for path, copy in pairs)
 
-    @property
+    @cached_property
     def tree(self) -> Tree:
         return find_tree(self.builds[PLAIN].linked)
 
@@ -227,7 +228,7 @@ def _sections(path: str) -> set[tuple[str, int]]:
 
 
 def _is_linked(path: str) -> bool:
-    return wrapper.elf_type(path) in (_ET_EXEC, _ET_DYN)
+    return wrapper.elf_type(wrapper.header_of(path)) in (_ET_EXEC, _ET_DYN)
 
 
 def _warn_of_oddities(notes: list[dict[str, Any]]) -> None:

@@ -68,13 +68,12 @@ def _values(words: list[str], flag: str, joined: str) -> list[str]:
     ]
 
 
-def elf_type(path: str) -> int | None:
-    header = _header(path)
+def elf_type(header: bytes) -> int | None:
     # One byte of e_type is zero, whichever the byte order.
     return sum(header[16:]) if header.startswith(b"\x7fELF") else None
 
 
-def _header(path: str) -> bytes:
+def header_of(path: str) -> bytes:
     try:
         with open(path, "rb") as file:
             return file.read(18)
@@ -85,8 +84,8 @@ def _header(path: str) -> bytes:
 def _is_link_input(path: str) -> bool:
     if path.endswith(_ASSEMBLY):
         return True
-    is_file = os.path.isfile(path)
-    return is_file and (elf_type(path) == _ET_REL or _header(path).startswith(_LINKED_MAGICS))
+    header = header_of(path) if os.path.isfile(path) else b""  # A pipe must not be read.
+    return elf_type(header) == _ET_REL or header.startswith(_LINKED_MAGICS)
 
 
 def _c_job(words: list[str]) -> Job | None:

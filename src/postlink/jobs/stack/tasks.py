@@ -22,7 +22,7 @@ def _stated_budget(task: Task, notes: Annotations) -> int | None:
 
 def task_gaps(graph: Graph, notes: Annotations) -> Iterator[Gap]:
     """What a gate of the whole program cannot know of a scheduler's tasks."""
-    for creator in dict.fromkeys(notes.vague_creators if not notes.names_vague_tasks else ()):
+    for creator in dict.fromkeys(notes.unanswered_creators):
         yield Gap("unknown_task", graph.names[creator], "it creates one whose entry is no constant")
     for task in notes.tasks if notes.has_scheduler else ():
         if task.allotted is None and _stated_budget(task, notes) is None:

@@ -62,10 +62,9 @@ def annotate(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph, Annotati
     seen = {task.entry for task in notes.tasks}
     for file in files:
         file.resolve(finder, notes)
-    notes.names_vague_tasks = bool(notes.budgets) or any(t.is_annotated for t in notes.tasks)
-    if notes.vague_creators and not notes.names_vague_tasks:
+    if creators := notes.unanswered_creators:
         warn(
-            f"{graph.file.name}: {mention(graph.names[notes.vague_creators[0]])} creates a task "
+            f"{graph.file.name}: {mention(graph.names[creators[0]])} creates a task "
             "whose entry is no constant; name it as [tasks.NAME] in the annotations"
         )
     private |= {task.entry for task in notes.tasks} - seen | around_tasks(notes.tasks)
