@@ -97,7 +97,7 @@ def optimize(
 
 
 def _listed(given: Paths) -> tuple[str, ...]:
-    return tuple(map(os.fspath, as_list(given)))
+    return tuple(os.fspath(item) for item in as_list(given))
 
 
 class _Run:
