@@ -101,6 +101,14 @@ def test_applied_tells_a_build_that_was_never_given_the_profile(profiled, tmp_pa
     assert "-grecord-command-line" in cli(*asked, "--applied", status=1).stdout
 
 
+def test_applied_also_judges_what_was_inlined_everywhere(profiled, tmp_path):
+    flags, profile = profiled
+    inlining = SOURCE.replace("SEPARATE static void hidden", "static void hidden")
+    program, _ = build(tmp_path, *flags, "-grecord-command-line", source=inlining)
+    assert b"hidden" not in run("nm", program, text=False).stdout
+    assert check(program, profile=profile, applied=True)[0].match == 0
+
+
 def test_applied_goes_file_by_file_and_knows_gcc(tmp_path):
     (tmp_path / "a.c").write_text(
         SOURCE.replace("void leaf(unsigned n) {", "void leaf(unsigned); //")

@@ -20,8 +20,8 @@ _GCC_AT_LINK = "GNU GIMPLE"
 _GCC_FOR_LTO = re.compile(r"GNU (?!GIMPLE).* -flto\b")
 
 
-def why_not_applied(images: Sequence[Image]) -> dict[str, Reason]:
-    """By the names that a profile may have for them, the functions that were not."""
+def why_not_applied(images: Sequence[Image]) -> dict[str, Reason | None]:
+    """By the names that a profile may have for them, all functions that have a symbol."""
     reasons: dict[str, Reason | None] = {}
     for image in images:
         functions = Functions(image.file)
@@ -29,7 +29,7 @@ def why_not_applied(images: Sequence[Image]) -> dict[str, Reason]:
             for name in (sample_profile_name(symbol), origin(symbol)):
                 # Of namesakes, such as a stub and its function, one with the profile is enough.
                 reasons[name] = reasons.get(name, reason) and reason
-    return {name: reason for name, reason in reasons.items() if reason}
+    return reasons
 
 
 def _judge(image: Image, functions: Functions) -> list[Reason | None]:

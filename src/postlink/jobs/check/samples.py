@@ -18,8 +18,11 @@ def check_samples(images: Sequence[Image], profile: SampleProfile, applied: bool
     pending, losses = [], Losses()
     weight = sum(function.total for function in profile.functions.values())
     unapplied = why_not_applied(images) if applied else {}
-    for function in profile.functions.values():
-        if reason := unapplied.get(name := build.name_of(function.name)):
+    names = [build.name_of(function.name) for function in profile.functions.values()]
+    # One with no symbol was inlined everywhere, perhaps into code that lacked the profile.
+    doubt = next(filter(None, map(unapplied.get, names)), None)
+    for function, name in zip(profile.functions.values(), names, strict=True):
+        if reason := unapplied.get(name, None if build.why_unusable(function) else doubt):
             losses.add(name, reason, function.total)
         else:
             pending.append(function)
