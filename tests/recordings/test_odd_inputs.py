@@ -16,7 +16,7 @@ from kit.tools import NEEDS_RECORDER, cli, run
 from postlink import CorruptError, FileError, LimitError, PostlinkWarning
 from postlink.core.files import map_file, output_file, watching_mapped_files
 from postlink.core.threads import on_one_core
-from postlink.core.typed import expand_inputs
+from postlink.core.user_input import expand_inputs
 from postlink.demo import PROGRAM, RECORDING
 from postlink.recordings.formats import open_recording
 

@@ -65,7 +65,7 @@ class Architecture(ABC):
     def catalog(self) -> Catalog:
         """A new catalog, which decodes instructions together with their effects."""
 
-    def spell(self, code: bytes, address: int) -> str:
+    def disassemble(self, code: bytes, address: int) -> str:
         """One instruction as an assembler has it, or failing that its bytes."""
         return code.hex(" ")
 

@@ -8,7 +8,7 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.arch.instructions import iter_runs
 from postlink.arch.mapping_symbols import Encoding
-from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, spread
+from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, run_heads, spread
 from postlink.objfile.base import ObjectFile
 
 #: One instruction, or an array of them.
@@ -62,13 +62,14 @@ def read_words(
     return addresses, np.concatenate(pieces), group_starts(counts)
 
 
-def instruction_starts(opens: Mask, restarts: Mask) -> Mask:
+def instruction_starts(opens: Mask, encoding: Array, first: Indices) -> Mask:
     """Which halfwords start an instruction, given those that could open one of 32 bits.
 
-    Whatever follows a halfword that cannot is a start. From there on, along a run of halfwords
-    that can, every second one is.
+    The `first` of a range is a start, as is the first of an encoding, and whatever follows a
+    halfword that cannot. From there on, along a run of halfwords that can, every second one is.
     """
-    certain = restarts.copy()
+    certain = run_heads(encoding)
+    certain[first[first < len(opens)]] = True
     certain[1:] |= ~opens[:-1]
     rows = np.arange(len(opens))
     return np.array((rows - np.maximum.accumulate(np.where(certain, rows, 0))) % 2 == 0)

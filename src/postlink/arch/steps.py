@@ -11,6 +11,8 @@ HIGH_HALF = 1
 
 
 class Op(IntEnum):
+    """The order counts: those up to LOSE give their result a value, and no others do at once."""
+
     SET = 0  # result = number
     NEARBY = 1  # result = the value that `Effect.nearby` describes
     ADD = 2  # result = left + number
@@ -27,7 +29,7 @@ class Op(IntEnum):
     COMPARE = 13  # the stack pointer is compared with left
     OPAQUE = 14  # the instruction is not understood
     PADDING = 15
-    # The walk passes over the rest. They spell out a TOUCH or a LOSE for those who follow pointers.
+    # The walk passes over the rest. They detail a TOUCH or a LOSE for those who follow pointers.
     WRITE = 16  # `right` bytes at left + number = something unknown. Needed from a word's size up.
     PUT = 17  # as STORE
     GET = 18  # as LOAD, but the result is set when the instruction ends

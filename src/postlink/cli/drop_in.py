@@ -48,7 +48,7 @@ class DropIn(Command):
 def _read_words(path: str) -> list[str]:
     import os.path
 
-    from postlink.core.typed import iter_typed_lines
+    from postlink.core.user_input import iter_typed_lines
 
     words = []
     for number, line in iter_typed_lines(path):

@@ -11,7 +11,7 @@ import threading
 import time
 from collections.abc import Iterator
 
-from postlink.core.progress import Listener, Step, listener
+from postlink.core.progress import Activity, Listener, listener
 
 _FIRST_SECONDS, _EVERY_SECONDS = 1.0, 0.2
 _ERASE = "\x1b[K"
@@ -23,7 +23,7 @@ class StatusLine:
     _is_drawn = False
 
     def __init__(self) -> None:
-        self._steps: list[Step] = []
+        self._steps: list[Activity] = []
         self._began, self._is_over = time.monotonic(), False
 
     @contextlib.contextmanager
@@ -67,7 +67,7 @@ class StatusLine:
         while not self._paused.wait(_EVERY_SECONDS):
             seconds = time.monotonic() - self._began
             if seconds >= _FIRST_SECONDS and _is_in_foreground():
-                current = [Step("Working", 0), *self._steps][-1]
+                current = [Activity("Working", 0), *self._steps][-1]
                 share = f", {current.done / current.total:.0%}" if current.total > 1 else ""
                 self._draw(f"{current.label}{share} ({int(seconds)} s)")
 

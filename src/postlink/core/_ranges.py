@@ -7,6 +7,8 @@ from cython.cimports.postlink.core.native import I32s, I32sOut, U64s, i64, prefe
 from postlink.core.arrays import Indices
 
 _LOOK_AHEAD = cython.declare(cython.Py_ssize_t, 12)
+# With more starts a slice than this, a search for each slice is quicker than a pass over them all.
+_SPARSE = cython.declare(cython.Py_ssize_t, 64)
 
 
 @cython.boundscheck(False)
@@ -70,9 +72,7 @@ def covered_bytes(starts: U64s, ends: U64s) -> int:
 def _directory(starts: U64s, shift: cython.int, slices: u64) -> I32sOut:
     """Entry n is how many starts lie before slice n."""
     directory: I32sOut = np.zeros(slices + 1, np.int32)
-    if (
-        slices <= len(starts) // 64
-    ):  # For a few addresses, a pass over every start would cost more than it saves.
+    if slices <= len(starts) // _SPARSE:
         for few in range(1, slices):
             limit: u64 = starts[0] + (cython.cast(u64, few) << shift) - 1
             directory[few] = _count_up_to(starts, limit, 0, len(starts))

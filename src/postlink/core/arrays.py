@@ -101,4 +101,5 @@ def sum_by_key(keys: Sequence[Array], values: Sequence[Array]) -> list[Array]:
 
 
 def share(counts: Array, chosen: Mask) -> float:
+    """The chosen counts as a fraction of all."""
     return float(counts[chosen].sum(dtype=float) / max(counts.sum(dtype=float), 1))

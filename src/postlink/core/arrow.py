@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from postlink.core.column import Column, Kind
-from postlink.core.errors import UsageError
 from postlink.core.extras import require
 from postlink.core.names import as_unicode
 
@@ -29,7 +28,7 @@ def _to_array(pyarrow: Any, column: Column) -> Any:
 
 def to_pandas(columns: Mapping[str, Column]) -> Any:
     """pandas would make floats of integers with gaps, so those get its nullable types."""
-    pandas = _import("pandas")
+    pandas = require("pandas")
     arrow = to_arrow(columns)
     frame = arrow.to_pandas()
     for name, column in columns.items():
@@ -40,15 +39,8 @@ def to_pandas(columns: Mapping[str, Column]) -> Any:
 
 
 def to_polars(columns: Mapping[str, Column]) -> Any:
-    polars = _import("polars")
+    polars = require("polars")
     return polars.from_arrow(to_arrow(columns)).cast({polars.Categorical: polars.String})
-
-
-def _import(library: str) -> Any:
-    try:
-        return __import__(library)
-    except ImportError as error:
-        raise UsageError(f"{library} is not installed; run: pip install {library}") from error
 
 
 def from_arrow(arrow: Any, kinds: Mapping[str, Kind]) -> dict[str, Column]:

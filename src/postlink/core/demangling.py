@@ -20,6 +20,12 @@ from postlink.core import limits
 from postlink.core.errors import warn
 from postlink.core.suffixes import without_rust_hash, without_unique_suffix
 
+#: How a mangled name starts: in C++, with Mach-O's extra underscore, and in Rust's v0 scheme.
+_ITANIUM = ("_Z", "__Z")
+MANGLED = (*_ITANIUM, "_R")
+#: And that of a vtable, or of one that serves only while an object is constructed.
+VTABLES = ("_ZTV", "_ZTC")
+
 # A reference can at most double a name, and the expansion of a pack multiply it by its length.
 _REFERENCE = re.compile(r"[BST][0-9A-Za-z]*_")
 _PACK = re.compile("Dp|sp|f[lrLR]")
@@ -44,7 +50,7 @@ _MOST_DEATHS = 8
 
 def demangle(name: str) -> str:
     """A name that is not mangled, or that is past the limit, is returned as it is."""
-    if not name.startswith(("_Z", "__Z", "_R")):
+    if not name.startswith(MANGLED):
         return name
     result = _demangle_here(name) if _is_safe(name) else _helper_of(os.getpid()).demangle(name)
     limit = limits.DEMANGLED_NAME
@@ -61,7 +67,7 @@ def readable(name: str) -> str:
     """Demangled, and without the 39 digits that -funique-internal-linkage-names adds."""
     text = demangle(without_unique_suffix(name))
     # Rust's older mangling is C++'s, with escapes for what C++ has no way to write.
-    is_old_rust = name.startswith(("_Z", "__Z")) and without_rust_hash(text) != text
+    is_old_rust = name.startswith(_ITANIUM) and without_rust_hash(text) != text
     return _RUST_ESCAPE.sub(_unescape_rust, text) if is_old_rust else text
 
 

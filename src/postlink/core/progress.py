@@ -8,7 +8,7 @@ from typing import NamedTuple, TypeVar
 T = TypeVar("T")
 
 
-class Step:
+class Activity:
     """`total` is 0 if it is not known."""
 
     def __init__(self, label: str, total: int) -> None:
@@ -17,7 +17,7 @@ class Step:
 
 class Listener(NamedTuple):
     #: Those that are under way, the innermost last.
-    steps: list[Step]
+    steps: list[Activity]
     #: Called before output that may reach the terminal.
     stop: Callable[[], None]
 
@@ -26,10 +26,10 @@ listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
 
 
 @contextlib.contextmanager
-def step(label: str, total: int = 0) -> Iterator[Step]:
+def step(label: str, total: int = 0) -> Iterator[Activity]:
     """Names the work of a block, or as a decorator that of a function."""
     steps = heard.steps if (heard := listener.get()) else []
-    steps.append(current := Step(label, total))
+    steps.append(current := Activity(label, total))
     try:
         yield current
     finally:

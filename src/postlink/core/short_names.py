@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple, TypeAlias
 
-from postlink.core.demangling import readable
+from postlink.core.demangling import MANGLED, readable
 from postlink.core.progress import counting
 from postlink.core.suffixes import without_rust_hash
 
@@ -135,7 +135,7 @@ def _plainest(name: str) -> str:
         return name
     signature = _signature(name)
     # Debug information may give a template's name unmangled.
-    is_code = "<" in signature or name.startswith(("_Z", "__Z", "_R"))
+    is_code = "<" in signature or name.startswith(MANGLED)
     return _render(signature, frozenset()) if len(signature) > _SHORT and is_code else signature
 
 

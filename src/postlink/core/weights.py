@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from postlink.core.errors import UsageError
-from postlink.core.typed import Paths, as_list, expand_path, read_list
+from postlink.core.user_input import Paths, as_list, expand_path, read_list
 
 #: Leaves room in 64 bits for any recording's counts.
 _HEAVIEST = 1_000_000

@@ -13,7 +13,7 @@ from postlink.dwarf.layout import DataAttribute, Meaning, Operation, Tag
 from postlink.dwarf.tree import MOST_LINKS, Entry, Forest, Tree
 
 
-class Kind(Enum):
+class TypeKind(Enum):
     VOID = auto()
     INTEGER = auto()
     FLOAT = auto()
@@ -26,15 +26,15 @@ class Kind(Enum):
     OPAQUE = auto()
 
 
-_KINDS: dict[int, Kind] = {
-    **dict.fromkeys((Tag.BASE_TYPE, Tag.ENUMERATION_TYPE), Kind.INTEGER),
+_KINDS: dict[int, TypeKind] = {
+    **dict.fromkeys((Tag.BASE_TYPE, Tag.ENUMERATION_TYPE), TypeKind.INTEGER),
     **dict.fromkeys(
-        (Tag.POINTER_TYPE, Tag.REFERENCE_TYPE, Tag.RVALUE_REFERENCE_TYPE), Kind.POINTER
+        (Tag.POINTER_TYPE, Tag.REFERENCE_TYPE, Tag.RVALUE_REFERENCE_TYPE), TypeKind.POINTER
     ),
-    **dict.fromkeys((Tag.STRUCTURE_TYPE, Tag.CLASS_TYPE), Kind.STRUCT),
-    Tag.UNION_TYPE: Kind.UNION,
-    Tag.ARRAY_TYPE: Kind.ARRAY,
-    Tag.SUBROUTINE_TYPE: Kind.FUNCTION,
+    **dict.fromkeys((Tag.STRUCTURE_TYPE, Tag.CLASS_TYPE), TypeKind.STRUCT),
+    Tag.UNION_TYPE: TypeKind.UNION,
+    Tag.ARRAY_TYPE: TypeKind.ARRAY,
+    Tag.SUBROUTINE_TYPE: TypeKind.FUNCTION,
 }
 _RECORDS = (Tag.STRUCTURE_TYPE, Tag.CLASS_TYPE, Tag.UNION_TYPE)
 _ALIASES = (Tag.TYPEDEF, Tag.CONST_TYPE, Tag.VOLATILE_TYPE, Tag.RESTRICT_TYPE, Tag.ATOMIC_TYPE)
@@ -62,7 +62,7 @@ class Signature(NamedTuple):
 
 
 class Type:
-    def __init__(self, types: Types, entry: Entry | None, kind: Kind) -> None:
+    def __init__(self, types: Types, entry: Entry | None, kind: TypeKind) -> None:
         self._types, self.entry, self.kind = types, entry, kind
 
     @cached_property
@@ -72,7 +72,7 @@ class Type:
 
     @property
     def is_record(self) -> bool:
-        return self.kind in (Kind.STRUCT, Kind.UNION)
+        return self.kind in (TypeKind.STRUCT, TypeKind.UNION)
 
     @cached_property
     def is_declaration(self) -> bool:
@@ -88,10 +88,10 @@ class Type:
         """0 if it is not known."""
         if self.entry is None:
             return 0
-        if self.kind is Kind.ARRAY:
+        if self.kind is TypeKind.ARRAY:
             counts = [_length(child) for child in self.entry.iter_children()]
             return min(prod(counts) * self.target.size, ENDLESS)
-        is_pointer = self.kind is Kind.POINTER
+        is_pointer = self.kind is TypeKind.POINTER
         return self.entry.number(DataAttribute.BYTE_SIZE) or self._types.word * is_pointer
 
     @cached_property
@@ -117,11 +117,11 @@ class Type:
 
     @property
     def is_function_pointer(self) -> bool:
-        return self.kind is Kind.POINTER and self.target.kind is Kind.FUNCTION
+        return self.kind is TypeKind.POINTER and self.target.kind is TypeKind.FUNCTION
 
     @cached_property
     def spelling(self) -> str:
-        if self.kind is Kind.POINTER:
+        if self.kind is TypeKind.POINTER:
             target = self.target
             return f"{target.name if target.is_record else target.kind.name}*"
         return f"{self.kind.name}{'' if self.is_record else self.size}"
@@ -131,7 +131,10 @@ class Types:
     def __init__(self, forest: Forest, word: int) -> None:
         self.word, self._forest = word, forest
         self._types: dict[Entry, Type] = {}
-        self._void, self._opaque = Type(self, None, Kind.VOID), Type(self, None, Kind.OPAQUE)
+        self._void, self._opaque = (
+            Type(self, None, TypeKind.VOID),
+            Type(self, None, TypeKind.OPAQUE),
+        )
         self._records: dict[str, list[Entry]] = defaultdict(list)
         self._indexed: set[Tree] = set()
 
@@ -159,10 +162,10 @@ class Types:
             return None  # Such as a constructor with a hidden parameter.
         parameters = [self.of(p) for p in listed if p.tag == Tag.FORMAL_PARAMETER]
         parts = [self.of(function), *parameters]
-        if any(part.kind is Kind.OPAQUE for part in parts):
+        if any(part.kind is TypeKind.OPAQUE for part in parts):
             return None
         more = ("...",) * (len(listed) > len(parameters))
-        general = ("*" if part.kind is Kind.POINTER else part.spelling for part in parts)
+        general = ("*" if part.kind is TypeKind.POINTER else part.spelling for part in parts)
         return Signature(
             (*(part.spelling for part in parts), *more),
             (*general, *more),
@@ -187,9 +190,12 @@ class Types:
 
     def _described_by(self, entry: Entry) -> Type:
         if entry not in self._types:
-            kind = _KINDS.get(entry.tag, Kind.OPAQUE)
-            if kind is Kind.INTEGER and entry.number(DataAttribute.ENCODING) in _FLOAT_ENCODINGS:
-                kind = Kind.FLOAT
+            kind = _KINDS.get(entry.tag, TypeKind.OPAQUE)
+            if (
+                kind is TypeKind.INTEGER
+                and entry.number(DataAttribute.ENCODING) in _FLOAT_ENCODINGS
+            ):
+                kind = TypeKind.FLOAT
             self._types[entry] = Type(self, entry, kind)
         return self._types[entry]
 

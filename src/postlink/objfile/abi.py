@@ -45,6 +45,7 @@ def _family(prefix: str, operation: Operation, widths: dict[int, int]) -> dict[i
     }
 
 
+AARCH64_DYNAMIC = DynamicTypes(257, glob_dat=1025, jump_slot=1026, relative=1027, irelative=1032)
 _ADD, _SUBTRACT = Operation.ADD, Operation.SUBTRACT
 _SPARC = {3: _absolute("R_SPARC_32", 32), 23: _absolute("R_SPARC_UA32", 32)}
 _ABIS: dict[int, Abi] = {
@@ -91,7 +92,7 @@ _ABIS: dict[int, Abi] = {
             261: _relative("R_AARCH64_PREL32", 32),
             1029: _ignored("R_AARCH64_TLS_DTPREL"),
         },
-        DynamicTypes(absolute=257, glob_dat=1025, jump_slot=1026, relative=1027, irelative=1032),
+        AARCH64_DYNAMIC,
         dwarf_stack_register=31,
     ),
     Machine.POWERPC: Abi(

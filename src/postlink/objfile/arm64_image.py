@@ -7,6 +7,7 @@ import numpy as np
 
 from postlink.core.errors import CorruptError, UnsupportedError, warn
 from postlink.objfile import elf_layout as elf
+from postlink.objfile.abi import AARCH64_DYNAMIC
 from postlink.objfile.base import NOBITS, PROGBITS, Machine, SectionFlag
 from postlink.objfile.elf_layout import SectionType
 from postlink.objfile.kallsyms import Kallsyms, read_kallsyms
@@ -29,10 +30,10 @@ _SECTIONS = (
     (".mmuoff.data", PROGBITS, _DATA, "__stop___bug_table"),
     (".bss", NOBITS, _DATA, "__bss_start"),
 )
-_R_AARCH64_RELATIVE, _RELA_WORDS = 1027, 3
+_RELA_WORDS = 3
 _TEXT_OFFSET_AT, _IMAGE_ALIGNMENT = 8, 2 << 20
 _KERNEL_SPACE = 0xFFFF << 48
-_STRTAB, _HEADER_SIZE = 3, 64
+_HEADER_SIZE = 64
 
 #: A section's name, type, flags, and offset in the image.
 _Start = tuple[str, int, int, int]
@@ -62,7 +63,7 @@ def as_elf(image: memoryview, name: str) -> memoryview:
 
 def _find_relocations(words: np.ndarray) -> range:
     """The words of `.rela.dyn`, which no symbol marks: the longest run of relative entries."""
-    is_entry = (words[1:-1] == _R_AARCH64_RELATIVE) & (words[:-2] >= _KERNEL_SPACE)
+    is_entry = (words[1:-1] == AARCH64_DYNAMIC.relative) & (words[:-2] >= _KERNEL_SPACE)
     entries = np.flatnonzero(is_entry)
     run = max(np.split(entries, np.flatnonzero(np.diff(entries) != _RELA_WORDS) + 1), key=len)
     return range(run[0], run[-1] + _RELA_WORDS) if len(run) > 1 else range(0)
@@ -98,7 +99,7 @@ def _write(image: memoryview, link_address: int, starts: list[_Start]) -> memory
         place = (link_address + start, _HEADER_SIZE + start, stored - start)
         rows.append((len(names), kind, flags, *place, 0, 0, 4, 0))
         names += name.encode() + b"\0"
-    rows.append((0, _STRTAB, 0, 0, _HEADER_SIZE + len(image), len(names), 0, 0, 1, 0))
+    rows.append((0, SectionType.STRTAB, 0, 0, _HEADER_SIZE + len(image), len(names), 0, 0, 1, 0))
     header = np.zeros(1, layout.header)
     header["type"], header["machine"] = elf.EXECUTABLE, Machine.AARCH64
     header["sections_at"] = _HEADER_SIZE + len(image) + len(names)

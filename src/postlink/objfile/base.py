@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, distinct, pick
+from postlink.core.arrays import Addresses, Array, Buffer, Indices, Mask, distinct, pick
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError
 from postlink.core.ranges import RangeIndex
@@ -16,6 +16,7 @@ from postlink.objfile.symbols import UNDEFINED, SymbolIndex, Symbols, SymbolType
 
 PROGBITS = 1
 NOBITS = 8  # The type of a section that takes no room in the file.
+_PLACED_ALIGNMENT = 16
 NO_SECTIONS = "it has no section headers, so nothing in it can be found; use the unstripped file"
 
 
@@ -80,6 +81,11 @@ class Section(NamedTuple):
     @property
     def is_writable_code(self) -> bool:
         return self.is_code and bool(self.flags & SectionFlag.WRITE.value)
+
+
+def room_when_placed(size: int) -> int:
+    """For a section of a relocatable object: aligned, and so that no end is another's start."""
+    return (size + 2 * _PLACED_ALIGNMENT) & -_PLACED_ALIGNMENT
 
 
 class ObjectFile:
@@ -162,8 +168,10 @@ class ObjectFile:
         return self.stored_bytes(section)
 
     def cursor(self, section: Section) -> Cursor:
-        content = self.content(section)
-        return Cursor(content, self.name, section.name, self.big_endian, self.address_size)
+        return self._cursor_over(self.content(section), section.name)
+
+    def _cursor_over(self, content: Buffer, place: str) -> Cursor:
+        return Cursor(content, self.name, place, self.big_endian, self.address_size)
 
     def require_relocations(self, section: Section) -> None:
         """Refuse a section of addresses that has lost the relocations that give them."""
@@ -171,6 +179,10 @@ class ObjectFile:
     def section_at(self, addresses: Addresses) -> Indices:
         """The number of the loaded section that holds each address, or -1."""
         return self._section_ranges.find(addresses)
+
+    def room_after(self, addresses: Addresses) -> Addresses:
+        """The bytes from each address to the end of its section."""
+        return pick(self.section_ends, self.section_at(addresses)) - addresses
 
     def section_column(self, numbers: Indices) -> Column:
         return Column(numbers, Kind.TEXT, self._section_names)
@@ -230,6 +242,10 @@ class ObjectFile:
         """Each address as a section number and an offset; a section's very end counts as in it."""
         numbers = self._section_ranges_with_ends.find(addresses)
         return numbers, addresses - pick(self._section_starts, numbers)
+
+    @cached_property
+    def section_ends(self) -> Addresses:
+        return np.array([min(s.address + s.size, 2**64 - 1) for s in self.sections], np.uint64)
 
     @cached_property
     def code_size(self) -> int:

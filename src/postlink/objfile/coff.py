@@ -11,7 +11,15 @@ from postlink.core import limits
 from postlink.core.cursor import Cursor
 from postlink.core.errors import FileError
 from postlink.core.names import StringTable, decode
-from postlink.objfile.base import NOBITS, PROGBITS, Machine, ObjectFile, Section, SectionFlag
+from postlink.objfile.base import (
+    NOBITS,
+    PROGBITS,
+    Machine,
+    ObjectFile,
+    Section,
+    SectionFlag,
+    room_when_placed,
+)
 from postlink.objfile.symbols import Symbols
 from postlink.objfile.unsized import NULL_SECTION, sized_symbols
 
@@ -135,12 +143,11 @@ class CoffFile(ObjectFile):
         kind = NOBITS if characteristics & _IMAGE_SCN_CNT_UNINITIALIZED_DATA else PROGBITS
         if self.is_relocatable:
             address = self._next_place
-            self._next_place += (size + 32) & ~15
+            self._next_place += room_when_placed(size)
         else:
             address += self._image_base
-            size = (
-                virtual_size if kind == NOBITS else min(virtual_size, size)
-            )  # The file pads each section.
+            # The file pads each section.
+            size = virtual_size if kind == NOBITS else min(virtual_size, size)
         if (address + size) >> 64:
             raise cursor.corrupt("a section does not fit the address space")
         flags = 0 if characteristics & _NOT_LOADED else SectionFlag.ALLOC.value

@@ -7,16 +7,22 @@ from functools import cached_property
 import numpy as np
 
 from postlink.core import limits
-from postlink.core.arrays import Addresses, Array, Buffer, Indices, pick
+from postlink.core.arrays import Addresses, Array, Indices, pick
 from postlink.core.compression import Codec, inflate
-from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError, UnsupportedError
 from postlink.core.names import StringTable, decode
 from postlink.core.suffixes import whole_of_part
 from postlink.objfile import _relocations
 from postlink.objfile import elf_layout as elf
 from postlink.objfile.abi import abi_of
-from postlink.objfile.base import NOBITS, Machine, ObjectFile, Section, SectionFlag
+from postlink.objfile.base import (
+    NOBITS,
+    Machine,
+    ObjectFile,
+    Section,
+    SectionFlag,
+    room_when_placed,
+)
 from postlink.objfile.elf_layout import SectionType, Segment
 from postlink.objfile.relocations import Relocations
 from postlink.objfile.symbols import NO_SECTION, UNDEFINED, Symbols, SymbolType
@@ -39,10 +45,7 @@ class ElfFile(ObjectFile):
         super().__init__(data, name, member)
         ident = self._array(np.dtype(np.uint8), 0, elf.IDENT_SIZE, "ELF header")
         word_size, byte_order = ident[[elf.EI_CLASS, elf.EI_DATA]].tolist()
-        if word_size not in elf.ADDRESS_SIZES or byte_order not in (
-            elf.ELFDATA2LSB,
-            elf.ELFDATA2MSB,
-        ):
+        if word_size not in elf.ADDRESS_SIZES or byte_order not in elf.BYTE_ORDERS:
             raise CorruptError("unknown word size or byte order", name, "ELF header", elf.EI_CLASS)
         self.address_size = elf.ADDRESS_SIZES[word_size]
         self.big_endian = byte_order == elf.ELFDATA2MSB
@@ -86,7 +89,7 @@ class ElfFile(ObjectFile):
 
     def read_relocations(self, source: Section) -> Relocations:
         """The entries of a REL, RELA or CREL section."""
-        cursor = self._cursor_over(self.inflated(source), source)
+        cursor = self._cursor_over(self.inflated(source), source.name)
         if source.type == SectionType.CREL:
             return _relocations.decode_compact(cursor)
         mips64 = self.machine == Machine.MIPS and self.address_size == 8
@@ -216,13 +219,13 @@ class ElfFile(ObjectFile):
         return sections
 
     def _placed(self, sections: list[Section]) -> list[Section]:
-        """Give loaded sections distinct addresses, with a gap so that no end is another's start."""
+        """Give loaded sections distinct addresses."""
         address = _SECTIONS_START
         placed = []
         for section in sections:
             placed.append(section._replace(address=address if section.is_loaded else 0))
             if section.is_loaded:
-                address += (section.size + 32) & ~15
+                address += room_when_placed(section.size)
             if address >> 8 * self.address_size:
                 cause = f"a size of {section.size} bytes does not fit the address space"
                 raise CorruptError(cause, self.name, section.name)
@@ -251,9 +254,6 @@ class ElfFile(ObjectFile):
         names = StringTable(data, offsets)
         names.check_size(len(self.data), self.name)
         return names
-
-    def _cursor_over(self, content: Buffer, section: Section) -> Cursor:
-        return Cursor(content, self.name, section.name, self.big_endian, self.address_size)
 
     def inflated(self, section: Section) -> memoryview:
         """A section's content before any relocation."""
@@ -300,7 +300,7 @@ class ElfFile(ObjectFile):
 
     def _relocated(self, section: Section, content: memoryview) -> memoryview:
         result = bytearray(content)
-        cursor = self._cursor_over(content, section)
+        cursor = self._cursor_over(content, section.name)
         rules = abi_of(self).relocations
         # Code has many kinds of relocation that no reader needs.
         strict = not section.is_code

@@ -11,6 +11,7 @@ from postlink.objfile.base import NOBITS, ObjectFile
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.wrappers import unwrap
 
+_RECORDING_MAGIC = b"PERFILE2"
 _BITCODE_MAGICS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")
 
 
@@ -76,7 +77,7 @@ def _parse(data: memoryview, name: str, member: str | None) -> ObjectFile:
         raise FileError("this is LLVM bitcode (-flto); its tables are made when it is linked", name)
     if not magic:
         raise FileError("the file is empty", name)
-    if bytes(data[:8]) == b"PERFILE2":
+    if bytes(data[:8]) == _RECORDING_MAGIC:
         raise FileError("this is a recording, where a binary was expected", name)
     if member is None and (format := data_file.profile_format(data)):
         return data_file.ProfileFile(data, name, format)

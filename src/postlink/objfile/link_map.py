@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from postlink.core.errors import FileError
 from postlink.core.files import PathLike
-from postlink.core.typed import read_text
+from postlink.core.user_input import read_text
 from postlink.objfile.base import ObjectFile
 
 _GNU_HEADING = re.compile(r"^(?:Linker script and memory map|Memory map)$", re.MULTILINE)

@@ -118,7 +118,7 @@ class MachOFile(ObjectFile):
         return self._symbol_table[1] * (8 + self.address_size)
 
     def _cursor_at(self, offset: int, what: str) -> Cursor:
-        cursor = Cursor(self.data, self.name, what, self.big_endian, self.address_size)
+        cursor = self._cursor_over(self.data, what)
         cursor.seek(offset)
         return cursor
 

@@ -49,7 +49,7 @@ class Symbols:
     type: Array
     binding: Array
     section: Indices
-    #: Whether the source has no sizes, so that each symbol was taken to reach the next.
+    #: Whether they are a kernel's own list, which has no sizes and leaves out some functions.
     has_guessed_sizes: bool = False
 
     @staticmethod

@@ -4,14 +4,15 @@ import re
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, Mask, distinct, group_starts, pick
+from postlink.core.arrays import Addresses, Mask, group_starts
 from postlink.core.errors import CorruptError, FileError, UsageError
 from postlink.core.names import StringTable, encode
-from postlink.core.typed import iter_typed_lines
+from postlink.core.user_input import iter_typed_lines
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.kallsyms import Kallsyms, read_kallsyms
 from postlink.objfile.padding import trimmed_sizes
 from postlink.objfile.symbols import GLOBAL, LOCAL, NO_SECTION, WEAK, Symbols, SymbolType
+from postlink.objfile.unsized import sizes_to_next
 
 _LINE = re.compile(r"([0-9a-fA-F]{1,16})\s+(\S)\s+([^\s\0]+)")
 _UNDEFINED_LINE = re.compile(r"[Uvw]\s+\S+")
@@ -63,7 +64,7 @@ def _as_symbols(file: ObjectFile, listed: Kallsyms) -> Symbols:
     numbers[np.isin(letters, list(b"aA")) & (addresses >= _per_cpu_end(file))] = NO_SECTION
     is_code = _are_functions(file, addresses, names) & (numbers >= 0)
     types = np.where(is_code, SymbolType.FUNCTION, SymbolType.DATA).astype(np.uint8)
-    sizes = _sizes(file, addresses, numbers)
+    sizes = sizes_to_next(file, addresses, numbers)
     fentry = int(addresses[names.index(_FENTRY)]) if _FENTRY in names else None
     sizes[is_code] = trimmed_sizes(file, addresses[is_code], sizes[is_code], fentry)
     markers = _markers(addresses, names)
@@ -109,15 +110,6 @@ def _parse(path: str) -> Kallsyms:
         np.array([ord(letter) for letter in letters]),
         StringTable(b"".join(encoded), offsets),
     )
-
-
-def _sizes(file: ObjectFile, addresses: Addresses, numbers: Indices) -> Addresses:
-    """The map has no sizes, so each symbol reaches to the next or to its section's end."""
-    ends = np.array([(s.address + s.size) % 2**64 for s in file.sections], np.uint64)
-    bounds = distinct(np.concatenate([addresses, ends]))
-    following = bounds[np.minimum(np.searchsorted(bounds, addresses, "right"), len(bounds) - 1)]
-    inside = (numbers >= 0) & (addresses < pick(ends, numbers))
-    return np.where(inside, following - addresses, np.uint64(0))
 
 
 def _markers(addresses: Addresses, names: list[str]) -> Mask:

@@ -4,6 +4,8 @@ from postlink.core import limits
 from postlink.core.compression import Codec, inflate
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError, UnsupportedError
+from postlink.objfile import elf_layout
+from postlink.objfile.archive import is_archive
 
 _MAGICS: dict[bytes, Codec] = {
     b"\xfd7zXZ\0": "xz",
@@ -15,18 +17,19 @@ _LEGACY_LZ4_BLOCK = 8 << 20
 
 # The x86 boot protocol (Documentation/arch/x86/boot.rst in the kernel).
 _SETUP_SECTORS_AT, _BOOT_MAGIC_AT, _PAYLOAD_AT = 0x1F1, 0x202, 0x248
+_SECTOR = 512
 _ARM64_MAGIC_AT = 0x38
 _ZBOOT_MAGIC = b"MZ\0\0zimg"  # EFI's self-inflating image. The payload's offset and size follow.
 
 
 def unwrap(data: memoryview, name: str) -> memoryview:
     """The file inside `data`, or `data` itself if it wraps none."""
-    if bytes(data[:4]) in (b"\x7fELF", b"!<ar", b"!<th"):  # Their content could pass for a magic.
+    if _has(data, elf_layout.MAGIC) or is_archive(data):  # Their content could pass for a magic.
         return data
     if _has(data, b"HdrS", _BOOT_MAGIC_AT):
         return _unpack_vmlinuz(data, name)
     if _has(data, _ZBOOT_MAGIC):
-        header = Cursor(data, name, "boot header", False, 8)
+        header = Cursor(data, name, "boot header")
         header.skip(len(_ZBOOT_MAGIC))
         data = data[header.uint32() :][: header.uint32()]
     if codec := _codec_of(data):
@@ -52,9 +55,9 @@ def _checked(content: bytearray, name: str) -> memoryview:
 
 
 def _unpack_vmlinuz(data: memoryview, name: str) -> memoryview:
-    header = Cursor(data, name, "boot header", False, 8)
+    header = Cursor(data, name, "boot header")
     header.seek(_PAYLOAD_AT)
-    start = (data[_SETUP_SECTORS_AT] + 1) * 512 + header.uint32()
+    start = (data[_SETUP_SECTORS_AT] + 1) * _SECTOR + header.uint32()
     size = header.uint32()
     if start + size > len(data):
         cause = (
@@ -75,7 +78,7 @@ def _unpack_vmlinuz(data: memoryview, name: str) -> memoryview:
 def _inflate_legacy_lz4(stream: memoryview, name: str) -> bytearray:
     import lz4.block
 
-    cursor = Cursor(stream, name, "payload", False, 8)
+    cursor = Cursor(stream, name, "payload")
     cursor.skip(len(_LEGACY_LZ4_MAGIC))
     content, most = bytearray(), limits.INFLATED_FILE.value
     while not cursor.at_end() and len(content) <= most:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from postlink.core.parallel import Workers
-from postlink.core.typed import Paths
+from postlink.core.user_input import Paths
 from postlink.program.binary import Binary, image_of
 from postlink.recordings.reading import Recordings
 

@@ -26,7 +26,7 @@ class OtherSizeError(UsageError):
     """The function is there, but not as large as the frame says."""
 
 
-class Frame(NamedTuple):
+class BacktraceFrame(NamedTuple):
     name: str
     offset: int
     size: int | None
@@ -34,11 +34,11 @@ class Frame(NamedTuple):
     build_id: str | None
 
     @staticmethod
-    def of(match: re.Match[str]) -> "Frame":
+    def of(match: re.Match[str]) -> "BacktraceFrame":
         offset, size = int(match["offset"] or "0", 16), match["size"]
         size = int(size, 16) if size else None
         module = match["module"] and match["module"].replace("-", "_")
-        return Frame(match["name"], offset, size, module, match["build_id"])
+        return BacktraceFrame(match["name"], offset, size, module, match["build_id"])
 
 
 def addresses_of_name(file: ObjectFile, text: str) -> list[int]:
@@ -46,14 +46,14 @@ def addresses_of_name(file: ObjectFile, text: str) -> list[int]:
     match = FRAME.search(text) or _TYPED.fullmatch(text.strip())
     if match is None:
         raise UsageError(f"{text[:40]!r} is neither an address nor a name")
-    frame = Frame.of(match)
+    frame = BacktraceFrame.of(match)
     if frame.module and frame.module != module_name(file):
         cause = f"{frame.name} is in the module {frame.module}; look it up in {frame.module}.ko"
         raise UsageError(cause, file.name)
     return addresses_of_frame(file, frame)
 
 
-def addresses_of_frame(file: ObjectFile, frame: Frame) -> list[int]:
+def addresses_of_frame(file: ObjectFile, frame: BacktraceFrame) -> list[int]:
     symbols = file.symbols
     rows = symbols.rows_named(frame.name)
     rows = rows[(symbols.section[rows] != UNDEFINED) & (symbols.type[rows] != SymbolType.FILE)]

@@ -20,7 +20,7 @@ from postlink.core.names import readable
 from postlink.core.progress import counting
 from postlink.core.short_names import names_shown_as
 from postlink.core.suffixes import without_clone_suffixes, without_rust_hash, without_version
-from postlink.core.typed import parse_address
+from postlink.core.user_input import parse_address
 from postlink.core.wording import did_you_mean
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import UNDEFINED

@@ -9,7 +9,7 @@ import numpy as np
 
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.parallel import Workers, map_and_merge
-from postlink.core.typed import Paths
+from postlink.core.user_input import Paths
 from postlink.core.weights import expand_weighted
 from postlink.objfile.base import ObjectFile
 from postlink.recordings import diagnosis

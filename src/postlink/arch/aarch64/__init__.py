@@ -24,12 +24,12 @@ class AArch64(Architecture):
     def decode(self, starts: Addresses, sizes: Array) -> Instructions:
         return decoding.sweep(self.file, starts, sizes)
 
-    def spell(self, code: bytes, address: int) -> str:
+    def disassemble(self, code: bytes, address: int) -> str:
         import capstone
 
         decoded = capstone.Cs(capstone.CS_ARCH_ARM64, 0).disasm_lite(code, address)
         texts = (f"{mnemonic} {operands}".strip() for _, _, mnemonic, operands in decoded)
-        return next(texts, super().spell(code, address))
+        return next(texts, super().disassemble(code, address))
 
     def catalog(self) -> Catalog:
         return WordCatalog(self.file, self.decode, lambda word, _: effects.effect_of(word))

@@ -1,4 +1,7 @@
-"""The effects of AArch64 instructions, whose fields are regular enough to read directly."""
+"""The effects of AArch64 instructions, whose fields are regular enough to read directly.
+
+The masks select the classes of the Arm manual's encoding index.
+"""
 
 from postlink.arch.aarch64.decoding import NOP
 from postlink.arch.steps import (
@@ -20,6 +23,7 @@ REGISTERS = Registers(
 #: What `adrp` counts in.
 PAGE = 4096
 _FOUR_VECTORS = 64
+_POST_INDEX, _PRE_INDEX = 1, 3
 
 
 class _Word(int):
@@ -130,14 +134,14 @@ def _load_or_store(word: _Word, effect: Effect) -> None:
             4 << size if is_vector else 16 if size == 1 and not word.bits(22) else 4 << size // 2
         )
         offset = _index(effect, base, word.signed(15, 7) * scale, word.bits(23, 2))
-        _spell_transfer(word, effect, (0, 10), offset, scale, base)
+        _add_transfer(word, effect, (0, 10), offset, scale, base)
         if word.bits(22) and not is_vector:
             effect.lose(word.register(0), word.register(10))
         effect.add(Op.TOUCH, left=base, number=offset)
-    elif word.matches(0x3B000000, 0x39000000):
+    elif word.matches(0x3B000000, 0x39000000):  # An unsigned offset, scaled.
         scale = 16 if is_vector and word.bits(23) else 1 << size
         _transfer(word, effect, base, word.bits(10, 12) * scale)
-    elif word.matches(0x3B200000, 0x38000000):
+    elif word.matches(0x3B200000, 0x38000000):  # A signed offset.
         _transfer(word, effect, base, _index(effect, base, word.signed(12, 9), word.bits(10, 2)))
     elif word.matches(0x3B200C00, 0x38200800):  # The offset is in a register.
         effect.lose(SPARE)
@@ -160,9 +164,9 @@ def _load_or_store(word: _Word, effect: Effect) -> None:
 
 def _index(effect: Effect, base: int, offset: int, mode: int) -> int:
     """Move the base in the modes that do so, and return the offset of the access from there."""
-    if mode in (1, 3):
+    if mode in (_POST_INDEX, _PRE_INDEX):
         effect.move(base, base, offset)
-    return {1: -offset, 3: 0}.get(mode, offset)
+    return {_POST_INDEX: -offset, _PRE_INDEX: 0}.get(mode, offset)
 
 
 def _transfer(word: _Word, effect: Effect, base: int, offset: int) -> None:
@@ -174,10 +178,10 @@ def _transfer(word: _Word, effect: Effect, base: int, offset: int) -> None:
     if is_general and operation and size != 3:
         effect.lose(word.register(0))
     elif not word.bits(22) and (operation == 0 or not is_general):
-        _spell_transfer(word, effect, (0,), offset, 16 if operation else 1 << size, base)
+        _add_transfer(word, effect, (0,), offset, 16 if operation else 1 << size, base)
 
 
-def _spell_transfer(
+def _add_transfer(
     word: _Word, effect: Effect, fields: tuple[int, ...], offset: int, width: int, base: int
 ) -> None:
     """Say where the registers in these fields go to or come from."""

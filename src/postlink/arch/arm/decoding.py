@@ -15,10 +15,11 @@ from postlink.arch.patterns import (
     read_words,
     sign_extend,
 )
-from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, run_heads
+from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts
 from postlink.objfile.base import ObjectFile
 
-_ALWAYS = 14
+_ALWAYS = 14  # The condition code.
+_FIRST_WIDE = 0xE800  # From here up, a halfword opens a 32-bit Thumb instruction.
 
 
 def _thumb_far(w: Array) -> Array:
@@ -110,11 +111,9 @@ def sweep(file: ObjectFile, starts: Addresses, sizes: Array) -> Instructions:
 
 def _join_halfwords(halves: Array, encoding: Array, first: Indices) -> tuple[Mask, Array, Array]:
     """Which halfwords start an instruction or a halfword of data; and its bits and size."""
-    restarts = run_heads(encoding)
-    restarts[first[first < len(halves)]] = True
     is_thumb, is_arm = encoding == Encoding.THUMB, encoding == Encoding.ARM
-    opens = is_arm | (is_thumb & (halves >= 0xE800))
-    starts = instruction_starts(opens, restarts)
+    opens = is_arm | (is_thumb & (halves >= _FIRST_WIDE))
+    starts = instruction_starts(opens, encoding, first)
     long = starts & opens
     following = np.roll(halves, -1)
     joined = np.where(is_arm, following << 16 | halves, halves << 16 | following)

@@ -1,4 +1,4 @@
-"""The effects of Thumb and Arm instructions, from capstone's spelling of them."""
+"""The effects of Thumb and Arm instructions, from capstone's disassembly."""
 
 import re
 from functools import cache
@@ -24,7 +24,7 @@ def _disassembler(mode: int) -> capstone.Cs:
     return capstone.Cs(capstone.CS_ARCH_ARM, mode)
 
 
-def _spell(word: int, is_thumb: bool) -> tuple[str, str] | None:
+def _disassemble(word: int, is_thumb: bool) -> tuple[str, str] | None:
     if is_thumb:
         halves = [word >> 16, word & 0xFFFF] if word >> 16 else [word]
         code = b"".join(half.to_bytes(2, "little") for half in halves)
@@ -43,10 +43,10 @@ def _spell(word: int, is_thumb: bool) -> tuple[str, str] | None:
 
 def effect_of(word: int, encoding: int) -> Effect:
     effect, is_thumb = Effect(), encoding == Encoding.THUMB
-    if (spelling := _spell(word, is_thumb)) is None:
+    if (text := _disassemble(word, is_thumb)) is None:
         effect.add(Op.OPAQUE)
     else:
-        _Translator(effect, 4 if is_thumb else 8).add(spelling[0], _OPERAND.findall(spelling[1]))
+        _Translator(effect, 4 if is_thumb else 8).add(text[0], _OPERAND.findall(text[1]))
     return effect
 
 
@@ -158,7 +158,7 @@ class _Translator:
             effect.add(Op.STORE, left=address, right=self._source(operands[0]), number=offset)
         else:
             effect.add(Op.TOUCH, left=address, number=offset)
-            self._spell_transfer(name, operands[:at], address, offset)
+            self._add_transfer(name, operands[:at], address, offset)
             if name.startswith(("ld", "strex", "stlex", "swp")):
                 effect.lose(*map(self._result, operands[:at]))
         if operands[at + 1 :]:
@@ -166,7 +166,7 @@ class _Translator:
         elif name.startswith(("vld", "vst")) and name[3].isdigit() and operands[at].endswith("!"):
             effect.lose(base)
 
-    def _spell_transfer(self, name: str, data: list[str], address: int, offset: int) -> None:
+    def _add_transfer(self, name: str, data: list[str], address: int, offset: int) -> None:
         effect = self.effect
         if name in ("ldrd", "strd"):
             for position, register in enumerate(map(self._result, data)):

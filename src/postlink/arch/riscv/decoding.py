@@ -15,7 +15,7 @@ from postlink.arch.patterns import (
     sign_extend,
 )
 from postlink.arch.riscv.isa import EBREAK, MRET, SP, SRET, T0, ZERO, Fields, Isa, Opcode, scattered
-from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, run_heads
+from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts
 from postlink.objfile.base import ObjectFile
 
 JR_T0, RET = (0x00028067, 0x8282), (0x00008067, 0x8082)
@@ -73,10 +73,8 @@ _NO_DOUBLES = [Pattern(0x6003, value, Flow.INVALID) for value in (0x2000, 0x2002
 def sweep(file: ObjectFile, isa: Isa, starts: Addresses, sizes: Array) -> Instructions:
     address, halves, first = read_words(file, starts, sizes, 2)
     encoding = encodings(file, address, Encoding.CODE)
-    restarts = run_heads(encoding)
-    restarts[first[first < len(halves)]] = True
     opens = (halves & 3 == 3) & (encoding != Encoding.DATA)
-    kept = instruction_starts(opens, restarts)
+    kept = instruction_starts(opens, encoding, first)
     word = np.where(opens, np.roll(halves, -1) << 16 | halves, halves)[kept]
     size = np.where(opens, 4, 2).astype(np.uint8)[kept]
     address, encoding, first = address[kept], encoding[kept], group_starts(kept)[first]

@@ -195,8 +195,7 @@ class Traps(Interrupts):
 
     def _written(self, last: int) -> int | None:
         """Runs the straight code before a write, on constants in registers and in the frame."""
-        code, first = self._code, last
-        targets = self._targets
+        code, targets, first = self._code, self._targets, last
         while first > max(last - _LONGEST_SETUP, 0) and int(code.address[first]) not in targets:
             if code.flow[first - 1] not in (Flow.PLAIN, Flow.CONDITIONAL_JUMP):
                 break
@@ -305,8 +304,7 @@ def _or_operands(word: int, known: dict[int, int]) -> tuple[int, int] | None:
 def _all_code(file: ElfFile, isa: Isa) -> Instructions:
     """In ascending order, with a range from each function's start or end to the next."""
     sections = [section for section in file.sections if section.is_code]
-    ends = np.array([(s.address + s.size) % 2**64 for s in sections], np.uint64)
-    functions = file.functions
+    functions, ends = file.functions, file.section_ends[[s.number for s in sections]]
     starts = np.array([s.address for s in sections], np.uint64)
     bounds = np.unique(
         np.concatenate([starts, ends, functions.address, functions.address + functions.size])

@@ -21,8 +21,8 @@ class X86_64(Architecture):
     def decode(self, starts: Addresses, sizes: Array) -> Instructions:
         return decoding.sweep(self.file, starts, sizes)
 
-    def spell(self, code: bytes, address: int) -> str:
-        return decoding.spell(code, address) or super().spell(code, address)
+    def disassemble(self, code: bytes, address: int) -> str:
+        return decoding.disassemble(code, address) or super().disassemble(code, address)
 
     def catalog(self) -> Catalog:
         from postlink.arch.x86_64.catalog import X86Catalog  # iced-x86 is slow to load.

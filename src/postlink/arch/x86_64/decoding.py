@@ -68,7 +68,7 @@ def decode_one(code: bytes, address: int) -> tuple[int, int, int]:
     return size, flow, target
 
 
-def spell(code: bytes, address: int) -> str | None:
+def disassemble(code: bytes, address: int) -> str | None:
     import iced_x86
 
     instruction = iced_x86.Decoder(64, code, ip=address).decode()

@@ -4,7 +4,7 @@ from postlink.cli import options
 
 
 def _offset(text: str) -> int:
-    from postlink.core.typed import parse_address
+    from postlink.core.user_input import parse_address
 
     if (offset := parse_address(text)) is None:
         raise ValueError(f"{text!r} is not a number in hex")

@@ -24,7 +24,7 @@ def command(query: str, file: str, recordings: tuple[str, ...], pid: int | None)
     Example:
       postlink sql "SELECT function, size FROM stack_sizes ORDER BY size DESC LIMIT 5" app
     """
-    from postlink.core.typed import read_text
+    from postlink.core.user_input import read_text
 
     options.check_order("query", query, file)
     if query == "-" or query.startswith("@"):

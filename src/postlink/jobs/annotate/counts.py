@@ -150,7 +150,7 @@ def _instruction_table(file: ObjectFile, code: Instructions, counts: Counts) -> 
     taken = sums_at(last, times) / np.maximum(runs, 1)
     is_direct = code.having(Flow.CALL, Flow.JUMP)
     callees = np.where(is_direct, file.functions.starting_at(code.target), -1)
-    spell = architecture_of(file).spell
+    spell = architecture_of(file).disassemble
     content = file.read_bytes(address, int(code.size.max(initial=0)))
     pieces = zip(content, code.size.tolist(), address.tolist(), strict=True)
     return Table(

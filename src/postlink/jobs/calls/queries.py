@@ -11,8 +11,8 @@ from postlink.core.errors import AbsentError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import mention
 from postlink.core.table import Column, Kind, Table
-from postlink.core.typed import as_list
-from postlink.program.annotations.apply import annotate, as_annotated, check_early
+from postlink.core.user_input import as_list
+from postlink.program.annotations.apply import apply_annotations, as_annotated, check_early
 from postlink.program.annotations.file import read_annotations
 from postlink.program.annotations.model import around_tasks
 from postlink.program.annotations.presets import presets_for
@@ -23,7 +23,7 @@ from postlink.program.calls.build import (
     check_type_ids,
     why_unchecked,
 )
-from postlink.program.calls.graph import DIRECT, Graph, Role, Source, merged
+from postlink.program.calls.graph import DIRECT_SOURCES, Graph, Role, Source, merged
 from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
 from postlink.program.calls.search import Adjacency, cycle_numbers
@@ -54,7 +54,7 @@ def call_graph(
 
     @cache
     def whole() -> tuple[Graph, list[int]]:
-        graph, notes = annotate(build_graph(image, type_ids), files)
+        graph, notes = apply_annotations(build_graph(image, type_ids), files)
         graph = as_annotated(graph, notes)
         if reason := graph.unchecked:
             warn(f"{graph.file.name}: the call graph section may leave out calls, and {reason}")
@@ -205,7 +205,7 @@ class CallGraph:
         is_narrowed = (edges["source"] | _INDIRECT == _INDIRECT) & (edges["source"] & _NARROWED > 0)
         edges["source"][is_narrowed] &= _NARROWED
         # What is certain comes first, or thousands of possible calls would bury it.
-        edges = edges.take(np.lexsort((edges["source"] & DIRECT == 0, edges["caller"])))
+        edges = edges.take(np.lexsort((edges["source"] & DIRECT_SOURCES == 0, edges["caller"])))
         edges[far], edges[near] = edges["callee"].copy(), nodes[edges["caller"]]
         return edges
 
@@ -255,7 +255,7 @@ class CallGraph:
 
     def _calls(self, edges: Array) -> Table:
         names, callers, callees = self._graph.names, edges["caller"].copy(), edges["callee"].copy()
-        is_direct = edges["source"] & DIRECT > 0
+        is_direct = edges["source"] & DIRECT_SOURCES > 0
         return Table(
             {
                 "caller": Column(callers, Kind.SYMBOL, names),

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 from postlink.core.errors import UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
-from postlink.core.typed import Paths, expand_inputs
+from postlink.core.user_input import Paths, expand_inputs
 from postlink.jobs.cgdata.gather import Gathered, gather
 from postlink.jobs.cgdata.groups import Groups, MergeCosts, judge
 from postlink.tables.cgdata.model import CodegenData

@@ -7,7 +7,7 @@ import numpy as np
 from postlink.core.arrays import owners, run_heads
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
-from postlink.core.typed import Paths
+from postlink.core.user_input import Paths
 from postlink.jobs.cgdata.baseline import Prediction
 from postlink.jobs.cgdata.groups import Groups, MergeCosts, Verdict
 from postlink.jobs.cgdata.merge import weigh

@@ -11,7 +11,7 @@ import numpy as np
 from postlink.core.errors import AbsentError, FileError, PostlinkError, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import printable
-from postlink.core.typed import expand_path
+from postlink.core.user_input import expand_path
 from postlink.core.wording import option
 from postlink.jobs.kernel import build, code_line
 from postlink.jobs.kernel.listing import follows_a_call
@@ -24,7 +24,7 @@ from postlink.program.binary import Binary, image_of
 from postlink.program.image import Image
 from postlink.program.kernel_frames import (
     FRAME,
-    Frame,
+    BacktraceFrame,
     OtherSizeError,
     addresses_of_frame,
 )
@@ -119,7 +119,7 @@ class _Decoder:
         bug = _BUG.search(text)
         part: _Part | None = self.kernel
         addresses: list[int] = []
-        for frame in map(Frame.of, FRAME.finditer(text)):
+        for frame in map(BacktraceFrame.of, FRAME.finditer(text)):
             self.has_frames = True
             part = self._part_of(frame)
             if part is None:
@@ -159,11 +159,11 @@ class _Decoder:
         part, address = pointer
         return code_line.list_code(part.patches, code, address)
 
-    def _is_known(self, frame: Frame) -> bool:
+    def _is_known(self, frame: BacktraceFrame) -> bool:
         part = self._part_of(frame)
         return part is not None and part.file.symbols.defined(frame.name) is not None
 
-    def _part_of(self, frame: Frame) -> _Part | None:
+    def _part_of(self, frame: BacktraceFrame) -> _Part | None:
         if frame.module is None:
             return self.kernel
         if frame.module not in self.modules:

@@ -47,7 +47,7 @@ def split(file: ObjectFile, code: bytes, address: int) -> list[Instruction]:
 
 
 def spell(file: ObjectFile, instruction: Instruction) -> str:
-    text = architecture_of(file).spell(instruction.code, instruction.address)
+    text = architecture_of(file).disassemble(instruction.code, instruction.address)
     if text == instruction.code.hex(" "):
         return CUT_OFF
     if not instruction.target:

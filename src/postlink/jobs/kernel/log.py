@@ -10,7 +10,7 @@ from typing import NamedTuple
 from postlink.core.files import file_errors
 from postlink.core.names import decode
 from postlink.jobs.kernel.build import VERSION_LINE
-from postlink.program.kernel_frames import FRAME, Frame
+from postlink.program.kernel_frames import FRAME, BacktraceFrame
 
 _COLOR = re.compile(r"\x1b\[[\d;:]*m")
 _CODE = re.compile(r"\bCode:((?:[\s<>()]|[0-9a-f])*)$")
@@ -47,7 +47,9 @@ def read_lines(path: str) -> Iterator[str]:
             yield decode(line)
 
 
-def iter_messages(lines: Iterable[str], is_known: Callable[[Frame], bool]) -> Iterator[Message]:
+def iter_messages(
+    lines: Iterable[str], is_known: Callable[[BacktraceFrame], bool]
+) -> Iterator[Message]:
     """Only the next line can show that one was wrapped, so each comes a line late."""
     held = None
     for line in (line.rstrip("\r\n") for line in lines):
@@ -63,7 +65,7 @@ def iter_messages(lines: Iterable[str], is_known: Callable[[Frame], bool]) -> It
         yield held
 
 
-def _join(text: str, line: str, is_known: Callable[[Frame], bool]) -> str | None:
+def _join(text: str, line: str, is_known: Callable[[BacktraceFrame], bool]) -> str | None:
     if len(text) + len(line) > _LONGEST_LINE or not line.strip():
         return None
     if text.startswith(">"):  # Quoted in a mail.
@@ -85,7 +87,7 @@ def _join(text: str, line: str, is_known: Callable[[Frame], bool]) -> str | None
     return None
 
 
-def _splits_a_frame(text: str, line: str, is_known: Callable[[Frame], bool]) -> bool:
+def _splits_a_frame(text: str, line: str, is_known: Callable[[BacktraceFrame], bool]) -> bool:
     joined, cut = text + line, len(text)
     match = next((m for m in FRAME.finditer(joined) if m.start() < cut < m.end()), None)
     if match is None:
@@ -93,7 +95,7 @@ def _splits_a_frame(text: str, line: str, is_known: Callable[[Frame], bool]) -> 
     if match.start("size") < cut < match.end("size"):
         return not joined[match.end() :].strip(" )")  # Or those digits began a date.
     own = FRAME.match(line)  # Then the word before it may be no part of its name.
-    return not own or (is_known(Frame.of(match)) and not is_known(Frame.of(own)))
+    return not own or (is_known(BacktraceFrame.of(match)) and not is_known(BacktraceFrame.of(own)))
 
 
 def parse_code(text: str) -> Code | None:

@@ -10,7 +10,7 @@ from postlink.core.arrays import Addresses, Indices, pick
 from postlink.core.errors import UsageError
 from postlink.core.files import PathLike
 from postlink.core.ranges import RangeIndex
-from postlink.core.typed import iter_typed_lines, parse_address
+from postlink.core.user_input import iter_typed_lines, parse_address
 
 
 def read_moves(path: PathLike) -> list[tuple[int, int, int]]:

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 
 from postlink.core.errors import UsageError
-from postlink.core.typed import iter_typed_lines, parse_address
+from postlink.core.user_input import iter_typed_lines, parse_address
 from postlink.program.kernel_frames import FRAME
 
 _MODULE = re.compile(r"\[[\w-]+\]")

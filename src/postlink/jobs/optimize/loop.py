@@ -9,7 +9,7 @@ from pathlib import Path
 
 from postlink.core.errors import PostlinkError, UnsupportedError, UsageError, warn
 from postlink.core.files import PathLike
-from postlink.core.typed import Paths, as_list
+from postlink.core.user_input import Paths, as_list
 from postlink.jobs.optimize import export, recipes, size, training
 from postlink.jobs.optimize.project import PLAIN, Build, Flags, Project
 from postlink.jobs.optimize.settings import Settings

@@ -7,7 +7,7 @@ from typing import Any
 
 from postlink.core.errors import CorruptError, UsageError
 from postlink.core.files import PathLike
-from postlink.core.typed import read_text
+from postlink.core.user_input import read_text
 from postlink.core.wording import did_you_mean, option
 from postlink.jobs.optimize.recipes import Profile
 from postlink.jobs.optimize.timing import FEWEST_ROUNDS

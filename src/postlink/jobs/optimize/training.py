@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from postlink.core.errors import AbsentError, UsageError, warn
-from postlink.core.typed import Paths
+from postlink.core.user_input import Paths
 from postlink.jobs.optimize.project import Build, Project
 from postlink.jobs.optimize.toolchain import RECORD
 from postlink.profiles.recorded import read_recordings

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.files import PathLike, output_file
 from postlink.core.parallel import Workers
-from postlink.core.typed import Paths
+from postlink.core.user_input import Paths
 from postlink.jobs.profgen.binaries import Subject, add_up, subjects_of
 from postlink.jobs.profgen.sources import Sampled, Source
 from postlink.profiles import shaping

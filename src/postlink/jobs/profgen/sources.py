@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.parallel import Workers
-from postlink.core.typed import Paths, expand_inputs
+from postlink.core.user_input import Paths, expand_inputs
 from postlink.jobs.profgen.binaries import Subject
 from postlink.profiles.lines import branch_records
 from postlink.profiles.lines.program import OffsetBase

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from postlink.core.errors import UsageError, warn
 from postlink.core.names import mention
-from postlink.core.typed import Paths
+from postlink.core.user_input import Paths
 from postlink.core.weights import expand_weighted
 from postlink.core.wording import counted
 from postlink.profiles.files import read_sample_profile

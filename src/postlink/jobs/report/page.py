@@ -14,7 +14,7 @@ from postlink.core.errors import PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike, output_file
 from postlink.core.names import printable, shortening_names
 from postlink.core.parallel import Workers
-from postlink.core.typed import Paths, as_list
+from postlink.core.user_input import Paths, as_list
 from postlink.core.wording import option
 from postlink.jobs.annotate.counts import annotate
 from postlink.jobs.annotate.sources import Sources

@@ -9,7 +9,7 @@ from postlink.core.arrays import Array, find_rows, pick
 from postlink.core.errors import AbsentError, UsageError
 from postlink.core.parallel import Workers
 from postlink.core.table import Table
-from postlink.core.typed import as_list
+from postlink.core.user_input import as_list
 from postlink.core.wording import did_you_mean, option
 from postlink.jobs.hot.heat import Heat, hot
 from postlink.jobs.vtables.sites import virtual_calls

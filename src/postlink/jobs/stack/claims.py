@@ -71,7 +71,7 @@ class Claims:
         survey = self._graph.survey
         if not (survey and (interrupts := survey.arch.interrupts)):
             return False
-        formed = survey.references[survey.references["value"] == Value.CONSTANT]
+        formed = survey.formed()
         return interrupts.moves_vectors(
             self._graph.vectors, formed["function"], formed["number"], survey.functions.containing
         )

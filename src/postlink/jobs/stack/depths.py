@@ -8,7 +8,7 @@ from numbers import Integral
 from postlink.core.errors import AbsentError, PostlinkWarning, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import mention
-from postlink.core.typed import Paths, as_list
+from postlink.core.user_input import Paths, as_list
 from postlink.jobs.stack.claims import Claims
 from postlink.jobs.stack.explain import Explainer
 from postlink.jobs.stack.frames import read_frames
@@ -17,7 +17,7 @@ from postlink.jobs.stack.nesting import Handlers, has_interrupts, interrupts_of,
 from postlink.jobs.stack.results import Gap, RootDepth, StackDepths, keeps_budget
 from postlink.jobs.stack.stack_usage import read_stack_usage
 from postlink.jobs.stack.tasks import task_budget, task_depth, task_gaps
-from postlink.program.annotations.apply import annotate, check_early
+from postlink.program.annotations.apply import apply_annotations, check_early
 from postlink.program.annotations.file import read_annotations
 from postlink.program.annotations.model import Annotations, Task, around_tasks, least
 from postlink.program.binary import Binary, image_of
@@ -53,7 +53,7 @@ def stack_depths(
     calls = find_calls(image, usage[0])
 
     def depths_if(policy: TypeIds) -> StackDepths:
-        graph, notes = annotate(connect(calls, policy), files)
+        graph, notes = apply_annotations(connect(calls, policy), files)
         model = Model(graph, read_frames(image, graph, usage), notes, direct_only)
         return analyze(model, notes, names, budget)
 

@@ -13,7 +13,7 @@ from postlink.jobs.stack.frames import SOURCES
 from postlink.jobs.stack.model import NO_FUNCTION, Model
 from postlink.jobs.stack.results import POINTER, Frame, Gap
 from postlink.program.annotations.apply import is_pointer_call
-from postlink.program.calls.graph import DIRECT, Role, Source
+from postlink.program.calls.graph import DIRECT_SOURCES, Role, Source
 from postlink.program.calls.search import Adjacency, cycle_numbers, cycles
 
 _MOST_NAMED = 8
@@ -157,7 +157,7 @@ class Explainer:
     def _is_guess(self) -> Mask:
         """Which of `_inner` stand for a pointer call that has no list."""
         edges = self._inner
-        is_open = edges["source"] & (DIRECT | Source.ANNOTATION) == 0
+        is_open = edges["source"] & (DIRECT_SOURCES | Source.ANNOTATION) == 0
         is_guess = is_open & self._is_function[edges["caller"]]
         # The pointer may be among the tail calls that a hub stands for.
         return np.array(is_guess | self._having(Role.SET)[edges["caller"]])
@@ -227,4 +227,4 @@ class Explainer:
 
 
 def _kind(is_tail: bool, source: int) -> str:
-    return "indirect" if not source & DIRECT else "tail" if is_tail else "call"
+    return "indirect" if not source & DIRECT_SOURCES else "tail" if is_tail else "call"

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from postlink.core.table import Column, Kind, Table
-from postlink.core.typed import Paths, as_list
+from postlink.core.user_input import Paths, as_list
 from postlink.jobs.stack.frames import SOURCES, read_frames
 from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.stack_usage import read_stack_usage

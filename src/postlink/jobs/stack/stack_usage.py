@@ -9,7 +9,7 @@ from postlink.core.arrays import Addresses, Array
 from postlink.core.demangling import demangle
 from postlink.core.errors import CorruptError, warn
 from postlink.core.suffixes import stack_usage_name
-from postlink.core.typed import Paths, expand_inputs, iter_typed_lines
+from postlink.core.user_input import Paths, expand_inputs, iter_typed_lines
 from postlink.objfile.base import ObjectFile
 from postlink.program.lookup_names import bare_name
 

@@ -15,18 +15,18 @@ import numpy as np
 from postlink.core.arrays import Array, Indices, Mask
 from postlink.core.files import PathLike
 from postlink.core.names import printable, readable
-from postlink.core.typed import Paths, as_list
+from postlink.core.user_input import Paths, as_list
 from postlink.jobs.stack.depths import analyze
 from postlink.jobs.stack.frames import read_frames
 from postlink.jobs.stack.model import Model
 from postlink.jobs.stack.results import Gap, StackDepths
 from postlink.jobs.stack.stack_usage import read_stack_usage
-from postlink.program.annotations.apply import annotate, check_early, is_pointer_call
+from postlink.program.annotations.apply import apply_annotations, check_early, is_pointer_call
 from postlink.program.annotations.file import read_annotations
 from postlink.program.annotations.model import Annotations, around_tasks
 from postlink.program.binary import Binary, image_of
 from postlink.program.calls.build import connect, find_calls
-from postlink.program.calls.graph import DIRECT, Role, Source
+from postlink.program.calls.graph import DIRECT_SOURCES, Role, Source
 from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
 from postlink.program.calls.search import Adjacency, cycle_numbers, cycles
@@ -60,7 +60,7 @@ def suggest_annotations(
     usage = read_stack_usage(stack_usage, image.file)
     names = as_list(roots)
     check_early(image.file, files, names)
-    graph, notes = annotate(connect(find_calls(image, usage[0]), type_ids), files)
+    graph, notes = apply_annotations(connect(find_calls(image, usage[0]), type_ids), files)
     model = Model(graph, read_frames(image, graph, usage), notes)
     depths = analyze(model, notes, names, None)
     lines = [f"# Annotations for {image.file.name}. Fill in the lines that are commented out."]
@@ -105,7 +105,7 @@ class _Suggestions:
         """Limits that together break every cycle that is no guess, and not only the first."""
         origin, edges = self._model.origin, self._edges
         is_function = np.append(self._graph.having(Role.FUNCTION, Role.LIBRARY), False)[origin]
-        is_sure = (edges["source"] & (DIRECT | Source.ANNOTATION) > 0) | (
+        is_sure = (edges["source"] & (DIRECT_SOURCES | Source.ANNOTATION) > 0) | (
             origin[edges["caller"]] < 0
         )
         edges = edges[is_sure]

@@ -14,11 +14,12 @@ from postlink.arch.instructions import Instructions
 from postlink.core.arrays import Addresses, Array, Mask, pick, spread
 from postlink.objfile.base import PROGBITS, Section, SectionFlag
 from postlink.objfile.elf import ElfFile
+from postlink.objfile.elf_layout import INIT_ARRAY_TYPES
 from postlink.objfile.relocations import Relocations
 from postlink.objfile.symbols import LOCAL, SymbolType
 from postlink.program.control_flow import DIRECT
 from postlink.program.walk.linkage import Holds
-from postlink.program.walk.pointers import INIT_ARRAY_TYPES, describes_code
+from postlink.program.walk.pointers import describes_code
 from postlink.program.walk.survey import Survey
 from postlink.program.walk.terms import Value
 

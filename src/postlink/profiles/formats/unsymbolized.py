@@ -13,7 +13,7 @@ import numpy as np
 
 from postlink.core.arrays import Array
 from postlink.core.errors import CorruptError, UnsupportedError
-from postlink.core.typed import iter_typed_lines
+from postlink.core.user_input import iter_typed_lines
 from postlink.recordings.counts import OUTSIDE, ByStack, Counts, StackCounts, summed
 
 #: llvm-profgen's address for the source of a branch that comes from outside the program.

@@ -16,7 +16,7 @@ from postlink.program.annotations.presets import presets_for
 from postlink.program.annotations.tasks import find_tasks
 from postlink.program.calls.build import why_unchecked
 from postlink.program.calls.graph import (
-    DIRECT,
+    DIRECT_SOURCES,
     WHOLE_FRAME,
     Graph,
     Role,
@@ -44,7 +44,7 @@ def check_early(
     return possible
 
 
-def annotate(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph, Annotations]:
+def apply_annotations(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph, Annotations]:
     """The graph as presets and tasks narrow it, and the annotations.
 
     The users' `calls` and `never_calls` are not yet applied, so that they can be checked.
@@ -98,7 +98,7 @@ def as_annotated(graph: Graph, notes: Annotations) -> Graph:
 def is_pointer_call(graph: Graph, edges: Array) -> Mask:
     """Which of the graph's edges a list of calls would replace."""
     is_vague = graph.having(Role.SET, Role.UNKNOWN)[edges["callee"]]
-    return np.array(is_vague | (edges["source"] & DIRECT == 0))
+    return np.array(is_vague | (edges["source"] & DIRECT_SOURCES == 0))
 
 
 def with_listed_calls(graph: Graph, calls: dict[int, set[int]]) -> Array:

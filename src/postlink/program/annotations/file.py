@@ -4,12 +4,13 @@ import os
 import tomllib
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from postlink.core.errors import CorruptError, FileError, PostlinkError, UsageError
 from postlink.core.files import PathLike
-from postlink.core.typed import read_text
+from postlink.core.user_input import read_text
 from postlink.core.wording import did_you_mean
 from postlink.program.annotations.model import Annotations, greatest, least
 from postlink.program.calls.names import Finder, PossibleNames
@@ -170,10 +171,10 @@ class AnnotationFile:
         self._begin(self._table(entry, place, _INTERRUPT_KEYS), place)
         levels = self._list(entry.get("levels", []), "interrupts.levels")
         result.levels += [self._functions(level, "interrupts.levels") for level in levels]
-        nesting, frame, budget = (self._number(entry, key, place) for key in _INTERRUPT_KEYS[1:4])
-        result.nesting = greatest(nesting, result.nesting)
-        result.exception_frame = greatest(frame, result.exception_frame)
-        result.nested_budget = least(budget, result.nested_budget)
+        number = partial(self._number, entry, place=place)
+        result.nesting = greatest(number("nesting"), result.nesting)
+        result.exception_frame = greatest(number("frame"), result.exception_frame)
+        result.nested_budget = least(number("budget"), result.nested_budget)
         for key in entry:
             result.places[f"{place}.{key}", -1] = (self.path, f"{place}.{key}")
 

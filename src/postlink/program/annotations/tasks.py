@@ -114,7 +114,7 @@ def _text_at(file: ObjectFile, address: int | None) -> str:
 
 def _used_otherwise(graph: Graph, survey: Survey, creators: Array, slots: list[int]) -> set[int]:
     """The functions whose address is in a variable, or is formed by code that creates no task."""
-    references = survey.references[survey.references["value"] == Value.CONSTANT]
+    references = survey.formed()
     formed = references["number"][~np.isin(references["function"], creators)]
     places, values = survey.pointers
     # A literal among code was seen as it was loaded; and an unaligned match is one by chance.

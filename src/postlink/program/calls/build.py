@@ -3,7 +3,7 @@
 from collections import Counter
 from copy import deepcopy
 from functools import cache, partial
-from typing import Any, TypeVar, get_args
+from typing import TypeVar, get_args
 
 import numpy as np
 
@@ -16,10 +16,11 @@ from postlink.core.table import Table
 from postlink.dwarf.frame_info import read_frame_info
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.objfile.elf import ElfFile
+from postlink.objfile.elf_layout import SectionType
 from postlink.objfile.kernel_module import module_name
 from postlink.objfile.symbols import UNDEFINED, how_to_unstrip
 from postlink.program.calls.graph import (
-    DIRECT,
+    DIRECT_SOURCES,
     EDGE,
     POINTER_CALL,
     WHOLE_FRAME,
@@ -33,7 +34,13 @@ from postlink.program.calls.graph import (
     merged,
     pair_keys,
 )
-from postlink.program.calls.indirect import Calls, TypeIds, Types, indirect_edges, read_debug_info
+from postlink.program.calls.indirect import (
+    CallEvidence,
+    TypeIds,
+    TypeIdTable,
+    indirect_edges,
+    read_debug_info,
+)
 from postlink.program.calls.orc_frames import read_orc_frames
 from postlink.program.calls.patched import read_patches
 from postlink.program.calls.sites import Sites, functions_referenced, nodes_at, sort_sites
@@ -41,15 +48,14 @@ from postlink.program.calls.taken import address_taken
 from postlink.program.image import Image
 from postlink.program.walk.extents import name_functions
 from postlink.program.walk.near import NearSurvey
-from postlink.program.walk.survey import EXIT, Survey
-from postlink.program.walk.terms import Value
+from postlink.program.walk.survey import Survey
+from postlink.program.walk.terms import EXIT
 from postlink.tables.call_graph_layout import TargetKind
 from postlink.tables.reader import is_rewritten
 
 S = TypeVar("S", bound=Survey)
 
-# SHT_ANDROID_REL and SHT_ANDROID_RELA.
-_ANDROID_RELOCATIONS = (0x60000001, 0x60000002)
+_ANDROID_RELOCATIONS = (SectionType.ANDROID_REL, SectionType.ANDROID_RELA)
 
 
 def build_graph(image: Image, type_ids: TypeIds = "check") -> Graph:
@@ -57,7 +63,7 @@ def build_graph(image: Image, type_ids: TypeIds = "check") -> Graph:
 
 
 @step("Finding the calls")
-def find_calls(image: Image, fixed_frames: Addresses | None = None) -> Calls:
+def find_calls(image: Image, fixed_frames: Addresses | None = None) -> CallEvidence:
     """`fixed_frames`: more functions than `.stack_sizes` has, whose frames are of fixed size."""
     file, records = image.file, fresh_table(image, "call_graph")
     fixed = np.append(
@@ -86,7 +92,7 @@ def find_calls(image: Image, fixed_frames: Addresses | None = None) -> Calls:
         taken, found = np.flatnonzero(is_marked), sites.edges
     listed = found[:0] if records is None else _table_edges(image, program, externals)
     narrowed = cache(partial(read_debug_info, program, sites, types, taken))
-    return Calls(program, externals, sites, types, taken, found, listed, narrowed)
+    return CallEvidence(program, externals, sites, types, taken, found, listed, narrowed)
 
 
 def build_near_graph(image: Image, starts: Addresses) -> Graph | None:
@@ -118,15 +124,14 @@ def build_near_graph(image: Image, starts: Addresses) -> Graph | None:
     # Two versions of an import are one node, whose number depends on which is called elsewhere.
     uses = Counter(imports.names.take(imports.section == UNDEFINED))
     if not (
-        np.isin(edges["source"], (Source.CODE, DIRECT)).all()
+        np.isin(edges["source"], (Source.CODE, DIRECT_SOURCES)).all()
         and np.isin(roles[edges["callee"]], (Role.FUNCTION, Role.LIBRARY)).all()
         and all(uses[names[callee]] < 2 for callee in edges["callee"].tolist())
         and not survey.unsupported
     ):
         return None
     exported = program.starting_at(imports.address[imports.is_function])
-    inherited: dict[str, Any] = vars(program) | {"names": names}
-    return Graph(**inherited, roles=roles, edges=edges, taken=exported[exported >= 0])
+    return Graph.of(program, externals, roles=roles, edges=edges, taken=exported[exported >= 0])
 
 
 def check_type_ids(type_ids: TypeIds) -> None:
@@ -135,7 +140,7 @@ def check_type_ids(type_ids: TypeIds) -> None:
 
 
 @step("Joining the calls")
-def connect(calls: Calls, type_ids: TypeIds) -> Graph:
+def connect(calls: CallEvidence, type_ids: TypeIds) -> Graph:
     """The graph, in which indirect calls lead as far as `type_ids` lets them."""
     check_type_ids(type_ids)
     program, externals = calls.program, deepcopy(calls.externals)
@@ -145,16 +150,15 @@ def connect(calls: Calls, type_ids: TypeIds) -> Graph:
     edges = _united(join_records([calls.found, indirect]), calls.listed, roles == Role.HIDDEN)
     roles[edges["callee"][roles[edges["callee"]] == Role.HIDDEN]] = Role.FUNCTION
     roles.flags.writeable = edges.flags.writeable = False
-    inherited: dict[str, Any] = vars(program) | {"names": [*program.names, *externals.numbers]}
-    return Graph(
-        **inherited,
+    return Graph.of(
+        program,
+        externals,
         roles=roles,
         edges=edges,
         taken=calls.taken,
         entry_points=entry_points,
         pointer_calls=_pointer_calls(calls.sites, targets),
         rom_handlers=rom_handlers.tolist(),
-        placeholders=frozenset(externals.placeholders),
     )
 
 
@@ -240,17 +244,17 @@ def _roles(program: Program) -> Array:
     )
 
 
-def _read_types(image: Image, program: Program, records: Table | None) -> tuple[Array, Types]:
+def _read_types(image: Image, program: Program, records: Table | None) -> tuple[Array, TypeIdTable]:
     """Each function's `TargetKind`, and the type ids."""
     kinds = np.full(len(program.address), TargetKind.NO_INFORMATION)
     own_type = np.zeros(len(program.address), np.uint64)
     if records is None:
-        return kinds, Types(own_type, np.zeros(0, np.int64), own_type[:0])
+        return kinds, TypeIdTable(own_type, np.zeros(0, np.int64), own_type[:0])
     nodes, calls = program.starting_at(records["address"]), image.table("indirect_calls")
     kinds[nodes[nodes >= 0]] = records.column("kind").values[nodes >= 0]
     own_type[nodes[nodes >= 0]] = records["type_id"][nodes >= 0]
     callers = program.starting_at(calls["caller_address"])
-    return kinds, Types(own_type, callers[callers >= 0], calls["type_id"][callers >= 0])
+    return kinds, TypeIdTable(own_type, callers[callers >= 0], calls["type_id"][callers >= 0])
 
 
 def _table_edges(image: Image, program: Program, externals: Externals) -> Array:
@@ -275,7 +279,7 @@ def _table_edges(image: Image, program: Program, externals: Externals) -> Array:
 
 def _start_main(program: Program, survey: Survey, sites: Sites) -> tuple[Array, list[int]]:
     """The C library's call of `main` through a pointer; and `main`, if nothing else has that."""
-    file, references = survey.file, survey.references
+    file, formed = survey.file, survey.formed()
     starts = np.array([file.symbols.address_of("main") or 0, file.entry], np.uint64)
     main, entry = program.pointed_to(starts).tolist()
     if entry < 0 or b"__libc_start_main" not in file.symbols.names.data:
@@ -284,10 +288,10 @@ def _start_main(program: Program, survey: Survey, sites: Sites) -> tuple[Array, 
         passed = functions_referenced(program, survey, entry)
         return edges_between(entry, passed, Source.ADDRESS_TAKEN, WHOLE_FRAME), []
     pointer = program.address[main] | np.uint64(survey.arch.pointer_tag)
-    is_formed = (references["value"] == Value.CONSTANT) & (references["number"] == pointer)
+    formers = formed["function"][formed["number"] == pointer]
     places = survey.pointers.place[survey.pointers.value == pointer]
     places = places[~survey.linkage.in_got(places)]
-    users = np.append(references["function"][is_formed], survey.functions.containing(places))
+    users = np.append(formers, survey.functions.containing(places))
     private = [main] if (users == entry).all() else []
     is_start = [("libc_start" in program.names[f]) for f in sites.indirect["function"].tolist()]
     starters = sites.indirect[np.array(is_start, bool)]

@@ -12,12 +12,10 @@ from collections.abc import Iterable
 import numpy as np
 
 from postlink.core.arrays import Addresses, Array, Indices
+from postlink.core.demangling import VTABLES
 from postlink.program.calls.graph import Program
 from postlink.program.walk.survey import Survey
 from postlink.program.walk.terms import Value
-
-# C++ calls a virtual function only as what it is.
-_VTABLES = ("_ZTV", "_ZTC")
 
 
 def cast_calls(
@@ -30,7 +28,7 @@ def cast_calls(
     direct: Array,
 ) -> tuple[Array, Array]:
     """Callers, and for each a function that it may call though it lists only other types."""
-    file, references = program.file, survey.references
+    file, references = program.file, survey.whole_references()
     places = file.named_places
     is_typed = np.isin(np.arange(len(own_type)), taken) & (own_type != 0)
 
@@ -42,11 +40,10 @@ def cast_calls(
         return np.where(file.is_code(addresses), -1, places.containing(addresses))
 
     stored = _grouped(variables(survey.pointers.place), typed(survey.pointers.value))
-    holds = {v: held for v, held in stored.items() if not places.name(v).startswith(_VTABLES)}
+    # C++ calls a virtual function only as what it is.
+    holds = {v: held for v, held in stored.items() if not places.name(v).startswith(VTABLES)}
     sites = sites[np.isin(sites["value"], (Value.SLOT, Value.ELEMENT))]
     readers = _grouped(variables(sites["number"]), sites["function"])
-    is_whole = np.isin(references["value"], (Value.CONSTANT, Value.SLOT, Value.INDEXED))
-    references = references.compress(is_whole)
     used = variables(references["number"])
     used[~np.isin(used, [*holds, *readers])] = -1
     # Position-independent code loads an address that other code forms.

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum, IntFlag
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -53,7 +54,7 @@ class Source(IntFlag):
     DEBUG_INFO = 32
 
 
-DIRECT = int(Source.TABLE | Source.CODE)
+DIRECT_SOURCES = int(Source.TABLE | Source.CODE)
 
 #: `depth` is how much of the caller's frame is in use during the call.
 EDGE = np.dtype(
@@ -129,6 +130,12 @@ class Graph(Program):
     #: The `LIBRARY` nodes that stand for no one function.
     placeholders: frozenset[int] = frozenset()
 
+    @staticmethod
+    def of(program: Program, externals: "Externals", **fields: Any) -> "Graph":
+        names = [*program.names, *externals.numbers]
+        fields |= {"names": names, "placeholders": frozenset(externals.placeholders)}
+        return Graph(**vars(program) | fields)
+
     def __len__(self) -> int:
         return len(self.names)
 
@@ -141,10 +148,13 @@ class Graph(Program):
         if targets != AS_ITS_FUNCTION:
             return (targets,)
         edges = self._edges_from(function)
-        return tuple(edges["callee"][edges["source"] & DIRECT == 0].tolist())
+        return tuple(edges["callee"][edges["source"] & DIRECT_SOURCES == 0].tolist())
 
     def members(self, nodes: tuple[int, ...]) -> Indices:
-        """These nodes, with what each set holds in its place."""
+        """These nodes, with what each set holds in its place.
+
+        A set may hold most of a program, so this takes one at a time, unlike `Adjacency.beyond`.
+        """
         is_set, found = self.roles == Role.SET.value, np.zeros(len(self), bool)
         found[list(nodes)] = True
         pending = [node for node in nodes if is_set[node]]

@@ -43,7 +43,7 @@ _STRUCTOR = re.compile(r"([CD])[12](?=[EIB])")
 _METHOD = re.compile(r".*::(\w+\(.*)")
 
 
-class Types(NamedTuple):
+class TypeIdTable(NamedTuple):
     """What the call graph section says."""
 
     #: For each function; 0 if it is unknown.
@@ -53,13 +53,13 @@ class Types(NamedTuple):
     called: Addresses
 
 
-class Calls(NamedTuple):
+class CallEvidence(NamedTuple):
     """All that the code and the tables say of calls, however far type ids are then trusted."""
 
     program: Program
     externals: Externals
     sites: Sites
-    types: Types
+    types: TypeIdTable
     #: The nodes whose address is taken.
     taken: Indices
     #: The edges whose callee is known: from the code, and from the call graph section.
@@ -78,7 +78,7 @@ class Indirect(NamedTuple):
 
 
 def read_debug_info(
-    program: Program, sites: Sites, types: Types, taken: Indices
+    program: Program, sites: Sites, types: TypeIdTable, taken: Indices
 ) -> Narrowed | None:
     """Nothing is read if type ids account for all calls."""
     calls, count = sites.indirect[sites.is_open], len(program.address)
@@ -90,7 +90,7 @@ def read_debug_info(
     return narrow(program, calls, taken, is_folded)
 
 
-def indirect_edges(known: Calls, policy: TypeIds) -> Indirect:
+def indirect_edges(known: CallEvidence, policy: TypeIds) -> Indirect:
     program, externals, sites, types, taken, *_ = known
     direct, entry_points = join_records([known.found, known.listed]), taken[:0]
     targets = np.full(sites.is_open.sum(), AS_ITS_FUNCTION)
@@ -138,7 +138,9 @@ def indirect_edges(known: Calls, policy: TypeIds) -> Indirect:
     return Indirect(np.concatenate([calls, *members]), entry_points, targets)
 
 
-def _by_debug_info(known: Calls, narrowed: Narrowed, policy: TypeIds, chosen: Mask) -> Indirect:
+def _by_debug_info(
+    known: CallEvidence, narrowed: Narrowed, policy: TypeIds, chosen: Mask
+) -> Indirect:
     """Give each call of the chosen functions a set of its own."""
     program, externals, sites, _, taken, *_ = known
     calls, anything = sites.indirect[sites.is_open], externals.node(ANY_TARGET, Role.SET)
@@ -169,7 +171,7 @@ def _by_debug_info(known: Calls, narrowed: Narrowed, policy: TypeIds, chosen: Ma
     return Indirect(edges, np.setdiff1d(entry_points, list(narrowed.targets.vouched)), targets)
 
 
-def _through_casts(known: Calls, own_type: Addresses, direct: Array) -> list[Array]:
+def _through_casts(known: CallEvidence, own_type: Addresses, direct: Array) -> list[Array]:
     program, _, sites, types, taken, *_ = known
     if not program.survey:
         return []
@@ -232,7 +234,7 @@ def _members(
     ]
 
 
-def _entry_points(known: Calls, strays: Indices, sets: Indices, calls: Array) -> Indices:
+def _entry_points(known: CallEvidence, strays: Indices, sets: Indices, calls: Array) -> Indices:
     """A stray, whose address is taken but whose type is never called, may be called as another.
 
     That would make the entry point of every thread recursive. So a function is taken for one if

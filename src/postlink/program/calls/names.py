@@ -125,11 +125,8 @@ class Finder:
     def handlers(self) -> list[int]:
         """The function of each exception and interrupt vector that is in use."""
         addresses = self._graph.vectors.handlers[2:]
-        return [
-            node
-            for node in self._graph.starting_at(addresses[addresses != 0]).tolist()
-            if node >= 0
-        ]
+        nodes = self._graph.starting_at(addresses[addresses != 0])
+        return list(nodes[nodes >= 0].tolist())
 
     def _by_address(self, text: str) -> dict[int, str]:
         graph = self._graph

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -31,14 +32,13 @@ from postlink.program.calls.graph import (
 )
 from postlink.program.calls.patched import through_keys
 from postlink.program.walk.extents import name_functions
-from postlink.program.walk.linkage import Holds
-from postlink.program.walk.survey import EXIT, Survey
-from postlink.program.walk.terms import Finding, Value
+from postlink.program.walk.linkage import MARKERS, Holds
+from postlink.program.walk.survey import Survey
+from postlink.program.walk.terms import EXIT, Finding, Value
 
 _LOADER = "(dynamic linker)"
 _FOREIGN = "(a pointer read from outside the file)"
 _COMPUTED = "(an address computed at run time)"
-_MARKERS = 16
 _EXITS_AT_ONCE = 1 << 16
 
 
@@ -195,10 +195,8 @@ def _through_slots(
     addresses = program.file.code_addresses(values)
     here, imported = holds == Holds.ADDRESS, holds == Holds.IMPORT
     is_constant = survey.linkage.is_constant(exits["number"])
-    # A variable may start out as the address of a routine in a ROM. Small numbers are markers.
-    is_routine = survey.linkage.is_outside(addresses) & (
-        values + np.uint64(_MARKERS) > 2 * _MARKERS
-    )
+    # A variable may start out as the address of a routine in a ROM.
+    is_routine = survey.linkage.is_outside(addresses) & (values + MARKERS > 2 * MARKERS)
     here &= is_constant | is_routine | (program.starting_at(addresses) >= 0)
     edges = [
         _edges(exits[here], nodes_at(program, externals, addresses[here])),
@@ -245,17 +243,12 @@ def _is_switch(survey: Survey, has_fixed_frame: Mask) -> Mask:
     is_indexed, is_element = jumps["value"] == Value.INDEXED, jumps["value"] == Value.ELEMENT
     # A compiler takes its frame down before a tail call.
     is_exact = survey.findings[function] & Finding.INEXACT == 0
+    is_inside = partial(_is_inside, survey, function)
     result = np.zeros(len(exits), bool)
     result[rows] = (
-        (
-            is_indexed
-            & (
-                _is_inside(survey, function, table)
-                | _is_inside(survey, function, table + distances)
-            )
-        )
-        | (is_element & _is_inside(survey, function, first_pointer))
-        | (is_element & _is_inside(survey, function, distances))  # RV64's may be this narrow.
+        (is_indexed & (is_inside(table) | is_inside(table + distances)))
+        # RV64's pointers to cases may be as narrow as distances.
+        | (is_element & (is_inside(first_pointer) | is_inside(distances)))
         | (has_fixed_frame[function] & is_exact & (jumps["depth"] > 0) & ~jumps["may_call"])
     )
     return result

@@ -7,12 +7,12 @@ are really stored in data, formed by code, or exported.
 import numpy as np
 
 from postlink.core.arrays import Addresses, Indices, Mask, pick
+from postlink.objfile.elf_layout import INIT_ARRAY_TYPES
 from postlink.objfile.symbols import SymbolType
 from postlink.program.calls.graph import Externals, Program
 from postlink.program.calls.sites import imported_nodes
 from postlink.program.walk.linkage import Holds
 from postlink.program.walk.pointers import (
-    INIT_ARRAY_TYPES,
     formed_from_halves,
     in_kallsyms,
     narrow_pointers,
@@ -33,8 +33,7 @@ def address_taken(
     program: Program, externals: Externals, survey: Survey, is_ruled_out: Mask
 ) -> Indices:
     """The nodes whose address is taken. The mask has what the compiler says is no target."""
-    file, linkage, references = survey.file, survey.linkage, survey.references
-    formed = references["number"][references["value"] == Value.CONSTANT]
+    file, linkage, formed = survey.file, survey.linkage, survey.formed()["number"]
     places, values = survey.pointers
     kept = ~program.vectors.holds(places) & ~_only_loader_reads(survey, formed, places)
     in_code = file.is_code(places)
@@ -60,7 +59,7 @@ def taken_only_as_distances(program: Program, taken: Indices) -> list[int]:
     """Those of `taken` that no whole pointer is seen to lead to. Most are there by chance."""
     if not (survey := program.survey) or survey.linkage.receives_pointers:
         return []
-    formed = survey.references["number"][survey.references["value"] == Value.CONSTANT]
+    formed = survey.formed()["number"]
     whole = _functions(program, np.append(formed, survey.pointers.value)) | _from_halves(survey)
     return [node for node in taken.tolist() if node < len(whole) and not whole[node]]
 
@@ -117,13 +116,11 @@ def _is_no_distance(program: Program, survey: Survey, places: Addresses) -> Mask
     To follow a distance, code needs the address that it counts from. So a function that nothing
     points into has none among its literals.
     """
-    functions, references = survey.functions, survey.references
-    stored, values = survey.pointers
+    functions, (stored, values) = survey.functions, survey.pointers
     is_vector = program.vectors.holds(places) & np.isin(
         places, stored[program.pointed_to(values) >= 0]
     )
-    is_whole = np.isin(references["value"], (Value.CONSTANT, Value.INDEXED, Value.SLOT))
-    known = np.append(references["number"][is_whole], values)
+    known = np.append(survey.whole_references()["number"], values)
     pointed_into = functions.containing(known[program.pointed_to(known) < 0])
     holders = functions.containing(places)
     is_literal = pick(_in_instructions(survey, functions.address), holders)  # Not a bare table.

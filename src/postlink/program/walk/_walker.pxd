@@ -28,12 +28,12 @@ cdef class Walker:
     cdef I32sOut patch_row
     cdef I64sOut patch_depth
 
-    # For each block of the current function. Two more gather the states at indirect jumps and
-    # at calls.
+    # For each block of the current function. Two more, `at_jumps` and `at_calls`, gather the
+    # states at its indirect jumps and at its calls.
     cdef I64sOut states
     cdef I32sOut block_row
     cdef U8sOut pending, deepenings
-    cdef int blocks, next_block
+    cdef int blocks, at_jumps, at_calls, next_block
 
     # The registers that unreached code starts with, and those before a conditional instruction.
     cdef i64 seed[MOST_REGISTERS]

@@ -118,7 +118,7 @@ class Walker:
         if self.has_subroutines or (self.cpu.findings & c.INEXACT and self.cpu.traits & c.FIXED):
             self.cpu.findings &= ~c.UNBALANCED
         # Only a function that makes no calls can keep an array in the red zone.
-        is_leaf: cython.bint = self.depth_at(self.blocks + 1) == c.UNREACHED
+        is_leaf: cython.bint = self.depth_at(self.at_calls) == c.UNREACHED
         if self.cpu.around_stack >= 0 and (self.cpu.below_stack or is_leaf):
             self.cpu.touch(self.cpu.around_stack + self.cpu.red_zone)
         return 0
@@ -153,8 +153,9 @@ class Walker:
             if self.block_at[row] == 0:
                 self.block_at[row], self.block_row[self.blocks] = self.blocks, row
                 self.blocks += 1
+        self.at_jumps, self.at_calls = self.blocks, self.blocks + 1
         block: cython.int
-        for block in range(self.blocks + 2):
+        for block in range(self.at_calls + 1):
             self.pending[block] = self.deepenings[block] = 0
             self.state(block)[self.cpu.sp] = c.UNREACHED
         return 0
@@ -238,20 +239,19 @@ class Walker:
 
     def find_seed(self, seed: cython.pointer[i64]) -> cython.int:
         """The state at indirect jumps; or that at calls, of which only the frame is then kept."""
-        jumps: cython.int = self.blocks
         may_unwind: cython.bint = (
             self.cpu.traits & c.CATCHES or not self.cpu.findings & c.DISPATCHES
         )
-        source: cython.int = jumps + (
-            may_unwind and self.depth_at(jumps + 1) > self.depth_at(jumps)
-        )
+        source: cython.int = self.at_jumps
+        if may_unwind and self.depth_at(self.at_calls) > self.depth_at(self.at_jumps):
+            source = self.at_calls
         memcpy(
             seed,
             self.state(0 if self.depth_at(source) == c.UNREACHED else source),
             self.cpu.state_bytes,
         )
         number: cython.int
-        for number in range(0 if source == jumps else self.cpu.count):
+        for number in range(0 if source == self.at_jumps else self.cpu.count):
             if kind_of(seed[number]) != c.STACK:
                 seed[number] = fresh(-1, number)
         return 0
@@ -261,7 +261,7 @@ class Walker:
         known: i64 = self.depth_at(block)
         if self.cpu.now[self.cpu.sp] == known:
             self.cpu.merge(self.state(block), self.cpu.now, -2 - block)
-        elif known != c.UNREACHED and (block == self.blocks or self.cpu.traits & c.CATCHES):
+        elif known != c.UNREACHED and (block == self.at_jumps or self.cpu.traits & c.CATCHES):
             self.cpu.findings |= c.INEXACT
         if self.cpu.now[self.cpu.sp] > known:
             memcpy(self.state(block), self.cpu.now, self.cpu.state_bytes)
@@ -312,7 +312,7 @@ class Walker:
         elif self.flow[target] == c.DATA:
             if after_call:  # GCC's Thumb-1 switch: the callee picks a case from this table.
                 self.cpu.findings |= c.DISPATCHES
-                self.gather(self.blocks)
+                self.gather(self.at_jumps)
             elif not self.cpu.traits & c.FIXED:
                 self.cpu.findings |= c.UNDECODED
         else:
@@ -390,7 +390,7 @@ class Walker:
             elif flow not in (c.PLAIN, c.RETURN):
                 self.cpu.findings |= c.UNDECODED * (self.outlined_at[inner] >= 0 or flow > c.RETURN)
                 self.cpu.forget(inner, True)
-                self.gather(self.blocks + 1)
+                self.gather(self.at_calls)
             if flow not in (c.PLAIN, c.CALL, c.INDIRECT_CALL):
                 break
         self.cpu.pop(pushed)
@@ -416,7 +416,7 @@ class Walker:
         else:
             self.leave(row, c.CALL, self.cpu.now[c.DESTINATION], self.cpu.now[self.cpu.sp])
         self.cpu.forget(row, self.jumps_to[row] < 0)
-        self.gather(self.blocks + 1)
+        self.gather(self.at_calls)
         return not self.never_returns[row]
 
     def jump(self, row: cython.int) -> cython.bint:
@@ -442,9 +442,9 @@ class Walker:
             self.cpu.pop(self.cpu.pushed_by_call)
         self.leave(row, c.JUMP, value, self.cpu.now[self.cpu.sp])
         has_frame: cython.bint = self.cpu.depth() > self.cpu.pushed_by_call
-        is_first: cython.bint = self.depth_at(self.blocks) == c.UNREACHED
+        is_first: cython.bint = self.depth_at(self.at_jumps) == c.UNREACHED
         if uses_table(value) or has_frame or is_first:
-            self.gather(self.blocks)
+            self.gather(self.at_jumps)
         if kind_of(value) not in (c.CONSTANT, c.SLOT) or has_frame:
             self.cpu.findings |= c.DISPATCHES
         return 0

@@ -33,6 +33,7 @@ cdef enum:  # The walk's own.
     DEEPEST_OUTLINING = 2
     # Beside CALL or JUMP as a row's exit: control runs off the end of the function.
     FALL = 8
+    # A packed UNKNOWN value, told by its number.
     RETURN_ADDRESS = 8
     MOST_DEEPENINGS = 6
     LARGEST_FRAME = 0x7FFFFFFF

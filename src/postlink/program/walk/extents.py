@@ -34,7 +34,7 @@ class Extents:
         order = np.lexsort((sizes == 0, starts))  # A symbol's size comes first, if it has one.
         order = order[file.is_code(starts[order]) & ~linkage.in_plt(starts[order])]
         self.address, first = np.unique(starts[order], return_index=True)
-        self.size: Addresses = np.minimum(sizes[order[first]], self._room(self.address))
+        self.size: Addresses = np.minimum(sizes[order[first]], file.room_after(self.address))
         self.is_sized: Mask = self.size > 0
         self.names = self._name(self.address)
         self._sized = RangeIndex(self.address, self.size)
@@ -95,7 +95,7 @@ class Extents:
         ends = self.address + self.size * self.is_sized
         starts = distinct(np.append(np.array(code, np.uint64), ends))
         starts = starts[self._file.is_code(starts) & (self._sized.find(starts) < 0)]
-        sizes = np.minimum(self._to_next(starts), self._room(starts))
+        sizes = np.minimum(self._to_next(starts), self._file.room_after(starts))
 
         def called(batch: slice) -> Addresses:
             rows = self._arch.decode(starts[batch], sizes[batch])
@@ -106,11 +106,6 @@ class Extents:
         targets: Addresses = np.concatenate([starts[:0], *found])
         return targets[self._sized.find(targets) < 0]
 
-    def _room(self, addresses: Addresses) -> Addresses:
-        """The bytes from each address to the end of its section."""
-        ends = [(s.address + s.size) % 2**64 for s in self._file.sections]
-        return pick(np.array(ends, np.uint64), self._file.section_at(addresses)) - addresses
-
     def _to_next(self, addresses: Addresses) -> Addresses:
         starts = np.append(np.sort(self.address, kind="stable"), np.iinfo(np.uint64).max)
         return np.array(starts[np.searchsorted(starts[:-1], addresses, "right")] - addresses)
@@ -119,7 +114,7 @@ class Extents:
         """Up to the end of the function that it lies in, or else to whatever comes next."""
         rows = first + np.flatnonzero(~self.is_sized[first:])
         starts = self.address[rows]
-        sizes = np.minimum(self._to_next(starts), self._room(starts))
+        sizes = np.minimum(self._to_next(starts), self._file.room_after(starts))
         outer = self._sized.find(starts)
         sizes = np.where(outer < 0, sizes, pick(self.address + self.size, outer) - starts)
         self.size[rows] = np.where(

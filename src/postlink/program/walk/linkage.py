@@ -22,13 +22,13 @@ _RUNTIME = re.compile(r"(lib(c|m|dl|rt|pthread|gcc_s|unwind|stdc\+\+|c\+\+(abi)?
 _GIVES_POINTERS = re.compile(
     r"(dlv?sym|dlm?open|getauxval)$|_Z(?!n[wa]|d[la]|TVN10__cxxabiv1|St9terminate|St\d+__throw)"
 )
-
-
 # What a static C library has if it loads libraries or calls into the vDSO.
 _LINKED_LOADERS = ("dlsym", "__vdsosym", "_dl_lookup_symbol_x")
 # Linker symbols for empty tables, and the bases of biased ones, lie a little outside a section.
 _MARGIN = 32
 _NULL_PAGE = 4096
+#: A pointer within this of 0 is null, or a marker such as SIG_IGN, and is not called.
+MARKERS = 16
 
 
 class Holds(IntEnum):
@@ -50,12 +50,7 @@ class Linkage:
         self.symbols: Symbols = file.read_symbols(tables[0]) if tables else Symbols.none()
         sections = file.sections_of_type(SectionType.REL, SectionType.RELA)
         parts = [self._read(section) for section in sections if section.is_loaded]
-        none = (
-            np.zeros(0, np.uint64),
-            np.zeros(0, np.uint8),
-            np.zeros(0, np.uint64),
-            np.zeros(0, bool),
-        )
+        none = [np.zeros(0, dtype) for dtype in (np.uint64, np.uint8, np.uint64, bool)]
         columns = [np.concatenate(column) for column in zip(none, *parts, strict=True)]
         order = np.argsort(columns[0])
         #: For each dynamic relocation. A lazy one may first enter the dynamic linker.

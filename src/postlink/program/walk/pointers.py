@@ -16,11 +16,10 @@ from postlink.core.arrays import (
 )
 from postlink.core.threads import ordered_map
 from postlink.objfile.base import PROGBITS, ObjectFile, Section, SectionFlag
+from postlink.objfile.elf_layout import INIT_ARRAY_TYPES, SectionType
 from postlink.program.walk._scan import scan
 from postlink.program.walk.linkage import Holds, Linkage
 
-#: The types of `.init_array`, `.fini_array` and `.preinit_array`.
-INIT_ARRAY_TYPES = (14, 15, 16)
 # Tables about code, through which nothing is called.
 _DESCRIPTIONS = (
     *(".eh_frame", ".gcc_except_table", ".ARM.ex", ".sframe", ".got.plt", ".igot.plt"),
@@ -34,7 +33,6 @@ _SIEVE_BYTES_A_START = 16
 _NO_SIEVE = np.array([0xFF], np.uint8)
 _LONGEST_TABLE = 1 << 16
 _MOST_NULLS = 16
-_NOTE = 7
 
 
 class Pointers(NamedTuple):
@@ -158,7 +156,7 @@ def describes_code(section: Section) -> bool:
 
 
 def _iter_data(file: ObjectFile) -> Iterator[Section]:
-    for section in file.sections_of_type(PROGBITS, _NOTE, *INIT_ARRAY_TYPES):
+    for section in file.sections_of_type(PROGBITS, SectionType.NOTE, *INIT_ARRAY_TYPES):
         if section.is_loaded and not describes_code(section):
             yield section
 

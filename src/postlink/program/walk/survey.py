@@ -5,13 +5,10 @@ So the functions concerned are walked again, until nothing changes.
 """
 
 from collections import defaultdict
-from typing import Literal, NamedTuple
 
 import numpy as np
 
 from postlink.arch import architecture_of
-from postlink.arch.catalog import Extension, Translation
-from postlink.arch.flow import Flow
 from postlink.arch.instructions import check_overlap, iter_batches
 from postlink.core.arrays import (
     Addresses,
@@ -19,54 +16,28 @@ from postlink.core.arrays import (
     Indices,
     Mask,
     distinct,
-    find_sorted,
-    group_starts,
     join_records,
-    owners,
     pick,
-    spread,
 )
 from postlink.core.progress import counting
 from postlink.core.threads import ordered_map
 from postlink.dwarf.frame_info import FrameInfo
 from postlink.objfile.elf import ElfFile
-from postlink.program.control_flow import DIRECT
-from postlink.program.walk._interpreter import Interpreter
-from postlink.program.walk._walker import Walker
+from postlink.program.walk.batch import Batch
 from postlink.program.walk.extents import Extents
 from postlink.program.walk.linkage import Holds, Linkage
-from postlink.program.walk.patches import is_feature_test, patches_from
+from postlink.program.walk.patches import patches_from
 from postlink.program.walk.pointers import Halves, stored_pointers
-from postlink.program.walk.terms import FALL, Finding, Trait, Value, unpack
-
-#: A call, or a jump out of a function. `depth` is how much of the caller's frame stays in use.
-#: `value` and `number` are what is known of the target; a register may have held it.
-#: `may_call` marks a jump that a return address may have been put in place for.
-#: `address` is that of the instruction. `callee` is the function at a constant target, or -1; only
-#: the survey keeps it up to date.
-EXIT = np.dtype(
-    [
-        ("function", np.int32),
-        ("is_jump", bool),
-        ("falls", bool),
-        ("in_register", bool),
-        ("may_call", bool),
-        ("value", np.uint8),
-        ("callee", np.int32),
-        ("depth", np.int64),
-        ("number", np.uint64),
-        ("address", np.uint64),
-    ],
-    align=True,
+from postlink.program.walk.terms import (
+    EXIT,
+    HIGH_HALF,
+    LOW_HALF,
+    REFERENCE,
+    Finding,
+    Trait,
+    Value,
 )
-#: An address that a function forms, or a slot that it loads; or a half of an address.
-REFERENCE = np.dtype(
-    [("function", np.int32), ("value", np.uint8), ("number", np.uint64)], align=True
-)
-_LOW_HALF, _HIGH_HALF = len(Value), len(Value) + 1
-_WAY_OUT = FALL - 1
 
-_SIDES: tuple[Literal["left"], Literal["right"]] = ("left", "right")
 _OUTLINED = "OUTLINED_FUNCTION"
 MOST_ROUNDS = 100
 _MOST_BORROWED = 64
@@ -75,28 +46,6 @@ _NEVER_RETURN = (
     *("__longjmp_chk", "__assert_fail", "__stack_chk_fail", "__cxa_throw", "__cxa_rethrow"),
     *("_Unwind_Resume", "_ZSt9terminatev"),
 )
-
-
-class _Batch(NamedTuple):
-    """Functions that are ready to be walked."""
-
-    code: Translation
-    cpu: Interpreter
-    walker: Walker
-    first_range: Indices
-    own: Array
-    #: The function of each range of the code.
-    owner: Indices
-    patches: Array
-    patched: Indices
-
-
-class _Found(NamedTuple):
-    exits: Array
-    references: list[Array]
-    #: The places in code whose address is formed.
-    formed: Addresses
-    unsupported: Extension | None
 
 
 class Survey:
@@ -123,14 +72,14 @@ class Survey:
             replacements["address"], replacements["size"], np.ones(len(replacements), bool)
         )
         patches = np.append(patches, patches_from(replacements, code, self.arch.registers.stack))
-        self._patches = patches[np.argsort(patches["site"], kind="stable")]
+        self.patches = patches[np.argsort(patches["site"], kind="stable")]
         self.unsupported = code.unsupported
         self.is_patched = len(patches) > 0
         self.pointers = stored_pointers(file, self.linkage)
         self.functions = Extents(self.arch, self.linkage, frames)
         self.exits, self.references = np.zeros(0, EXIT), np.zeros(0, REFERENCE)
         self.depth, self.findings = np.zeros(0, np.int64), np.zeros(0, np.uint8)
-        self.is_walked, self.is_outlined, self._never_returns = np.zeros((3, 0), bool)
+        self.is_walked, self.is_outlined, self.is_noreturn = np.zeros((3, 0), bool)
         # What the walks have found so far, which is joined only at the end.
         self._references, self._formed = [self.references], np.zeros(0, np.uint64)
         self._borrowed: dict[int, list[int]] = defaultdict(list)
@@ -154,31 +103,29 @@ class Survey:
         more = (self.functions.fragments.get(function, []), self._borrowed.get(function, []))
         return [function, *more[0], *more[1]]
 
-    def never_returns(self, function: int) -> bool:
-        return function < len(self._never_returns) and bool(self._never_returns[function])
+    def never_returns(self, node: int) -> bool:
+        """For any node of a call graph, which numbers its functions as this does."""
+        return node < len(self.is_noreturn) and bool(self.is_noreturn[node])
 
     def constant_arguments(self, calls: Array) -> list[list[int | None]]:
         """For each of these `exits`, what its argument registers hold; None if no constant."""
         batch = distinct(calls["function"]).astype(np.int64)
-        ready = self._prepare(batch)
-        registers, rows = ready.walker.keep_registers(), ready.code.instructions
-        ready.walker.walk(ready.first_range, ready.own, self._traits(batch))
-        found = []
-        for function, address in calls[["function", "address"]].tolist():
-            row = np.argmax((rows.address == address) & (ready.owner[rows.owner] == function))
-            kinds, numbers = unpack(registers[row, list(self.arch.registers.arguments)])
-            found.append(np.where(kinds == Value.CONSTANT, numbers, np.array(None)).tolist())
-        return found
+        return Batch(self, batch).constant_arguments(self._traits(batch), calls)
+
+    def formed(self) -> Array:
+        """The `references` that are an address which code forms."""
+        return self.references.compress(self.references["value"] == Value.CONSTANT)
+
+    def whole_references(self) -> Array:
+        """All but the halves of addresses."""
+        return self.references.compress(self.references["value"] < LOW_HALF)
 
     def halves(self) -> tuple[Halves, Halves]:
         """The high and the low halves of addresses. A high one is the least that it can become."""
-        high, low = (
-            self.references[self.references["value"] == v] for v in (_HIGH_HALF, _LOW_HALF)
-        )
+        high, low = (self.references[self.references["value"] == v] for v in (HIGH_HALF, LOW_HALF))
         least = high["number"] - np.uint64(-self.arch.least_low_half)
-        return Halves(high["function"].astype(np.int64), least), Halves(
-            low["function"].astype(np.int64), low["number"]
-        )
+        highs = Halves(high["function"].astype(np.int64), least)
+        return highs, Halves(low["function"].astype(np.int64), low["number"])
 
     def _find_first_functions(self, starts: Addresses) -> None:
         functions, linkage = self.functions, self.linkage
@@ -200,7 +147,7 @@ class Survey:
         if _OUTLINED.encode() in self.file.symbols.names.data:
             is_outlined[:] = [name.startswith(_OUTLINED) for name in names]
         self.is_outlined = np.append(self.is_outlined, is_outlined)
-        self._never_returns = np.pad(self._never_returns, (0, len(names)))
+        self.is_noreturn = np.pad(self.is_noreturn, (0, len(names)))
         self.depth = np.pad(self.depth, (0, len(names)))
         self.findings = np.pad(self.findings, (0, len(names)))
         self.is_walked = np.pad(self.is_walked, (0, len(names)))
@@ -231,13 +178,13 @@ class Survey:
         return chosen[:-1]
 
     def _walk(self, pending: Indices) -> None:
-        check_overlap(self.file, self.functions.size[self._ranges(pending)[0]])
+        check_overlap(self.file, self.functions.size[self.ranges(pending)[0]])
         traits, sizes = self._traits(pending), self.functions.size[pending]
         self.exits = self.exits.compress(~self._among(pending)[self.exits["function"]])
         exits = [self.exits]
         formed, batches = [self._formed], list(iter_batches(sizes))
         label = "Following code again" if self.is_walked.any() else "Following the code"
-        walks = ordered_map(lambda rows: self._walk_batch(pending[rows], traits[rows]), batches)
+        walks = ordered_map(lambda rows: Batch(self, pending[rows]).walk(traits[rows]), batches)
         for found in counting(label, walks, len(batches)):
             # Copied, since malloc would keep what another thread allocated for that thread.
             exits.append(found.exits.copy())
@@ -247,30 +194,7 @@ class Survey:
         self.exits, self._formed = join_records(exits), distinct(np.concatenate(formed))
         self.is_walked[pending] = True
 
-    def _walk_batch(self, batch: Indices, traits: Array) -> _Found:
-        """Runs beside other batches, so it changes only what is known of its own functions."""
-        code, cpu, walker, first_range, own, owner, patches, patched = self._prepare(batch)
-        self.depth[batch], self.findings[batch] = walker.walk(first_range, own, traits)
-        formers, values = cpu.references.finish().reshape(-1, 2).T
-        whole = _references(batch[formers], *unpack(values))
-        exits = self._exits(code, owner, *walker.exits())
-        if len(patches):
-            # Such a test comes straight back, and the site's patches say to where.
-            is_test = (exits["value"] == Value.CONSTANT) & is_feature_test(
-                self.file, exits["number"]
-            )
-            exits = exits[~(is_test & np.isin(exits["address"], patches["site"]))]
-            more = self._patched_exits(
-                patches, owner[code.instructions.owner[patched]], *walker.patches()
-            )
-            exits = np.append(exits, more)
-        exits["callee"] = self.functions.starting_at(exits["number"])
-        exits["callee"][exits["value"] != Value.CONSTANT] = -1
-        formed = whole["number"][whole["value"] == Value.CONSTANT]
-        formed = distinct(formed[self.file.is_code(formed)])
-        return _Found(exits, [whole, *self._halves(code, owner)], formed, code.unsupported)
-
-    def _ranges(self, batch: Indices) -> tuple[Indices, Indices, Indices]:
+    def ranges(self, batch: Indices) -> tuple[Indices, Indices, Indices]:
         """The `pieces` of all these functions, how many each has, and how many are its own."""
         counts, own = np.ones((2, len(batch)), np.int64)
         fragments, borrowed, more = self.functions.fragments, self._borrowed, []
@@ -281,119 +205,6 @@ class Survey:
                 counts[row], own[row] = len(pieces), len(pieces) - len(borrowed.get(function, ()))
         after = np.repeat(np.arange(1, len(batch) + 1), counts - 1)
         return np.insert(batch, after, more), counts, own
-
-    def _prepare(self, batch: Indices) -> _Batch:
-        functions = self.functions
-        ranges, counts, own = self._ranges(batch)
-        outlined = self._outlined_for(ranges)
-        everything = np.append(ranges, outlined)
-        code = self.catalog.translate(
-            functions.address[everything],
-            functions.size[everything],
-            functions.is_sized[everything],
-        )
-        rows = code.instructions
-        absolute = self.linkage.is_position_dependent and self.arch.has_absolute_operands
-
-        branches = np.flatnonzero(rows.having(Flow.CALL, Flow.JUMP))
-        callees = functions.starting_at(rows.target[branches])
-        never_returns, outlined_at = np.zeros(len(rows), np.uint8), np.full(len(rows), -1, np.int32)
-        never_returns[branches] = pick(self._never_returns, callees)
-        outlined_at[branches] = pick(
-            rows.first[len(ranges) : -1], find_sorted(outlined, callees), -1
-        )
-        cpu = Interpreter(
-            code,
-            self.arch.registers,
-            self.file.address_size,
-            self._lowest_address(),
-            absolute,
-            self.linkage.bounds,
-        )
-        patches, patched = self._patches_of(rows.address)
-        jumps = patches["target"] * (patches["flow"] == Flow.JUMP)
-        first_patch = np.zeros(len(rows) + 1, np.int64)
-        if len(patches):
-            first_patch = group_starts(np.bincount(patched, minlength=len(rows)))
-        walker = Walker(cpu, code, never_returns, outlined_at, first_patch, jumps)
-        owner = np.append(batch[owners(counts)], outlined)
-        return _Batch(code, cpu, walker, group_starts(counts), own, owner, patches, patched)
-
-    def _patches_of(self, addresses: Addresses) -> tuple[Array, Indices]:
-        """The patches at these instructions, in their order, and the row of each."""
-        sites = self._patches["site"]
-        rows = np.flatnonzero(find_sorted(sites, addresses if len(sites) else sites) >= 0)
-        begin, end = (np.searchsorted(sites, addresses[rows], side) for side in _SIDES)
-        return self._patches[spread(begin, end - begin)], rows[owners(end - begin)]
-
-    def _patched_exits(
-        self, patches: Array, owner: Indices, depth: Array, followed: Array
-    ) -> Array:
-        """Add what patches do to their functions' frames, and return their ways out."""
-        flow, is_reached = patches["flow"], depth >= 0
-        depth = depth + patches["growth"]
-        np.maximum.at(self.depth, owner[is_reached], depth[is_reached])
-        self.findings[owner[is_reached & (flow == Flow.INVALID)]] |= np.uint8(Finding.ALLOCA)
-        returns = np.isin(flow, (Flow.RETURN, Flow.INDIRECT_JUMP))
-        self.findings[owner[is_reached & returns]] |= np.uint8(Finding.RETURNS)
-        is_direct = np.isin(flow, (Flow.CALL, Flow.JUMP))
-        exits = np.zeros(len(patches), EXIT)
-        exits["function"], exits["may_call"], exits["address"] = owner, True, patches["site"]
-        exits["is_jump"] = np.isin(flow, (Flow.JUMP, Flow.INDIRECT_JUMP))
-        exits["depth"] = np.maximum(depth - self.arch.pushed_by_call * exits["is_jump"], 0)
-        exits["value"] = np.where(is_direct, Value.CONSTANT, Value.UNKNOWN)
-        exits["number"] = np.where(is_direct, patches["target"], patches["site"])
-        leaves = is_direct | np.isin(flow, (Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP))
-        return np.array(exits[leaves & is_reached & ~followed])
-
-    def _outlined_for(self, ranges: Indices) -> Indices:
-        """The outlined functions that these use, and that those use, in order."""
-        found = np.zeros(0, np.int64)
-        while len(ranges) and self.is_outlined.any():
-            rows = self.arch.decode(self.functions.address[ranges], self.functions.size[ranges])
-            callees = self.functions.starting_at(rows.target[rows.having(Flow.CALL, Flow.JUMP)])
-            ranges = np.setdiff1d(callees[pick(self.is_outlined, callees)], found)
-            found = np.union1d(found, ranges)
-        return found
-
-    def _lowest_address(self) -> int:
-        """Smaller numbers are taken for plain numbers. In firmware the vector table lies there."""
-        return max(min(s.address for s in self.file.sections if s.is_loaded), 8)
-
-    def _exits(
-        self, code: Translation, owner: Indices, kind: Array, depth: Array, value: Array
-    ) -> Array:
-        rows = code.instructions
-        leaving, falling = np.flatnonzero(kind & _WAY_OUT > 0), np.flatnonzero(kind & FALL > 0)
-        both = np.concatenate([leaving, falling])
-        exits = np.zeros(len(both), EXIT)
-        exits["function"] = owner[np.searchsorted(rows.first, both, "right") - 1]
-        exits["depth"], exits["is_jump"] = depth[both], kind[both] & _WAY_OUT != Flow.CALL
-        exits["address"] = rows.address[both]
-        left, fell = exits[: len(leaving)], exits[len(leaving) :]
-        left["value"], left["number"] = unpack(value[leaving])
-        is_direct = np.isin(rows.flow[leaving], DIRECT)
-        left["in_register"] = ~is_direct & (code.operand[leaving] == 0)
-        inner_calls = np.flatnonzero(rows.having(Flow.CALL) & (kind[:-1] == 0))
-        with_subroutines = owner[np.searchsorted(rows.first, inner_calls, "right") - 1]
-        left["may_call"] = np.isin(left["function"], with_subroutines)
-        left["may_call"] |= rows.flow[leaving] == Flow.RETURN
-        fell["value"], fell["is_jump"], fell["falls"] = Value.CONSTANT, True, True
-        fell["number"] = rows.address[falling] + rows.size[falling]
-        is_constant = exits["value"] == Value.CONSTANT
-        exits["number"][is_constant] = self.file.code_addresses(exits["number"][is_constant])
-        return exits
-
-    def _halves(self, code: Translation, owner: Indices) -> list[Array]:
-        found = []
-        for value, field in ((_LOW_HALF, "low_half"), (_HIGH_HALF, "high_half")):
-            if (self.catalog.shapes[field] < 0).all():
-                continue
-            bits = self.catalog.shapes[field][code.shape]
-            rows = np.flatnonzero(bits >= 0)
-            numbers = bits[rows].astype(np.uint64) + code.operand[rows]  # adrp's is its operand.
-            found.append(_references(owner[code.instructions.owner[rows]], value, numbers))
-        return found
 
     def _learn(self, walked: Indices) -> Indices:
         """Act on what the last walk found, and return the functions to walk next."""
@@ -459,10 +270,10 @@ class Survey:
         exits, callees = self.exits, self.exits["callee"]
         never = self.is_walked & (self.findings & Finding.RETURNS == 0)
         jumps = exits.compress(exits["is_jump"] & (exits["value"] == Value.CONSTANT))
-        never[jumps["function"][~pick(self._never_returns, jumps["callee"])]] = False
+        never[jumps["function"][~pick(self.is_noreturn, jumps["callee"])]] = False
         never[self._stubs_that_never_return()] = True
-        new = never & ~self._never_returns
-        self._never_returns |= new
+        new = never & ~self.is_noreturn
+        self.is_noreturn |= new
         callers = exits["function"][pick(new, callees)]
         return np.array(callers[self._may_be_misled()[callers]])
 
@@ -479,9 +290,3 @@ class Survey:
         holds, rows = self.linkage.read(exits["number"])
         wanted = np.concatenate([symbols.rows_named(name) for name in _NEVER_RETURN])
         return np.array(exits["function"][(holds == Holds.IMPORT) & np.isin(rows, wanted)])
-
-
-def _references(functions: Indices, values: Array | int, numbers: Array) -> Array:
-    references = np.zeros(len(functions), REFERENCE)
-    references["function"], references["value"], references["number"] = functions, values, numbers
-    return references

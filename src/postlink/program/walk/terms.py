@@ -2,6 +2,8 @@
 
 from enum import IntEnum, IntFlag
 
+import numpy as np
+
 from postlink.core.arrays import Array
 
 KIND_BITS = 3
@@ -56,3 +58,30 @@ class Finding(IntFlag):
 
 #: An exit is `Flow.CALL` or `Flow.JUMP`. This bit is set where control runs off the end.
 FALL = 8
+
+#: A call, or a jump out of a function. `depth` is how much of the caller's frame stays in use.
+#: `value` and `number` are what is known of the target; a register may have held it.
+#: `may_call` marks a jump that a return address may have been put in place for.
+#: `address` is that of the instruction. `callee` is the function at a constant target, or -1; only
+#: the survey keeps it up to date.
+EXIT = np.dtype(
+    [
+        ("function", np.int32),
+        ("is_jump", bool),
+        ("falls", bool),
+        ("in_register", bool),
+        ("may_call", bool),
+        ("value", np.uint8),
+        ("callee", np.int32),
+        ("depth", np.int64),
+        ("number", np.uint64),
+        ("address", np.uint64),
+    ],
+    align=True,
+)
+#: An address that a function forms, or a slot that it loads; or a half of an address.
+REFERENCE = np.dtype(
+    [("function", np.int32), ("value", np.uint8), ("number", np.uint64)], align=True
+)
+#: Such a half has one of these for its `value`.
+LOW_HALF, HIGH_HALF = len(Value), len(Value) + 1

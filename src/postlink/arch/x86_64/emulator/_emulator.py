@@ -279,6 +279,7 @@ class Emulator:
                 return self.store(address, self.operand, operation.size)
         elif kind == Kind.BRANCH_IF:
             flags: u64 = registers[FLAGS]
+            # Carry, overflow, parity, zero and sign, packed as a row of the truth table.
             row: u64 = flags & 0x5 | flags >> 10 & 0x2 | flags >> 3 & 0x18
             if operation.condition >> row & 1:
                 self.branch(ip, source, 0)

@@ -3,8 +3,9 @@ from postlink.core.native cimport u8, u64
 
 cdef enum:
     PAGE_SIZE = 4096
+    CACHE_LINE = 64
     MOST_PAGES = 512
-    PLACES = 2048
+    PLACES = 2048  # In the hash table of pages.
     REMEMBERED_PAGES = 1024
 
 cdef struct Page:
@@ -44,7 +45,7 @@ cdef class Memory:
     cdef void note_new_line(self, Page* page, u64 address) noexcept
     cdef bint copy(self, u64 address, u8* buffer, u64 size, bint store) noexcept
 
-    # Written here so that it is inlined into the machine's loop.
+    # Written here so that it is inlined into the emulator's loop.
     cdef inline Page* page_at(self, u64 address) noexcept:
         cdef u64 number = address // PAGE_SIZE + 1
         cdef Page* page = &self.pages[number % PLACES]
@@ -52,6 +53,6 @@ cdef class Memory:
             page = self.fetch(number)
         if page == NULL or page.data == NULL:
             return NULL
-        if not page.touched >> (address // 64 % 64) & 1:
+        if not page.touched >> (address % PAGE_SIZE // CACHE_LINE) & 1:
             self.note_new_line(page, address)
         return page

@@ -6,6 +6,7 @@ import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy
 from cython.cimports.postlink.arch.x86_64.emulator._memory import (
+    CACHE_LINE,
     MOST_PAGES,
     PAGE_SIZE,
     PLACES,
@@ -83,7 +84,7 @@ class Memory:
 
     def note_new_line(self, page: Any, address: Any) -> None:
         """A line that no recent burst touched either is probably not in the CPU's cache."""
-        line: u64 = cython.cast(u64, 1) << (address // 64 % 64)
+        line: u64 = cython.cast(u64, 1) << (address % PAGE_SIZE // CACHE_LINE)
         if not page.familiar & line:
             rising: u64 = page.touched << 1 & page.touched << 2 & page.touched << 3
             falling: u64 = page.touched >> 1 & page.touched >> 2 & page.touched >> 3

@@ -19,7 +19,7 @@ from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import UNDEFINED
 from postlink.program.annotations.file import AnnotationFile
 from postlink.program.annotations.model import Annotations
-from postlink.program.calls.graph import DIRECT, Graph
+from postlink.program.calls.graph import DIRECT_SOURCES, Graph
 from postlink.program.calls.names import Finder
 
 
@@ -109,5 +109,5 @@ def _is_used(graph: Graph, finder: Finder, names: list[str]) -> bool:
     if not (nodes := [node for name in names for node in finder.matching(name)]):
         return False
     edges = graph.edges[np.isin(graph.edges["callee"], nodes)]
-    callers = edges["caller"][edges["source"] & DIRECT > 0]
+    callers = edges["caller"][edges["source"] & DIRECT_SOURCES > 0]
     return bool(np.isin(nodes, graph.taken).any() or not np.isin(callers, nodes).all())

@@ -13,7 +13,7 @@ from postlink.arch.steps import Op
 from postlink.core.arrays import Addresses, Indices
 from postlink.program.control_flow import DIRECT, STOPS
 from postlink.program.walk.survey import Survey
-from postlink.program.walk.terms import Finding, Value
+from postlink.program.walk.terms import LOW_HALF, Finding
 
 #: How a switch's table may give a case: an entry's type, and what it is multiplied by.
 _ENTRIES = (("i4", 1), ("u1", 2), ("i1", 2), ("u2", 2), ("i2", 2))
@@ -21,7 +21,7 @@ _FROM_CODE = (("u1", 4), ("i1", 4), ("u2", 4), ("i2", 4), ("i4", 4), ("i4", 1))
 _LONGEST_TABLE = 1 << 14
 
 
-class Instruction(NamedTuple):
+class BodyRow(NamedTuple):
     address: int
     flow: int
     #: Its direct target, or the value of its `Op.NEARBY`.
@@ -31,7 +31,7 @@ class Instruction(NamedTuple):
 
 
 class Body(NamedTuple):
-    instructions: list[Instruction]
+    instructions: list[BodyRow]
     row_at: dict[int, int]
     #: For each row the one that follows it in memory, or -1.
     following: list[int]
@@ -68,12 +68,12 @@ def iter_bodies(survey: Survey, functions: Indices) -> Iterator[Body]:
         rows, part = code.instructions, slice(*span)
         columns = (rows.address, rows.flow, code.operand, rows.condition)
         steps = map(steps_of, code.shape[part].tolist())
-        instructions = list(map(Instruction, *(c[part].tolist() for c in columns), steps))
+        instructions = list(map(BodyRow, *(c[part].tolist() for c in columns), steps))
         yield _body(survey, function, instructions, code, part)
 
 
 def _body(
-    survey: Survey, function: int, instructions: list[Instruction], code: Translation, part: slice
+    survey: Survey, function: int, instructions: list[BodyRow], code: Translation, part: slice
 ) -> Body:
     row_at = {i.address: row for row, i in enumerate(instructions) if i.flow != Flow.DATA}
     ends = code.instructions.address[part] + code.instructions.size[part]
@@ -99,18 +99,18 @@ def _body(
     return Body(instructions, row_at, following, starts | orphans | cases, cases, orphans - cases)
 
 
-def _is_padding(instruction: Instruction) -> bool:
+def _is_padding(instruction: BodyRow) -> bool:
     return bool(instruction.steps) and instruction.steps[0][0] == Op.PADDING
 
 
 def _cases(
-    survey: Survey, function: int, instructions: list[Instruction], row_at: dict[int, int]
+    survey: Survey, function: int, instructions: list[BodyRow], row_at: dict[int, int]
 ) -> set[int]:
     """Read whatever the function refers to as a table, in each of the ways that compilers have."""
     file, references = survey.file, survey.references
     addresses = np.array(sorted(row_at), np.uint64)
-    mine = references[(references["function"] == function) & (references["value"] < len(Value))]
-    formed = np.unique(mine["number"])
+    mine = references[references["function"] == function]
+    formed = np.unique(mine["number"][mine["value"] < LOW_HALF])
     labels = np.intersect1d(file.code_addresses(formed), addresses)
     inline = [b.address for a, b in pairwise(instructions) if b.flow == Flow.DATA != a.flow]
     found = [labels, file.code_addresses(survey.pointers.value)]
@@ -121,9 +121,8 @@ def _cases(
         readings += [(label, *entry) for label in labels.tolist() for entry in _FROM_CODE]
         readings.append((0, "u4", 1))
         found += [_read_table(survey, table, reading, addresses) for reading in readings]
-    return {row_at[case] for case in np.intersect1d(np.concatenate(found), addresses).tolist()} - {
-        0
-    }
+    cases = np.intersect1d(np.concatenate(found), addresses)
+    return {row_at[case] for case in cases.tolist()} - {0}
 
 
 def _read_table(

@@ -9,7 +9,7 @@ what they have escapes.
 from collections import defaultdict
 from collections.abc import Iterable
 
-from postlink.dwarf.types import Kind, Type
+from postlink.dwarf.types import Type, TypeKind
 from postlink.dwarf.variables import Variables
 from postlink.program.calls.narrowing.memory import Field, Layouts, is_same
 from postlink.program.calls.narrowing.origins import UNKNOWN, From, Holder, Origin, Spread
@@ -73,7 +73,7 @@ class Flows:
     def store(self, field: Field | None, value: Iterable[Origin], variable: str = "") -> None:
         if field and field.type.is_function_pointer:
             self.add(self.of_field(field, variable), value)
-        elif field and field.type.kind is Kind.POINTER:
+        elif field and field.type.kind is TypeKind.POINTER:
             self.convert(value, field.type.target)
         else:
             self.escape(value)
@@ -113,7 +113,7 @@ class Flows:
 
     def _check_conversion(self, origin: Origin, target: Type) -> None:
         if not (found := self._as_object(origin)) or not (
-            found[0].what.is_record or found[0].what.kind is Kind.ARRAY
+            found[0].what.is_record or found[0].what.kind is TypeKind.ARRAY
         ):
             self.escape([origin])
         elif not self.is_view(found[0], target):
@@ -156,5 +156,5 @@ class Flows:
             for field in self._layouts.anywhere(exposed):
                 if field.type.is_function_pointer:
                     self.open(self.of_field(field, name))
-                elif field.type.kind is Kind.POINTER:
+                elif field.type.kind is TypeKind.POINTER:
                     pending.append((field.type.target, ""))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from postlink.arch import Architecture
 from postlink.arch.flow import Flow
 from postlink.arch.steps import TEMPORARY, Op, signed
-from postlink.dwarf.types import Kind, Type
+from postlink.dwarf.types import Type, TypeKind
 from postlink.dwarf.variables import Local, Location, Where
 from postlink.program.calls.narrowing.blocks import Body
 from postlink.program.control_flow import CALLS
@@ -32,7 +32,7 @@ class _Known(NamedTuple):
     is_indexed: bool = False
 
 
-class Frame:
+class FrameLayout:
     """Offsets count from the caller's stack pointer."""
 
     def __init__(
@@ -73,7 +73,7 @@ class Frame:
         return self._is_private[offset]
 
     def _may_be_shared(self, home: Home) -> bool:
-        return home.type.kind not in (Kind.POINTER, Kind.INTEGER, Kind.FLOAT) or any(
+        return home.type.kind not in (TypeKind.POINTER, TypeKind.INTEGER, TypeKind.FLOAT) or any(
             0 <= offset - home.offset < home.type.size for offset in self.addressed
         )
 

@@ -5,18 +5,18 @@ from collections import defaultdict
 import numpy as np
 
 from postlink.core.arrays import Addresses
-from postlink.dwarf.types import Kind, Type
-from postlink.program.calls.narrowing.origins import ANYTHING, UNKNOWN, From, Origin, Value
-from postlink.program.calls.narrowing.tracker import Call, Findings
+from postlink.dwarf.types import Type, TypeKind
+from postlink.program.calls.narrowing.origins import ANYTHING, UNKNOWN, From, Origin, Origins
+from postlink.program.calls.narrowing.tracker import Tracked, TrackedCall
 from postlink.program.calls.narrowing.world import World
-from postlink.program.walk.terms import Value as Walked
+from postlink.program.walk.terms import Value
 
 # They neither read a pointer nor write one that is not null.
 _HARMLESS = ("free", "bzero", "memset", "__aeabi_memclr", "__aeabi_memclr4", "__aeabi_memclr8")
 
 
-class Linker:
-    def __init__(self, world: World, found: dict[int, Findings]) -> None:
+class FlowJoiner:
+    def __init__(self, world: World, found: dict[int, Tracked]) -> None:
         self._world, self._flows, self._found = world, world.flows, found
         self._survey, self._registers = world.survey, world.survey.arch.registers
 
@@ -25,7 +25,7 @@ class Linker:
 
         `hidden`: the addresses that the program has in a form that is not followed.
         """
-        callers: dict[int, list[Call]] = defaultdict(list)
+        callers: dict[int, list[TrackedCall]] = defaultdict(list)
         for function, findings in self._found.items():
             for call in findings.calls.values():
                 if call.callee is not None and self._world.callee_name(call.callee) in _HARMLESS:
@@ -44,7 +44,9 @@ class Linker:
         self._escape_numbers(np.append(hidden, self._formed_unseen()))
         self._flows.settle()
 
-    def _pass_in(self, function: int, findings: Findings, calls: list[Call], is_open: bool) -> None:
+    def _pass_in(
+        self, function: int, findings: Tracked, calls: list[TrackedCall], is_open: bool
+    ) -> None:
         for place in findings.parameters:
             holder = self._world.parameter(function, place)
             for call in calls:
@@ -53,7 +55,7 @@ class Linker:
         for call in calls if findings.hides_arguments else ():
             self._flows.escape(call.on_stack)
 
-    def _pass_out(self, call: Call) -> None:
+    def _pass_out(self, call: TrackedCall) -> None:
         """To a function that is not followed, or to one of several."""
         types = {_called_type(origin) for origin in call.target}
         for called in types if call.callee is None else [None]:
@@ -69,17 +71,17 @@ class Linker:
             if words is None or words > len(self._registers.arguments):
                 self._flows.escape(call.on_stack)
 
-    def _return(self, function: int, value: Value) -> None:
+    def _return(self, function: int, value: Origins) -> None:
         own = self._world.function_type(function)
         if own is None:
             self._flows.escape(value)
-        elif own.target.kind is not Kind.VOID and own.target.size >= self._world.word:
+        elif own.target.kind is not TypeKind.VOID and own.target.size >= self._world.word:
             self._convert(value, own.target)
 
-    def _convert(self, value: Value, declared: Type) -> None:
+    def _convert(self, value: Origins, declared: Type) -> None:
         if declared.is_function_pointer:
             self._flows.add(self._flows.holder(From.TYPED, "", declared.target), value)
-        if declared.kind is Kind.POINTER and declared.target.is_record:
+        if declared.kind is TypeKind.POINTER and declared.target.is_record:
             self._flows.convert(value, declared.target)
         elif declared.size >= self._world.word:
             self._flows.escape(value)
@@ -87,7 +89,7 @@ class Linker:
     def _entered_unseen(self) -> set[int]:
         """The functions that are called, run into or jumped into where the tracker saw no call."""
         survey = self._survey
-        exits = survey.exits[survey.exits["value"] == Walked.CONSTANT]
+        exits = survey.exits[survey.exits["value"] == Value.CONSTANT]
         callees = survey.functions.starting_at(exits["number"]).tolist()
         entered = {piece for function in self._found for piece in survey.pieces(function)[1:]}
         for (caller, address), callee in zip(
@@ -100,9 +102,8 @@ class Linker:
 
     def _formed_unseen(self) -> Addresses:
         """The globals of code that is not followed, and the functions that the tracker missed."""
-        references = self._survey.references
-        references = references[references["value"] < len(Walked)]
-        numbers, is_slot = references["number"].copy(), references["value"] == Walked.SLOT
+        references = self._survey.whole_references()
+        numbers, is_slot = references["number"].copy(), references["value"] == Value.SLOT
         is_slot &= self._survey.linkage.is_constant(numbers)
         loaded = self._survey.linkage.read(numbers[is_slot])[1]
         formers = np.append(references["function"], references["function"][is_slot]).tolist()
@@ -146,5 +147,7 @@ def _in_registers(called: Type, word: int) -> list[Type]:
     """The first parameters, for as long as each takes one register on any machine."""
     if called.target.is_record or called.target.size > word:
         return []
-    simple = [p.kind in (Kind.POINTER, Kind.INTEGER) and p.size <= word for p in called.parameters]
+    simple = [
+        p.kind in (TypeKind.POINTER, TypeKind.INTEGER) and p.size <= word for p in called.parameters
+    ]
     return called.parameters[: [*simple, False].index(False)]

@@ -5,10 +5,10 @@ from functools import cache
 from typing import NamedTuple
 
 from postlink.core.errors import CorruptError
-from postlink.dwarf.types import ENDLESS, Kind, Type
+from postlink.dwarf.types import ENDLESS, Type, TypeKind
 
 _DEEPEST_NESTING = 64
-_NUMBERS = (Kind.INTEGER, Kind.FLOAT)
+_NUMBERS = (TypeKind.INTEGER, TypeKind.FLOAT)
 
 
 class Field(NamedTuple):
@@ -47,16 +47,16 @@ class Layouts:
     def within(self, whole: Type, offset: int, size: int) -> list[Field]:
         """The pointers that these bytes overlap."""
         parts = self._iter_parts(whole, offset, offset + size)
-        return [part.field for part in parts if part.field.type.kind is Kind.POINTER]
+        return [part.field for part in parts if part.field.type.kind is TypeKind.POINTER]
 
     def _anywhere(self, whole: Type) -> list[Field]:
         """The fields that a pointer may be read from with an index. Each array is taken once."""
         return [
             field
             for field, _, in_array in self._iter_parts(whole, 0, ENDLESS)
-            if field.type.kind is Kind.OPAQUE
-            or (field.type.kind is Kind.POINTER and field.type.target.kind not in _NUMBERS)
-            or (in_array and field.type.kind is Kind.INTEGER and field.type.size == self._word)
+            if field.type.kind is TypeKind.OPAQUE
+            or (field.type.kind is TypeKind.POINTER and field.type.target.kind not in _NUMBERS)
+            or (in_array and field.type.kind is TypeKind.INTEGER and field.type.size == self._word)
         ]
 
     def _objects_at(self, whole: Type, offset: int) -> list[Type]:
@@ -67,7 +67,7 @@ class Layouts:
     def is_first_element(self, whole: Type, offset: int) -> bool:
         """Whether the offset is in an array, and in the first element of each that it is in."""
         parts = self._iter_parts(whole, offset, offset + 1)
-        arrays = [part for part in parts if part.field.type.kind is Kind.ARRAY]
+        arrays = [part for part in parts if part.field.type.kind is TypeKind.ARRAY]
         return bool(arrays) and all(offset - a.offset < a.field.type.target.size for a in arrays)
 
     def _iter_parts(self, whole: Type, begin: int, end: int) -> Iterator[_Part]:
@@ -81,23 +81,23 @@ class Layouts:
             if depth > _DEEPEST_NESTING:
                 raise CorruptError(f"the type {outer.name} contains itself", self._file_name)
             yield part
-            if outer.kind is Kind.ARRAY and (step := outer.target.size):
+            if outer.kind is TypeKind.ARRAY and (step := outer.target.size):
                 first = start + max(low - start, 0) // step * step
                 element = _Part(Field(outer.target, name, is_shared), first, True)
                 span = (low, high) if high <= first + step else (first, first + step)
                 pending.append((element, *span, depth + 1))
-            is_shared |= outer.kind is Kind.UNION
+            is_shared |= outer.kind is TypeKind.UNION
             for member in outer.members:
                 if member.offset is not None:
                     field = Field(member.type, f"{outer.name}.{member.name}", is_shared)
-                    in_array = part.in_array and outer.kind is Kind.UNION
+                    in_array = part.in_array and outer.kind is TypeKind.UNION
                     pending.append(
                         (_Part(field, start + member.offset, in_array), low, high, depth + 1)
                     )
 
 
 def _is_leaf(part: Type) -> bool:
-    return part.kind is not Kind.ARRAY and (not part.is_record or part.is_declaration)
+    return part.kind is not TypeKind.ARRAY and (not part.is_record or part.is_declaration)
 
 
 def is_same(one: Type, other: Type) -> bool:

@@ -11,9 +11,9 @@ from postlink.dwarf.symbolizer import Symbolizer
 from postlink.dwarf.types import Signature
 from postlink.program.calls.graph import Program
 from postlink.program.calls.narrowing.blocks import iter_bodies
-from postlink.program.calls.narrowing.linking import Linker
+from postlink.program.calls.narrowing.linking import FlowJoiner
 from postlink.program.calls.narrowing.targets import Pool, Reach, Targets
-from postlink.program.calls.narrowing.tracker import Findings, Tracker
+from postlink.program.calls.narrowing.tracker import Tracked, Tracker
 from postlink.program.calls.narrowing.world import World
 from postlink.program.calls.taken import hidden_pointers
 from postlink.program.walk.survey import Survey
@@ -112,7 +112,7 @@ def _narrow(
     found = _track(world, np.array(typed))
     if is_whole:
         entered = {*taken.tolist(), *program.starting_at(program.vectors.handlers).tolist()}
-        Linker(world, found).link(entered, hidden_pointers(program, survey))
+        FlowJoiner(world, found).link(entered, hidden_pointers(program, survey))
     values = {
         row: call.target
         for row, (function, address) in enumerate(calls[["function", "address"]].tolist())
@@ -122,6 +122,6 @@ def _narrow(
     return Narrowed(targets, targets.reach(values))
 
 
-def _track(world: World, functions: Indices) -> dict[int, Findings]:
+def _track(world: World, functions: Indices) -> dict[int, Tracked]:
     bodies = zip(functions.tolist(), iter_bodies(world.survey, functions), strict=True)
     return {f: Tracker(world, f, body).run() for f, body in bodies if body.row_at}

@@ -60,20 +60,20 @@ class Holder:
         return self.type.signature if self.type else None
 
 
-Value: TypeAlias = frozenset[Origin]
+Origins: TypeAlias = frozenset[Origin]
 
 UNKNOWN = Origin(From.UNKNOWN)
-ANYTHING: Value = frozenset({UNKNOWN})
+ANYTHING: Origins = frozenset({UNKNOWN})
 #: Where there were too many origins to keep. No more are added to it.
-TOO_MANY: Value = frozenset({Origin(From.UNKNOWN, offset=1)})
+TOO_MANY: Origins = frozenset({Origin(From.UNKNOWN, offset=1)})
 MOST_ORIGINS = 32
 
 
-def only(kind: From, what: object = None, offset: int = 0) -> Value:
+def only(kind: From, what: object = None, offset: int = 0) -> Origins:
     return frozenset({Origin(kind, what, offset)})
 
 
-def exactly(value: Value, kind: From) -> int | None:
+def exactly(value: Origins, kind: From) -> int | None:
     """The offset, if the value is one number or one place in the frame."""
     offsets = {o.offset if o.kind == kind and not o.spread else None for o in value}
     return offsets.pop() if len(offsets) == 1 else None

@@ -9,15 +9,13 @@ import numpy as np
 
 from postlink.dwarf.types import Signature, Type
 from postlink.dwarf.variables import Global
-from postlink.program.calls.narrowing.origins import From, Origin, Value
+from postlink.program.calls.narrowing.origins import From, Origin, Origins
 from postlink.program.calls.narrowing.vtables import Vtables
 from postlink.program.calls.narrowing.world import World
-from postlink.program.walk.linkage import Holds
+from postlink.program.walk.linkage import MARKERS, Holds
 
 #: C has no type for "any function", and programs use this one in its place.
 _GENERIC = ("VOID0",)
-#: Null, and markers such as SIG_IGN, are not called.
-_MARKERS = 16
 _LARGEST_BIAS = 256
 
 
@@ -69,7 +67,7 @@ class Targets:
         outside = self._flows.contents[self._flows.escaped]
         self.escaped = self.taken - seen | self.taken.intersection(self._iter_functions(outside))
 
-    def reach(self, values: dict[int, Value]) -> dict[int, Reach]:
+    def reach(self, values: dict[int, Origins]) -> dict[int, Reach]:
         """For each call that can be narrowed."""
         origins = {key: list(self._iter_resolved(value)) for key, value in values.items()}
         self._tables_called = {
@@ -119,7 +117,7 @@ class Targets:
     def _vtables(self) -> Vtables:
         return Vtables(self._world, self.taken)
 
-    def _iter_resolved(self, value: Value) -> Iterator[Origin]:
+    def _iter_resolved(self, value: Origins) -> Iterator[Origin]:
         for origin in value:
             if origin.kind != From.HELD:
                 yield origin
@@ -128,7 +126,7 @@ class Targets:
             else:
                 yield Origin(From.TYPED if origin.what.type else From.UNKNOWN, origin.what.type)
 
-    def _reach(self, value: Value, origins: list[Origin]) -> Reach | None:
+    def _reach(self, value: Origins, origins: list[Origin]) -> Reach | None:
         # A union or an indexed struct has pointers to data too. Those are not what is called.
         code = [origin for origin in origins if origin.kind != From.OBJECT]
         if not code or not all(map(self._is_known, code)):
@@ -149,7 +147,7 @@ class Targets:
 
     def _is_known(self, origin: Origin) -> bool:
         if origin.kind == From.NUMBER:
-            is_marker = (origin.offset + _MARKERS) % (1 << 8 * self._world.word) <= 2 * _MARKERS
+            is_marker = (origin.offset + MARKERS) % (1 << 8 * self._world.word) <= 2 * MARKERS
             return not origin.spread and (
                 is_marker or self._world.function_at(origin.offset) is not None
             )

@@ -10,8 +10,8 @@ from postlink.program.calls.narrowing.origins import (
     UNKNOWN,
     From,
     Origin,
+    Origins,
     Spread,
-    Value,
     exactly,
     only,
 )
@@ -31,10 +31,10 @@ class Arithmetic:
         self._mask = (1 << self._bits) - 1
         self._has_absolute_operands = world.survey.arch.has_absolute_operands
 
-    def number(self, number: int) -> Value:
+    def number(self, number: int) -> Origins:
         return only(From.NUMBER, None, number & self._mask)
 
-    def moved(self, value: Value, distance: int, row: int | None = None) -> Value:
+    def moved(self, value: Origins, distance: int, row: int | None = None) -> Origins:
         """`row`: that of the instruction, if the result stays in a register."""
         if not distance:
             return value
@@ -53,7 +53,7 @@ class Arithmetic:
             offset &= self._mask
         return Origin(kind, what, offset, spread, via if row is None else via | {row})
 
-    def sum(self, left: Value, right: Value, row: int | None) -> Value:
+    def sum(self, left: Origins, right: Origins, row: int | None) -> Origins:
         for one, other in ((left, right), (right, left)):
             if (number := exactly(other, From.NUMBER)) is not None:
                 if exactly(one, From.NUMBER) is None or not self._is_base(next(iter(one))):
@@ -75,13 +75,13 @@ class Arithmetic:
             return table
         return self._moved(origin, number, row)
 
-    def difference(self, left: Value, right: Value, row: int | None) -> Value:
+    def difference(self, left: Origins, right: Origins, row: int | None) -> Origins:
         if (number := exactly(right, From.NUMBER)) is not None:
             return frozenset(self._moved(origin, -number, row) for origin in left)
         self._flows.escape(left)
         return ANYTHING
 
-    def indexed(self, value: Value) -> Value:
+    def indexed(self, value: Origins) -> Origins:
         return frozenset(
             Origin(*origin[:3], Spread.INDEXED, origin.via)
             if origin.kind in _INTO_OBJECTS or self._is_base(origin)
@@ -89,7 +89,7 @@ class Arithmetic:
             for origin in value
         )
 
-    def change_bits(self, op: int, value: Value, position: int, number: int) -> Value:
+    def change_bits(self, op: int, value: Origins, position: int, number: int) -> Origins:
         if op == Op.INSERT and all(o.kind == From.NUMBER and not o.spread for o in value):
             kept = (origin.offset & ~(_HALF << position) for origin in value)
             return frozenset(Origin(From.NUMBER, None, k | number << position) for k in kept)
@@ -100,7 +100,7 @@ class Arithmetic:
             return self.number(bits & number)
         return self.number(bits << number if number >= 0 else bits >> -number)
 
-    def declared(self, value: Value, declared: Type) -> Value:
+    def declared(self, value: Origins, declared: Type) -> Origins:
         """The value, given that a variable of this type has it."""
         typed = self._world.of_type(declared)
         if typed.kind == From.TYPED:

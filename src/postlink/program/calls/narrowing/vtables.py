@@ -4,10 +4,10 @@ from collections import defaultdict
 from functools import cache
 
 from postlink.core.arrays import pick
+from postlink.core.demangling import VTABLES
 from postlink.dwarf.types import Type
 from postlink.program.calls.narrowing.world import World
 
-_VTABLES = ("_ZTV", "_ZTC")
 _MOST_BASES = 1000
 
 
@@ -31,7 +31,7 @@ class Vtables:
                 continue
             if symbol < 0:
                 self._unnamed.add(function)
-            elif file.named_places.name(symbol).startswith(_VTABLES):
+            elif file.named_places.name(symbol).startswith(VTABLES):
                 self._tables[symbol][offset] = function
         self._family, self._family_of_table = cache(_family), cache(self._table_family)
 

@@ -8,7 +8,7 @@ import numpy as np
 from postlink.arch.steps import signed
 from postlink.dwarf.symbolizer import Symbolizer
 from postlink.dwarf.tree import Entry
-from postlink.dwarf.types import Kind, Type
+from postlink.dwarf.types import Type, TypeKind
 from postlink.dwarf.variables import Global, Variables
 from postlink.program.calls.narrowing.flows import Flows
 from postlink.program.calls.narrowing.memory import Field, Layouts
@@ -16,8 +16,9 @@ from postlink.program.calls.narrowing.origins import UNKNOWN, From, Holder, Orig
 from postlink.program.walk.linkage import Holds
 from postlink.program.walk.survey import Survey
 
-_POINTED_TO = (Kind.STRUCT, Kind.UNION, Kind.ARRAY, Kind.POINTER)
-_WIDEST_LOAD = 32
+_POINTED_TO = (TypeKind.STRUCT, TypeKind.UNION, TypeKind.ARRAY, TypeKind.POINTER)
+#: In bytes, into a vector register.
+WIDEST_LOAD = 32
 _SMALL = 4096
 
 
@@ -69,7 +70,7 @@ class World:
 
     def _function_type(self, function: int) -> Type | None:
         entry = self.description(function)
-        found = entry and Type(self.variables.types, entry, Kind.FUNCTION)
+        found = entry and Type(self.variables.types, entry, TypeKind.FUNCTION)
         return found if found and found.signature else None
 
     def _is_constant(self, address: int) -> bool:
@@ -137,7 +138,7 @@ class World:
         """What is known of a value by its type alone."""
         if declared.is_function_pointer:
             return Origin(From.TYPED, declared.target)
-        if declared.kind is Kind.POINTER and declared.target.kind in _POINTED_TO:
+        if declared.kind is TypeKind.POINTER and declared.target.kind in _POINTED_TO:
             return Origin(From.OBJECT, declared.target)
         return UNKNOWN
 
@@ -150,7 +151,7 @@ class World:
             self.flows.escape([address])
         if address.kind not in (From.OBJECT, From.NUMBER):
             return frozenset()
-        offsets = range(address.offset, address.offset + _WIDEST_LOAD, self.word)
+        offsets = range(address.offset, address.offset + WIDEST_LOAD, self.word)
         near = (address._replace(offset=offset) for offset in offsets)
         places = (self.fields_at(place) for place in near)
         return frozenset(

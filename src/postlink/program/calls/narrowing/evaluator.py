@@ -8,8 +8,8 @@ from typing import TypeAlias
 from postlink.arch.flow import Flow
 from postlink.arch.steps import DESTINATION, SPARE, TEMPORARY, Op
 from postlink.dwarf.types import Type
-from postlink.program.calls.narrowing.blocks import Instruction
-from postlink.program.calls.narrowing.frame import Frame
+from postlink.program.calls.narrowing.blocks import BodyRow
+from postlink.program.calls.narrowing.frame import FrameLayout
 from postlink.program.calls.narrowing.origins import (
     ANYTHING,
     MOST_ORIGINS,
@@ -17,13 +17,13 @@ from postlink.program.calls.narrowing.origins import (
     UNKNOWN,
     From,
     Origin,
+    Origins,
     Spread,
-    Value,
     exactly,
     only,
 )
 from postlink.program.calls.narrowing.values import Arithmetic
-from postlink.program.calls.narrowing.world import World
+from postlink.program.calls.narrowing.world import WIDEST_LOAD, World
 
 #: A place is a register's number, or this plus the offset of a word in the frame.
 IN_FRAME = 1 << 40
@@ -32,20 +32,21 @@ _MOST_PASSED_ON = 16
 _MOST_ALIKE = 2
 _VAGUE = (From.UNKNOWN, From.TYPED)
 _TEMPORARIES = {TEMPORARY, SPARE, DESTINATION}
-# What the caller left in registers is only ever saved and restored.
+# What the caller left in registers is only ever saved and restored. The offsets only tell these
+# from each other, and from `ANYTHING` and `TOO_MANY`.
 _RETURN_ADDRESS, _CALLERS_OWN = only(From.UNKNOWN, None, 2), only(From.UNKNOWN, None, 3)
 
 #: By place. A register that is missing is not known, and a slot has what it had on entry.
-State: TypeAlias = dict[int, Value]
+State: TypeAlias = dict[int, Origins]
 
 
-class Machine:
-    def __init__(self, world: World, function: int, frame: Frame, keeps_slots: bool) -> None:
+class Evaluator:
+    def __init__(self, world: World, function: int, frame: FrameLayout, keeps_slots: bool) -> None:
         self._world, self._function, self._frame = world, function, frame
         self._flows, self._math, self._word = world.flows, Arithmetic(world), world.word
         self._registers, self._keeps_slots = world.survey.arch.registers, keeps_slots
         self._address = 0
-        self._arguments: set[Value] = set()
+        self._arguments: set[Origins] = set()
         self._declared = cache(self._declare)
         self._joined, self._exported = cache(self._join), cache(self._export)
         self.parameters: set[int] = set()
@@ -83,7 +84,7 @@ class Machine:
             is_changed |= merged != old
         return is_changed
 
-    def _join(self, old: Value, new: Value) -> Value:
+    def _join(self, old: Origins, new: Origins) -> Origins:
         """Both, less what tells nothing more. That lets loops settle in a round or two."""
         if old == TOO_MANY:
             self.escape(new)
@@ -120,7 +121,7 @@ class Machine:
             if value in self._arguments:  # A copy of an argument is known to be the same value.
                 state.update({place: declared for place, v in state.items() if v == value})
 
-    def run(self, state: State, row: int, instruction: Instruction) -> None:
+    def run(self, state: State, row: int, instruction: BodyRow) -> None:
         self._address, late = instruction.address, []
         if instruction.flow != Flow.PLAIN:
             state.pop(DESTINATION, None)
@@ -149,8 +150,8 @@ class Machine:
         state.pop(SPARE, None)
 
     def _compute(
-        self, state: State, op: int, left: Value, second: int, number: int, row: int | None
-    ) -> Value:
+        self, state: State, op: int, left: Origins, second: int, number: int, row: int | None
+    ) -> Origins:
         math = self._math
         if op == Op.LOSE:
             return ANYTHING
@@ -170,7 +171,7 @@ class Machine:
         self._note(value)
         return value
 
-    def arguments(self, state: State, is_tail: bool) -> tuple[State, Value]:
+    def arguments(self, state: State, is_tail: bool) -> tuple[State, Origins]:
         """What a callee finds in its places; and the words on the stack that may be for it."""
         found = {r: self.exported(state.get(r, ANYTHING)) for r in self._registers.arguments}
         stack = exactly(state.get(self._registers.stack, ANYTHING), From.FRAME)
@@ -208,11 +209,11 @@ class Machine:
             elif place < _FIRST_SLOT and not kept >> place & 1:
                 del state[place]
 
-    def exported(self, value: Value) -> Value:
+    def exported(self, value: Origins) -> Origins:
         """The value as another function sees it, to which this one's frame means nothing."""
         return self._exported(value, self._address) if _is_in_frame(value) else value
 
-    def _export(self, value: Value, _address: int) -> Value:
+    def _export(self, value: Origins, _address: int) -> Origins:
         return frozenset(new for origin in value for new in self._iter_objects(origin))
 
     def escape(self, value: Iterable[Origin]) -> None:
@@ -228,27 +229,27 @@ class Machine:
         if not any(home.start <= self._address < home.end for home in homes):
             yield UNKNOWN
 
-    def _parameter(self, place: int) -> Value:
+    def _parameter(self, place: int) -> Origins:
         self.parameters.add(place)
         self._arguments.add(value := only(From.HELD, self._world.parameter(self._function, place)))
         return value
 
-    def _initial(self, place: int) -> Value:
+    def _initial(self, place: int) -> Origins:
         return self._parameter(place) if place >= IN_FRAME else ANYTHING
 
-    def _bounded(self, value: Value) -> Value:
+    def _bounded(self, value: Origins) -> Origins:
         if len(value) <= MOST_ORIGINS:
             return value
         self.escape(value)
         return TOO_MANY
 
-    def _declare(self, value: Value, types: frozenset[Type]) -> Value:
+    def _declare(self, value: Origins, types: frozenset[Type]) -> Origins:
         views = [self._math.declared(value, t) for t in types if self._world.tells(t)]
         value = self._bounded(frozenset().union(*views)) if views else value
         self._note(value)
         return value
 
-    def _note(self, value: Value) -> None:
+    def _note(self, value: Origins) -> None:
         for origin in value:
             if origin.kind == From.NUMBER:
                 if (function := self._world.function_at(origin.offset)) is not None:
@@ -267,7 +268,7 @@ class Machine:
         self.hides_arguments |= address.offset >= 0 and not is_slot
         return is_slot
 
-    def _load(self, state: State, addresses: Value) -> Value:
+    def _load(self, state: State, addresses: Origins) -> Origins:
         found: set[Origin] = set()
         for address in addresses:
             if self._is_slot(address):
@@ -281,7 +282,7 @@ class Machine:
                 found.update(*map(self._world.load, self._iter_objects(address)))
         return self._bounded(frozenset(found))
 
-    def _store(self, state: State, addresses: Value, value: Value) -> None:
+    def _store(self, state: State, addresses: Origins, value: Origins) -> None:
         for address in addresses:
             if self._is_slot(address):
                 place = IN_FRAME + address.offset
@@ -296,7 +297,7 @@ class Machine:
                 is_seen = self._world.store(place_of, exported)
                 self._stores_blindly |= not is_seen and any(o.kind in _VAGUE for o in exported)
 
-    def _overwrite(self, state: State, addresses: Value, size: int) -> None:
+    def _overwrite(self, state: State, addresses: Origins, size: int) -> None:
         for address in addresses:
             if address.kind == From.FRAME:
                 self._clobber(state, address.offset, size)
@@ -310,12 +311,12 @@ class Machine:
         for place in [*(p for p in state if first <= p < end), *(IN_FRAME + o for o in own)]:
             state[place] = ANYTHING
 
-    def _touch(self, state: State, addresses: Value) -> None:
+    def _touch(self, state: State, addresses: Origins) -> None:
         """It may be a load of several pointers into a vector."""
         for address in addresses:
             if address.kind == From.FRAME and address.offset >= 0:
                 places = range(
-                    IN_FRAME + address.offset, IN_FRAME + address.offset + 32, self._word
+                    IN_FRAME + address.offset, IN_FRAME + address.offset + WIDEST_LOAD, self._word
                 )
                 self._handled.update(
                     *(state.get(place) or self._initial(place) for place in places)
@@ -326,5 +327,5 @@ class Machine:
 
 
 @lru_cache(maxsize=1 << 12)
-def _is_in_frame(value: Value) -> bool:
+def _is_in_frame(value: Origins) -> bool:
     return any(origin.kind == From.FRAME for origin in value)
