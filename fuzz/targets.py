@@ -17,7 +17,7 @@ from kit.small_kernel import TEXT
 from postlink.core.formats.tables import write_csv
 from postlink.demo import PROGRAM
 from postlink.dwarf.symbolizer import Symbolizer
-from postlink.dwarf.unwind import Frame, UnwindTable
+from postlink.dwarf.unwind import UnwindState, UnwindTable
 from postlink.jobs import readobj
 from postlink.jobs.optimize.settings import read_options
 from postlink.objfile.elf import ElfFile
@@ -191,7 +191,7 @@ def unwind(path):
     for offset in range(0, min(Path(path).stat().st_size, 8192), 3):
         if row := table.row_at(offset):
             with contextlib.suppress(LookupError):
-                Frame(dict.fromkeys(range(17), 64), 0, bytes(256)).step_out(row, 7)
+                UnwindState(dict.fromkeys(range(17), 64), 0, bytes(256)).step_out(row, 7)
 
 
 SETTINGS = b'[optimize]\nbuild = "make"\ntrain = ["./app"]\nmin-match = 9.5\n'

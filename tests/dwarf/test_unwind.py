@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from postlink import PostlinkError
 from postlink.core.cursor import Cursor
-from postlink.dwarf._frame_info import Decoder
-from postlink.dwarf.unwind import Frame, Row
+from postlink.dwarf._frame_info import FrameDecoder
+from postlink.dwarf.unwind import Row, UnwindState
 
 RBP, RSP, RIP = 6, 7, 16
 START, STACK = 0x1000, 0x8000
@@ -20,7 +20,7 @@ CIE = bytes.fromhex("ffffffff 01 00 01 78 10 0c0708 9001")
 
 def row_at(instructions, offset):
     fde = struct.pack("<IQQ", 0, START, 0x100) + instructions
-    decoder = Decoder(RSP)
+    decoder = FrameDecoder(RSP)
     section = b"".join(struct.pack("<I", len(entry)) + entry for entry in (CIE, fde))
     decoder.read_section(Cursor(section), 0, True)
     return Row(*decoder.rules_at(decoder.finish()[0, -1], START + offset))
@@ -28,7 +28,7 @@ def row_at(instructions, offset):
 
 def caller(row, rip=START):
     registers = {RBP: STACK + 16, RSP: STACK, RIP: rip}
-    Frame(registers, STACK, struct.pack("<4Q", 100, 101, 102, 103)).step_out(row, RSP)
+    UnwindState(registers, STACK, struct.pack("<4Q", 100, 101, 102, 103)).step_out(row, RSP)
     return registers[RIP], registers[RSP] - STACK, registers[RBP]
 
 

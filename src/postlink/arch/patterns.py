@@ -8,7 +8,16 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.arch.instructions import iter_runs
 from postlink.arch.mapping_symbols import Encoding
-from postlink.core.arrays import Addresses, Array, Indices, Mask, group_starts, run_heads, spread
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    at_every_byte,
+    group_starts,
+    run_heads,
+    spread,
+)
 from postlink.objfile.base import ObjectFile
 
 #: One instruction, or an array of them.
@@ -55,9 +64,7 @@ def read_words(
     for rows, section, begin, end in iter_runs(file, starts, sizes):
         content = file.content(section)
         counts[rows] = np.minimum(end - begin + width - 1, len(content) - begin) // width
-        if len(content) >= width:
-            at_every_byte = np.ndarray((len(content) - width + 1,), f"<u{width}", content, 0, (1,))
-            pieces.append(at_every_byte[spread(begin, counts[rows], width)])
+        pieces.append(at_every_byte(content, f"<u{width}")[spread(begin, counts[rows], width)])
     addresses = spread(np.asarray(starts, np.uint64), counts, width)
     return addresses, np.concatenate(pieces), group_starts(counts)
 

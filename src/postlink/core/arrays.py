@@ -63,6 +63,12 @@ def distinct(values: Array) -> Array:
     return result
 
 
+def at_every_byte(data: Buffer, dtype: str) -> Array:
+    """A view with the number that starts at each byte, for as long as a whole one fits."""
+    count = max(len(data) - np.dtype(dtype).itemsize + 1, 0)
+    return np.ndarray((count,), dtype, data, strides=(1,))
+
+
 def join_records(parts: Sequence[Array]) -> Array:
     """`np.concatenate` for structured arrays, which that copies field by field."""
     return np.concatenate([part.view(np.uint8) for part in parts]).view(parts[0].dtype)

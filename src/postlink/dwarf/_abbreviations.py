@@ -20,10 +20,9 @@ DW_TAG_inlined_subroutine = cython.declare(u64, Tag.INLINED_SUBROUTINE)
 
 OFFSET = cython.declare(u8, Storage.OFFSET)
 ADDRESS = cython.declare(u8, Storage.ADDRESS)
-STANDARD_FORMS = cython.declare(u64, 64)
+STANDARD_FORMS = cython.declare(u64, layout.STANDARD_FORMS)
 FORM_STORAGE = cython.declare(u8[64])
-for _form in range(STANDARD_FORMS):
-    FORM_STORAGE[_form] = layout.FORMS.get(_form, (Storage.UNKNOWN, 0))[0]
+FORM_STORAGE[:] = layout.FORM_STORAGE
 FORM_STORAGE[layout.FORM_REF_ADDR] = Storage.UNKNOWN  # Its size depends on the unit's version.
 
 

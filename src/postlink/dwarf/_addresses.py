@@ -132,7 +132,7 @@ class LineProgram:
         return 0
 
 
-def find_rows(
+def find_line_rows(
     row_addresses: U64s, firsts: I32s, lasts: I32s, sequences: I64s, addresses: U64s
 ) -> Indices:
     """For each address, the last row at or before it in its sequence; -1 if there is no such."""

@@ -17,8 +17,8 @@ from postlink.dwarf.layout import (
     Attribute,
     DataAttribute,
     Declaration,
+    DwOp,
     Meaning,
-    Operation,
     ScopeRows,
     Storage,
     Tag,
@@ -57,7 +57,7 @@ RANGE_LIST_INDEX = cython.declare(u8, Meaning.RANGE_LIST_INDEX)
 ENTRY_IN_UNIT = cython.declare(u8, Meaning.ENTRY_IN_UNIT)
 IN_BLOCK = cython.declare(u8, Meaning.BLOCK)
 BLOCK_SIZE_SHIFT = cython.declare(u8, layout.BLOCK_SIZE_SHIFT)
-_ADDRESS_OPERATIONS = (Operation.ADDR, Operation.ADDRX, Operation.GNU_ADDR_INDEX)
+_ADDRESS_OPERATIONS = (DwOp.ADDR, DwOp.ADDRX, DwOp.GNU_ADDR_INDEX)
 
 ULEB = cython.declare(u8, Storage.ULEB)
 SLEB = cython.declare(u8, Storage.SLEB)
@@ -71,12 +71,11 @@ DW_FORM_ref_addr = cython.declare(u64, layout.FORM_REF_ADDR)
 DW_FORM_implicit_const = cython.declare(u64, layout.FORM_IMPLICIT_CONST)
 
 # The sizes of the arrays that are indexed by form, and by attribute less one.
-STANDARD_FORMS = cython.declare(u64, 64)
+STANDARD_FORMS = cython.declare(u64, layout.STANDARD_FORMS)
 LAST_SLOT = cython.declare(u8, 127)
 FORM_STORAGE = cython.declare(u8[64])
 FORM_MEANING = cython.declare(u8[64])
-for _form in range(STANDARD_FORMS):
-    FORM_STORAGE[_form], FORM_MEANING[_form] = layout.FORMS.get(_form, (Storage.UNKNOWN, 0))
+FORM_STORAGE[:], FORM_MEANING[:] = layout.FORM_STORAGE, layout.FORM_MEANING
 DW_AT_lo_user = cython.declare(u64, 0x2000)
 VENDOR_SLOTS = cython.declare(u8[512])
 for _attribute, _slot in layout.VENDOR_ATTRIBUTES.items():
@@ -85,7 +84,7 @@ for _attribute, _slot in layout.VENDOR_ATTRIBUTES.items():
 
 @cython.final
 @cython.cclass
-class Entries:
+class EntryReader:
     """Reads the entries of one unit. It holds the attributes of the one that was read last."""
 
     info: Cursor

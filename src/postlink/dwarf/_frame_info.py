@@ -66,7 +66,7 @@ class _CommonInformationEntry:
 
 @cython.final
 @cython.cclass
-class Decoder:
+class FrameDecoder:
     cursor: Cursor
     base: u64
     stack_register: i64

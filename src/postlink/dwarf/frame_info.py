@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.core.arrays import Addresses, Array, Mask
-from postlink.dwarf._frame_info import Decoder
+from postlink.dwarf._frame_info import FrameDecoder
 from postlink.objfile.abi import abi_of
 from postlink.objfile.base import ObjectFile
 
@@ -30,7 +30,7 @@ class FrameInfo(NamedTuple):
 
 def read_frame_info(file: ObjectFile) -> FrameInfo:
     stack_register = abi_of(file).dwarf_stack_register
-    decoder = Decoder(_UNKNOWN_REGISTER if stack_register is None else stack_register)
+    decoder = FrameDecoder(_UNKNOWN_REGISTER if stack_register is None else stack_register)
     for section in file.sections_named(".eh_frame", ".debug_frame"):
         decoder.read_section(file.cursor(section), section.address, section.name != ".eh_frame")
     address, size, first_depth, depth, *flags, _ = decoder.finish().T

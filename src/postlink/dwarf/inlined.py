@@ -9,7 +9,7 @@ import numpy as np
 from postlink.core.arrays import distinct
 from postlink.core.names import encode
 from postlink.dwarf.layout import Attribute
-from postlink.dwarf.symbolizer import Symbolizer
+from postlink.dwarf.symbolizer import Symbolizer, file_keys
 from postlink.dwarf.units import Unit
 
 
@@ -34,7 +34,7 @@ def iter_inlined_copies(symbolizer: Symbolizer, name: str) -> Iterator[Copy]:
         entries = distinct(rows.entry[rows.parent >= 0]).tolist()
         named = [entry for entry in entries if name in unit.declaration(entry)[:2]]
         for scope in np.flatnonzero(np.isin(rows.entry, named) & (rows.parent >= 0)).tolist():
-            file = symbolizer.file_name(number << 32 | int(rows.call_file[scope]))
+            file = symbolizer.file_name(int(file_keys(number, rows.call_file[scope])))
             starts = rows.range_start[rows.range_scope == scope].tolist()
             yield Copy(starts, file, int(rows.call_line[scope]))
 

@@ -84,7 +84,6 @@ class DataAttribute(IntEnum):
     UPPER_BOUND = 0x2F
     COUNT = 0x37
     DATA_MEMBER_LOCATION = 0x38
-    DECLARATION = 0x3C
     ENCODING = 0x3E
     FRAME_BASE = 0x40
     TYPE = 0x49
@@ -94,11 +93,19 @@ class DataAttribute(IntEnum):
 DW_AT_LOCLISTS_BASE = 0x8C
 
 
-class Operation(IntEnum):
+class DwOp(IntEnum):
     """Of location expressions."""
 
     ADDR = 0x03
+    DEREF = 0x06
+    AND = 0x1A
+    MINUS = 0x1C
+    MUL = 0x1E
+    PLUS = 0x22
     PLUS_UCONST = 0x23
+    SHL = 0x24
+    GE = 0x2A
+    LIT0 = 0x30
     REG0 = 0x50
     BREG0 = 0x70
     FBREG = 0x91
@@ -106,6 +113,11 @@ class Operation(IntEnum):
     ADDRX = 0xA1
     GNU_ADDR_INDEX = 0xFB
 
+
+#: How many operations follow on from each of LIT0, REG0 and BREG0.
+NUMBERED_OPERATIONS = 32
+#: A call leads to its origin, that to a declaration; a typedef to another. Real chains are short.
+MOST_LINKS = 64
 
 #: The vendors' numbers for attributes.
 VENDOR_ATTRIBUTES = {
@@ -194,6 +206,13 @@ FORMS: dict[int, tuple[int, Meaning]] = {
     **{0x25 + n: (1 + n, Meaning.STRING_INDEX) for n in range(4)},  # DW_FORM_strx1 to strx4
     **{0x29 + n: (1 + n, Meaning.ADDRESS_INDEX) for n in range(4)},  # DW_FORM_addrx1 to addrx4
 }
+
+#: The same as two arrays, for compiled code.
+STANDARD_FORMS = 64
+FORM_STORAGE, FORM_MEANING = zip(
+    *(FORMS.get(form, (Storage.UNKNOWN, Meaning.OTHER)) for form in range(STANDARD_FORMS)),
+    strict=True,
+)
 
 #: GNU's forms from before DWARF 5, as the standard ones that are stored alike.
 VENDOR_FORMS = {0x1F01: 0x1B, 0x1F02: 0x1A, 0x1F21: 0x1D}

@@ -7,7 +7,7 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Indices
 from postlink.core.names import decode
-from postlink.dwarf._addresses import LineProgram, find_rows
+from postlink.dwarf._addresses import LineProgram, find_line_rows
 from postlink.dwarf.layout import Attribute
 from postlink.dwarf.sections import read_version
 from postlink.dwarf.units import Unit
@@ -45,7 +45,7 @@ class LineTable:
         sequences = self._sequences
         firsts, lasts = self.rows.first[sequences], self.rows.last[sequences]
         places = self.ends.searchsorted(addresses, "right")
-        return find_rows(self.rows.address, firsts, lasts, places, addresses)
+        return find_line_rows(self.rows.address, firsts, lasts, places, addresses)
 
     def file_name(self, number: int) -> str | None:
         directories, names, directory_numbers = self._paths

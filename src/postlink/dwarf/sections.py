@@ -7,9 +7,8 @@ from postlink.core import limits
 from postlink.core.arrays import Buffer
 from postlink.core.compression import inflate
 from postlink.core.cursor import Cursor
-from postlink.objfile.base import NOBITS, ObjectFile, Section
+from postlink.objfile.base import NOBITS, ObjectFile, Section, SectionFlag
 
-_IN_GROUP = 0x200  # The flag of a section that holds only one type's description.
 #: In an object that has code, these are never without relocations.
 _RELOCATED = ("info", "line", "addr", "str_offsets")
 _LONG_FORMAT = 0xFFFFFFFF
@@ -62,7 +61,8 @@ class Sections:
     def _content(self, kind: str) -> tuple[str, memoryview]:
         if kind not in self._contents:
             names = _names(kind, self.suffix)
-            found = [s for s in self.file.sections_named(*names) if not s.flags & _IN_GROUP]
+            # One that is in a group describes only one type.
+            found = [s for s in self.file.sections_named(*names) if not s.flags & SectionFlag.GROUP]
             if found and kind in _RELOCATED and self.file.code_size and not self.suffix:
                 self.file.require_relocations(found[-1])
             # A split unit's types may have sections of the same name, which come first.

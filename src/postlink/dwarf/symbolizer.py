@@ -68,12 +68,8 @@ class Symbolizer:
         self.debug_file = debug_file
         #: The split units that were needed and not found, by file name.
         self.missing: list[str] = []
-        code = [s for s in program.sections if s.is_code and s.size]
-        start = min((s.address for s in code), default=0)
-        end = min(max((s.address + s.size for s in code), default=0), 2**64 - 1)
-        self._units = Units(
-            Sections(debug_file), (start, end), partial(open_supplement, debug_file)
-        )
+        supplement = partial(open_supplement, debug_file)
+        self._units = Units(Sections(debug_file), program.code_span, supplement)
         self._split_units = SplitUnits(program, debug_file, package)
         self._full_units: dict[int, Unit] = {}
         self._line_tables: dict[int, LineTable] = {}
@@ -92,7 +88,7 @@ class Symbolizer:
             if table := self._line_table(number):
                 found = table.rows_at(addresses[rows])
                 rows, found = rows[found >= 0], found[found >= 0]
-                result.file[rows] = _file_keys(number, table.rows.file[found])
+                result.file[rows] = file_keys(number, table.rows.file[found])
                 result.line[rows] = table.rows.line[found]
                 result.column[rows] = table.rows.column[found]
                 result.discriminator[rows] = table.rows.discriminator[found]
@@ -169,7 +165,7 @@ class Symbolizer:
         columns = (
             new_number[rows.parent[needed]].tolist(),
             map(unit.declaration, rows.entry[needed].tolist()),
-            _file_keys(number, rows.call_file[needed]).tolist(),
+            file_keys(number, rows.call_file[needed]).tolist(),
             *(c[needed].tolist() for c in (rows.call_line, rows.call_column)),
             rows.call_discriminator[needed].tolist(),
         )
@@ -200,6 +196,6 @@ class Symbolizer:
         return np.zeros(0, np.uint64), np.zeros(0, np.uint64)
 
 
-def _file_keys(unit: int, files: Array) -> Indices:
+def file_keys(unit: int, files: Array) -> Indices:
     """Each unit numbers its source files anew, so a file is known by both numbers."""
     return files.astype(np.int64) | unit << 32

@@ -9,26 +9,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.dwarf.layout import Attribute, DataAttribute, Meaning, Tag
+from postlink.dwarf.layout import MOST_LINKS, Attribute, DataAttribute, Meaning, Tag
 from postlink.dwarf.units import Unit
 
-#: A call leads to its origin, that to a declaration; a typedef to another. Real chains are short.
-MOST_LINKS = 64
 _REFERENCES = (Meaning.ENTRY_IN_UNIT, Meaning.ENTRY_IN_SECTION, Meaning.ENTRY_IN_SUPPLEMENT)
 # DW_LANG_C89, C, C99, C11, C17 and C23; and DW_LANG_C_plus_plus, with those of 2003 to 2023.
 _C = (0x01, 0x02, 0x0C, 0x1D, 0x2C, 0x3E)
 _CXX = (0x04, 0x19, 0x1A, 0x21, 0x2A, 0x2B, 0x3A)
 
 
-class Forest(dict[Unit, "Tree"]):
+class Forest(dict[Unit, "UnitTree"]):
     """Each unit's tree, read when it is first asked for."""
 
-    def __missing__(self, unit: Unit) -> Tree:
-        self[unit] = Tree(self, unit)
+    def __missing__(self, unit: Unit) -> UnitTree:
+        self[unit] = UnitTree(self, unit)
         return self[unit]
 
 
-class Tree:
+class UnitTree:
     def __init__(self, forest: Forest, unit: Unit) -> None:
         self.forest, self.unit, self.rows = forest, unit, unit.read_tree()
         if not len(self.rows.tag):
@@ -55,7 +53,7 @@ class Tree:
 
 
 class Entry(NamedTuple):
-    tree: Tree
+    tree: UnitTree
     row: int
 
     @property

@@ -9,8 +9,8 @@ from functools import cached_property
 from math import prod
 from typing import NamedTuple
 
-from postlink.dwarf.layout import DataAttribute, Meaning, Operation, Tag
-from postlink.dwarf.tree import MOST_LINKS, Entry, Forest, Tree
+from postlink.dwarf.layout import MOST_LINKS, Attribute, DataAttribute, DwOp, Meaning, Tag
+from postlink.dwarf.tree import Entry, Forest, UnitTree
 
 
 class TypeKind(Enum):
@@ -38,7 +38,7 @@ _KINDS: dict[int, TypeKind] = {
 }
 _RECORDS = (Tag.STRUCTURE_TYPE, Tag.CLASS_TYPE, Tag.UNION_TYPE)
 _ALIASES = (Tag.TYPEDEF, Tag.CONST_TYPE, Tag.VOLATILE_TYPE, Tag.RESTRICT_TYPE, Tag.ATOMIC_TYPE)
-_FLOAT_ENCODINGS = (3, 4)  # DW_ATE_complex_float and DW_ATE_float.
+_FLOATS = (3, 4)  # DW_ATE_complex_float and DW_ATE_float.
 #: The size of an array whose length is not stated.
 ENDLESS = 1 << 48
 
@@ -76,7 +76,7 @@ class Type:
 
     @cached_property
     def is_declaration(self) -> bool:
-        return bool(self.entry and self.entry.get(DataAttribute.DECLARATION))
+        return bool(self.entry and self.entry.get(Attribute.DECLARATION))
 
     @cached_property
     def target(self) -> Type:
@@ -101,7 +101,7 @@ class Type:
             Member(child.name, _offset(child), self._types.of(child), child.tag == Tag.INHERITANCE)
             for child in (self.entry.iter_children() if self.entry and self.is_record else ())
             if child.tag in (Tag.MEMBER, Tag.INHERITANCE)
-            and not (child.get(DataAttribute.DECLARATION) or child.get(DataAttribute.BIT_SIZE))
+            and not (child.get(Attribute.DECLARATION) or child.get(DataAttribute.BIT_SIZE))
         ]
 
     @cached_property
@@ -131,12 +131,10 @@ class Types:
     def __init__(self, forest: Forest, word: int) -> None:
         self.word, self._forest = word, forest
         self._types: dict[Entry, Type] = {}
-        self._void, self._opaque = (
-            Type(self, None, TypeKind.VOID),
-            Type(self, None, TypeKind.OPAQUE),
-        )
+        self._void = Type(self, None, TypeKind.VOID)
+        self._opaque = Type(self, None, TypeKind.OPAQUE)
         self._records: dict[str, list[Entry]] = defaultdict(list)
-        self._indexed: set[Tree] = set()
+        self._indexed: set[UnitTree] = set()
 
     def of(self, entry: Entry) -> Type:
         """The type of a variable or a member, or that which a type or a function is made from."""
@@ -177,7 +175,7 @@ class Types:
         for tree in [tree for tree in self._forest.values() if tree not in self._indexed]:
             self._indexed.add(tree)
             for entry in tree.having(*_RECORDS):
-                if not entry.get(DataAttribute.DECLARATION):
+                if not entry.get(Attribute.DECLARATION):
                     self._records[entry.name.partition("<")[0]].append(entry)
         return [self._described_by(entry) for entry in self._records.get(name, ())]
 
@@ -191,10 +189,7 @@ class Types:
     def _described_by(self, entry: Entry) -> Type:
         if entry not in self._types:
             kind = _KINDS.get(entry.tag, TypeKind.OPAQUE)
-            if (
-                kind is TypeKind.INTEGER
-                and entry.number(DataAttribute.ENCODING) in _FLOAT_ENCODINGS
-            ):
+            if kind is TypeKind.INTEGER and entry.number(DataAttribute.ENCODING) in _FLOATS:
                 kind = TypeKind.FLOAT
             self._types[entry] = Type(self, entry, kind)
         return self._types[entry]
@@ -239,7 +234,7 @@ def _offset(member: Entry) -> int | None:
     if meaning != Meaning.BLOCK:
         return value
     cursor, end = member.tree.unit.block(value)  # DWARF 2 has only expressions.
-    if cursor.uint8() != Operation.PLUS_UCONST:
+    if cursor.uint8() != DwOp.PLUS_UCONST:
         return None
     offset: int = cursor.uleb()
     return offset if cursor.position == end else None

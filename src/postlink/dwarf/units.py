@@ -10,11 +10,12 @@ from postlink.core.arrays import Addresses, Indices
 from postlink.core.cursor import Cursor
 from postlink.dwarf._abbreviations import Abbreviations, Budget
 from postlink.dwarf._addresses import find_pieces, flatten
-from postlink.dwarf._entries import Entries
+from postlink.dwarf._entries import EntryReader
 from postlink.dwarf._range_tables import RangeTables
 from postlink.dwarf._strings import Strings
 from postlink.dwarf.layout import (
     BLOCK_SIZE_SHIFT,
+    MOST_LINKS,
     Attribute,
     Declaration,
     Meaning,
@@ -24,8 +25,6 @@ from postlink.dwarf.layout import (
     UnitType,
 )
 from postlink.dwarf.sections import Sections, read_length, read_version
-
-_MOST_LINKS = 16  # A call leads to its origin, that to a declaration; real chains end there.
 
 
 class Units:
@@ -92,7 +91,7 @@ class Unit:
         abbreviations, self.split_id = self._read_header(self.info)
         self._first_entry: int = self.info.position
         table = units.abbreviations(abbreviations, self.info.address_size, self.offset_size)
-        self.entries = Entries(self.info, table, self.version, self.offset_size)
+        self.entries = EntryReader(self.info, table, self.version, self.offset_size)
         tag = self.entries.read_at(self._first_entry)
         self.has_code = tag in (Tag.COMPILE_UNIT, Tag.SKELETON_UNIT)
         self._root = self.entries.attributes()
@@ -169,7 +168,7 @@ class Unit:
         """The innermost scope at each address, or -1."""
         return find_pieces(*self._pieces, addresses)
 
-    def declaration(self, position: int, links_left: int = _MOST_LINKS) -> Declaration:
+    def declaration(self, position: int, links_left: int = MOST_LINKS) -> Declaration:
         """What an entry says about its function, completed from those that it points to."""
         if position in self._declarations:
             return self._declarations[position]

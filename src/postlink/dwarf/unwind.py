@@ -2,24 +2,25 @@
 
 import operator
 import struct
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
 from postlink.core.cursor import Cursor
-from postlink.dwarf._frame_info import FDE_COLUMNS, Decoder
+from postlink.dwarf._frame_info import FDE_COLUMNS, FrameDecoder
+from postlink.dwarf.layout import NUMBERED_OPERATIONS, DwOp
 from postlink.objfile.elf import ElfFile
 
 _WORD = struct.Struct("<Q")
-_DW_OP_deref, _DW_OP_plus_uconst, _DW_OP_lit0, _DW_OP_breg0 = 0x06, 0x23, 0x30, 0x70
-#: DW_OP_and, minus, mul, plus, shl and ge: what PLTs and realigned stacks are described with.
-_BINARY = {
-    0x1A: operator.and_,
-    0x1C: operator.sub,
-    0x1E: operator.mul,
-    0x22: operator.add,
-    0x24: lambda value, count: value << min(count, 64),
-    0x2A: operator.ge,
+#: What PLTs and realigned stacks are described with.
+_BINARY: dict[int, Callable[[int, int], int]] = {
+    DwOp.AND: operator.and_,
+    DwOp.MINUS: operator.sub,
+    DwOp.MUL: operator.mul,
+    DwOp.PLUS: operator.add,
+    DwOp.SHL: lambda value, count: value << min(count, 64),
+    DwOp.GE: operator.ge,
 }
 
 
@@ -43,7 +44,7 @@ class UnwindTable:
         self._rows: dict[int, Row | None] = {}
         self._sections = []
         for section in file.sections_named(".eh_frame", ".debug_frame"):
-            decoder = Decoder(0)
+            decoder = FrameDecoder(0)
             decoder.read_section(file.cursor(section), section.address, section.name != ".eh_frame")
             entries = decoder.finish()
             entries = entries[np.argsort(entries[:, 0])]
@@ -65,7 +66,7 @@ class UnwindTable:
         return None
 
 
-class Frame:
+class UnwindState:
     """Registers by their DWARF numbers, and a copy of the stack from `stack_start` up.
 
     A `LookupError` says that a register or a word of the stack is not known.
@@ -106,13 +107,13 @@ class Frame:
         cursor = Cursor(expression)
         while not cursor.at_end():
             code = cursor.uint8()
-            if _DW_OP_breg0 <= code < _DW_OP_breg0 + 32:
-                values.append(self._registers[code - _DW_OP_breg0] + cursor.sleb())
-            elif _DW_OP_lit0 <= code < _DW_OP_lit0 + 32:
-                values.append(code - _DW_OP_lit0)
-            elif code == _DW_OP_deref:
+            if 0 <= code - DwOp.BREG0 < NUMBERED_OPERATIONS:
+                values.append(self._registers[code - DwOp.BREG0] + cursor.sleb())
+            elif 0 <= code - DwOp.LIT0 < NUMBERED_OPERATIONS:
+                values.append(code - DwOp.LIT0)
+            elif code == DwOp.DEREF:
                 values.append(self._word(values.pop()))
-            elif code == _DW_OP_plus_uconst:
+            elif code == DwOp.PLUS_UCONST:
                 values[-1] += cursor.uleb()
             else:
                 right = values.pop() % 2**64

@@ -8,12 +8,11 @@ from typing import NamedTuple
 
 from postlink.core.arrays import Addresses
 from postlink.core.cursor import Cursor
-from postlink.dwarf.layout import DataAttribute, Meaning, Operation, Tag
+from postlink.dwarf.layout import NUMBERED_OPERATIONS, DataAttribute, DwOp, Meaning, Tag
 from postlink.dwarf.symbolizer import Symbolizer
-from postlink.dwarf.tree import Entry, Forest, Tree
+from postlink.dwarf.tree import Entry, Forest, UnitTree
 from postlink.dwarf.types import Type, Types
 
-_NAMED_REGISTERS = 32
 _SCOPES = (Tag.LEXICAL_BLOCK, Tag.INLINED_SUBROUTINE, Tag.GNU_FORMAL_PARAMETER_PACK)
 
 
@@ -27,7 +26,7 @@ class Where(Enum):
     CFA = auto()
 
 
-class Location(NamedTuple):
+class Place(NamedTuple):
     where: Where
     #: As DWARF numbers it.
     register: int = 0
@@ -38,7 +37,7 @@ class Local(NamedTuple):
     """A variable or parameter of a function, while the code from `start` up to `end` runs."""
 
     type: Type
-    location: Location
+    location: Place
     start: int
     end: int
 
@@ -103,7 +102,7 @@ class Variables:
         is_alone = all(entry.name == found.name for entry in entries[1:])
         return found if is_alone and address < start + found.type.size else None
 
-    def frame_base(self, function: Entry) -> Location | None:
+    def frame_base(self, function: Entry) -> Place | None:
         meaning, value = function.get(DataAttribute.FRAME_BASE) or (Meaning.OTHER, 0)
         if meaning != Meaning.BLOCK:
             return None
@@ -124,7 +123,7 @@ class Variables:
                     for own in [self.types.of(child)] if places else ():
                         yield from (Local(own, p, start, end) for p, start, end in places if p)
 
-    def _index(self, tree: Tree) -> None:
+    def _index(self, tree: UnitTree) -> None:
         rows = tree.rows
         for row, start in zip(rows.function.tolist(), rows.function_start.tolist(), strict=True):
             self._functions[start].append(Entry(tree, row))
@@ -136,7 +135,7 @@ class Variables:
 
 def _iter_places(
     variable: Entry, scope: list[tuple[int, int]]
-) -> Iterator[tuple[Location | None, int, int]]:
+) -> Iterator[tuple[Place | None, int, int]]:
     tree, unit = variable.tree, variable.tree.unit
     meaning, value = variable.get(DataAttribute.LOCATION) or (Meaning.OTHER, 0)
     if meaning == Meaning.BLOCK:
@@ -161,7 +160,7 @@ def _iter_places(
         unit.units.budget.spend(cursor.position - value)
 
 
-def _iter_pairs(tree: Tree, cursor: Cursor) -> Iterator[tuple[int, int]]:
+def _iter_pairs(tree: UnitTree, cursor: Cursor) -> Iterator[tuple[int, int]]:
     """The ranges of a list in `.debug_loc`. The caller reads the expression after each."""
     base, sets_base = tree.unit.base_address, (1 << 8 * cursor.address_size) - 1
     while (pair := (cursor.address(), cursor.address())) != (0, 0):
@@ -171,7 +170,7 @@ def _iter_pairs(tree: Tree, cursor: Cursor) -> Iterator[tuple[int, int]]:
             yield base + pair[0], base + pair[1]
 
 
-def _iter_list(tree: Tree, cursor: Cursor) -> Iterator[tuple[int, int]]:
+def _iter_list(tree: UnitTree, cursor: Cursor) -> Iterator[tuple[int, int]]:
     """The same for `.debug_loclists`."""
     base, address_at = tree.unit.base_address, tree.unit.entries.address_at
     while (kind := cursor.uint8()) != _ListEntry.END_OF_LIST:
@@ -193,25 +192,25 @@ def _iter_list(tree: Tree, cursor: Cursor) -> Iterator[tuple[int, int]]:
             raise cursor.corrupt(f"unknown kind {kind} of location list entry")
 
 
-def _location(tree: Tree, cursor: Cursor, end: int) -> Location | None:
+def _location(tree: UnitTree, cursor: Cursor, end: int) -> Place | None:
     """What an expression says, if it is of a plain kind."""
     if cursor.position == end:
         return None
     operation, found = cursor.uint8(), None
-    if 0 <= operation - Operation.REG0 < _NAMED_REGISTERS:
-        found = Location(Where.REGISTER, operation - Operation.REG0)
-    elif 0 <= operation - Operation.BREG0 < _NAMED_REGISTERS:
-        found = Location(Where.BY_REGISTER, operation - Operation.BREG0, cursor.sleb())
-    elif operation == Operation.FBREG:
-        found = Location(Where.IN_FRAME, offset=cursor.sleb())
-    elif operation == Operation.CALL_FRAME_CFA:
-        found = Location(Where.CFA)
-    elif operation in (Operation.ADDR, Operation.ADDRX, Operation.GNU_ADDR_INDEX):
-        is_index = operation != Operation.ADDR
+    if 0 <= operation - DwOp.REG0 < NUMBERED_OPERATIONS:
+        found = Place(Where.REGISTER, operation - DwOp.REG0)
+    elif 0 <= operation - DwOp.BREG0 < NUMBERED_OPERATIONS:
+        found = Place(Where.BY_REGISTER, operation - DwOp.BREG0, cursor.sleb())
+    elif operation == DwOp.FBREG:
+        found = Place(Where.IN_FRAME, offset=cursor.sleb())
+    elif operation == DwOp.CALL_FRAME_CFA:
+        found = Place(Where.CFA)
+    elif operation in (DwOp.ADDR, DwOp.ADDRX, DwOp.GNU_ADDR_INDEX):
+        is_index = operation != DwOp.ADDR
         address = tree.unit.entries.address_at(cursor.uleb()) if is_index else cursor.address()
         if cursor.position < end:  # Clang merges globals, and gives each one's offset.
-            if cursor.uint8() != Operation.PLUS_UCONST:
+            if cursor.uint8() != DwOp.PLUS_UCONST:
                 return None
             address += cursor.uleb() if address else 0
-        found = Location(Where.STATIC, offset=address)
+        found = Place(Where.STATIC, offset=address)
     return found if cursor.position == end else None

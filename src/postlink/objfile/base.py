@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Buffer, Indices, Mask, distinct, pick
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Buffer,
+    Indices,
+    Mask,
+    at_every_byte,
+    distinct,
+    pick,
+)
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError
 from postlink.core.ranges import RangeIndex
@@ -50,6 +59,7 @@ class SectionFlag(IntFlag):
     WRITE = 0x1
     ALLOC = 0x2
     EXECUTE = 0x4
+    GROUP = 0x200
     THREAD_LOCAL = 0x400
     COMPRESSED = 0x800
 
@@ -211,13 +221,9 @@ class ObjectFile:
             if section.type == NOBITS:  # Zeros, unless this file holds only debug information.
                 found[rows] = bool(section.flags & SectionFlag.WRITE)
                 continue
-            content = self.content(section)
-            count = len(content) - width + 1
-            if count > 0:
-                inside = offsets < count
-                at_every_byte = np.ndarray((count,), dtype, content, strides=(1,))
-                values[rows[inside]] = at_every_byte[offsets[inside]]
-                found[rows[inside]] = True
+            stored = at_every_byte(self.content(section), dtype)
+            inside = offsets < len(stored)
+            values[rows[inside]], found[rows[inside]] = stored[offsets[inside]], True
         return values, found
 
     def read_bytes(self, addresses: Addresses, count: int) -> Array:
@@ -250,6 +256,13 @@ class ObjectFile:
     @cached_property
     def code_size(self) -> int:
         return sum(section.size for section in self.sections if section.is_code)
+
+    @property
+    def code_span(self) -> tuple[int, int]:
+        """From the lowest address of code to the end of the highest."""
+        code = [section for section in self.sections if section.is_code and section.size]
+        end = max((int(self.section_ends[section.number]) for section in code), default=0)
+        return min((section.address for section in code), default=0), end
 
     @property
     def holds_code(self) -> bool:

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, Mask
+from postlink.core.arrays import Addresses, Indices, Mask, at_every_byte
 from postlink.objfile.base import Machine, ObjectFile, Section
 
 _X86_NOPS = "2e0f1f840000000000 0f1f840000000000 0f1f8000000000 0f1f440000 0f1f4000 0f1f00 90"
@@ -67,10 +67,10 @@ def _x86_entries(code: bytes, fentry: int | None) -> Indices:
     """A traced function begins `[endbr64;] call __fentry__`."""
     if fentry is None or abs(fentry) >> 31 or len(code) < 8:
         return np.zeros(0, np.int64)
-    at_every_byte = np.ndarray((len(code) - 3,), "<i4", code, strides=(1,))
+    words = at_every_byte(code, "<i4")
     calls = np.flatnonzero(np.frombuffer(code, np.uint8)[:-4] == _X86_CALL)
-    calls = calls[calls + 5 + at_every_byte[calls + 1] == fentry]
-    has_endbr = at_every_byte[np.maximum(calls - 4, 0)].view("<u4") == _X86_ENDBR
+    calls = calls[calls + 5 + words[calls + 1] == fentry]
+    has_endbr = words[np.maximum(calls - 4, 0)].view("<u4") == _X86_ENDBR
     entries: Indices = calls - 4 * (has_endbr & (calls >= 4))
     return entries
 

@@ -6,7 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick, run_heads
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    at_every_byte,
+    find_sorted,
+    pick,
+    run_heads,
+)
 from postlink.core.names import StringTable, encode
 from postlink.core.ranges import RangeIndex
 from postlink.core.table import Column, Kind
@@ -29,9 +38,9 @@ class SymbolType(IntEnum):
 
 LOCAL, GLOBAL, WEAK = 0, 1, 2  # Bindings.
 UNDEFINED, NO_SECTION = 0, -1  # In place of a section index.
-_HEAD = 8
-#: With more names that start alike, as mangled ones do, a search of all the bytes is quicker.
-_MOST_TO_COMPARE = 1000
+#: How many bytes of every name are compared in one step. Those that match are compared a byte at
+#: a time, until so few are left that one name at a time is quicker.
+_HEAD, _FEW = 8, 100
 
 
 def how_to_unstrip() -> str:
@@ -69,27 +78,28 @@ class Symbols:
         return result
 
     def rows_named(self, name: str) -> Indices:
-        """Every symbol called `name`. Searches the bytes, so no other name is decoded."""
-        data, wanted = self.names.data, encode(name) + b"\0"
+        return self.rows_with_prefix(f"{name}\0")
+
+    def rows_with_prefix(self, prefix: str) -> Indices:
+        """Every symbol whose name begins so. Searches the bytes, so no name is decoded."""
+        data, wanted = self.names.data, encode(prefix)
         head = wanted[:_HEAD]
         mask, value = (int.from_bytes(part, "little") for part in (b"\xff" * len(head), head))
         rows = np.flatnonzero(self._heads & np.uint64(mask) == value)
-        if len(rows) <= _MOST_TO_COMPARE:
-            starts = self.names.offsets[rows].tolist()
-            return rows.compress([data.startswith(wanted, start) for start in starts])
-        offsets = []
-        offset = data.find(wanted)
-        while offset >= 0:
-            offsets.append(offset)
-            offset = data.find(wanted, offset + 1)
-        return rows[np.isin(self.names.offsets[rows], offsets)]
+        text, starts = np.frombuffer(data, np.uint8), self.names.offsets[rows].astype(np.int64)
+        for position in range(_HEAD, len(wanted)):
+            if len(rows) <= _FEW:
+                return rows.compress([data.startswith(wanted, at) for at in starts.tolist()])
+            goes_on = text.take(starts + position, mode="clip") == wanted[position]
+            rows, starts = rows[goes_on], starts[goes_on]
+        return rows
 
     @cached_property
     def _heads(self) -> Addresses:
         """The first bytes of each name, as a little-endian number."""
-        data = self.names.data.ljust(_HEAD, b"\0")
-        words = np.ndarray((len(data) - _HEAD + 1,), "<u8", data, strides=(1,))
+        words = at_every_byte(self.names.data.ljust(_HEAD, b"\0"), "<u8")
         offsets = self.names.offsets.astype(np.uint64)
+        # A name near the end is read from a little earlier, and shifted into place.
         starts = np.minimum(offsets, np.uint64(len(words) - 1))
         return np.array(words[starts] >> 8 * (offsets - starts))
 
@@ -101,6 +111,11 @@ class Symbols:
     def address_of(self, name: str) -> int | None:
         row = self.defined(name)
         return None if row is None else int(self.address[row])
+
+    def rank(self, rows: Indices) -> Array:
+        """Which of aliases to prefer: 0 for a global one, 1 for a weak, 2 for a local."""
+        binding = self.binding[rows]
+        return np.array((binding == LOCAL) * np.uint8(2) + (binding == WEAK))
 
     def name_column(self, rows: Indices) -> Column:
         """The names of these symbols; -1 gives a missing value."""
@@ -116,9 +131,7 @@ class SymbolIndex:
 
     def __init__(self, symbols: Symbols, chosen: Mask) -> None:
         rows = np.flatnonzero(chosen).astype(np.int32)
-        binding = symbols.binding[rows]
-        rank = (symbols.size[rows] == 0) * np.uint8(4) + (binding == LOCAL) * np.uint8(2)
-        rank += binding == WEAK
+        rank = (symbols.size[rows] == 0) * np.uint8(4) + symbols.rank(rows)
         rows = rows[np.lexsort((rank, symbols.address[rows]))]
         self.symbols = symbols
         #: Each entry's row in `symbols`.

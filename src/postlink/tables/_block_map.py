@@ -25,7 +25,7 @@ FEATURES_BY_VERSION = cython.declare(U32s, np.array(layout.FEATURES_BY_VERSION, 
 
 @cython.final
 @cython.cclass
-class Decoder:
+class BlockMapDecoder:
     """Gathers the records of any number of sections. The fields are those of `BlockMap`.
 
     It reads without the GIL.

@@ -18,7 +18,7 @@ KNOWN_TYPE = cython.declare(u64, TargetKind.KNOWN_TYPE)
 
 @cython.final
 @cython.cclass
-class Decoder:
+class CallGraphDecoder:
     """Gathers the records of any number of sections. The fields are those of `Records`."""
 
     address: Vector
@@ -44,15 +44,15 @@ class Decoder:
         self.called_type = Vector(np.uint64)
         self.site = Vector(np.uint64)
 
-    def read_section(self, cursor: Cursor, layout: Revision) -> int:
+    def read_section(self, cursor: Cursor, revision: Revision) -> int:
         """Return how many records the section holds."""
         before = self.address.length
-        is_released: cython.bint = layout is Revision.RELEASED
+        is_released: cython.bint = revision is Revision.RELEASED
         while not cursor.at_end():
             if is_released:
                 self._read_released(cursor)
             else:
-                self._read_draft(cursor, layout is Revision.DRAFT)
+                self._read_draft(cursor, revision is Revision.DRAFT)
         return int(self.address.length - before)
 
     def finish(self) -> Records:

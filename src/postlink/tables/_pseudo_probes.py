@@ -38,7 +38,7 @@ def decode_descriptors(cursors: Iterable[Cursor]) -> tuple[Array, Array, list[st
 
 @cython.final
 @cython.cclass
-class Decoder:
+class ProbeDecoder:
     """Gathers the inline trees of any number of sections, and their probes.
 
     No address is stored. Each probe is a distance from the one before, and the first from an

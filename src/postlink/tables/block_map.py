@@ -21,7 +21,7 @@ from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile, Section
 from postlink.objfile.compilers import Advice
 from postlink.objfile.symbols import SymbolIndex
-from postlink.tables._block_map import Decoder
+from postlink.tables._block_map import BlockMapDecoder
 from postlink.tables.block_map_layout import (
     OLD_SECTION_TYPE,
     SECTION_TYPE,
@@ -45,7 +45,7 @@ def _decode(
     for section in sections:
         file.require_relocations(section)
     cursors = [file.cursor(section) for section in sections]
-    decoder = Decoder(sum(cursor.size for cursor in cursors) // _BYTES_A_BLOCK, detail)
+    decoder = BlockMapDecoder(sum(cursor.size for cursor in cursors) // _BYTES_A_BLOCK, detail)
     counts = [
         decoder.read_section(cursor, section.type == SECTION_TYPE)
         for section, cursor in zip(sections, cursors, strict=True)
@@ -130,7 +130,7 @@ class Outline(Reading):
     first_record: Indices
     fields: BlockMap
 
-    def decode(self, decoder: Decoder, section: int, records: Indices | slice) -> None:
+    def decode(self, decoder: BlockMapDecoder, section: int, records: Indices | slice) -> None:
         """Have `decoder` read these records, of the section at this position in `sections`."""
         chosen = self.sections[section]
         offsets = self.fields.section_offset[records]
@@ -149,7 +149,7 @@ class Outline(Reading):
         return self._blocks_of(np.arange(len(self.fields.version)))
 
     def _blocks_of(self, records: Indices) -> Blocks:
-        decoder = Decoder(int(self.fields.block_count.sum()), Detail.BLOCKS)
+        decoder = BlockMapDecoder(int(self.fields.block_count.sum()), Detail.BLOCKS)
         bounds = np.searchsorted(records, self.first_record)
         for section in np.flatnonzero(np.diff(bounds)).tolist():
             self.decode(decoder, section, records[bounds[section] : bounds[section + 1]])

@@ -22,7 +22,7 @@ _MASK = 2**64 - 1
 _IS_BRANCH = 1
 
 
-class Entries(NamedTuple):
+class BoltEntries(NamedTuple):
     """In address order. A block that BOLT deleted shares the address of the next."""
 
     address: Addresses
@@ -38,9 +38,9 @@ class Entries(NamedTuple):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Translation(Reading):
+class BoltTranslation(Reading):
     file: ObjectFile
-    entries: Entries
+    entries: BoltEntries
 
     def starts_of(self, addresses: Addresses) -> Addresses:
         """Where the symbol that holds each address starts; 0 outside any."""
@@ -68,7 +68,7 @@ class Translation(Reading):
         return functions, np.where(rows >= 0, offsets, addresses - starts)
 
 
-def read(file: ObjectFile) -> Translation | None:
+def read(file: ObjectFile) -> BoltTranslation | None:
     section = file.section_named(".note.bolt_bat")
     if section is None:
         return None
@@ -78,10 +78,10 @@ def read(file: ObjectFile) -> Translation | None:
         _NOTE_NAME
     ):
         raise cursor.corrupt("it is not BOLT's note")
-    rows = np.fromiter(_Decoder(cursor).iter_entries(), (np.uint64, len(Entries._fields)))
+    rows = np.fromiter(_Decoder(cursor).iter_entries(), (np.uint64, len(BoltEntries._fields)))
     if cursor.remaining() >= 4:  # More than padding.
         raise cursor.unsupported("bytes are left over; this release reads the note of BOLT 22")
-    entries = Entries(*rows[np.argsort(rows[:, 0], kind="stable")].T)
+    entries = BoltEntries(*rows[np.argsort(rows[:, 0], kind="stable")].T)
     is_block = entries.is_branch == 0
     columns: dict[str, ColumnSource] = {
         "function": lambda: file.function_names(entries.function),
@@ -93,7 +93,7 @@ def read(file: ObjectFile) -> Translation | None:
         "hash": Column(entries.hash, Kind.HEX, present=is_block),
         "function_address": Column(entries.function, Kind.ADDRESS),
     }
-    return Translation(
+    return BoltTranslation(
         tables={"bolt_translations": Table(columns, len(rows))},
         size=section.size,
         covered_bytes=lambda: function_bytes(file, distinct(entries.fragment)),
@@ -146,7 +146,7 @@ class _Decoder:
             yield address, start, function, offset, stored & _IS_BRANCH, block_hash, index
 
 
-def explain(reading: Translation, addresses: Addresses) -> Mapping[str, ColumnSource]:
+def explain(reading: BoltTranslation, addresses: Addresses) -> Mapping[str, ColumnSource]:
     _, offsets = reading.translate(addresses)
     return {"offset_before_bolt": Column(offsets, Kind.HEX, present=reading.covers(addresses))}
 

@@ -20,7 +20,7 @@ from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile, Section
 from postlink.objfile.compilers import Advice
 from postlink.objfile.elf import ElfFile
-from postlink.tables._call_graph import Decoder
+from postlink.tables._call_graph import CallGraphDecoder
 from postlink.tables.call_graph_layout import (
     DRAFT_SECTION_NAME,
     SECTION_NAME,
@@ -62,7 +62,7 @@ def sections_of(file: ObjectFile) -> list[Section]:
 
 
 def read_sections(file: ObjectFile, sections: Sequence[Section]) -> CallGraphReading:
-    records, counts, layouts = _decode(file, sections)
+    records, counts, revisions = _decode(file, sections)
     callee_names = _name_callees(file, sections, records)
 
     addresses, function_of_record = np.unique(records.address, return_inverse=True)
@@ -108,7 +108,7 @@ def read_sections(file: ObjectFile, sections: Sequence[Section]) -> CallGraphRea
             "indirect_calls": Table(indirect_calls),
         },
         size=sum(section.size for section in sections),
-        versions=[layout.value for layout in Revision if layout in layouts],
+        versions=[revision.value for revision in Revision if revision in revisions],
         covered_bytes=lambda: function_bytes(file, addresses),
         counts={
             "functions_without_information": unlisted + _count(kind, TargetKind.NO_INFORMATION),
@@ -129,31 +129,31 @@ def _count(kinds: Array, kind: TargetKind) -> int:
 def _decode(
     file: ObjectFile, sections: Sequence[Section]
 ) -> tuple[Records, list[int], set[Revision]]:
-    decoder = Decoder(sum(len(file.content(section)) for section in sections))
-    counts, layouts = [], set()
+    decoder = CallGraphDecoder(sum(len(file.content(section)) for section in sections))
+    counts, revisions = [], set()
     for section in sections:
         cursor = file.cursor(section)
         is_draft = section.name == DRAFT_SECTION_NAME and section.type != SECTION_TYPE
-        layout = _draft_layout(cursor) if is_draft else Revision.RELEASED
+        revision = _draft_revision(cursor) if is_draft else Revision.RELEASED
         cursor.seek(0)
-        counts.append(decoder.read_section(cursor, layout))
-        layouts.add(layout)
+        counts.append(decoder.read_section(cursor, revision))
+        revisions.add(revision)
     records = decoder.finish()
     address, callee = file.code_addresses(records.address), file.code_addresses(records.callee)
-    return records._replace(address=address, callee=callee), counts, layouts
+    return records._replace(address=address, callee=callee), counts, revisions
 
 
-def _draft_layout(cursor: Cursor) -> Revision:
-    """The first layout that takes the section exactly, since the name covered several."""
+def _draft_revision(cursor: Cursor) -> Revision:
+    """The first revision that takes the section exactly, since the name covered several."""
     errors = []
-    for layout in Revision:
+    for revision in Revision:
         cursor.seek(0)
         try:
-            Decoder().read_section(cursor, layout)
+            CallGraphDecoder().read_section(cursor, revision)
         except PostlinkError as error:
             errors.append(error)
         else:
-            return layout
+            return revision
     raise errors[0]
 
 
@@ -190,7 +190,8 @@ def _unite_targets(records: Records, function: Indices, count: int) -> tuple[Arr
     unknown[function[known & (records.type_id != type_id[function])]] = True
     type_id[unknown] = 0
 
-    kind = np.where(any_record_is(TargetKind.NOT_A_TARGET), 0, TargetKind.NO_INFORMATION)
+    kind = np.full(count, TargetKind.NO_INFORMATION)
+    kind[any_record_is(TargetKind.NOT_A_TARGET)] = TargetKind.NOT_A_TARGET
     kind[any_record_is(TargetKind.KNOWN_TYPE)] = TargetKind.KNOWN_TYPE
     kind[unknown] = TargetKind.UNKNOWN_TYPE
     return kind, type_id

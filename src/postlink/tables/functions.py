@@ -5,7 +5,7 @@ import numpy as np
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import LOCAL, how_to_unstrip
-from postlink.tables.reader import Reader, Reading, function_bytes
+from postlink.tables.reader import Reader, Reading, function_bytes, has_elf_code
 
 
 def read(file: ObjectFile) -> Reading | None:
@@ -44,5 +44,5 @@ def read(file: ObjectFile) -> Reading | None:
 READER = Reader(
     tables={"functions": lambda file: how_to_unstrip()},
     read=read,
-    wanted=lambda file: file.format == "ELF" and file.code_size > 0,
+    wanted=has_elf_code,
 )

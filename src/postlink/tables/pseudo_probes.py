@@ -20,7 +20,7 @@ from postlink.core.names import encode, readable
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.compilers import Advice
-from postlink.tables._pseudo_probes import Decoder, decode_descriptors
+from postlink.tables._pseudo_probes import ProbeDecoder, decode_descriptors
 from postlink.tables.reader import Reader, Reading, function_bytes, stale_warnings
 
 SECTION_NAME, DESCRIPTORS_SECTION_NAME = ".pseudo_probe", ".pseudo_probe_desc"
@@ -97,7 +97,7 @@ def read(file: ObjectFile) -> PseudoProbes | None:
         cause = f"it has {SECTION_NAME} without {DESCRIPTORS_SECTION_NAME}; keep both sections"
         raise AbsentError(cause, file.name)
     descriptors = _distinct(*decode_descriptors(map(file.cursor, described)))
-    decoder = Decoder()
+    decoder = ProbeDecoder()
     for section in sections:
         decoder.read_section(file.cursor(section), limits.DWARF_DEPTH.value)
     parent, call_site, guid = decoder.bodies()

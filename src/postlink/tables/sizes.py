@@ -11,7 +11,7 @@ from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import NOBITS, ObjectFile, Section, SectionFlag
 from postlink.objfile.elf import ElfFile
 from postlink.objfile.elf_layout import PT_LOAD, PT_TLS
-from postlink.objfile.symbols import LOCAL, WEAK, SymbolType
+from postlink.objfile.symbols import LOCAL, SymbolType
 from postlink.tables.reader import Reader, Reading
 
 #: The columns of binutils' `size`. Every section that takes memory counts as one of them.
@@ -55,16 +55,12 @@ def pieces_of(file: ElfFile) -> Pieces:
     # Sections may share addresses, as overlays do, so here they are laid end to end.
     bases = (np.cumsum(sizes) - sizes).astype(np.int64)[numbers]
     begin = bases + offsets.astype(np.int64)
-    order = np.lexsort((_rank(symbols.binding[rows]), -lengths, begin))
+    order = np.lexsort((symbols.rank(rows), -lengths, begin))
     end = np.maximum.accumulate((begin + lengths)[order])
     begin = np.maximum(begin[order], np.append(0, end[:-1]))
     address = starts[numbers[order]] + (begin - bases[order]).astype(np.uint64)
     kept = end > begin
     return Pieces(rows[order][kept], address[kept], (end - begin)[kept])
-
-
-def _rank(binding: Array) -> Array:
-    return np.array((binding == LOCAL) * 2 + (binding == WEAK))
 
 
 def _takes_memory(section: Section) -> bool:
@@ -136,7 +132,7 @@ def _variables(file: ElfFile) -> Table:
     symbols, rows = file.symbols, np.flatnonzero(_is_variable(file))
     address = _addresses(file)
     keys = (symbols.size[rows], address[rows], symbols.section[rows])
-    rows = rows[np.lexsort((_rank(symbols.binding[rows]), *keys))]
+    rows = rows[np.lexsort((symbols.rank(rows), *keys))]
     is_first = run_heads(symbols.section[rows], address[rows], symbols.size[rows])
     chosen = rows[is_first][np.cumsum(is_first) - 1]
     return Table(

@@ -15,7 +15,7 @@ from postlink.objfile.data_file import CodegenDataFile
 from postlink.objfile.formats import iter_objects
 from postlink.objfile.macho import MachOFile
 from postlink.tables.cgdata import layout
-from postlink.tables.cgdata.model import FunctionMap, MapUnion, Records, Tree, unite_trees
+from postlink.tables.cgdata.model import FunctionMap, HashTree, MapUnion, Stored, unite_trees
 from postlink.tables.cgdata.stored import data_sections, read_records
 
 
@@ -23,7 +23,7 @@ from postlink.tables.cgdata.stored import data_sections, read_records
 class Gathered:
     """What some inputs hold, in their order. Nothing is dropped yet, so parts can be combined."""
 
-    trees: list[Tree] = field(default_factory=list)
+    trees: list[HashTree] = field(default_factory=list)
     maps: list[FunctionMap] = field(default_factory=list)
     #: The XXH3 of each section.
     digests: list[int] = field(default_factory=list)
@@ -82,7 +82,7 @@ def _read(path: str, architecture: str | None, every_member: bool) -> Gathered:
     return part
 
 
-def _note_origin(part: Gathered, file: ObjectFile, records: Records) -> None:
+def _note_origin(part: Gathered, file: ObjectFile, records: Stored) -> None:
     for version in records.versions:
         part.versions.setdefault(version, file.name)
     for release in file.clang_releases:
@@ -107,7 +107,7 @@ def target_of(file: ObjectFile) -> str:
 def _combine(parts: Iterable[Gathered]) -> Gathered:
     total, maps = Gathered(), MapUnion()
 
-    def iter_trees() -> Iterator[Tree]:
+    def iter_trees() -> Iterator[HashTree]:
         for part in parts:
             _note_part(total, part)
             for functions in part.maps:

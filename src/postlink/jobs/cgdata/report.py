@@ -13,7 +13,7 @@ from postlink.jobs.cgdata.groups import Groups, MergeCosts, Verdict
 from postlink.jobs.cgdata.merge import weigh
 from postlink.program.binary import Binary
 from postlink.tables.cgdata import function_table
-from postlink.tables.cgdata.model import Tree
+from postlink.tables.cgdata.model import HashTree
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ def _group_table(groups: Groups, members: Table, prediction: Prediction | None) 
     return table.take(np.lexsort(ranking))
 
 
-def _sequence_table(tree: Tree) -> Table:
+def _sequence_table(tree: HashTree) -> Table:
     ends = np.flatnonzero(tree.terminals)
     length, sites, modules = tree.depth[ends], tree.terminals[ends], tree.modules[ends]
     table = Table({"node": ends, "length": length, "sites": sites, "modules": modules})

@@ -47,7 +47,7 @@ from postlink.program.functions import Functions
 from postlink.recordings.counts import Branches, Counts
 from postlink.recordings.reading import Recorded
 from postlink.tables import bolt_translation
-from postlink.tables.bolt_translation import Translation
+from postlink.tables.bolt_translation import BoltTranslation
 from postlink.tables.reader import is_rewritten
 
 
@@ -78,7 +78,7 @@ def check_can_profile(binary: Binary) -> None:
         check_is_as_linked(image.file)
 
 
-def _profile(file: ObjectFile, counts: Counts, translation: Translation | None) -> Table:
+def _profile(file: ObjectFile, counts: Counts, translation: BoltTranslation | None) -> Table:
     if len(counts.branches.counts):
         *ends, count = _branch_rows(file, counts, translation)
     else:
@@ -108,7 +108,7 @@ def _profile(file: ObjectFile, counts: Counts, translation: Translation | None) 
     return Table({**columns, "count": count, **marked}).take(known)
 
 
-def _branch_rows(file: ObjectFile, counts: Counts, translation: Translation | None) -> Branches:
+def _branch_rows(file: ObjectFile, counts: Counts, translation: BoltTranslation | None) -> Branches:
     """Jumps, calls and fall-throughs. BOLT takes a return to be a sign of a stale profile."""
     functions, taken = Functions(file), counts.branches
     touched = functions.holding(np.concatenate([taken.source, taken.target]))
@@ -127,7 +127,7 @@ def _branch_rows(file: ObjectFile, counts: Counts, translation: Translation | No
 
 
 def _translated_blocks(
-    code: Instructions, starts: Mask, translation: Translation
+    code: Instructions, starts: Mask, translation: BoltTranslation
 ) -> tuple[Mask, Addresses]:
     """Where blocks start, and for each instruction the place that a fall-through is said to leave.
 

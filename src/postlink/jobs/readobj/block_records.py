@@ -12,7 +12,7 @@ from postlink.core.threads import ordered_map, usable_cores
 from postlink.jobs.readobj._block_map import BlockMapPrinter
 from postlink.jobs.readobj._printer import Printer
 from postlink.jobs.readobj.naming import FunctionNames
-from postlink.tables._block_map import Decoder
+from postlink.tables._block_map import BlockMapDecoder
 from postlink.tables.block_map import Outline
 from postlink.tables.block_map_layout import Detail
 
@@ -29,7 +29,7 @@ def _refuse_text(text: memoryview) -> None:
 
 
 class _Worker(NamedTuple):
-    decoder: Decoder
+    decoder: BlockMapDecoder
     records: BlockMapPrinter
     out: OutputBuffer
 
@@ -94,7 +94,7 @@ class RecordPrinter:
 
     def _new_worker(self, printer: Printer) -> _Worker:
         records = BlockMapPrinter(printer, self.names.data, self.ratios)
-        return _Worker(Decoder(0, Detail.ALL), records, printer.out)
+        return _Worker(BlockMapDecoder(0, Detail.ALL), records, printer.out)
 
     def _print(self, worker: _Worker, section: int, batch: slice) -> None:
         self.outline.decode(worker.decoder, section, batch)

@@ -22,10 +22,10 @@ def scan(
     width: cython.int,
     is_distance: cython.bint,
     low: u64,
-    last: u64,
+    end: u64,
     sieve: U8s,
 ) -> tuple[Addresses, Addresses]:
-    """Of `count` integers from the cursor on, the places and values of those from `low` to `last`.
+    """Of `count` integers from the cursor on, the places and values of those in [`low`, `end`).
 
     The first is at `place`. A distance has 32 bits, and counts from its own place. `sieve` has a
     power of two of bits, and a value is dropped unless the bit of its remainder is set.
@@ -42,7 +42,7 @@ def scan(
             value: u64 = _word(data + at, width, is_swapped)
             if is_distance:
                 value = (place + at + cython.cast(i32, value)) & address_mask
-            if value - low <= last - low and sieve[value >> 3 & sieve_mask] >> (value & 7) & 1:
+            if value - low < end - low and sieve[value >> 3 & sieve_mask] >> (value & 7) & 1:
                 places.push(place + at)
                 values.push(value)
     return places.finish(), values.finish()

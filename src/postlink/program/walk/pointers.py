@@ -52,7 +52,7 @@ def stored_pointers(file: ObjectFile, linkage: Linkage) -> Pointers:
     ]
     found = [
         (linkage.slot[relocated], linkage.value[relocated]),
-        *_scan(file, sections, file.address_size, False, _span_of_code(file)),
+        *_scan(file, sections, file.address_size, False, file.code_span),
     ]
     pointers = Pointers(*map(np.concatenate, zip(*found, strict=True)))
     kept = file.is_code(pointers.value) & ~_in_ftrace_list(file, pointers.place)
@@ -100,7 +100,7 @@ def table_relative_pointers(
     found = [formed[file.section_at(formed) >= 0]]
     sections = [s for s in _iter_data(file) if s.is_writable_code or not s.is_code]
     if file.address_size == 8:
-        for places, targets in _scan(file, sections, 4, True, _span_of_code(file)):
+        for places, targets in _scan(file, sections, 4, True, file.code_span):
             is_distance = (places % 4 == 0) & (targets != places)
             found.append(places[is_distance][file.is_code(targets[is_distance])])
     tables = distinct(np.concatenate(found))
@@ -161,16 +161,9 @@ def _iter_data(file: ObjectFile) -> Iterator[Section]:
             yield section
 
 
-def _span_of_code(file: ObjectFile) -> tuple[int, int]:
-    """Its first and its last address."""
-    code = [section for section in file.sections if section.is_code and section.size]
-    last = max((section.address + section.size - 1 for section in code), default=0)
-    return min((section.address for section in code), default=0), min(last, 2**64 - 1)
-
-
 def _scan_for(file: ObjectFile, starts: Addresses, are_distances: bool) -> Iterator[Pointers]:
     """The 32-bit numbers that give one of the ascending `starts`."""
-    span = int(starts[0]), int(starts[-1])
+    span = int(starts[0]), min(int(starts[-1]) + 1, 2**64 - 1)
     sieve = np.zeros(1 << (_SIEVE_BYTES_A_START * len(starts)).bit_length(), np.uint8)
     np.bitwise_or.at(sieve, (starts >> 3) % len(sieve), (1 << (starts & 7)).astype(np.uint8))
     for places, values in _scan(file, _iter_data(file), 4, are_distances, span, sieve):

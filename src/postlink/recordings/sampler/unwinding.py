@@ -8,7 +8,7 @@ from bisect import bisect_right
 
 from postlink.arch.x86_64.emulator.state import SLOT
 from postlink.core.errors import PostlinkError
-from postlink.dwarf.unwind import Frame, Row, UnwindTable
+from postlink.dwarf.unwind import Row, UnwindState, UnwindTable
 from postlink.objfile.elf import ElfFile
 from postlink.recordings.sampler.processes import MapsEntry, Process
 
@@ -35,7 +35,7 @@ class Unwinder:
     ) -> list[tuple[int, int]]:
         """Where each return address lies on the stack, and the address. Outermost first."""
         values = {number: registers[slot] for number, slot in enumerate(_DWARF_SLOTS)}
-        frame = Frame(values, values[_RSP], stack)
+        frame = UnwindState(values, values[_RSP], stack)
         code = sorted(m for m in process.mappings.values() if m.is_code)
         starts = [mapping.start for mapping in code]
         found: list[tuple[int, int]] = []

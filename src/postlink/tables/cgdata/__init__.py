@@ -1,7 +1,6 @@
 """LLVM's codegen data: what round one of a two-round build leaves for round two."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from postlink.core.names import decode
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.compilers import Advice
-from postlink.tables.cgdata.model import FunctionMap, Tree, concatenate_maps
+from postlink.tables.cgdata.model import FunctionMap, HashTree, concatenate_maps
 from postlink.tables.cgdata.stored import data_sections, read_records
 from postlink.tables.reader import Reader, Reading
 
@@ -30,7 +29,7 @@ def read(file: ObjectFile) -> Reading | None:
     return Reading(tables=tables, size=size, versions=records.versions)
 
 
-def _tree_table(trees: Sequence[Tree]) -> Table:
+def _tree_table(trees: Sequence[HashTree]) -> Table:
     """A linked file has a tree for each module, told apart by `record`."""
 
     def joined(column: str) -> Array:
@@ -83,13 +82,7 @@ _GENERATE = "compile with clang -Oz -fcodegen-data-generate"
 _FOR_TREE = Advice(f"{_GENERATE} and the outliner on, and look in the object files")
 _FOR_MAP = Advice(f"{_GENERATE} -mllvm -enable-global-merge-func, and look in the object files")
 
-READERS: tuple[Reader[Any], ...] = (
-    Reader(
-        tables={
-            "outline_tree": _FOR_TREE,
-            "stable_functions": _FOR_MAP,
-            "stable_operands": _FOR_MAP,
-        },
-        read=read,
-    ),
+READER = Reader(
+    tables={"outline_tree": _FOR_TREE, "stable_functions": _FOR_MAP, "stable_operands": _FOR_MAP},
+    read=read,
 )

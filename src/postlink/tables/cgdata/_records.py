@@ -7,9 +7,15 @@ from cython.cimports.postlink.core.native import u32, u64
 from cython.cimports.postlink.core.vector import Vector
 
 from postlink.core.errors import CorruptError, PostlinkError
+from postlink.tables.cgdata import layout
 from postlink.tables.cgdata._trie import parents_if_in_order
 from postlink.tables.cgdata.layout import WITH_NAMES_SIZE, WITH_OPERANDS_APART
-from postlink.tables.cgdata.model import FunctionMap, Tree, empty_map, link_tree, make_map
+from postlink.tables.cgdata.model import FunctionMap, HashTree, empty_map, link_tree, make_map
+
+WORD = cython.declare(cython.Py_ssize_t, layout.WORD)
+OFFSET = cython.declare(cython.Py_ssize_t, layout.OFFSET)
+ENTRY = cython.declare(cython.Py_ssize_t, layout.ENTRY)
+OPERAND = cython.declare(cython.Py_ssize_t, layout.OPERAND)
 
 
 def skip_empty_records(cursor: Cursor) -> bool:
@@ -21,8 +27,8 @@ def skip_empty_records(cursor: Cursor) -> bool:
     return False
 
 
-def read_tree(cursor: Cursor) -> Tree | None:
-    count: cython.Py_ssize_t = cursor.fitting(cursor.uint32(), 20)
+def read_tree(cursor: Cursor) -> HashTree | None:
+    count: cython.Py_ssize_t = cursor.fitting(cursor.uint32(), layout.NODE)
     if count == 0:
         return None
     offsets: Vector = Vector(np.int64, count)
@@ -36,7 +42,7 @@ def read_tree(cursor: Cursor) -> Tree | None:
         ids.push(cursor.uint32())
         hashes.push(cursor.uint64())
         terminals.push(cursor.uint32())
-        children: cython.Py_ssize_t = cursor.fitting(cursor.uint32(), 4)
+        children: cython.Py_ssize_t = cursor.fitting(cursor.uint32(), WORD)
         child_counts.push(children)
         for _child in range(children):
             child_ids.push(cursor.uint32())
@@ -48,7 +54,7 @@ def read_tree(cursor: Cursor) -> Tree | None:
     parent = parents_if_in_order(columns[0], *columns[3:])
     if parent is None:
         return link_tree(columns, refuse)
-    return Tree(parent, columns[1], columns[2], (columns[2] > 0).astype(np.uint32))
+    return HashTree(parent, columns[1], columns[2], (columns[2] > 0).astype(np.uint32))
 
 
 @cython.final
@@ -82,7 +88,9 @@ class MapDecoder:
         names = self._read_names()
         if not names:
             return empty_map()
-        count: cython.Py_ssize_t = self.cursor.fitting(self.cursor.uint32(), 24)
+        count: cython.Py_ssize_t = self.cursor.fitting(
+            self.cursor.uint32(), layout.HASH + ENTRY + WORD
+        )
         if self.suspicious and count == 0:
             raise self.cursor.corrupt("the record has names but no function")
         self.hash = Vector(np.uint64, count)
@@ -132,14 +140,14 @@ class MapDecoder:
         entries: cython.Py_ssize_t = cursor.position
         for _ in range(count):
             self._read_entry()
-            cursor.skip(8)
+            cursor.skip(OFFSET)
         size: u64 = cursor.fitting(cursor.uint64(), 1)
-        self._expect_operands(size // 16)
+        self._expect_operands(size // OPERAND)
         start: cython.Py_ssize_t = cursor.position
         i: cython.Py_ssize_t
         for i in range(count):
             operands: cython.Py_ssize_t = cursor.position
-            field: cython.Py_ssize_t = entries + 20 * i + 12
+            field: cython.Py_ssize_t = entries + (ENTRY + OFFSET) * i + ENTRY
             cursor.seek(field)
             if cursor.uint64() != cython.cast(u64, operands - field):
                 raise cursor.corrupt(f"the offset of function {i}'s operands does not lead to them")
@@ -179,7 +187,7 @@ class MapDecoder:
     @cython.exceptval(-1)
     def _read_operands(self, inst_count: u32) -> cython.int:
         cursor: Cursor = self.cursor
-        count: cython.Py_ssize_t = cursor.fitting(cursor.uint32(), 16)
+        count: cython.Py_ssize_t = cursor.fitting(cursor.uint32(), OPERAND)
         self.operand_count.push(count)
         last: u64 = 0
         i: cython.Py_ssize_t

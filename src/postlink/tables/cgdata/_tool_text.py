@@ -132,7 +132,7 @@ class ToolTextReader:
     def _text_line(self, key: bytes) -> bytes:
         self._expect(key)
         start: cython.Py_ssize_t = self.cursor.position
-        while self._next_byte() not in (10, 13):
+        while self._next_byte() not in (ord("\n"), ord("\r")):
             pass
         size: cython.Py_ssize_t = self.cursor.last - start
         self.cursor.seek(start)

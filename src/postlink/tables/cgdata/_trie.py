@@ -21,7 +21,7 @@ from postlink.core.arrays import Array, Indices
 
 @cython.final
 @cython.cclass
-class Trie:
+class HashTrie:
     """Nodes in the order in which they were first met, so a parent precedes its children."""
 
     parent: I32sOut

@@ -7,8 +7,14 @@ from cython.cimports.postlink.core.native import I64s, U32s, U64s, u64
 from cython.cimports.postlink.core.output_buffer import OutputBuffer
 
 from postlink.core.arrays import group_starts
+from postlink.tables.cgdata import layout
 from postlink.tables.cgdata.layout import WITH_NAMES_SIZE, WITH_OPERANDS_APART
-from postlink.tables.cgdata.model import FunctionMap, Tree
+from postlink.tables.cgdata.model import FunctionMap, HashTree
+
+WORD = cython.declare(cython.Py_ssize_t, layout.WORD)
+OFFSET = cython.declare(cython.Py_ssize_t, layout.OFFSET)
+ENTRY = cython.declare(cython.Py_ssize_t, layout.ENTRY)
+OPERAND = cython.declare(cython.Py_ssize_t, layout.OPERAND)
 
 
 @cython.final
@@ -20,7 +26,7 @@ class TreeWriter:
     children: I64s
     first_child: I64s
 
-    def __init__(self, tree: Tree, out: OutputBuffer) -> None:
+    def __init__(self, tree: HashTree, out: OutputBuffer) -> None:
         self.out = out
         self.hash = tree.hash
         self.terminals = tree.terminals
@@ -53,6 +59,7 @@ class TreeWriter:
 
     @cython.cfunc
     def _write_successors(self, first: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.int:
+        """Wrapped as LLVM's YAML writer wraps a list."""
         indent: cython.int = 21
         column: cython.int = indent
         edge: cython.Py_ssize_t
@@ -148,8 +155,9 @@ class MapWriter:
         for entry in range(count):
             self._put_entry(entry)
             # From this field: past itself, the later entries, the size and the earlier operands.
-            _put_integer(self.out, 8 + 20 * (count - entry - 1) + 8 + operands_size, 8)
-            operands_size += 4 + 16 * cython.cast(u64, self.operand_count[entry])
+            later: u64 = (ENTRY + OFFSET) * (count - entry - 1)
+            _put_integer(self.out, OFFSET + later + OFFSET + operands_size, OFFSET)
+            operands_size += WORD + OPERAND * cython.cast(u64, self.operand_count[entry])
         _put_integer(self.out, operands_size, 8)
         for entry in range(count):
             self._put_operands(entry)

@@ -14,6 +14,12 @@ WITH_NAMES_SIZE = 3  # LLVM 21.
 WITH_OPERANDS_APART = 4  # LLVM 22 and 23.
 NEWEST = WITH_OPERANDS_APART
 
+# Sizes in bytes. A node is an id, a hash, its terminals, and a count of successors; each of those,
+# and each count, is a word. An entry, besides its hash, is two names and a count of instructions;
+# from version 4 the offset of its operands follows. An operand is two indices and a hash.
+WORD, HASH, OFFSET = 4, 8, 8
+NODE, ENTRY, OPERAND = 3 * WORD + HASH, 3 * WORD, 2 * WORD + HASH
+
 TREE_TAG, TREE_TITLE = b":outlined_hash_tree", b"# Outlined stable hash tree"
 MAP_TAG, MAP_TITLE = b":stable_function_map", b"# Stable function map"
 

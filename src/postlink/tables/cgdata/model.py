@@ -24,7 +24,7 @@ _NODES_A_BATCH = 1 << 15
 
 
 @dataclass(frozen=True)
-class Tree:
+class HashTree:
     """A trie of instruction hashes, with a path for each outlined sequence. Row 0 is the root."""
 
     parent: Indices
@@ -43,7 +43,7 @@ class Tree:
         return _trie.depths(self.parent)
 
 
-def link_tree(columns: Sequence[Array], refuse: Callable[[int, str], PostlinkError]) -> Tree:
+def link_tree(columns: Sequence[Array], refuse: Callable[[int, str], PostlinkError]) -> HashTree:
     """A tree from nodes as files list them. `refuse` makes the error for the node in a row."""
     ids, hashes, terminals, child_counts, child_ids = columns
     rows = np.argsort(ids, kind="stable")
@@ -65,18 +65,18 @@ def link_tree(columns: Sequence[Array], refuse: Callable[[int, str], PostlinkErr
 
     parent = np.full(len(ids), -1, np.int32)
     parent[children] = np.searchsorted(ascending, ids)[parent_rows]
-    tree = Tree(parent, hashes[rows], terminals[rows], (terminals[rows] > 0).astype(np.uint32))
+    tree = HashTree(parent, hashes[rows], terminals[rows], (terminals[rows] > 0).astype(np.uint32))
     for node in np.flatnonzero(tree.depth < 0)[:1]:
         fault = "is no node's successor" if parent[node] < 0 else "is in or below a cycle"
         raise refuse(rows[node], f"node {ascending[node]} {fault}")
     return tree
 
 
-def unite_trees(trees: Iterable[Tree]) -> Tree:
+def unite_trees(trees: Iterable[HashTree]) -> HashTree:
     """The paths of all the trees with their counts added up, numbered as LLVM does: depth first,
     and among siblings by descending hash. Threads unite them while the next are being read.
     """
-    trie, lock = _trie.Trie(), threading.Lock()
+    trie, lock = _trie.HashTrie(), threading.Lock()
 
     def add(batch: list[Array]) -> None:
         with lock:  # In any order, since the numbering does not depend on it.
@@ -90,10 +90,10 @@ def unite_trees(trees: Iterable[Tree]) -> Tree:
     rows[ids] = np.arange(len(ids))
     parent = ids[parent[rows]]
     parent[0] = -1
-    return Tree(parent, hashes[rows], terminals[rows], modules[rows])
+    return HashTree(parent, hashes[rows], terminals[rows], modules[rows])
 
 
-def _batches(trees: Iterable[Tree]) -> Iterator[list[Array]]:
+def _batches(trees: Iterable[HashTree]) -> Iterator[list[Array]]:
     """The arguments of `Trie.add`, each time for trees enough to be worth waking a thread."""
     batch, nodes = [], 0
     for tree in trees:
@@ -227,10 +227,10 @@ def concatenate_maps(maps: Sequence[FunctionMap]) -> FunctionMap:
 
 
 @dataclass(frozen=True)
-class Records:
+class Stored:
     """The codegen data of one file as it is stored: a record for each module that it came from."""
 
-    trees: Sequence[Tree] = ()
+    trees: Sequence[HashTree] = ()
     maps: Sequence[FunctionMap] = ()
     #: The version of an indexed file, or those whose layouts the maps have. Text has none.
     versions: Sequence[int] = ()
@@ -240,7 +240,7 @@ class Records:
 class CodegenData:
     """What one file for round two holds. Give it to `write_codegen_data`."""
 
-    tree: Tree | None
+    tree: HashTree | None
     functions: FunctionMap | None
     #: That of the input, or 0 for text.
     version: int

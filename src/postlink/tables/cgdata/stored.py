@@ -10,7 +10,7 @@ from postlink.objfile.data_file import INDEXED_MAGIC, CodegenDataFile
 from postlink.tables.cgdata import layout
 from postlink.tables.cgdata._records import MapDecoder, read_tree, skip_empty_records
 from postlink.tables.cgdata.layout import Kinds
-from postlink.tables.cgdata.model import CodegenData, FunctionMap, Records, Tree, unite_trees
+from postlink.tables.cgdata.model import CodegenData, FunctionMap, HashTree, Stored, unite_trees
 
 
 def read_codegen_data(path: PathLike) -> CodegenData:
@@ -35,13 +35,13 @@ def data_sections(file: ObjectFile) -> list[Section]:
     return file.sections_named(*layout.TREE_SECTIONS, *layout.MAP_SECTIONS)
 
 
-def read_records(file: ObjectFile) -> Records:
+def read_records(file: ObjectFile) -> Stored:
     if isinstance(file, CodegenDataFile):
         if file.is_indexed:
             return _read_indexed(Cursor(file.data, file.name))
-        from postlink.tables.cgdata.text import read_text
+        from postlink.tables.cgdata.text import read_text_form
 
-        return read_text(file.data, file.name)
+        return read_text_form(file.data, file.name)
 
     trees, maps, versions = [], [], set()
     for section in data_sections(file):
@@ -53,10 +53,10 @@ def read_records(file: ObjectFile) -> Records:
                 version, functions = _read_unlabelled_map(cursor)
                 maps.append(functions)
                 versions.add(version)
-    return Records(trees, maps, sorted(versions))
+    return Stored(trees, maps, sorted(versions))
 
 
-def _read_tree(cursor: Cursor) -> Tree:
+def _read_tree(cursor: Cursor) -> HashTree:
     return read_tree(cursor) or unite_trees([])
 
 
@@ -79,7 +79,7 @@ def _read_unlabelled_map(cursor: Cursor) -> tuple[int, FunctionMap]:
     raise max(errors[:2], key=lambda error: error.offset or 0)
 
 
-def _read_indexed(cursor: Cursor) -> Records:
+def _read_indexed(cursor: Cursor) -> Stored:
     cursor.skip(len(INDEXED_MAGIC))
     version = cursor.uint32()
     if not layout.TREE_ONLY <= version <= layout.NEWEST:
@@ -99,7 +99,7 @@ def _read_indexed(cursor: Cursor) -> Records:
     if map_offset:
         cursor.seek(map_offset)
         maps.append(MapDecoder(cursor, version, False).read())
-    return Records(trees, maps, [version])
+    return Stored(trees, maps, [version])
 
 
 def _read_offset(cursor: Cursor, version: int, is_used: int) -> int | None:

@@ -12,7 +12,7 @@ from postlink.core.errors import CorruptError, PostlinkError
 from postlink.core.names import decode
 from postlink.tables.cgdata import layout
 from postlink.tables.cgdata._tool_text import OtherLayout, ToolTextReader
-from postlink.tables.cgdata.model import Records, link_tree, make_map, unite_trees
+from postlink.tables.cgdata.model import Stored, link_tree, make_map, unite_trees
 from postlink.tables.cgdata.yaml_text import YamlReader
 
 _HEADER_LINE = re.compile(rb"[ \t]*(?:#[^\r\n]*|(:[^\r\n]*))?(?:\r\n?|\n|\Z)")
@@ -21,7 +21,7 @@ _SIMPLE_NAME = re.compile(rb"([\w.]+)|'([ -&(-~]*)'")
 _Refuse = Callable[[str, int], PostlinkError]
 
 
-def read_text(data: memoryview, name: str) -> Records:
+def read_text_form(data: memoryview, name: str) -> Stored:
     tags, header_lines = set(), 0
     position = len(codecs.BOM_UTF8) if bytes(data[:3]) == codecs.BOM_UTF8 else 0
 
@@ -48,7 +48,7 @@ def _read_documents(
     tags: Collection[bytes],
     refuse: _Refuse,
     unquote: Callable[[bytes], bytes],
-) -> Records:
+) -> Stored:
     trees, maps = [], []
     if layout.TREE_TAG in tags:
         nodes, children = reader.tree()
@@ -65,7 +65,7 @@ def _read_documents(
         entry_columns = [hashes, *(column.astype(np.uint32) for column in narrow)]
         maps.append(make_map(list(names), entry_columns, *_columns(operands, 2)))
     reader.finish()
-    return Records(trees, maps)
+    return Stored(trees, maps)
 
 
 def _columns(rows: Array, width: int) -> list[Array]:

@@ -46,7 +46,7 @@ def _write_indexed(data: CodegenData, version: int, stream: BinaryIO, out: Outpu
     kinds = Kinds.TREE * (data.tree is not None) | Kinds.MAP * (data.functions is not None)
     # The tree's size is known in advance, so the output need not be seekable.
     start = layout.header_size(version)
-    tree_size = 0 if data.tree is None else 24 * len(data.tree)
+    tree_size = 0 if data.tree is None else (layout.NODE + layout.WORD) * len(data.tree)
     header = INDEXED_MAGIC + struct.pack("<IIQQ", version, kinds, start, start + tree_size)
     stream.write(header[:start])
     if data.tree is not None:

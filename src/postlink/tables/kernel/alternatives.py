@@ -14,14 +14,12 @@ from postlink.tables.kernel.entries import (
     read_entries,
     reading_of,
 )
-from postlink.tables.kernel.locate import X86_AND_ARM, Location
+from postlink.tables.kernel.locate import X86_AND_ARM, Bounds
 from postlink.tables.kernel.memory import places_of
 from postlink.tables.reader import Reader
 
-_LOCATION = Location(
-    ".altinstructions", "__alt_instructions", "__alt_instructions_end", X86_AND_ARM
-)
-_PARAVIRT_LOCATION = Location(".parainstructions", "__parainstructions", "__parainstructions_end")
+_BOUNDS = Bounds(".altinstructions", "__alt_instructions", "__alt_instructions_end", X86_AND_ARM)
+_PARAVIRT_BOUNDS = Bounds(".parainstructions", "__parainstructions", "__parainstructions_end")
 _WHEN_MISSING, _DIRECT_CALL = 1, 2
 # With no field for flags: "when missing" on x86, "the replacement is a callback" on arm64.
 _TOP_BIT = 1 << 15
@@ -52,7 +50,7 @@ _PARAVIRT = EntryFormat(
 def read(file: ObjectFile) -> KernelReading | None:
     is_arm = file.machine == Machine.AARCH64
     layouts = [_PLAIN] if is_arm else [_FROM_6_3, _PLAIN, _BEFORE_5_13]
-    entries = read_entries(file, _LOCATION, *layouts)
+    entries = read_entries(file, _BOUNDS, *layouts)
     if entries is None:
         return None
     replacements, top_bit = entries.addresses("replacement"), entries["feature"] & _TOP_BIT != 0
@@ -72,17 +70,11 @@ def read(file: ObjectFile) -> KernelReading | None:
 
 
 def read_paravirt(file: ObjectFile) -> KernelReading | None:
-    entries = read_entries(file, _PARAVIRT_LOCATION, _PARAVIRT)
+    entries = read_entries(file, _PARAVIRT_BOUNDS, _PARAVIRT)
     if entries is None:
         return None
     columns = {"type": entries["type"].copy(), "length": entries["length"].copy()}
     return reading_of(file, "paravirt", entries, columns)
-
-
-READERS = (
-    Reader(tables={"alternatives": "it is in Linux kernels and in some modules"}, read=read),
-    Reader(tables={"paravirt": made_by("CONFIG_PARAVIRT, before 6.8")}, read=read_paravirt),
-)
 
 
 def is_fixed(table: Table) -> Mask:
@@ -93,3 +85,9 @@ def is_fixed(table: Table) -> Mask:
     if "callback" in table:
         return ~table.column("callback").has_value()
     return ~table["direct_call"]
+
+
+READERS = (
+    Reader(tables={"alternatives": "it is in Linux kernels and in some modules"}, read=read),
+    Reader(tables={"paravirt": made_by("CONFIG_PARAVIRT, before 6.8")}, read=read_paravirt),
+)

@@ -19,12 +19,12 @@ from postlink.tables.kernel.entries import (
     read_entries,
     reading_of,
 )
-from postlink.tables.kernel.locate import X86_AND_ARM, Location
+from postlink.tables.kernel.locate import X86_AND_ARM, Bounds
 from postlink.tables.kernel.memory import strings_at
 from postlink.tables.reader import Reader
 
-_LOCATION = Location("__bug_table", "__start___bug_table", "__stop___bug_table", X86_AND_ARM)
-_WARNING, _ONCE = 1, 2
+_BOUNDS = Bounds("__bug_table", "__start___bug_table", "__stop___bug_table", X86_AND_ARM)
+_WARNING, _ONCE, _TAINT_SHIFT = 1, 2, 8
 #: The site is no trap: it passes the entry to a static call, which traps.
 HAS_ARGUMENTS = 16
 _SOURCE_FILE = re.compile(r"[^%\n]*\.\w+")
@@ -59,7 +59,7 @@ _LAYOUTS = (
 
 
 def read(file: ObjectFile) -> KernelReading | None:
-    entries = read_entries(file, _LOCATION, *_LAYOUTS)
+    entries = read_entries(file, _BOUNDS, *_LAYOUTS)
     if entries is None:
         return None
     entries = entries.only(entries["site"] != 0)  # BOLT clears the entries of code that it drops.
@@ -72,7 +72,7 @@ def read(file: ObjectFile) -> KernelReading | None:
         "line": entries["line"] if has_source else Column(flags).pick(nowhere),
         "warning": flags & _WARNING != 0,
         "once": flags & _ONCE != 0,
-        "taint": flags >> 8,
+        "taint": flags >> _TAINT_SHIFT,
     }
     if "format" in entries:
         formats = strings_at(file, entries.addresses("format"))

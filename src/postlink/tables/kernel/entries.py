@@ -11,7 +11,7 @@ from postlink.core.arrays import Addresses, Array, Indices, Mask
 from postlink.core.errors import CorruptError, UnsupportedError, UsageError
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
-from postlink.tables.kernel.locate import Location, Span, locate
+from postlink.tables.kernel.locate import Bounds, Span, locate
 from postlink.tables.kernel.memory import places_of
 from postlink.tables.reader import Reading
 
@@ -105,9 +105,9 @@ class KernelReading(Reading):
     sites: Addresses
 
 
-def read_entries(file: ObjectFile, location: Location, *layouts: EntryFormat) -> Entries | None:
+def read_entries(file: ObjectFile, bounds: Bounds, *layouts: EntryFormat) -> Entries | None:
     """A table in whichever layout its content bears out; of equals, the first."""
-    spans = locate(file, location)
+    spans = locate(file, bounds)
     if spans is None:
         return None
     if layouts[0].code:
@@ -122,7 +122,7 @@ def read_entries(file: ObjectFile, location: Location, *layouts: EntryFormat) ->
     if not readings:
         sizes = " or ".join(map(str, sorted({layout.dtype.itemsize for layout in layouts})))
         cause = (
-            f"the size of {location.section}, {size} bytes, is not a multiple of an entry's {sizes}"
+            f"the size of {bounds.section}, {size} bytes, is not a multiple of an entry's {sizes}"
         )
         raise CorruptError(cause, file.name, spans[0].section.name, spans[0].offset)
     if size == 0:
@@ -137,7 +137,7 @@ def read_entries(file: ObjectFile, location: Location, *layouts: EntryFormat) ->
     # A few bad entries are for `verify` to name. A wrong layout spoils most of them.
     if best.misfits == len(best) or best.misfits > max(1, len(best) // 10):
         tried = ", ".join(entries.layout.name for entries in readings)
-        cause = f"unknown layout of {location.section}: its entries make no sense as {tried} ones"
+        cause = f"unknown layout of {bounds.section}: its entries make no sense as {tried} ones"
         raise UnsupportedError(cause, file.name, spans[0].section.name, spans[0].offset)
     return best
 

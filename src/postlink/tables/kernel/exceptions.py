@@ -16,11 +16,11 @@ from postlink.tables.kernel.entries import (
     read_entries,
     reading_of,
 )
-from postlink.tables.kernel.locate import X86_AND_ARM, Location
+from postlink.tables.kernel.locate import X86_AND_ARM, Bounds
 from postlink.tables.kernel.memory import places_of
 from postlink.tables.reader import Reader
 
-_LOCATION = Location("__ex_table", "__start___ex_table", "__stop___ex_table", X86_AND_ARM)
+_BOUNDS = Bounds("__ex_table", "__start___ex_table", "__stop___ex_table", X86_AND_ARM)
 _TYPE_LIMIT = 32  # Kernels define about twenty types of fixup, and renumber them at times.
 
 
@@ -52,7 +52,7 @@ _ARM64 = EntryFormat({**_PLACES, "type": "<u2", "data": "<u2"}, tuple(_PLACES), 
 
 def read(file: ObjectFile) -> KernelReading | None:
     layouts = [_ARM64] if file.machine == Machine.AARCH64 else [_X86_BEFORE_5_16, _X86]
-    entries = read_entries(file, _LOCATION, *layouts)
+    entries = read_entries(file, _BOUNDS, *layouts)
     if entries is None:
         return None
     columns: dict[str, ColumnSource] = {"fixup": Column(entries.addresses("fixup"), Kind.ADDRESS)}

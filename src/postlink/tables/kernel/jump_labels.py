@@ -14,11 +14,11 @@ from postlink.tables.kernel.entries import (
     read_entries,
     reading_of,
 )
-from postlink.tables.kernel.locate import X86_AND_ARM, Location
+from postlink.tables.kernel.locate import X86_AND_ARM, Bounds
 from postlink.tables.kernel.memory import places_of
 from postlink.tables.reader import Reader
 
-_LOCATION = Location(
+_BOUNDS = Bounds(
     "__jump_table", "__start___jump_table", "__stop___jump_table", X86_AND_ARM, needs_symbols=True
 )
 _LAYOUT = EntryFormat(
@@ -31,7 +31,7 @@ _LIKELY, _FLAGS = 1, 3
 
 
 def read(file: ObjectFile) -> KernelReading | None:
-    entries = read_entries(file, _LOCATION, _LAYOUT)
+    entries = read_entries(file, _BOUNDS, _LAYOUT)
     if entries is None:
         return None
     flagged = entries.addresses("key")

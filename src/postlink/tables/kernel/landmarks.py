@@ -1,31 +1,13 @@
 """Finds the symbols by which a kernel marks its tables, thunks and keys."""
 
-from weakref import WeakKeyDictionary
-
-import numpy as np
-
 from postlink.core.arrays import Addresses, Indices
-from postlink.core.names import encode
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import UNDEFINED
 
-_HEAD = 8  # How many bytes of every name are compared in one step.
-_heads: WeakKeyDictionary[ObjectFile, Addresses] = WeakKeyDictionary()
-
 
 def rows_with_prefix(file: ObjectFile, prefix: str) -> Indices:
-    """The symbols whose names begin so, a module's imports among them.
-
-    Every file is asked for some thirty such names, so none is decoded or searched for as text.
-    """
-    symbols, wanted = file.symbols, encode(prefix)
-    mask = np.uint64((1 << 8 * min(len(wanted), _HEAD)) - 1)
-    head = np.uint64(int.from_bytes(wanted[:_HEAD], "little"))
-    rows = np.flatnonzero(_name_heads(file) & mask == head)
-    text = np.frombuffer(symbols.names.data, np.uint8)
-    for position in range(_HEAD, len(wanted)):
-        if len(rows):
-            rows = rows[text[symbols.names.offsets[rows] + position] == wanted[position]]
+    """The symbols whose names begin so, a module's imports among them."""
+    symbols, rows = file.symbols, file.symbols.rows_with_prefix(prefix)
     return rows if file.is_relocatable else rows[symbols.section[rows] != UNDEFINED]
 
 
@@ -51,14 +33,3 @@ def is_stripped_kernel(file: ObjectFile) -> bool:
         return False
     marks = file.sections_named("__ksymtab", "__ex_table", "__bug_table", ".orc_unwind")
     return bool(marks) and len(file.symbols) == 0
-
-
-def _name_heads(file: ObjectFile) -> Addresses:
-    if file not in _heads:
-        names = file.symbols.names
-        data = names.data.ljust(_HEAD, b"\0")
-        at_every_byte = np.ndarray((len(data) - _HEAD + 1,), "<u8", data, strides=(1,))
-        # A name near the end is read from a little earlier, and shifted into place.
-        starts = np.minimum(names.offsets, len(at_every_byte) - 1)
-        _heads[file] = at_every_byte[starts] >> (8 * (names.offsets - starts)).astype(np.uint64)
-    return _heads[file]

@@ -13,7 +13,7 @@ X86 = (Machine.X86_64,)
 X86_AND_ARM = (Machine.X86_64, Machine.AARCH64)
 
 
-class Location(NamedTuple):
+class Bounds(NamedTuple):
     section: str
     start: str
     stop: str
@@ -46,20 +46,20 @@ class Span(NamedTuple):
         return content
 
 
-def locate(file: ObjectFile, location: Location) -> list[Span] | None:
+def locate(file: ObjectFile, bounds: Bounds) -> list[Span] | None:
     """The table's bytes, or None if there is no such table. Only an object file has several."""
     if file.format != "ELF":
         return None
-    spans = _between_symbols(file, location)
+    spans = _between_symbols(file, bounds)
     if spans is None:
-        spans = [Span(s, 0, s.size) for s in file.sections_named(location.section)] or None
+        spans = [Span(s, 0, s.size) for s in file.sections_named(bounds.section)] or None
     if spans is None:
-        if location.needs_symbols and file.machine in location.machines:
-            _require_symbols(file, location)
+        if bounds.needs_symbols and file.machine in bounds.machines:
+            _require_symbols(file, bounds)
         return None
-    if file.machine not in location.machines or file.address_size != 8 or file.big_endian:
+    if file.machine not in bounds.machines or file.address_size != 8 or file.big_endian:
         cause = f"unknown layout: this table is not read for {file.machine_name} kernels"
-        raise UnsupportedError(cause, file.name, location.section)
+        raise UnsupportedError(cause, file.name, bounds.section)
     return spans
 
 
@@ -67,24 +67,24 @@ def without_symbols() -> str:
     return f"without symbols, and no kallsyms could be read; give {option('--system-map')}"
 
 
-def _require_symbols(file: ObjectFile, location: Location) -> None:
+def _require_symbols(file: ObjectFile, bounds: Bounds) -> None:
     if is_stripped_kernel(file):
-        cause = f"cannot locate {location.section} {without_symbols()}"
+        cause = f"cannot locate {bounds.section} {without_symbols()}"
         raise AbsentError(cause, file.name)
 
 
-def _between_symbols(file: ObjectFile, location: Location) -> list[Span] | None:
+def _between_symbols(file: ObjectFile, bounds: Bounds) -> list[Span] | None:
     if file.is_relocatable:
         return None
-    start, stop = landmark(file, location.start), landmark(file, location.stop)
+    start, stop = landmark(file, bounds.start), landmark(file, bounds.stop)
     if start is None and stop is None:
         return None
     if start is None:
-        cause = f"the start symbol {location.start} is missing, though {location.stop} is there"
-        raise CorruptError(cause, file.name, location.section)
+        cause = f"the start symbol {bounds.start} is missing, though {bounds.stop} is there"
+        raise CorruptError(cause, file.name, bounds.section)
     if stop is None:
-        cause = f"the stop symbol {location.stop} is missing, though {location.start} is there"
-        raise CorruptError(cause, file.name, location.section)
+        cause = f"the stop symbol {bounds.stop} is missing, though {bounds.start} is there"
+        raise CorruptError(cause, file.name, bounds.section)
     if start == stop:
         return []
 
@@ -93,15 +93,15 @@ def _between_symbols(file: ObjectFile, location: Location) -> list[Span] | None:
     if first != last or first < 0:
         homes = [_section_name(file, address) for address in (start, stop)]
         cause = (
-            f"the bounds are in different sections: {location.start} is in {homes[0]}, "
-            f"{location.stop} in {homes[1]}"
+            f"the bounds are in different sections: {bounds.start} is in {homes[0]}, "
+            f"{bounds.stop} in {homes[1]}"
             if homes[0] != homes[1]
-            else f"{location.start} and {location.stop} do not enclose a part of one section"
+            else f"{bounds.start} and {bounds.stop} do not enclose a part of one section"
         )
-        raise CorruptError(cause, file.name, location.section)
+        raise CorruptError(cause, file.name, bounds.section)
     section = file.sections[first]
     if stop < start:
-        cause = f"{location.stop} comes {start - stop} bytes before {location.start}"
+        cause = f"{bounds.stop} comes {start - stop} bytes before {bounds.start}"
         raise CorruptError(cause, file.name, section.name, start - section.address)
     return [Span(section, start - section.address, stop - start)]
 

@@ -21,16 +21,17 @@ from postlink.tables.kernel.entries import (
     read_entries,
     site_columns,
 )
-from postlink.tables.kernel.locate import Location, locate
+from postlink.tables.kernel.locate import Bounds, locate
 from postlink.tables.reader import Reader
 
-_ADDRESSES = Location(".orc_unwind_ip", "__start_orc_unwind_ip", "__stop_orc_unwind_ip")
-_STATES = Location(".orc_unwind", "__start_orc_unwind", "__stop_orc_unwind")
-_HEADER = Location(".orc_header", "__start_orc_header", "__stop_orc_header")
+_ADDRESSES = Bounds(".orc_unwind_ip", "__start_orc_unwind_ip", "__stop_orc_unwind_ip")
+_STATES = Bounds(".orc_unwind", "__start_orc_unwind", "__stop_orc_unwind")
+_HEADER = Bounds(".orc_header", "__start_orc_header", "__stop_orc_header")
 _ADDRESS_LAYOUT = EntryFormat({"site": RELATIVE32})
 _STATE_LAYOUT = EntryFormat({"sp_offset": "<i2", "bp_offset": "<i2", "bits": "<u2"}, code=())
 _BOLT_PADDING = 2**64 - 1  # The address that BOLT gives to the slots that it does not need.
 
+_REGISTER_BITS, _TYPE_SHIFT = 4, 8
 TYPES = ("undefined", "end_of_stack", "call", "regs", "partial_regs")
 _UNDEFINED, _END_OF_STACK, _CALL = range(3)
 _REGISTERS = (
@@ -121,10 +122,10 @@ def _format_of(file: ObjectFile, bits: Array) -> _Format:
         return _FORMAT_OF_HEADER[digest]
 
     # Most states are ordinary call frames, which are type 0 before 6.4 and type 2 after.
-    frames = bits[bits & 0xF != 0]
-    commonest = np.bincount(frames >> 8, minlength=1).argmax()
+    frames = bits[_low_register(bits) != 0]
+    commonest = np.bincount(frames >> _TYPE_SHIFT, minlength=1).argmax()
     if commonest == _CALL:
-        renumbered = np.bincount(frames & 0xF).argmax() == _RENUMBERED.index("sp")
+        renumbered = np.bincount(_low_register(frames)).argmax() == _RENUMBERED.index("sp")
         return _FROM_7_1 if renumbered else _FROM_6_4
     if commonest == 0:
         # The older end bit is never set in a frame, and the bit above it not at all.
@@ -138,21 +139,26 @@ def _state_columns(states: Entries, form: _Format) -> dict[str, ColumnSource]:
     bits = states["bits"]
     if form.end_bit:
         frameless = np.where(bits & form.end_bit, _END_OF_STACK, _UNDEFINED)
-        types = np.where(bits & 0xF, _CALL + (bits >> 8 & 3), frameless)
+        types = np.where(_low_register(bits), _CALL + (bits >> _TYPE_SHIFT & 0b11), frameless)
     else:
-        types = bits >> 8 & 7
+        types = bits >> _TYPE_SHIFT & 0b111
     return {
         "type": _named(types, TYPES),
-        "sp_register": _named(bits & 0xF, form.registers),
+        "sp_register": _named(_low_register(bits), form.registers),
         "sp_offset": states["sp_offset"].copy(),
-        "bp_register": _named(bits >> 4 & 0xF, form.registers),
+        "bp_register": _named(_low_register(bits >> _REGISTER_BITS), form.registers),
         "bp_offset": states["bp_offset"].copy(),
         "signal": bits & form.signal_bit != 0,
     }
 
 
+def _low_register(bits: Array) -> Array:
+    """SP's base register, or 0 where there is no frame. BP's lies above it."""
+    return bits & (1 << _REGISTER_BITS) - 1
+
+
 def _named(numbers: Array, names: tuple[str, ...]) -> Column:
-    unknown = [f"unknown_{number}" for number in range(len(names), 16)]
+    unknown = [f"unknown_{number}" for number in range(len(names), 1 << _REGISTER_BITS)]
     return Column(numbers.astype(np.int8), Kind.TEXT, [*names, *unknown])
 
 

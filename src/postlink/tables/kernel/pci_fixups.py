@@ -15,14 +15,14 @@ from postlink.tables.kernel.entries import (
     reading_of,
 )
 from postlink.tables.kernel.landmarks import landmark
-from postlink.tables.kernel.locate import X86_AND_ARM, Location
+from postlink.tables.kernel.locate import X86_AND_ARM, Bounds
 from postlink.tables.reader import Reader
 
 _PASSES = (
     *("early", "header", "final", "enable"),
     *("resume", "suspend", "resume_early", "suspend_late"),
 )
-_LOCATION = Location(
+_BOUNDS = Bounds(
     ".pci_fixup", "__start_pci_fixups_early", "__end_pci_fixups_suspend_late", X86_AND_ARM
 )
 _LAYOUT = EntryFormat(
@@ -32,7 +32,7 @@ _LAYOUT = EntryFormat(
 
 
 def read(file: ObjectFile) -> KernelReading | None:
-    entries = read_entries(file, _LOCATION, _LAYOUT)
+    entries = read_entries(file, _BOUNDS, _LAYOUT)
     if entries is None:
         return None
     columns = {

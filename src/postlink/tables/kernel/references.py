@@ -8,12 +8,12 @@ from postlink.core.arrays import Addresses, Mask, pick
 from postlink.objfile.base import ObjectFile
 from postlink.tables.kernel.entries import ABSOLUTE, RELATIVE32, Entries, EntryFormat, read_entries
 from postlink.tables.kernel.landmarks import rows_with_prefix
-from postlink.tables.kernel.locate import X86_AND_ARM, Location
+from postlink.tables.kernel.locate import X86_AND_ARM, Bounds
 
 _SITES = EntryFormat({"site": RELATIVE32})
 _RUNTIME_CONSTANTS = ("runtime_ptr_", "runtime_shift_")
-_CFI_SITES = Location(".cfi_sites", "__cfi_sites", "__cfi_sites_end")
-_KPROBE_BLACKLIST = Location(
+_CFI_SITES = Bounds(".cfi_sites", "__cfi_sites", "__cfi_sites_end")
+_KPROBE_BLACKLIST = Bounds(
     "_kprobe_blacklist", "__start_kprobe_blacklist", "__stop_kprobe_blacklist"
 )
 
@@ -29,8 +29,8 @@ _EXPORT = EntryFormat(
 )
 
 
-def _section(name: str) -> Location:
-    return Location(name, f"__start_{name}", f"__stop_{name}")
+def _section(name: str) -> Bounds:
+    return Bounds(name, f"__start_{name}", f"__stop_{name}")
 
 
 def iter_followers(file: ObjectFile) -> Iterator[tuple[str, Entries]]:

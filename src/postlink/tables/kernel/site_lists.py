@@ -19,22 +19,22 @@ from postlink.tables.kernel.entries import (
     reading_of,
 )
 from postlink.tables.kernel.landmarks import is_module
-from postlink.tables.kernel.locate import X86_AND_ARM, Location
+from postlink.tables.kernel.locate import X86_AND_ARM, Bounds
 from postlink.tables.kernel.memory import places_of
 from postlink.tables.reader import Reader
 
 _RELATIVE, _ABSOLUTE = EntryFormat({"site": RELATIVE32}), EntryFormat({"site": ABSOLUTE})
 _PATCHABLE = "__patchable_function_entries"  # On x86 it lists padding, not ftrace sites.
-_MCOUNT = Location(
+_MCOUNT = Bounds(
     "__mcount_loc", "__start_mcount_loc", "__stop_mcount_loc", X86_AND_ARM, needs_symbols=True
 )
 
 
 def _list_reader(name: str, stem: str, option: str, padded: bool = False) -> Reader[KernelReading]:
-    location = Location(f".{stem}", f"__{stem}", f"__{stem}_end")
+    bounds = Bounds(f".{stem}", f"__{stem}", f"__{stem}_end")
 
     def read(file: ObjectFile) -> KernelReading | None:
-        entries = read_entries(file, location, _RELATIVE)
+        entries = read_entries(file, bounds, _RELATIVE)
         if entries is None:
             return None
         return reading_of(file, name, entries.only(entries["site"] != 0) if padded else entries)
@@ -43,12 +43,12 @@ def _list_reader(name: str, stem: str, option: str, padded: bool = False) -> Rea
 
 
 def read_mcount(file: ObjectFile) -> KernelReading | None:
-    location = _MCOUNT
+    bounds = _MCOUNT
     if file.machine == Machine.AARCH64 and is_module(file) and file.section_named(_PATCHABLE):
-        location = location._replace(section=_PATCHABLE)
+        bounds = bounds._replace(section=_PATCHABLE)
     elif file.machine not in X86_AND_ARM and not file.section_named(".init.text"):
         return None  # Ordinary programs get this section too, from -mrecord-mcount.
-    entries = read_entries(file, location, _ABSOLUTE)
+    entries = read_entries(file, bounds, _ABSOLUTE)
     if entries is None:
         return None
     if file.machine == Machine.AARCH64 and isinstance(file, ElfFile):

@@ -18,7 +18,7 @@ from postlink.tables.kernel.entries import (
     reading_of,
 )
 from postlink.tables.kernel.landmarks import rows_with_prefix
-from postlink.tables.kernel.locate import Location
+from postlink.tables.kernel.locate import Bounds
 from postlink.tables.kernel.memory import places_of
 from postlink.tables.reader import Reader
 
@@ -26,13 +26,13 @@ KEY_PREFIX, TRAMPOLINE_PREFIX = "__SCK__", "__SCT__"
 _TAIL, _INIT = 1, 2  # The low bits of a key's address.
 
 _LAYOUT = EntryFormat({"site": RELATIVE32, "key": RELATIVE32})
-_SITES = Location(
+_SITES = Bounds(
     ".static_call_sites",
     "__start_static_call_sites",
     "__stop_static_call_sites",
     needs_symbols=True,
 )
-_TRAMPOLINE_KEYS = Location(
+_TRAMPOLINE_KEYS = Bounds(
     ".static_call_tramp_key",
     "__start_static_call_tramp_key",
     "__stop_static_call_tramp_key",
