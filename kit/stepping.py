@@ -53,7 +53,7 @@ class Checker:
         self.threads = Counter()
         self.disagreements = []
         self._real = real_state()
-        self._reader = linux.Registers(self._real)
+        self._reader = linux.RegisterReader(self._real)
 
     def advance(self, sampler, burst):
         thread, process = burst.thread, burst.process
@@ -125,10 +125,10 @@ def _frozen(tids):
             if not linux.status(tid).is_traced_by_us:
                 linux.seize(tid)
                 seized.append(tid)
-            linux.ptrace(linux.Request.INTERRUPT, tid)
+            linux.ptrace(linux.Ptrace.INTERRUPT, tid)
             while linux.state(tid) not in b"tZX":
                 time.sleep(0.0002)
     yield
     for tid in seized:
         if os.WIFSTOPPED(os.waitpid(tid, linux.WAIT_FOR_OWN)[1]):
-            linux.ptrace(linux.Request.DETACH, tid)
+            linux.ptrace(linux.Ptrace.DETACH, tid)

@@ -14,8 +14,19 @@ else:
 
 Codec: TypeAlias = Literal["zlib", "gzip", "xz", "zstd"]
 
+_MAGICS: dict[bytes, Codec] = {
+    b"\xfd7zXZ\0": "xz",
+    b"\x1f\x8b": "gzip",
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\x50\x2a\x4d\x18": "zstd",  # pzstd begins with a frame that is to be skipped.
+}
 _INPUT_STEP = 1 << 18
 _OUTPUT_STEP = 1 << 24
+
+
+def codec_of(data: Buffer) -> Codec | None:
+    """What a file that begins so is compressed with."""
+    return next((c for magic, c in _MAGICS.items() if data[: len(magic)] == magic), None)
 
 
 def decompressor(codec: Codec) -> tuple[Callable[[], Any], type[Exception]]:

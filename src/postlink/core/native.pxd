@@ -9,6 +9,8 @@ ctypedef int32_t i32
 ctypedef int64_t i64
 
 cdef extern from *:
+    # 2**64 divided by the golden ratio. A product with it spreads a hash over the upper bits.
+    const uint64_t GOLDEN_RATIO "0x9E3779B97F4A7C15ULL"
     void prefetch "__builtin_prefetch"(const void* address) noexcept nogil
     int trailing_zeros "__builtin_ctzll"(unsigned long long value) noexcept nogil
 

@@ -26,7 +26,7 @@ class Where(Enum):
     CFA = auto()
 
 
-class Place(NamedTuple):
+class VariablePlace(NamedTuple):
     where: Where
     #: As DWARF numbers it.
     register: int = 0
@@ -37,7 +37,7 @@ class Local(NamedTuple):
     """A variable or parameter of a function, while the code from `start` up to `end` runs."""
 
     type: Type
-    location: Place
+    location: VariablePlace
     start: int
     end: int
 
@@ -102,7 +102,7 @@ class Variables:
         is_alone = all(entry.name == found.name for entry in entries[1:])
         return found if is_alone and address < start + found.type.size else None
 
-    def frame_base(self, function: Entry) -> Place | None:
+    def frame_base(self, function: Entry) -> VariablePlace | None:
         meaning, value = function.get(DataAttribute.FRAME_BASE) or (Meaning.OTHER, 0)
         if meaning != Meaning.BLOCK:
             return None
@@ -135,7 +135,7 @@ class Variables:
 
 def _iter_places(
     variable: Entry, scope: list[tuple[int, int]]
-) -> Iterator[tuple[Place | None, int, int]]:
+) -> Iterator[tuple[VariablePlace | None, int, int]]:
     tree, unit = variable.tree, variable.tree.unit
     meaning, value = variable.get(DataAttribute.LOCATION) or (Meaning.OTHER, 0)
     if meaning == Meaning.BLOCK:
@@ -192,19 +192,19 @@ def _iter_list(tree: UnitTree, cursor: Cursor) -> Iterator[tuple[int, int]]:
             raise cursor.corrupt(f"unknown kind {kind} of location list entry")
 
 
-def _location(tree: UnitTree, cursor: Cursor, end: int) -> Place | None:
+def _location(tree: UnitTree, cursor: Cursor, end: int) -> VariablePlace | None:
     """What an expression says, if it is of a plain kind."""
     if cursor.position == end:
         return None
     operation, found = cursor.uint8(), None
     if 0 <= operation - DwOp.REG0 < NUMBERED_OPERATIONS:
-        found = Place(Where.REGISTER, operation - DwOp.REG0)
+        found = VariablePlace(Where.REGISTER, operation - DwOp.REG0)
     elif 0 <= operation - DwOp.BREG0 < NUMBERED_OPERATIONS:
-        found = Place(Where.BY_REGISTER, operation - DwOp.BREG0, cursor.sleb())
+        found = VariablePlace(Where.BY_REGISTER, operation - DwOp.BREG0, cursor.sleb())
     elif operation == DwOp.FBREG:
-        found = Place(Where.IN_FRAME, offset=cursor.sleb())
+        found = VariablePlace(Where.IN_FRAME, offset=cursor.sleb())
     elif operation == DwOp.CALL_FRAME_CFA:
-        found = Place(Where.CFA)
+        found = VariablePlace(Where.CFA)
     elif operation in (DwOp.ADDR, DwOp.ADDRX, DwOp.GNU_ADDR_INDEX):
         is_index = operation != DwOp.ADDR
         address = tree.unit.entries.address_at(cursor.uleb()) if is_index else cursor.address()
@@ -212,5 +212,5 @@ def _location(tree: UnitTree, cursor: Cursor, end: int) -> Place | None:
             if cursor.uint8() != DwOp.PLUS_UCONST:
                 return None
             address += cursor.uleb() if address else 0
-        found = Place(Where.STATIC, offset=address)
+        found = VariablePlace(Where.STATIC, offset=address)
     return found if cursor.position == end else None

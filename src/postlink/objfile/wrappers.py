@@ -1,17 +1,12 @@
 """Files that hold an object file in another form: compressed modules, and boot images."""
 
 from postlink.core import limits
-from postlink.core.compression import Codec, inflate
+from postlink.core.compression import codec_of, inflate
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError, UnsupportedError
 from postlink.objfile import elf_layout
 from postlink.objfile.archive import is_archive
 
-_MAGICS: dict[bytes, Codec] = {
-    b"\xfd7zXZ\0": "xz",
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\x1f\x8b": "gzip",
-}
 _LEGACY_LZ4_MAGIC = b"\x02\x21\x4c\x18"
 _LEGACY_LZ4_BLOCK = 8 << 20
 
@@ -32,7 +27,7 @@ def unwrap(data: memoryview, name: str) -> memoryview:
         header = Cursor(data, name, "boot header")
         header.skip(len(_ZBOOT_MAGIC))
         data = data[header.uint32() :][: header.uint32()]
-    if codec := _codec_of(data):
+    if codec := codec_of(data):
         data = _checked(inflate(codec, data, limits.INFLATED_FILE.value, name), name)
     if _has(data, b"ARMd", _ARM64_MAGIC_AT):
         from postlink.objfile.arm64_image import as_elf
@@ -43,10 +38,6 @@ def unwrap(data: memoryview, name: str) -> memoryview:
 
 def _has(data: memoryview, magic: bytes, offset: int = 0) -> bool:
     return bytes(data[offset : offset + len(magic)]) == magic
-
-
-def _codec_of(data: memoryview) -> Codec | None:
-    return next((c for magic, c in _MAGICS.items() if _has(data, magic)), None)
 
 
 def _checked(content: bytearray, name: str) -> memoryview:
@@ -64,7 +55,7 @@ def _unpack_vmlinuz(data: memoryview, name: str) -> memoryview:
             f"truncated: the kernel's {size} bytes at {start:#x} end past the file's {len(data)}"
         )
         raise CorruptError(cause, name, "boot header", _PAYLOAD_AT)
-    payload, codec = data[start : start + size], _codec_of(data[start : start + size])
+    payload, codec = data[start : start + size], codec_of(data[start : start + size])
     # The inflated size follows the stream, except in gzip, whose own trailer ends with it.
     stream = payload if codec == "gzip" else payload[:-4]
     if codec:

@@ -2,6 +2,9 @@ cimport cython
 from postlink.core.native cimport u8, u32, u64
 from postlink.core.vector cimport Vector
 
+cdef enum:
+    BRANCH_ENTRY = 24  # The bytes of one in perf.data: from, to, flags.
+
 
 @cython.final
 cdef class BatchBuilder:

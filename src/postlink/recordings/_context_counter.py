@@ -87,8 +87,8 @@ class ContextCounter:
 
     def contexts(self) -> tuple[Array, Array, collections.Counter[tuple[int, bytes]]]:
         """The parts of `Contexts`, once `count` has seen all samples."""
-        frames, counts = self.frames.rows(), self.repeats.rows()[:, 3]
-        np.add.at(frames[:, 3], np.array([row for row, _ in self.distinct], np.intp), counts)
+        frames, counts = self.frames.rows(), self.repeats.rows()[:, -1]
+        np.add.at(frames[:, -1], np.array([row for row, _ in self.distinct], np.intp), counts)
         stacks: collections.Counter[tuple[int, bytes]] = collections.Counter()
         for sample, count in zip(self.distinct, counts.tolist(), strict=True):
             if sample[1]:

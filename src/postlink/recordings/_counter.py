@@ -5,19 +5,17 @@ from typing import Any
 import cython
 import numpy as np
 from cython.cimports.postlink.core.native import I32s, U8s, U32s, U64s, U64sOut, u32, u64
-from cython.cimports.postlink.recordings._locator import Locator
+from cython.cimports.postlink.recordings._locator import KERNEL_START, Locator
 from cython.cimports.postlink.recordings._tally import Tally
 
-from postlink.recordings import _mappings, events
+from postlink.recordings import _mappings, counts, events
 from postlink.recordings._mappings import Region
 
-OUTSIDE = cython.declare(u64, (1 << 64) - 1)
+OUTSIDE = cython.declare(u64, counts.OUTSIDE)
 NO_MAPPING = cython.declare(u32, Region.NO_MAPPING)
 OWN = cython.declare(u32, Region.OWN)
 NO_TARGET = cython.declare(u32, _mappings.NO_TARGET)
 KERNEL = cython.declare(u32, Region.KERNEL)
-#: The upper half of the address space is the kernel's.
-KERNEL_START = cython.declare(u64, 1 << 63)
 IN_KERNEL = cython.declare(u32, events.IN_KERNEL)
 FILTERED_BRANCHES = cython.declare(u32, events.FILTERED_BRANCHES)
 # A target's tallies.
@@ -152,11 +150,9 @@ class SampleCounter:
         address: u64 = self.locator.locate(ip)
         if self.locator.target != NO_TARGET:
             cython.cast(Tally, self.tally(self.locator.target, IPS)).add(address, 0, 0, weight)
-        region: u64 = (
-            KERNEL
-            if in_kernel and self.locator.span.region == NO_MAPPING
-            else self.locator.span.region
-        )
+        region: u64 = self.locator.span.region
+        if in_kernel and region == NO_MAPPING:
+            region = KERNEL
         self.samples_by_cell[region * self.locator.width + self.locator.target] += weight
         return 0
 
@@ -170,6 +166,7 @@ class SampleCounter:
     def count_burst(self, target: u32, time: u64, weight: u64) -> cython.void:
         if time != self.burst_time[target]:
             self.burst_time[target], self.burst_size[target] = time, 0
+        # One more sample adds 2n + 1 to a square. A text's repeats count as bursts of their own.
         self.burst_squares[target] += weight * (2 * self.burst_size[target] + 1)
         self.burst_size[target] += weight
 

@@ -2,6 +2,10 @@ cimport cython
 from postlink.core.native cimport i32, u32, u64
 from postlink.recordings._mappings cimport MappingTrees, Span
 
+cdef extern from *:
+    # The upper half of the address space is the kernel's.
+    const u64 KERNEL_START "(1ULL << 63)"
+
 
 @cython.final
 cdef class Locator:

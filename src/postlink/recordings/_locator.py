@@ -4,20 +4,19 @@ from typing import Any
 
 import cython
 import numpy as np
+from cython.cimports.libc.stdint import UINT64_MAX
 from cython.cimports.postlink.core.native import I32sOut, U32s, U64s, i32, u32, u64
+from cython.cimports.postlink.recordings._locator import KERNEL_START
 from cython.cimports.postlink.recordings._mappings import Span
 
 from postlink.core.arrays import Array
 from postlink.recordings import _mappings, events
 from postlink.recordings._mappings import Region
 
-HIGHEST = cython.declare(u64, (1 << 64) - 1)
 NO_MAPPING = cython.declare(u32, Region.NO_MAPPING)
 NO_TARGET = cython.declare(u32, _mappings.NO_TARGET)
 KERNEL = cython.declare(u32, Region.KERNEL)
 ANOTHER_PROCESS = cython.declare(u32, Region.ANOTHER_PROCESS)
-#: The upper half of the address space is the kernel's.
-KERNEL_START = cython.declare(u64, 1 << 63)
 #: In place of a root, for a process whose samples are not wanted.
 UNWANTED = cython.declare(i32, -2)
 
@@ -48,7 +47,7 @@ class Locator:
             elif found := self.spaces.find(pids[i], times[i]):
                 (roots[2 * i], roots[2 * i + 1]), since, until = found
             else:
-                roots[2 * i], roots[2 * i + 1], since, until = UNWANTED, UNWANTED, 0, HIGHEST
+                roots[2 * i], roots[2 * i + 1], since, until = UNWANTED, UNWANTED, 0, UINT64_MAX
         return result
 
     def enter(self, pid: u32, files_root: i32, targets_root: i32) -> cython.void:
@@ -60,7 +59,7 @@ class Locator:
         self.bias = 0
         self.span = self.earlier_span = Span(1, 0, 0, NO_MAPPING, -1)
         if files_root == UNWANTED:
-            self.span = Span(0, HIGHEST, 0, ANOTHER_PROCESS, -1)
+            self.span = Span(0, UINT64_MAX, 0, ANOTHER_PROCESS, -1)
 
     def search(self, address: u64) -> cython.void:
         self.span = self.file_trees.find(self.files_root, address, self.pid)

@@ -16,6 +16,7 @@ from enum import IntEnum
 
 import cython
 from cython.cimports.cpython.mem import PyMem_Calloc, PyMem_Free, PyMem_Realloc
+from cython.cimports.libc.stdint import INT32_MAX, UINT64_MAX
 from cython.cimports.postlink.core.native import i32, u32, u64
 from cython.cimports.postlink.recordings._mappings import Node, Span
 
@@ -40,7 +41,6 @@ _CACHE_SLOTS = cython.declare(u64, 2048)
 _CACHE_LINE_BITS = cython.declare(u64, 14)
 #: A prime that spreads the processes over the cache.
 _CACHE_PID_STRIDE = cython.declare(u64, 613)
-_HIGHEST = cython.declare(u64, (1 << 64) - 1)
 
 
 class MappingTrees:
@@ -69,7 +69,7 @@ class MappingTrees:
         self.first_new = self.count
         low: i32 = self.below(root, first)
         high: i32 = -1
-        if last < _HIGHEST:
+        if last < UINT64_MAX:
             old = self.find(root, last + 1, 0)
             high = self.above(root, last + 1)
             high = self.join(self.add(Node(last + 1, old.bias, old.region, -1, -1)), high)
@@ -87,7 +87,7 @@ class MappingTrees:
         found: Span = self.cache[slot]
         if found.root == root and found.first <= address <= found.last:
             return found
-        found = Span(0, _HIGHEST, 0, 0, root)
+        found = Span(0, UINT64_MAX, 0, 0, root)
         while root >= 0:
             node: Node = self.nodes[root]
             if node.start <= address:
@@ -100,7 +100,7 @@ class MappingTrees:
 
     def add(self, node: Node) -> i32:
         if self.count == self.capacity:
-            capacity: i32 = min(2 * cython.cast(u64, self.capacity) + 64, 0x7FFFFFFF)
+            capacity: i32 = min(2 * cython.cast(u64, self.capacity) + 64, INT32_MAX)
             size: cython.size_t = capacity * cython.sizeof(Node)
             larger = PyMem_Realloc(self.nodes, size) if capacity > self.count else cython.NULL
             if not larger:

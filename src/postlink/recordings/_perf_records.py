@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import cython
 from cython.cimports.postlink.core.cursor import Cursor
 from cython.cimports.postlink.core.native import U64sOut, u8, u16, u32, u64
-from cython.cimports.postlink.recordings._batch import BatchBuilder, load64
+from cython.cimports.postlink.recordings._batch import BRANCH_ENTRY, BatchBuilder, load64
 
 from postlink.core.errors import CorruptError
 from postlink.recordings import events
@@ -20,6 +20,8 @@ IN_KERNEL = cython.declare(u8, events.IN_KERNEL)
 VTABLE_LOADS = cython.declare(u32, int.from_bytes(perf.VTABLE_LOADS_MAGIC, "little"))
 NOT_TAKEN = cython.declare(u64, perf.BRANCH_NOT_TAKEN)
 CONTEXT_MAX = cython.declare(u64, perf.CONTEXT_MAX)
+HEADER = cython.declare(cython.Py_ssize_t, perf.RECORD_HEADER.size)
+VTABLE_LOAD = cython.declare(u64, perf.VTABLE_LOAD.size)
 
 IDENTIFIER = cython.declare(u64, SampleField.IDENTIFIER)
 IP = cython.declare(u64, SampleField.IP)
@@ -63,12 +65,7 @@ class SampleLayout:
     has_samples: cython.bint
 
     def __init__(self, attr: Attr, may_have_counters: bool) -> None:
-        fields, read, branches, f = (
-            attr.sample_type,
-            attr.read_format,
-            attr.branch_sample_type,
-            SampleField,
-        )
+        fields, read, f = attr.sample_type, attr.read_format, SampleField
         self.fields = fields
         self.has_unknown_fields = bool(fields & ~sum(SampleField))
         self.after_address = _bytes_of(fields, f.ID | f.STREAM_ID | f.CPU | f.PERIOD)
@@ -76,7 +73,7 @@ class SampleLayout:
         self.read_times = _bytes_of(read, ReadFormat.TIME_ENABLED | ReadFormat.TIME_RUNNING)
         self.read_member = 8 + _bytes_of(read, ReadFormat.ID | ReadFormat.LOST)
         self.may_hold_vtable_loads = attr.type != perf.TYPE_TRACEPOINT
-        self.branch_header = _bytes_of(branches, BranchSampling.HW_INDEX)
+        self.branch_header = _bytes_of(attr.branch_sample_type, BranchSampling.HW_INDEX)
         self.may_have_counters = may_have_counters
         self.flags = events.FILTERED_BRANCHES if attr.filters_branches else 0
         self.user_registers = 8 * attr.user_registers.bit_count()
@@ -170,7 +167,7 @@ class SampleDecoder:
         _skip_last_fields(cursor, end, layout)
         if cursor.position > end or (cursor.position < end and not layout.has_unknown_fields):
             used: cython.Py_ssize_t = cursor.position - start
-            cursor.seek(start - 2)
+            cursor.seek(start - 2)  # To point at the size, which ends the header.
             cursor.skip(2)
             raise cursor.corrupt(f"a sample has {end - start} bytes, but its fields take {used}")
 
@@ -196,12 +193,12 @@ class SampleDecoder:
     @cython.exceptval(-1, check=False)
     def decode_raw(self, cursor: Cursor, layout: SampleLayout) -> cython.int:
         size: u64 = cursor.fitting(cursor.uint32(), 1)
-        if size % 16 != 4 or not layout.may_hold_vtable_loads:
+        if size % VTABLE_LOAD != cython.sizeof(VTABLE_LOADS) or not layout.may_hold_vtable_loads:
             cursor.skip(size)
         elif cursor.uint32() != VTABLE_LOADS:
-            cursor.skip(size - 4)
+            cursor.skip(size - cython.sizeof(VTABLE_LOADS))
         else:
-            for _ in range(size // 16):
+            for _ in range(size // VTABLE_LOAD):
                 ip: u64 = cursor.uint64()
                 self.batch.add_access(ip, cursor.uint64())
         return 0
@@ -211,16 +208,17 @@ class SampleDecoder:
     def decode_branches(
         self, cursor: Cursor, end: cython.Py_ssize_t, layout: SampleLayout
     ) -> cython.int:
-        count: u64 = _count(cursor, end, 24)
+        count: u64 = _count(cursor, end, BRANCH_ENTRY)
         cursor.skip(layout.branch_header)
-        entries: cython.p_const_uchar = cursor.claim(24 * count)
+        entries: cython.p_const_uchar = cursor.claim(BRANCH_ENTRY * count)
         batch: BatchBuilder = self.batch
         batch.reserve_branches(count)
         row: cython.Py_ssize_t = batch.branches
         i: u64
         for i in range(count):
-            batch.set_branch(row, load64(entries + 24 * i), load64(entries + 24 * i + 8))
-            if not load64(entries + 24 * i + 16) & NOT_TAKEN:
+            entry: cython.p_const_uchar = entries + BRANCH_ENTRY * i
+            batch.set_branch(row, load64(entry), load64(entry + 8))
+            if not load64(entry + 16) & NOT_TAKEN:
                 row += 1
         batch.branches = row
         # A word of counters for each entry follows if any event of the sample's group asked for
@@ -243,20 +241,20 @@ def next_record(
     first byte among all records. None means that no whole record is left. Each record is added
     to `counts`, if that has a place for its type.
     """
-    while cursor.remaining() >= 8:
+    while cursor.remaining() >= HEADER:
         start: cython.Py_ssize_t = cursor.position
         kind: u32 = cursor.uint32()
         misc: u16 = cursor.uint16()
         size: u16 = cursor.uint16()
-        if size < 8:
+        if size < HEADER:
             raise cursor.corrupt(f"a record's size is {size}, less than its own 8-byte header")
-        if size - 8 > cursor.remaining():
+        if size - HEADER > cursor.remaining():
             cursor.seek(start)
             break
         if kind < len(counts):
             counts[kind] += 1
         if kind != SAMPLE and kind in wanted:
-            return start, kind, misc, cursor.take(size - 8)
+            return start, kind, misc, cursor.take(size - HEADER)
         if kind == SAMPLE and decoder is not None:
             decoder.decode(cursor, start + size, misc, place + start)
         cursor.seek(start + size)

@@ -8,7 +8,7 @@ import cython
 import numpy as np
 from cython.cimports.libc.string import memchr, memset
 from cython.cimports.postlink.core.cursor import Cursor
-from cython.cimports.postlink.core.native import i64, trailing_zeros, u8, u32, u64
+from cython.cimports.postlink.core.native import GOLDEN_RATIO, i64, trailing_zeros, u8, u32, u64
 from cython.cimports.postlink.core.vector import Vector
 from cython.cimports.postlink.recordings._batch import BatchBuilder, load64
 from cython.cimports.postlink.recordings._perf_scan import (
@@ -39,7 +39,6 @@ for _high in _HEX_DIGITS:
 
 # perf pads an ip to 16 columns, and a pid to fewer.
 _IP_COLUMNS = cython.declare(cython.Py_ssize_t, 16)
-_MIX = cython.declare(u64, 0x9E3779B97F4A7C15)
 _EACH_BYTE = cython.declare(u64, 0x0101010101010101)
 _MOST_COUNT_DIGITS = cython.declare(cython.Py_ssize_t, 12)
 
@@ -181,7 +180,7 @@ def _usual_address(text: Text, prefixes: cython.pointer[Prefix]) -> i64:
     if text[USUAL_SIZE - 1] != ord("/"):
         return -1
     start: u64 = load64(text)
-    prefix: cython.pointer[Prefix] = prefixes + (start * _MIX >> 64 - PREFIX_SLOT_BITS)
+    prefix: cython.pointer[Prefix] = prefixes + (start * GOLDEN_RATIO >> 64 - PREFIX_SLOT_BITS)
     if prefix.text != start:
         _learn(prefix, text)
     return prefix.value | _six_digits(text + 8)

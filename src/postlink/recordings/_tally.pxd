@@ -1,9 +1,11 @@
 cimport cython
-from postlink.core.native cimport u32, u64
+from postlink.core.native cimport GOLDEN_RATIO, u32, u64
 
 
 cdef enum:
     MOST_PENDING = 256
+    # A row has three words of key, and then its count.
+    ROW = 4, COUNT = 3
 
 
 @cython.final
@@ -26,7 +28,7 @@ cdef class Tally:
         cdef u64 slot = mixed(a, b, c) >> 32 & self.mask
         cdef u64* row
         while self.slots[slot]:
-            row = self.words + 4 * <u64>self.slots[slot]
+            row = self.words + ROW * <u64>self.slots[slot]
             if (row[0] ^ a) | (row[1] ^ b) | (row[2] ^ c) == 0:
                 return self.slots[slot]
             slot = slot + 1 & self.mask
@@ -44,4 +46,4 @@ cdef class Tally:
 
 cdef inline u64 mixed(u64 a, u64 b, u64 c) noexcept nogil:
     # Odd numbers with well-mixed bits, one for each word.
-    return a * 0x9E3779B97F4A7C15ULL + b * 0xC2B2AE3D27D4EB4FULL + c * 0xD6E8FEB86659FD93ULL
+    return a * GOLDEN_RATIO + b * 0xC2B2AE3D27D4EB4FULL + c * 0xD6E8FEB86659FD93ULL

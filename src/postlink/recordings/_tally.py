@@ -6,7 +6,7 @@
 import cython
 import numpy as np
 from cython.cimports.postlink.core.native import U32sOut, U64s, U64sOut, u64
-from cython.cimports.postlink.recordings._tally import mixed
+from cython.cimports.postlink.recordings._tally import COUNT, ROW, mixed
 
 from postlink.core.arrays import Array
 
@@ -20,14 +20,14 @@ class Tally:
     """
 
     def __init__(self) -> None:
-        self.table, self.pending = np.zeros((128, 4), np.uint64), 0
+        self.table, self.pending = np.zeros((128, ROW), np.uint64), 0
         self.grow()
 
     def add_rows(self, rows: Array) -> None:
         words: U64s = np.ascontiguousarray(rows, np.uint64).reshape(-1)
         i: cython.Py_ssize_t
-        for i in range(0, len(words), 4):
-            self.add(words[i], words[i + 1], words[i + 2], words[i + 3])
+        for i in range(0, len(words), ROW):
+            self.add(words[i], words[i + 1], words[i + 2], words[i + COUNT])
 
     def add_numbered(self, rows: Array, is_tree: bool) -> Array:
         """Like `add_rows`, but gives each row's number here, after a 0 for "no row".
@@ -39,9 +39,10 @@ class Tally:
         numbers: U32sOut = result
         i: cython.Py_ssize_t
         for i in range(len(rows)):
-            first: u64 = numbers[words[4 * i]] if is_tree else words[4 * i]
-            numbers[i + 1] = self.find_row(first, words[4 * i + 1], words[4 * i + 2])
-            self.add(first, words[4 * i + 1], words[4 * i + 2], words[4 * i + 3])
+            at: cython.Py_ssize_t = ROW * i
+            first: u64 = numbers[words[at]] if is_tree else words[at]
+            numbers[i + 1] = self.find_row(first, words[at + 1], words[at + 2])
+            self.add(first, words[at + 1], words[at + 2], words[at + COUNT])
         return result
 
     def rows(self) -> Array:
@@ -51,7 +52,7 @@ class Tally:
 
     def grow(self) -> cython.int:
         rows = self.rows()
-        self.table = np.empty((2 * len(self.table), 4), np.uint64)
+        self.table = np.empty((2 * len(self.table), ROW), np.uint64)
         self.table[1 : len(rows) + 1] = rows
         self.index = np.zeros(SLOTS_A_ROW * len(self.table), np.uint32)
         words: U64sOut = self.table.reshape(-1)
@@ -60,7 +61,7 @@ class Tally:
         self.mask = len(slots) - 1
         row: u64
         for row in range(1, self.last_row + 1):
-            key: cython.pointer[u64] = self.words + 4 * row
+            key: cython.pointer[u64] = self.words + ROW * row
             slot: u64 = mixed(key[0], key[1], key[2]) >> 32 & self.mask
             while self.slots[slot]:
                 slot = slot + 1 & self.mask
@@ -70,14 +71,14 @@ class Tally:
     def settle(self) -> cython.void:
         i: cython.Py_ssize_t
         for i in range(self.pending):
-            self.words[4 * self.pending_rows[i] + 3] += self.pending_counts[i]
+            self.words[ROW * self.pending_rows[i] + COUNT] += self.pending_counts[i]
         self.pending = 0
 
     def new_row(self, slot: u64, a: u64, b: u64, c: u64) -> u64:
         self.last_row += 1
         self.slots[slot] = self.last_row
-        row: cython.pointer[u64] = self.words + 4 * self.last_row
-        row[0], row[1], row[2], row[3] = a, b, c, 0
+        row: cython.pointer[u64] = self.words + ROW * self.last_row
+        row[0], row[1], row[2], row[COUNT] = a, b, c, 0
         if SLOTS_A_ROW * (self.last_row + 1) > self.mask:
             with cython.gil:
                 self.grow()

@@ -5,7 +5,7 @@ from typing import NamedTuple, Protocol, TypeAlias
 
 from postlink.core.arrays import Addresses, Array
 from postlink.recordings.measures import Measure
-from postlink.recordings.perf_layout import DATA_SUFFIX
+from postlink.recordings.perf_layout import DATA_SUFFIX, DELETED_SUFFIX
 
 #: In place of a pid, where a recording does not say which process a sample is from.
 UNKNOWN_PID = 0xFFFFFFFE
@@ -29,7 +29,7 @@ class Mapping(NamedTuple):
     @property
     def file_path(self) -> str:
         """The path without the remarks that may follow it."""
-        return self.path.removesuffix(DATA_SUFFIX).removesuffix(" (deleted)")
+        return self.path.removesuffix(DATA_SUFFIX).removesuffix(DELETED_SUFFIX)
 
 
 class Fork(NamedTuple):

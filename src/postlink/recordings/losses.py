@@ -6,7 +6,7 @@ from postlink.core.errors import warn
 
 
 @dataclass
-class Losses:
+class LostSamples:
     #: Of any kind, that found perf's buffer full.
     records: int = 0
     #: Those that the hardware dropped. As it exits, perf adds the ones in `records` once more.

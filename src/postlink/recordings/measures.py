@@ -16,10 +16,11 @@ MEANINGS: dict[Measure, str] = {
     "unknown": "The recording does not name its event, so samples may not be time.",
 }
 
-_HARDWARE, _SOFTWARE = 0, perf.TYPE_SOFTWARE
-_CPU_CLOCK, _DUMMY = (_SOFTWARE, perf.SOFTWARE_CPU_CLOCK), (_SOFTWARE, 9)
-_TASK_CLOCK, _CYCLES, _REFERENCE_CYCLES = (_SOFTWARE, 1), (_HARDWARE, 0), (_HARDWARE, 9)
-_BRANCH_INSTRUCTIONS = (_HARDWARE, 4)
+_HARDWARE, _SOFTWARE = perf.TYPE_HARDWARE, perf.TYPE_SOFTWARE
+_CPU_CLOCK, _DUMMY = (_SOFTWARE, perf.SOFTWARE_CPU_CLOCK), (_SOFTWARE, perf.SOFTWARE_DUMMY)
+_BRANCH_INSTRUCTIONS = (_HARDWARE, perf.HARDWARE_BRANCHES)
+_CYCLES = ((_HARDWARE, perf.HARDWARE_CYCLES), (_HARDWARE, perf.HARDWARE_REFERENCE_CYCLES))
+_CLOCKS = (_CPU_CLOCK, (_SOFTWARE, perf.SOFTWARE_TASK_CLOCK), *_CYCLES)
 #: On a hybrid CPU, the upper half of a generic event's number says which kind of core.
 _EVENT_MASK = 0xFFFFFFFF
 _NAMED_EVENT = re.compile(
@@ -38,7 +39,7 @@ def _of_event(event: tuple[int, int], attr: perf.Attr) -> Measure:
     # Linux gives a timer no branch stacks. Only `postlink record` does, and it samples by branches.
     if event == _BRANCH_INSTRUCTIONS or (event == _CPU_CLOCK and attr.branch_sample_type):
         return "branches"
-    return "time" if event in (_CPU_CLOCK, _TASK_CLOCK, _CYCLES, _REFERENCE_CYCLES) else "events"
+    return "time" if event in _CLOCKS else "events"
 
 
 def measure_of_text(start: bytes) -> Measure:

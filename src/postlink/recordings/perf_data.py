@@ -18,9 +18,9 @@ from postlink.core.names import decode
 from postlink.recordings import perf_layout as perf
 from postlink.recordings._perf_records import SampleDecoder
 from postlink.recordings.events import Change, Exec, Fork, Mapping, Samples
-from postlink.recordings.losses import Losses
+from postlink.recordings.losses import LostSamples
 from postlink.recordings.measures import Measure, measure_of_attrs
-from postlink.recordings.perf_layout import Attr, AttrFlag, Feature, Record, SampleField
+from postlink.recordings.perf_layout import Attr, AttrFlag, HeaderFeature, Record, SampleField
 from postlink.recordings.perf_stream import RawRecord, RecordStream
 
 _CHANGES = frozenset({Record.MMAP, Record.MMAP2, Record.COMM, Record.FORK})
@@ -94,7 +94,7 @@ class PerfData:
         _, _, entry_size, *sections, feature_bits = _unpack(header, perf.FILE_HEADER)
         attrs_offset, attrs_size, start, size = sections[:4]
         features = int.from_bytes(feature_bits, "little")
-        if features >> Feature.DIRECTORY_FORMAT & 1:
+        if features >> HeaderFeature.DIRECTORY_FORMAT & 1:
             cause = "perf record --threads spreads a recording over files; record without it"
             raise UnsupportedError(cause, self.name)
         if entry_size < _SHORTEST_ATTR + perf.FILE_SECTION.size or attrs_size % entry_size:
@@ -106,8 +106,8 @@ class PerfData:
         # perf fills in the size as it exits.
         self.is_complete = 0 < size <= self.file_size - start
         self.extent = range(start, start + size if self.is_complete else self.file_size)
-        if self.is_complete and features >> Feature.BUILD_ID & 1:
-            earlier_features = (features & (1 << Feature.BUILD_ID) - 1).bit_count()
+        if self.is_complete and features >> HeaderFeature.BUILD_ID & 1:
+            earlier_features = (features & (1 << HeaderFeature.BUILD_ID) - 1).bit_count()
             self._read_build_ids(start + size + earlier_features * perf.FILE_SECTION.size)
 
     def _read_attrs(self, entries: Cursor, entry_size: int) -> None:
@@ -158,7 +158,7 @@ class PerfData:
         stream = RecordStream(self.file, self.name, self.extent, _FIRST_PASS)
         changes: list[Change] = []
         in_force: dict[int, list[Mapping]] = {}
-        losses, repeats, many = Losses(), 0, min(_MANY_CHANGES, limits.MAPPINGS.value + 1)
+        losses, repeats, many = LostSamples(), 0, min(_MANY_CHANGES, limits.MAPPINGS.value + 1)
         for seen, record in enumerate(filter(None, stream), 1):
             body = record.cursor
             if record.type == Record.ATTR:
@@ -194,7 +194,7 @@ class PerfData:
             )
         return sorted(map(self._with_build_id, changes), key=lambda change: change.time)
 
-    def _find_lack(self, stream: RecordStream, losses: Losses) -> str | None:
+    def _find_lack(self, stream: RecordStream, losses: LostSamples) -> str | None:
         if not stream.counts[Record.SAMPLE]:
             if stream.saw_trace:
                 return "it holds a hardware trace, and no samples; run perf inject on it"

@@ -12,7 +12,7 @@ _MOST_MAPPINGS_A_FILE = 16
 _MOST_REMEMBERED = 1 << 16
 
 
-class Frames:
+class FramePlacer:
     def __init__(self) -> None:
         #: By path, then by pid: the mappings of code, newest first. None stands for any process.
         self._code: dict[str, dict[int | None, list[Mapping]]] = {}
@@ -28,10 +28,8 @@ class Frames:
             if len(self._placed) == _MOST_REMEMBERED:
                 self._placed.clear()
             address = self.run_time_address(pid, printed, rest) or printed
-            placed = self._placed[pid, printed, rest] = (
-                address,
-                rest.rstrip().endswith(b"(inlined)"),
-            )
+            is_inlined = rest.rstrip().endswith(b"(inlined)")
+            placed = self._placed[pid, printed, rest] = address, is_inlined
         return placed
 
     def add_mapping(self, mapping: Mapping) -> None:

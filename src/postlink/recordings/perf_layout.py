@@ -18,7 +18,7 @@ FILE_HEADER = struct.Struct("<8sQQ6Q32s")
 FILE_SECTION = struct.Struct("<QQ")
 
 
-class Feature(IntEnum):
+class HeaderFeature(IntEnum):
     """Bit numbers in the file header."""
 
     BUILD_ID = 2
@@ -74,6 +74,8 @@ MISC_LOST_SAMPLES_BPF = 0x8000
 MMAP_BODY = struct.Struct("<IIQQQ")
 #: The same, then 24 bytes (device, inode and generation, or MMAP2_BUILD_ID), protection, flags.
 MMAP2_BODY = struct.Struct("<IIQQQ24sII")
+#: perf cuts a longer build id to this.
+BUILD_ID_SIZE = 20
 #: Length and bytes.
 MMAP2_BUILD_ID = struct.Struct("<B3x20s")
 #: pid, tid.
@@ -168,8 +170,9 @@ class AttrFlag(IntFlag):
     BUILD_ID = 1 << 34
 
 
-TYPE_SOFTWARE, TYPE_TRACEPOINT = 1, 2
-SOFTWARE_CPU_CLOCK = 0
+TYPE_HARDWARE, TYPE_SOFTWARE, TYPE_TRACEPOINT = 0, 1, 2
+HARDWARE_CYCLES, HARDWARE_BRANCHES, HARDWARE_REFERENCE_CYCLES = 0, 4, 9
+SOFTWARE_CPU_CLOCK, SOFTWARE_TASK_CLOCK, SOFTWARE_DUMMY = 0, 1, 9
 
 #: `perf_event_attr` as of Linux 4.1. Older ones are shorter, and newer ones longer.
 ATTR = struct.Struct("<IIQQQQQIIQQQQIiQI4x")
@@ -206,6 +209,8 @@ class Attr(NamedTuple):
         return bool(chosen & b.CALL_STACK or (some_kinds and not chosen & b.ANY))
 
 
+#: The kernel adds this to the path of a file that has been removed.
+DELETED_SUFFIX = " (deleted)"
 #: `postlink record` adds this to the path of a data mapping, which would upset llvm-profgen.
 DATA_SUFFIX = " (data)"
 #: `postlink record` starts a sample's RAW field with these bytes. VTABLE_LOAD entries follow.

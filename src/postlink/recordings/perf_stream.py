@@ -10,12 +10,11 @@ from postlink.core.compression import decompressor
 from postlink.core.cursor import Cursor
 from postlink.core.errors import CorruptError
 from postlink.recordings._perf_records import SampleDecoder, next_record
-from postlink.recordings.perf_layout import Record
+from postlink.recordings.perf_layout import RECORD_HEADER, Record
 
 #: Bytes read at a time. It must be more than the largest record.
 PIECE = 1 << 20
-
-
+_HEADER = RECORD_HEADER.size
 _COMPRESSED = frozenset({Record.COMPRESSED, Record.COMPRESSED2})
 #: These start with the size, of this many bytes, of a payload that their own size leaves out.
 _PAYLOAD_SIZE_WIDTH: dict[int, int] = {Record.AUXTRACE: 8, Record.TRACING_DATA: 4}
@@ -90,7 +89,7 @@ class RecordStream:
                 payload = record.cursor.unsigned(width)
                 if payload > cursor.remaining():
                     after = cursor.origin + cursor.position + payload
-                    self.position = after if after <= self.end else record.cursor.origin - 8
+                    self.position = after if after <= self.end else record.cursor.origin - _HEADER
                     return
                 cursor.skip(payload)
         self.position = cursor.origin + cursor.position
@@ -100,7 +99,7 @@ class RecordStream:
         if found is None:
             return None
         start, kind, misc, body = found
-        origin = cursor.origin + start + 8
+        origin = cursor.origin + start + _HEADER
         return RawRecord(
             place + start, kind, misc, Cursor(body, self.name, cursor.section, origin=origin)
         )

@@ -14,10 +14,10 @@ from postlink.recordings import perf_layout as perf
 from postlink.recordings._perf_lines import LineDecoder
 from postlink.recordings._perf_scan import ScannedText
 from postlink.recordings.events import IN_KERNEL, UNKNOWN_PID, Change, Exec, Fork, Mapping, Samples
-from postlink.recordings.losses import Losses
+from postlink.recordings.losses import LostSamples
 from postlink.recordings.measures import Measure, measure_of_text
 from postlink.recordings.perf_build_ids import BuildIdPrefixes
-from postlink.recordings.perf_frames import Frames
+from postlink.recordings.perf_frames import FramePlacer
 from postlink.recordings.target import Target
 
 #: Bytes read at a time, which is also the most that a line can have.
@@ -92,9 +92,9 @@ class PerfText:
         self.decoder = LineDecoder(self)
         self.changes: list[Change] = []
         self.known_pids: set[int] = set()
-        self.frames = Frames()
+        self.frames = FramePlacer()
         self.build_ids = BuildIdPrefixes(target)
-        self.losses = Losses()
+        self.losses = LostSamples()
         self.sample_count = 0
         self.has_heads_without_ip = False
         self.has_symbolic_branches = False

@@ -9,15 +9,11 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, cast
 
 from postlink.core import limits
-from postlink.core.compression import zstd
+from postlink.core.compression import codec_of, zstd
 from postlink.core.errors import CorruptError, FileError
 from postlink.core.files import CHANGED_WHILE_READ
 
 _START_SIZE = 64
-_GZIP_MAGIC = b"\x1f\x8b"
-_ZSTD_MAGIC = b"\x28\xb5\x2f\xfd"
-#: pzstd begins with a frame that is to be skipped.
-_ZSTD_SKIPPABLE_MAGIC = b"\x50\x2a\x4d\x18"
 #: A smaller file counts as this large, since it is cheap to read whatever it inflates to.
 _SMALL_FILE = 1 << 16
 
@@ -28,7 +24,7 @@ def open_stream(path: str, name: str) -> Iterator[tuple[bytes, BinaryIO]]:
     raw = _WholeFile(sys.stdin.fileno() if path == "-" else path, name)
     with io.BufferedReader(raw) as file:
         start = file.read(_START_SIZE)
-        if start.startswith((_GZIP_MAGIC, _ZSTD_MAGIC, _ZSTD_SKIPPABLE_MAGIC)):
+        if codec_of(start) in ("gzip", "zstd"):
             with io.BufferedReader(_Inflated(start, file, name)) as inflated:
                 yield inflated.read(_START_SIZE), inflated
         else:
@@ -71,7 +67,7 @@ class _Inflated(io.RawIOBase):
         import zlib
 
         self.source, self.name = _Rejoined(start, rest), name
-        self.codec = "gzip" if start.startswith(_GZIP_MAGIC) else "zstd"
+        self.codec = codec_of(start)
         self.stream = (gzip if self.codec == "gzip" else zstd).open(cast(BinaryIO, self.source))
         self.codec_errors = (EOFError, gzip.BadGzipFile, zlib.error, zstd.ZstdError)
         self.size = 0

@@ -136,7 +136,8 @@ def _count_one_by_one(
     if with_contexts or not targets or not Path(path).is_file():
         cause = "the text shows no mappings, to tell binaries apart by; print it with"
         raise UsageError(f"{cause}: {STACKS_SCRIPT_COMMAND}", path)
-    return Sums([count_recording([each], pid, False, path).by_target[0] for each in targets])
+    parts = [count_recording([each], pid, False, path) for each in targets]
+    return parts[0]._replace(by_target=[part.by_target[0] for part in parts])
 
 
 def _check_frames(contexts: Contexts, recording: Recording, path: str, allowed: float) -> None:

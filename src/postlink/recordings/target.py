@@ -15,16 +15,15 @@ from postlink.objfile.elf import ElfFile
 from postlink.objfile.elf_layout import Segment
 from postlink.objfile.kernel_module import LoadedSection, module_name, name_in_path, resident_code
 from postlink.recordings.events import Mapping
-from postlink.recordings.perf_layout import KERNEL_PATH, KERNEL_PID
+from postlink.recordings.perf_layout import BUILD_ID_SIZE, KERNEL_PATH, KERNEL_PID
 
 ADDRESS_MASK = (1 << 64) - 1
-_RECORDED_ID_SIZE = 20
 _KERNEL_SYMBOLS = ("_text", "_stext")
 
 
 def same_build_id(first: bytes, second: bytes) -> bool:
     """perf cuts an id to 20 bytes, and before 5.11 padded a shorter one with zeros."""
-    return first[:_RECORDED_ID_SIZE].rstrip(b"\0") == second[:_RECORDED_ID_SIZE].rstrip(b"\0")
+    return first[:BUILD_ID_SIZE].rstrip(b"\0") == second[:BUILD_ID_SIZE].rstrip(b"\0")
 
 
 def load_segments(file: ObjectFile) -> list[Segment]:

@@ -82,7 +82,7 @@ def random_instructions(generator):
 def test_random_instructions_do_what_the_cpu_does(machine):
     generator = random.Random(1)
     real = stepping.real_state()
-    ours, theirs = linux.Registers(machine.state), linux.Registers(real)
+    ours, theirs = linux.RegisterReader(machine.state), linux.RegisterReader(real)
     edges = [0, 1, 2, 63, 2**31, 2**32 - 1, 2**63, 2**64 - 1]
     mnemonics = set()
     with subprocess.Popen([need("sh"), "-c", "echo; read line"], stdin=PIPE, stdout=PIPE) as child:
@@ -90,7 +90,7 @@ def test_random_instructions_do_what_the_cpu_does(machine):
             child.stdout.readline()  # By now it is out of its exec.
             pid = child.pid
             linux.seize(pid)
-            linux.ptrace(linux.Request.INTERRUPT, pid)
+            linux.ptrace(linux.Ptrace.INTERRUPT, pid)
             os.waitpid(pid, 0)
             theirs.read_general(pid)
             start, data = int(real.registers[SLOT["rip"]]), int(real.registers[SLOT["rsp"]]) - 4096

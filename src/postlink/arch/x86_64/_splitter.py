@@ -12,7 +12,7 @@ import cython
 import numpy as np
 from cython.cimports.libc.string import memcpy, memset
 from cython.cimports.postlink.core.cursor import Cursor
-from cython.cimports.postlink.core.native import I64s, U64sOut, i64, u8, u64
+from cython.cimports.postlink.core.native import GOLDEN_RATIO, I64s, U64sOut, i64, u8, u64
 from cython.cimports.postlink.core.vector import Vector
 
 from postlink.arch.flow import Flow
@@ -48,7 +48,6 @@ _BYTES_AN_ENTRY, _FEWEST_BITS, _MOST_BITS = 64, 6, 22
 # numbers, so that an effect shows whether they are sign-extended, and none that it has of its own.
 _ANY_DISPLACEMENT = cython.declare(cython.int, 0x95)
 _ANY_IMMEDIATE = cython.declare(cython.int, 0xA7)
-_SCATTER = cython.declare(u64, 0x9E3779B97F4A7C15)
 
 # Opcodes, with 0x100 added to those that follow the escape.
 _TWO_BYTES = cython.declare(cython.int, 0x100)
@@ -246,7 +245,7 @@ class Splitter:
     @cython.exceptval(-1, check=False)
     def number(self, table: u64, key: cython.pointer[u64], new: i64) -> i64:
         """The number that a key had lately, or else `new`, which it keeps from now on."""
-        scattered: u64 = (key[0] ^ key[1] >> 7) * _SCATTER >> 64 - self.recent_bits
+        scattered: u64 = (key[0] ^ key[1] >> 7) * GOLDEN_RATIO >> 64 - self.recent_bits
         slot: u64 = 3 * (table << self.recent_bits | scattered)
         if self.recent[slot] != key[0] or self.recent[slot + 1] != key[1]:
             self.recent[slot], self.recent[slot + 1], self.recent[slot + 2] = key[0], key[1], new

@@ -1,5 +1,5 @@
 cimport cython
-from postlink.core.native cimport I64s, U8s, U32s, U64s, i64, u64
+from postlink.core.native cimport GOLDEN_RATIO, I64s, U8s, U32s, U64s, i64, u64
 from postlink.core.vector cimport Vector
 from postlink.program.walk.constants cimport ELEMENT, INDEXED, KIND_BITS, MOST_REGISTERS, UNKNOWN
 
@@ -71,5 +71,5 @@ cdef inline bint uses_table(i64 value) noexcept nogil:
 
 # An unknown value, which equals another only if both arose in the same way.
 cdef inline i64 fresh(u64 place, u64 detail) noexcept nogil:
-    cdef u64 mixed = (place * 0x9E3779B97F4A7C15ULL + detail + 77) * 0x9E3779B97F4A7C15ULL
+    cdef u64 mixed = (place * GOLDEN_RATIO + detail + 77) * GOLDEN_RATIO
     return pack(UNKNOWN, mixed ^ mixed >> 29)

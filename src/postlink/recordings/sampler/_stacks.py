@@ -3,6 +3,8 @@
 from typing import Any
 
 import cython
+from cython.cimports.postlink.arch.x86_64.emulator import stretch as column
+from cython.cimports.postlink.arch.x86_64.emulator.stretch import ROW
 from cython.cimports.postlink.core.native import U64s, u64
 
 from postlink.recordings import perf_layout as perf
@@ -22,7 +24,7 @@ HEADER = cython.declare(u64, perf.Record.SAMPLE | perf.MISC_USER << 32)
 PREDICTED = cython.declare(u64, perf.BRANCH_PREDICTED)
 MAGIC = cython.declare(u64, int.from_bytes(perf.VTABLE_LOADS_MAGIC, "little"))
 USER_FRAMES = cython.declare(u64, perf.CONTEXT_USER)
-#: The words of a record before its call chain.
+#: The words of a record before its call chain: header, ip, pid and tid, time, period.
 FIXED_WORDS = cython.declare(cython.Py_ssize_t, 5)
 MOST_LOAD_WORDS = cython.declare(cython.Py_ssize_t, 506)
 MOST_CALLERS = cython.declare(cython.Py_ssize_t, 1000)
@@ -43,13 +45,13 @@ def pack_samples(
     A load is taken to read a vtable if it finds a pointer to code in a program's own data. That
     includes the loads whose result is only compared, as after indirect-call promotion.
 
-    `callers` are those at the start of the stretch, as `Unwinder` gives them, and are used up.
+    `callers` are those at the start of the stretch, as `StackUnwinder` gives them, and are used up.
     """
     branches: U64s = stretch.branches.ravel()
     loads: U64s = stretch.loads.ravel()
     file_bounds: U64s = process.file_bounds
     code_bounds: U64s = process.code_bounds
-    count: cython.Py_ssize_t = len(branches) // 4
+    count: cython.Py_ssize_t = len(branches) // ROW
     depth: cython.Py_ssize_t = DEPTH
     words = cython.declare(u64[2048])
     words[2], words[3], words[4] = tid << 32 | process.pid, time, period
@@ -66,7 +68,7 @@ def pack_samples(
         position += spacing
 
         size: cython.Py_ssize_t = FIXED_WORDS
-        words[1] = branches[4 * end - 3]
+        words[1] = branches[ROW * (end - 1) + column.TARGET]
         if callers is not None:
             _follow_calls(callers, branches, followed, end)
             followed = end
@@ -77,19 +79,19 @@ def pack_samples(
             size += 3 + shown
         raw: cython.Py_ssize_t = size
         size += 1
-        for row in range(_count_below(loads, 4, start), _count_below(loads, 4, end)):
-            address: u64 = loads[4 * row + 2]
-            is_slot = _is_within(file_bounds, address) and _is_within(
-                code_bounds, loads[4 * row + 3]
-            )
+        for row in range(_count_below(loads, ROW, start), _count_below(loads, ROW, end)):
+            address: u64 = loads[ROW * row + column.ADDRESS]
+            value: u64 = loads[ROW * row + column.VALUE]
+            is_slot = _is_within(file_bounds, address) and _is_within(code_bounds, value)
             if is_slot and size - raw <= MOST_LOAD_WORDS:
-                words[size], words[size + 1] = loads[4 * row + 1], address
+                words[size], words[size + 1] = loads[ROW * row + column.INSTRUCTION], address
                 size += 2
         words[raw] = MAGIC << 32 | (8 * (size - raw) - 4)
         words[size] = end - start
         size += 1
         for row in range(end - 1, start - 1, -1):
-            words[size], words[size + 1] = branches[4 * row], branches[4 * row + 1]
+            words[size] = branches[ROW * row + column.SOURCE]
+            words[size + 1] = branches[ROW * row + column.TARGET]
             words[size + 2] = PREDICTED
             size += 3
         words[0] = HEADER | cython.cast(u64, 8 * size) << 48
@@ -104,8 +106,8 @@ def _follow_calls(
     """A frame is over once the stack pointer has passed it, as also after a `longjmp` or throw."""
     row: cython.Py_ssize_t
     for row in range(start, end):
-        pointer: u64 = branches[4 * row + 2]
-        return_address: u64 = branches[4 * row + 3]
+        pointer: u64 = branches[ROW * row + column.STACK_POINTER]
+        return_address: u64 = branches[ROW * row + column.RETURN_ADDRESS]
         while callers and cython.cast(u64, callers[-1][0]) < pointer + (return_address != 0):
             callers.pop()
         if return_address:

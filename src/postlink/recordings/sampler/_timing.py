@@ -2,7 +2,13 @@
 
 import cython
 import numpy as np
-from cython.cimports.postlink.core.native import U32sOut, U64s, u32, u64
+from cython.cimports.postlink.arch.x86_64.emulator.stretch import (
+    RETURN_ADDRESS,
+    ROW,
+    SOURCE,
+    TARGET,
+)
+from cython.cimports.postlink.core.native import GOLDEN_RATIO, U32sOut, U64s, u32, u64
 
 from postlink.arch.x86_64.emulator._emulator import End, Stretch
 
@@ -22,10 +28,9 @@ _HISTORY_SHIFT = cython.declare(cython.int, 5)
 _HISTORY_LENGTH = cython.declare(cython.Py_ssize_t, 12)
 #: What is the same of an address wherever its file is loaded.
 _PAGE_OFFSET = cython.declare(u64, 0xFFF)
-_GOLDEN_RATIO = cython.declare(u64, 0x9E3779B97F4A7C15)
 
 
-class Timing:
+class CostModel:
     """Has a branch predictor, which expects the taken branch that last followed the same path."""
 
     def __init__(self) -> None:
@@ -38,15 +43,15 @@ class Timing:
         calls: cython.Py_ssize_t = 0
         mispredictions: cython.Py_ssize_t = 0
         row: cython.Py_ssize_t
-        for row in range(len(branches) // 4):
-            source: u64 = branches[4 * row] & _PAGE_OFFSET
-            branch: u32 = source << 12 | branches[4 * row + 1] & _PAGE_OFFSET
+        for row in range(len(branches) // ROW):
+            source: u64 = branches[ROW * row + SOURCE] & _PAGE_OFFSET
+            branch: u32 = source << 12 | branches[ROW * row + TARGET] & _PAGE_OFFSET
             if row >= _HISTORY_LENGTH:
-                place: u64 = history * _GOLDEN_RATIO >> 64 - _TABLE_BITS
+                place: u64 = history * GOLDEN_RATIO >> 64 - _TABLE_BITS
                 mispredictions += predictions[place] != branch
                 predictions[place] = branch
-            history = history << _HISTORY_SHIFT ^ branch * _GOLDEN_RATIO >> 48
-            calls += branches[4 * row + 3] != 0
+            history = history << _HISTORY_SHIFT ^ branch * GOLDEN_RATIO >> 48
+            calls += branches[ROW * row + RETURN_ADDRESS] != 0
         return int(
             stretch.instructions
             + stretch.missed_lines * _MISSED_LINE

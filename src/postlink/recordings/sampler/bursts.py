@@ -11,12 +11,12 @@ from dataclasses import dataclass, field
 
 from postlink.arch.x86_64.emulator._emulator import Emulator, End, Stretch
 from postlink.recordings.sampler import linux
-from postlink.recordings.sampler._timing import Timing
+from postlink.recordings.sampler._timing import CostModel
 from postlink.recordings.sampler.family import Thread
 from postlink.recordings.sampler.perf_writer import PerfWriter
 from postlink.recordings.sampler.processes import Process
 from postlink.recordings.sampler.selection import select
-from postlink.recordings.sampler.unwinding import STACK_COPY, Unwinder
+from postlink.recordings.sampler.unwinding import STACK_COPY, StackUnwinder
 
 #: The work that one burst may do, in instructions.
 BUDGET = 24_000
@@ -44,10 +44,10 @@ class Burst:
 class Sampler:
     def __init__(self, writer: PerfWriter, call_stacks: bool) -> None:
         self._emulator = Emulator(*linux.memory_readers())
-        self.registers = linux.Registers(self._emulator.state)
+        self.registers = linux.RegisterReader(self._emulator.state)
         self._writer = writer
-        self._timing = Timing()
-        self._unwinder = Unwinder() if call_stacks else None
+        self._timing = CostModel()
+        self._unwinder = StackUnwinder() if call_stacks else None
         self._processes: dict[int, Process] = {}
         #: The open /proc files of the thread that a burst is of.
         self._pagemap = self._memory = -1

@@ -3,9 +3,10 @@
 import contextlib
 import os
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from postlink.recordings.sampler import linux, waits
+from postlink.recordings.sampler.linux import Schedule
 from postlink.recordings.sampler.perf_events import ForkLog
 
 #: With more new ids than this, it is quicker to list those that are in use.
@@ -22,8 +23,7 @@ class Thread:
     pid: int
     #: When it was last found to have run. A call in which it sleeps began no later.
     active_at: float
-    #: Nanoseconds on a CPU, nanoseconds in the queue for one, and the number of turns.
-    schedule: tuple[int, ...] = (0, 0, 0)
+    schedule: Schedule = field(default_factory=Schedule)
     is_runnable: bool = False
     #: A leader stays so until its other threads end.
     is_zombie: bool = False
@@ -40,18 +40,16 @@ class Thread:
 
     def call_began(self) -> float:
         """The latest time at which the call that it has just been woken from can have begun."""
-        ran, _, turns = map(int, linux.read_proc(self.tid, "schedstat").split())
-        has_only_woken = turns <= self.schedule[2] + 1 and ran < self.schedule[0] + _WAKING_TIME
+        now, before = linux.schedule(self.tid), self.schedule
+        has_only_woken = now.turns <= before.turns + 1 and now.ran < before.ran + _WAKING_TIME
         return self.active_at if has_only_woken and not self.is_runnable else time.monotonic()
 
     def is_fragile(self) -> bool:
         """Whether it would notice being woken: it sleeps in such a call, or may soon."""
         if self.is_runnable or self._fragile[1] != self.schedule:
             call = None if self.is_runnable else linux.sleeping_call(self.tid)
-            self._fragile = (
-                call is None or not waits.is_harmless_to_wake(call, False),
-                self.schedule,
-            )
+            is_fragile = call is None or not waits.is_harmless_to_wake(call, False)
+            self._fragile = is_fragile, self.schedule
         return self._fragile[0]
 
 
@@ -90,21 +88,20 @@ class Family:
         return busy
 
     def _has_run(self, thread: Thread) -> bool:
-        before = thread.schedule
-        thread.schedule = tuple(map(int, linux.read_proc(thread.tid, "schedstat").split()))
-        thread.queued = max(thread.schedule[1] - before[1], 0) / 1e9
-        thread.turns = thread.schedule[2] - before[2]
+        before, now = thread.schedule, linux.schedule(thread.tid)
+        thread.schedule, thread.turns = now, now.turns - before.turns
+        thread.queued = max(now.queued - before.queued, 0) / 1e9
         # The figures of a thread that stays on its CPU change only at the scheduler's ticks.
-        if thread.schedule == before and before[2] and not (thread.is_runnable or thread.is_zombie):
+        if now == before and before.turns and not (thread.is_runnable or thread.is_zombie):
             return False
         state = linux.state(thread.tid)
         # A thread that calls exec takes over the leader's id, so a dead leader may come back.
         if state in b"ZX" and (thread.tid != thread.pid or linux.has_ended(thread.pid)):
             raise ProcessLookupError
         thread.is_zombie = state == b"Z"
-        thread.is_steady = thread.is_runnable and state == b"R" and before[0] > 0
+        thread.is_steady = thread.is_runnable and state == b"R" and before.ran > 0
         thread.is_runnable = state == b"R"
-        ran = max(thread.schedule[0] - before[0], 0)
+        ran = max(now.ran - before.ran, 0)
         thread.ran = _MEMORY * thread.ran + ran
         thread.could_run = _MEMORY * thread.could_run + ran + thread.queued * 1e9
         return state in b"RSD"

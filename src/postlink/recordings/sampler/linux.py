@@ -11,6 +11,7 @@ import threading
 from collections.abc import Iterable
 from enum import IntEnum
 from pathlib import Path
+from typing import NamedTuple
 
 from postlink.arch.x86_64.emulator.state import SLOT, State
 from postlink.recordings import perf_layout as perf
@@ -19,18 +20,47 @@ _libc = ctypes.CDLL(None, use_errno=True)
 _libc.syscall.restype = ctypes.c_long
 _libc.syscall.argtypes = [ctypes.c_long] * 6
 
-_WRITE, _PTRACE, _SIGTIMEDWAIT, _PRCTL, _PERF_EVENT_OPEN, _SCHED_SETATTR = (
-    1,
-    101,
-    128,
-    157,
-    298,
-    314,
-)
+
 _SignalInfo = ctypes.c_int * 32
 
 
-class Request(IntEnum):
+class Syscall(IntEnum):
+    WRITE = 1
+    CLOSE = 3
+    POLL = 7
+    WRITEV = 20
+    SELECT = 23
+    PAUSE = 34
+    NANOSLEEP = 35
+    SENDFILE = 40
+    SENDTO = 44
+    RECVFROM = 45
+    SENDMSG = 46
+    RECVMSG = 47
+    EXECVE = 59
+    WAIT4 = 61
+    PTRACE = 101
+    RT_SIGTIMEDWAIT = 128
+    RT_SIGSUSPEND = 130
+    PRCTL = 157
+    FUTEX = 202
+    IO_GETEVENTS = 208
+    RESTART_SYSCALL = 219
+    SEMTIMEDOP = 220
+    CLOCK_NANOSLEEP = 230
+    EPOLL_WAIT = 232
+    WAITID = 247
+    PSELECT6 = 270
+    PPOLL = 271
+    EPOLL_PWAIT = 281
+    PERF_EVENT_OPEN = 298
+    SCHED_SETATTR = 314
+    GETRANDOM = 318
+    EXECVEAT = 322
+    EPOLL_PWAIT2 = 441
+
+
+class Ptrace(IntEnum):
     POKE_USER = 6
     CONTINUE = 7
     GET_REGISTERS = 12
@@ -70,12 +100,12 @@ def _system_call(number: int, a: int, b: int, c: int, d: int = 0, e: int = 0) ->
     return result
 
 
-def ptrace(request: Request, tid: int, address: int = 0, data: int = 0) -> None:
-    _system_call(_PTRACE, request, tid, address, data)
+def ptrace(request: Ptrace, tid: int, address: int = 0, data: int = 0) -> None:
+    _system_call(Syscall.PTRACE, request, tid, address, data)
 
 
 def seize(pid: int) -> None:
-    ptrace(Request.SEIZE, pid, 0, _MARK_SYSTEM_CALL_STOPS)
+    ptrace(Ptrace.SEIZE, pid, 0, _MARK_SYSTEM_CALL_STOPS)
 
 
 def wait_for_signal(numbers: Iterable[int], seconds: float) -> int:
@@ -86,7 +116,8 @@ def wait_for_signal(numbers: Iterable[int], seconds: float) -> int:
     wanted = ctypes.c_uint64(sum(1 << number - 1 for number in numbers))
     info = _SignalInfo()
     limit = (ctypes.c_long * 2)(0, int(seconds * 1e9))
-    number = _libc.syscall(_SIGTIMEDWAIT, *map(ctypes.addressof, (wanted, info, limit)), 8, 0)
+    addresses = map(ctypes.addressof, (wanted, info, limit))
+    number = _libc.syscall(Syscall.RT_SIGTIMEDWAIT, *addresses, ctypes.sizeof(wanted), 0)
     return int(max(number, 0))
 
 
@@ -99,7 +130,7 @@ def memory_readers() -> tuple[int, int]:
 def signal_code(tid: int) -> int:
     """The `si_code` of the signal that the thread is about to get."""
     info = _SignalInfo()
-    ptrace(Request.GET_SIGNAL_INFO, tid, 0, ctypes.addressof(info))
+    ptrace(Ptrace.GET_SIGNAL_INFO, tid, 0, ctypes.addressof(info))
     return int(info[2])
 
 
@@ -114,10 +145,10 @@ def take_stop(tid: int) -> int:
 
 def set_registers(tid: int, values: dict[str, int]) -> None:
     for name, value in values.items():
-        ptrace(Request.POKE_USER, tid, 8 * SLOT[name], value)
+        ptrace(Ptrace.POKE_USER, tid, 8 * SLOT[name], value)
 
 
-class Registers:
+class RegisterReader:
     """Fills a state from stopped threads."""
 
     def __init__(self, state: State) -> None:
@@ -131,19 +162,21 @@ class Registers:
         return self._values[SLOT[name]]
 
     def read_general(self, tid: int) -> None:
-        ptrace(Request.GET_REGISTERS, tid, 0, self._general_at)
+        ptrace(Ptrace.GET_REGISTERS, tid, 0, self._general_at)
 
     def read_vectors(self, tid: int) -> None:
         try:
-            ptrace(Request.GET_REGISTER_SET, tid, _XSTATE, ctypes.addressof(self._saved))
+            ptrace(Ptrace.GET_REGISTER_SET, tid, _XSTATE, ctypes.addressof(self._saved))
         except OSError:  # A CPU without `xsave`.
-            ptrace(Request.GET_FLOAT_REGISTERS, tid, 0, self._saved[0])
+            ptrace(Ptrace.GET_FLOAT_REGISTERS, tid, 0, self._saved[0])
         self._state.unpack_vectors()
 
 
 def open_perf_event(attr: perf.Attr, tid: int, cpu: int) -> int:
     packed = ctypes.create_string_buffer(perf.ATTR.pack(*attr))
-    return _system_call(_PERF_EVENT_OPEN, ctypes.addressof(packed), tid, cpu, -1, _CLOSE_ON_EXEC)
+    return _system_call(
+        Syscall.PERF_EVENT_OPEN, ctypes.addressof(packed), tid, cpu, -1, _CLOSE_ON_EXEC
+    )
 
 
 def signal_on_input(file: int, number: int) -> None:
@@ -162,11 +195,11 @@ def ask_for_prompt_turns() -> None:
     Its share of the CPU stays the same.
     """
     with contextlib.suppress(OSError):
-        _system_call(_PRCTL, _PR_SET_TIMERSLACK, 1, 0)
+        _system_call(Syscall.PRCTL, _PR_SET_TIMERSLACK, 1, 0)
         if os.sched_getscheduler(0) == os.SCHED_OTHER:
             fields = _SCHED_ATTR.size, os.SCHED_OTHER, 0, os.nice(0), 0, _SLICE_NANOSECONDS, 0, 0
             packed = ctypes.create_string_buffer(_SCHED_ATTR.pack(*fields))
-            _system_call(_SCHED_SETATTR, 0, ctypes.addressof(packed), 0)
+            _system_call(Syscall.SCHED_SETATTR, 0, ctypes.addressof(packed), 0)
 
 
 def renumbered(file: int, lowest: int) -> int:
@@ -256,6 +289,14 @@ class Status:
         return by_default or number in self.signals("SigIgn")
 
 
+class Schedule(NamedTuple):
+    """/proc/TID/schedstat: nanoseconds on a CPU and in the queue for one, and its turns on one."""
+
+    ran: int = 0
+    queued: int = 0
+    turns: int = 0
+
+
 def status(tid: int) -> Status:
     return Status(read_proc(tid, "status"))
 
@@ -263,6 +304,10 @@ def status(tid: int) -> Status:
 def state(tid: int) -> bytes:
     """R while it runs or could, T while job control stops it, and t while its tracer does."""
     return read_proc(tid, f"task/{tid}/stat").rpartition(b") ")[2][:1]
+
+
+def schedule(tid: int) -> Schedule:
+    return Schedule(*map(int, read_proc(tid, "schedstat").split()))
 
 
 def has_ended(pid: int) -> bool:
@@ -335,7 +380,7 @@ def read_own_page(address: int, size: int) -> bytes:
     """Empty if it cannot be read. A pipe takes even the pages that /proc/self/mem refuses."""
     source, sink = os.pipe()
     try:
-        return os.read(source, _system_call(_WRITE, sink, address, size))
+        return os.read(source, _system_call(Syscall.WRITE, sink, address, size))
     except OSError:
         return b""
     finally:

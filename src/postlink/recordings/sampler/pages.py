@@ -14,7 +14,7 @@ _DEVICES = (b"/dev/", b"/sys/", b"anon_inode:")
 _PLAIN_MEMORY = (b"/dev/zero", b"/dev/shm/")
 
 
-class AddressSpace:
+class MemoryMap:
     """The lines of /proc/TID/maps, as they were when last read."""
 
     def __init__(self, tid: int) -> None:

@@ -13,7 +13,6 @@ from postlink.recordings.perf_layout import AttrFlag
 from postlink.recordings.sampler import linux
 
 _USER_ONLY = AttrFlag.EXCLUDE_KERNEL | AttrFlag.EXCLUDE_HYPERVISOR
-_SOFTWARE_DUMMY = 9
 _ENABLE, _DISABLE = 0x2400, 0x2401
 #: `data_head` and `data_tail`, in the first page of a ring buffer.
 _HEAD_AT, _TAIL_AT = 1024, 1032
@@ -59,7 +58,7 @@ class ForkLog:
 
     def __init__(self, tid: int) -> None:
         flags = _USER_ONLY | AttrFlag.INHERIT | AttrFlag.TASK
-        attr = perf.Attr(perf.TYPE_SOFTWARE, config=_SOFTWARE_DUMMY, flags=flags)
+        attr = perf.Attr(perf.TYPE_SOFTWARE, config=perf.SOFTWARE_DUMMY, flags=flags)
         self._rings = []
         for cpu in range(os.cpu_count() or 1):
             with (

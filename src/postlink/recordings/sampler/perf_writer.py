@@ -9,7 +9,7 @@ from typing import BinaryIO
 from postlink.arch.x86_64.emulator._emulator import Stretch
 from postlink.core.compression import zstd
 from postlink.recordings import perf_layout as perf
-from postlink.recordings.perf_layout import AttrFlag, Feature, Record
+from postlink.recordings.perf_layout import AttrFlag, HeaderFeature, Record
 from postlink.recordings.sampler._stacks import FIELDS, pack_samples
 from postlink.recordings.sampler.processes import MapsEntry, Process
 
@@ -27,7 +27,6 @@ _SAMPLE_ID = struct.Struct("<IIQ")
 _FILE_IDENTITY = struct.Struct("<IIQ8x")
 _ATTR_ENTRY_SIZE = perf.ATTR.size + perf.FILE_SECTION.size
 _RECORDS_START = perf.FILE_HEADER.size + _ATTR_ENTRY_SIZE
-_BUILD_ID_SIZE = 20
 _MAP_SHARED, _MAP_PRIVATE = 1, 2
 #: perf holds records in memory, to sort them, until it is told that a round is over.
 _SAMPLES_A_ROUND = 1000
@@ -71,7 +70,7 @@ class PerfWriter:
     def write_mappings(self, pid: int, mappings: Iterable[MapsEntry]) -> None:
         for mapping in mappings:
             misc, identity = perf.MISC_USER, _FILE_IDENTITY.pack(*mapping.identity)
-            if build_id := mapping.build_id[:_BUILD_ID_SIZE]:
+            if build_id := mapping.build_id[: perf.BUILD_ID_SIZE]:
                 misc |= perf.MISC_MMAP_BUILD_ID
                 identity = perf.MMAP2_BUILD_ID.pack(len(build_id), build_id)
                 self._build_ids[mapping.path, build_id] = None
@@ -107,11 +106,13 @@ class PerfWriter:
         self._end_round()  # perf takes a file with no records for one that was cut off.
         end = self._stream.tell()
         features = {
-            Feature.BUILD_ID: b"".join(_build_id_entry(*pair) for pair in self._build_ids),
-            Feature.ARCH: struct.pack("<I", 8) + _padded(b"x86_64"),
+            HeaderFeature.BUILD_ID: b"".join(_build_id_entry(*pair) for pair in self._build_ids),
+            HeaderFeature.ARCH: struct.pack("<I", 8) + _padded(b"x86_64"),
         }
         if self._compressor:
-            features[Feature.COMPRESSED] = _COMPRESSION.pack(0, _ZSTD, _ZSTD_LEVEL, 0, 4 * _PIECE)
+            features[HeaderFeature.COMPRESSED] = _COMPRESSION.pack(
+                0, _ZSTD, _ZSTD_LEVEL, 0, 4 * _PIECE
+            )
         offset = end + len(features) * perf.FILE_SECTION.size
         for content in features.values():
             self._stream.write(perf.FILE_SECTION.pack(offset, len(content)))
@@ -150,7 +151,7 @@ class PerfWriter:
         self.write_mappings(process.pid, moved)
         self._latest_pid = process.pid
 
-    def _write_header(self, records_size: int, features: Iterable[Feature]) -> None:
+    def _write_header(self, records_size: int, features: Iterable[HeaderFeature]) -> None:
         attr = perf.Attr(
             perf.TYPE_SOFTWARE,
             config=perf.SOFTWARE_CPU_CLOCK,

@@ -17,7 +17,7 @@ def check_access(pid: int) -> OSError | None:
         # The kernel applies the same rules to this file, but a seccomp filter does not.
         Path(f"/proc/{pid}/mem").open("rb").close()
         with contextlib.suppress(ProcessLookupError):
-            linux.ptrace(linux.Request.GET_SIGNAL_INFO, pid)
+            linux.ptrace(linux.Ptrace.GET_SIGNAL_INFO, pid)
     except PermissionError as error:
         return error
     return None

@@ -14,12 +14,13 @@ from postlink.core.errors import PostlinkError
 from postlink.core.files import map_file
 from postlink.objfile import elf_layout
 from postlink.objfile.elf import ElfFile
+from postlink.recordings.perf_layout import DELETED_SUFFIX
 from postlink.recordings.sampler import linux
-from postlink.recordings.sampler.pages import AddressSpace
+from postlink.recordings.sampler.pages import MemoryMap
 
 # Only mappings of code or of files are of use, and a large heap can have thousands of others.
 _OF_USE = re.compile(rb"^\S+ (?:..x|\S+ \S+ \S+ [1-9])")
-_DELETED = b" (deleted)"
+_DELETED = DELETED_SUFFIX.encode()
 
 
 class MapsEntry(NamedTuple):
@@ -49,13 +50,13 @@ class Process:
     def __init__(self, pid: int, tid: int, auxiliary_vector: bytes) -> None:
         self.pid = pid
         self.auxiliary_vector = auxiliary_vector
-        self.space = AddressSpace(tid)
+        self.space = MemoryMap(tid)
         self.space.refresh()
         #: Each thread's name, or None once that is in the recording.
         self.names: dict[int, bytes | None] = {}
         #: Those of code, and the others of the same files, by their line in /proc.
         self.mappings: dict[bytes, MapsEntry] = {}
-        #: Of the pages of code that the machine has met.
+        #: Of the pages of code that the emulator has met.
         self.fingerprints: dict[int, int] = {}
         #: The start and end of each of `mappings` that holds code, and of each from a file.
         self.code_bounds = self.file_bounds = _bounds([])

@@ -166,7 +166,7 @@ class Recorder:
             os.sched_yield()  # The thread may have been woken on our CPU.
             self._sampler.finish(burst, weight)
         # What it spent in the queue for a CPU is counted apart.
-        queued = int(linux.read_proc(thread.tid, "schedstat").split()[1]) - thread.schedule[1]
+        queued = linux.schedule(thread.tid).queued - thread.schedule.queued
         self._stalled = max(self._last_try - stopped_at - queued / 1e9, self._last_try - held_at)
         self._pacer.note_burst(self._stalled)
 

@@ -19,7 +19,7 @@ _MOST_STACKS = 1024
 #: The branches that count as the start of a burst.
 _START = 2 * DEPTH
 
-# Durations, as `Timing` gives them.
+# Durations, as `CostModel` gives them.
 _TYPICAL_BRANCH = 30
 _LONG_ENOUGH = 20_000
 

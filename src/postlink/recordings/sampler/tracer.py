@@ -14,13 +14,13 @@ from enum import Enum
 
 from postlink.recordings.sampler import linux, waits
 from postlink.recordings.sampler.family import Thread
-from postlink.recordings.sampler.linux import Request
+from postlink.recordings.sampler.linux import Ptrace, Syscall
 from postlink.recordings.sampler.perf_events import CpuClock
-from postlink.recordings.sampler.waits import Call, Remainder, Repeat
+from postlink.recordings.sampler.waits import Repeat, Resume
 
 _TICK = signal.SIGSTOP, linux.POLL_IN
 #: A traced thread gains no privilege by exec, and cannot be traced by its own program.
-_NOT_WHILE_TRACED = frozenset({Call.EXECVE, Call.EXECVEAT, Call.PTRACE})
+_NOT_WHILE_TRACED = frozenset({Syscall.EXECVE, Syscall.EXECVEAT, Syscall.PTRACE})
 #: Another thread of this process may take the SIGCHLD that should wake us.
 _LONGEST_NAP = 0.002
 #: How long a thread that could run is given to do so and stop, which is safer than to shed it.
@@ -51,7 +51,7 @@ class Tracee:
     #: Whether it will stop as soon as it runs.
     is_due: bool = False
     may_be_shed: bool = False
-    mending: Repeat | Remainder | None = None
+    mending: Repeat | Resume | None = None
     is_in_call: bool = False
     is_given_up: bool = False
 
@@ -59,7 +59,7 @@ class Tracee:
 class Tracer:
     """ptrace answers to one thread only, until that ends. Then call `forget_all`."""
 
-    def __init__(self, registers: linux.Registers) -> None:
+    def __init__(self, registers: linux.RegisterReader) -> None:
         self.tracees: dict[int, Tracee] = {}
         self._registers = registers
         # Should this process be killed with a clock's SIGSTOP on its way, these follow that with
@@ -105,7 +105,7 @@ class Tracer:
         """Let it run until its next system call returns. False if it sleeps for longer there."""
         tracee.goal, tracee.is_held, tracee.since = Goal.CALL_ENTRY, False, time.monotonic()
         self._forestall_theft(tracee)
-        linux.ptrace(Request.UNTIL_SYSTEM_CALL, tracee.thread.tid)
+        linux.ptrace(Ptrace.UNTIL_SYSTEM_CALL, tracee.thread.tid)
         return self._wait_while_runnable(tracee, seconds)
 
     def release_all(self) -> None:
@@ -137,7 +137,7 @@ class Tracer:
         """Leave only tracees that may be shed. A transfer that takes too long ends short."""
         self._serve_until_parted()
         for tracee in self.tracees.values():
-            if isinstance(tracee.mending, Remainder):
+            if isinstance(tracee.mending, Resume):
                 tracee.is_given_up = True
                 self._interrupt(tracee)
         self._serve_until_parted()
@@ -250,7 +250,7 @@ class Tracer:
         if is_ours or (not event and linux.status(tid).ignores(number)):
             self._mend(tracee)
         else:
-            if isinstance(tracee.mending, Remainder):
+            if isinstance(tracee.mending, Resume):
                 tracee.mending.restore(tid, 0)
             tracee.mending = None
         self._part(tracee, 0 if is_ours or event else number, bool(event) and not is_ours)
@@ -264,9 +264,9 @@ class Tracer:
                 return
             if tracee.goal is Goal.CALL_ENTRY:
                 tracee.goal = Goal.CALL_EXIT
-            linux.ptrace(Request.UNTIL_SYSTEM_CALL, tid)
+            linux.ptrace(Ptrace.UNTIL_SYSTEM_CALL, tid)
             return
-        if isinstance(mending, Remainder):
+        if isinstance(mending, Resume):
             may_go_on = registers["rax"] > 0 or waits.was_woken(registers)
             mending.restore(tid, registers["rax"])
             tracee.mending = None
@@ -291,7 +291,7 @@ class Tracer:
             self._part(tracee, 0)
 
     def _mend(self, tracee: Tracee) -> None:
-        if isinstance(tracee.mending, Remainder) or tracee.is_given_up:
+        if isinstance(tracee.mending, Resume) or tracee.is_given_up:
             return
         began = tracee.thread.call_began()
         mending = waits.mend(tracee.thread.tid, self._registers, began)
@@ -303,14 +303,14 @@ class Tracer:
         tid = tracee.thread.tid
         self._forestall_theft(tracee)
         if tracee.mending:
-            linux.ptrace(Request.UNTIL_SYSTEM_CALL, tid, 0, number)
+            linux.ptrace(Ptrace.UNTIL_SYSTEM_CALL, tid, 0, number)
         elif not is_group_stop and self._is_on_guard(tracee):
             is_waiting = self._registers["orig_rax"] >= 0 and waits.was_woken(self._registers)
             linux.ptrace(
-                Request.UNTIL_SYSTEM_CALL if is_waiting else Request.CONTINUE, tid, 0, number
+                Ptrace.UNTIL_SYSTEM_CALL if is_waiting else Ptrace.CONTINUE, tid, 0, number
             )
         elif not is_group_stop and linux.status(tid).deliverable:
-            linux.ptrace(Request.CONTINUE, tid, 0, number)
+            linux.ptrace(Ptrace.CONTINUE, tid, 0, number)
             self._interrupt(tracee)  # Another thread may take the signal first.
         else:
             self._detach(tracee, number)
@@ -328,13 +328,13 @@ class Tracer:
 
     def _detach(self, tracee: Tracee, number: int) -> None:
         tracee.goal = Goal.NONE
-        linux.ptrace(Request.DETACH, tracee.thread.tid, 0, number)
+        linux.ptrace(Ptrace.DETACH, tracee.thread.tid, 0, number)
         del self.tracees[tracee.thread.tid]
 
     def _interrupt(self, tracee: Tracee) -> None:
         with contextlib.suppress(ProcessLookupError):
             tracee.is_due, tracee.may_be_shed = True, False
-            linux.ptrace(Request.INTERRUPT, tracee.thread.tid)
+            linux.ptrace(Ptrace.INTERRUPT, tracee.thread.tid)
 
     def _stop_clock(self, tracee: Tracee) -> None:
         clock, tracee.clock = tracee.clock, None

@@ -7,6 +7,7 @@ import contextlib
 from bisect import bisect_right
 
 from postlink.arch.x86_64.emulator.state import SLOT
+from postlink.arch.x86_64.registers import NAMES, REGISTERS
 from postlink.core.errors import PostlinkError
 from postlink.dwarf.unwind import Row, UnwindState, UnwindTable
 from postlink.objfile.elf import ElfFile
@@ -16,17 +17,13 @@ from postlink.recordings.sampler.processes import MapsEntry, Process
 STACK_COPY = 1 << 18
 _MOST_FRAMES = 1000
 #: The state's slots, in the order of DWARF's register numbers.
-_DWARF_SLOTS = [
-    SLOT[name]
-    for name in (*("rax", "rdx", "rcx", "rbx", "rsi", "rdi", "rbp", "rsp"),
-                 *(f"r{n}" for n in range(8, 16)), "rip")
-]  # fmt: skip
+_DWARF_SLOTS = [*(SLOT[NAMES[number]] for number in REGISTERS.in_dwarf_order), SLOT["rip"]]
 _RBP, _RSP, _RIP = 6, 7, 16
 #: For code that has no call-frame information, such as a JIT's.
 _BY_FRAME_POINTER = Row(_RBP, 16, {_RBP: -16, _RIP: -8}, is_signal_frame=False)
 
 
-class Unwinder:
+class StackUnwinder:
     def __init__(self) -> None:
         self._tables: dict[tuple[object, ...], UnwindTable | None] = {}
 

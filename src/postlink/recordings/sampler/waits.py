@@ -13,45 +13,10 @@ import errno
 import os
 import socket
 import struct
-from enum import IntEnum
 from typing import NamedTuple
 
 from postlink.recordings.sampler import linux
-from postlink.recordings.sampler.linux import Registers
-
-
-class Call(IntEnum):
-    WRITE = 1
-    CLOSE = 3
-    POLL = 7
-    WRITEV = 20
-    SELECT = 23
-    PAUSE = 34
-    NANOSLEEP = 35
-    SENDFILE = 40
-    SENDTO = 44
-    RECVFROM = 45
-    SENDMSG = 46
-    RECVMSG = 47
-    EXECVE = 59
-    WAIT4 = 61
-    PTRACE = 101
-    RT_SIGTIMEDWAIT = 128
-    RT_SIGSUSPEND = 130
-    FUTEX = 202
-    IO_GETEVENTS = 208
-    RESTART_SYSCALL = 219
-    SEMTIMEDOP = 220
-    CLOCK_NANOSLEEP = 230
-    EPOLL_WAIT = 232
-    WAITID = 247
-    PSELECT6 = 270
-    PPOLL = 271
-    EPOLL_PWAIT = 281
-    GETRANDOM = 318
-    EXECVEAT = 322
-    EPOLL_PWAIT2 = 441
-
+from postlink.recordings.sampler.linux import RegisterReader, Syscall
 
 #: What a call returns, inside the kernel, to be repeated if no handler runs; and to be resumed by
 #: `restart_syscall`.
@@ -67,28 +32,30 @@ class _Timeout(NamedTuple):
 
 
 _TIMEOUTS: dict[int, _Timeout] = {
-    Call.EPOLL_WAIT: _Timeout("r10", True, 0),
-    Call.EPOLL_PWAIT: _Timeout("r10", True, 0),
-    Call.EPOLL_PWAIT2: _Timeout("r10", False, 0),
-    Call.RT_SIGTIMEDWAIT: _Timeout("rdx", False, -errno.EAGAIN),
-    Call.SEMTIMEDOP: _Timeout("r10", False, -errno.EAGAIN),
-    Call.IO_GETEVENTS: _Timeout("r8", False, 0),
-    Call.POLL: _Timeout("rdx", True, 0),
-    Call.NANOSLEEP: _Timeout("rdi", False, 0),
-    Call.CLOCK_NANOSLEEP: _Timeout("rdx", False, 0),
-    Call.FUTEX: _Timeout("r10", False, -errno.ETIMEDOUT),
+    Syscall.EPOLL_WAIT: _Timeout("r10", True, 0),
+    Syscall.EPOLL_PWAIT: _Timeout("r10", True, 0),
+    Syscall.EPOLL_PWAIT2: _Timeout("r10", False, 0),
+    Syscall.RT_SIGTIMEDWAIT: _Timeout("rdx", False, -errno.EAGAIN),
+    Syscall.SEMTIMEDOP: _Timeout("r10", False, -errno.EAGAIN),
+    Syscall.IO_GETEVENTS: _Timeout("r8", False, 0),
+    Syscall.POLL: _Timeout("rdx", True, 0),
+    Syscall.NANOSLEEP: _Timeout("rdi", False, 0),
+    Syscall.CLOCK_NANOSLEEP: _Timeout("rdx", False, 0),
+    Syscall.FUTEX: _Timeout("r10", False, -errno.ETIMEDOUT),
 }
-_BY_RESTART_SYSCALL = frozenset({Call.POLL, Call.NANOSLEEP, Call.CLOCK_NANOSLEEP, Call.FUTEX})
+_BY_RESTART_SYSCALL = frozenset(
+    {Syscall.POLL, Syscall.NANOSLEEP, Syscall.CLOCK_NANOSLEEP, Syscall.FUTEX}
+)
 _EXACTLY_RESUMED = frozenset(
     {
-        Call.RESTART_SYSCALL,
-        Call.SELECT,
-        Call.PSELECT6,
-        Call.PPOLL,
-        Call.PAUSE,
-        Call.RT_SIGSUSPEND,
-        Call.WAIT4,
-        Call.WAITID,
+        Syscall.RESTART_SYSCALL,
+        Syscall.SELECT,
+        Syscall.PSELECT6,
+        Syscall.PPOLL,
+        Syscall.PAUSE,
+        Syscall.RT_SIGSUSPEND,
+        Syscall.WAIT4,
+        Syscall.WAITID,
     }
 )
 _FUTEX_COMMAND_MASK = 0x7F
@@ -107,7 +74,7 @@ def can_be_woken(call: int) -> bool:
     return call in _TIMEOUTS or call in _EXACTLY_RESUMED
 
 
-def was_woken(registers: Registers) -> bool:
+def was_woken(registers: RegisterReader) -> bool:
     """Whether the call that is returning ended for a signal or a stop, with nothing done."""
     return registers["rax"] in _RESTARTS or registers["rax"] == -errno.EINTR
 
@@ -120,7 +87,7 @@ class Repeat(NamedTuple):
     result: int
 
 
-class Remainder(NamedTuple):
+class Resume(NamedTuple):
     """A call that is being made again, for what it had left to transfer."""
 
     done: int
@@ -134,10 +101,10 @@ class Remainder(NamedTuple):
         linux.set_registers(tid, {**self.registers, "rax": self.done + max(more, 0)})
 
 
-def mend(tid: int, registers: Registers, began: float) -> Repeat | Remainder | None:
+def mend(tid: int, registers: RegisterReader, began: float) -> Repeat | Resume | None:
     """Have the stopped thread go back into its call. The result says what is still to be done."""
     call, result = registers["orig_rax"], registers["rax"]
-    if call < 0 or call == Call.CLOSE:
+    if call < 0 or call == Syscall.CLOSE:
         return None
     if result > 0:
         return _transfer_the_rest(tid, registers)
@@ -152,7 +119,7 @@ def _must_repeat(tid: int, call: int) -> bool:
     return call in _BY_RESTART_SYSCALL and linux.status(tid).is_sandboxed
 
 
-def _timeout(tid: int, registers: Registers) -> float | None:
+def _timeout(tid: int, registers: RegisterReader) -> float | None:
     """None if there is none, or if it needs no correction."""
     call = registers["orig_rax"]
     if call not in _TIMEOUTS:
@@ -160,43 +127,45 @@ def _timeout(tid: int, registers: Registers) -> float | None:
     value = registers[_TIMEOUTS[call].register]
     if _TIMEOUTS[call].is_milliseconds:
         return None if value & 1 << 31 else value % 2**32 / 1000
-    is_absolute = call == Call.FUTEX and registers["rsi"] & _FUTEX_COMMAND_MASK
-    time_left_at = {Call.NANOSLEEP: registers["rsi"], Call.CLOCK_NANOSLEEP: registers["r10"]}
-    if not value or is_absolute or value == time_left_at.get(Call(call)):
+    is_absolute = call == Syscall.FUTEX and registers["rsi"] & _FUTEX_COMMAND_MASK
+    time_left_at = {Syscall.NANOSLEEP: registers["rsi"], Syscall.CLOCK_NANOSLEEP: registers["r10"]}
+    if not value or is_absolute or value == time_left_at.get(Syscall(call)):
         return None
     seconds, nanoseconds = _read_pair(tid, value)
     return seconds + nanoseconds / 1e9
 
 
-def _transfer_the_rest(tid: int, registers: Registers) -> Remainder | None:
+def _transfer_the_rest(tid: int, registers: RegisterReader) -> Resume | None:
     call, done = registers["orig_rax"], registers["rax"]
-    waits_for_all = registers["r10" if call == Call.RECVFROM else "rdx"] & socket.MSG_WAITALL
-    if call in (Call.RECVFROM, Call.RECVMSG) and not (waits_for_all and _is_stream(tid, registers)):
+    waits_for_all = registers["r10" if call == Syscall.RECVFROM else "rdx"] & socket.MSG_WAITALL
+    if call in (Syscall.RECVFROM, Syscall.RECVMSG) and not (
+        waits_for_all and _is_stream(tid, registers)
+    ):
         return None
     memory: dict[int, bytes] = {}
-    if call in (Call.WRITE, Call.SENDTO, Call.RECVFROM):
+    if call in (Syscall.WRITE, Syscall.SENDTO, Syscall.RECVFROM):
         changes = {"rsi": registers["rsi"] + done, "rdx": registers["rdx"] - done}
         left = changes["rdx"]
-    elif call == Call.GETRANDOM:
+    elif call == Syscall.GETRANDOM:
         changes = {"rdi": registers["rdi"] + done, "rsi": registers["rsi"] - done}
         left = changes["rsi"]
-    elif call == Call.SENDFILE:
+    elif call == Syscall.SENDFILE:
         changes = {"r10": registers["r10"] - done}
         left = changes["r10"]
-    elif call == Call.WRITEV:
+    elif call == Syscall.WRITEV:
         vectors, left = _skip_vectors(tid, registers["rsi"], registers["rdx"], done, memory)
         changes = {"rsi": vectors, "rdx": left}
-    elif call in (Call.SENDMSG, Call.RECVMSG):
+    elif call in (Syscall.SENDMSG, Syscall.RECVMSG):
         header, changes = registers["rsi"], {}
         vectors, left = _skip_vectors(tid, *_read_pair(tid, header + _MSG_IOV), done, memory)
         memory[header + _MSG_IOV] = _PAIR.pack(vectors, left)
-        if call == Call.SENDMSG:  # Its control data has gone with the first part.
+        if call == Syscall.SENDMSG:  # Its control data has gone with the first part.
             memory[header + _MSG_CONTROL] = _PAIR.pack(0, 0)
     else:
         return None
-    if left <= 0 or (call != Call.GETRANDOM and not _blocks(tid, registers["rdi"])):
+    if left <= 0 or (call != Syscall.GETRANDOM and not _blocks(tid, registers["rdi"])):
         return None
-    remainder = Remainder(
+    remainder = Resume(
         done,
         {name: registers[name] for name in changes},
         {address: linux.read_memory(tid, address, _PAIR.size) for address in memory},
@@ -230,9 +199,9 @@ def _blocks(tid: int, file: int) -> bool:
     return not int(flags, 8) & os.O_NONBLOCK
 
 
-def _is_stream(tid: int, registers: Registers) -> bool:
+def _is_stream(tid: int, registers: RegisterReader) -> bool:
     """A short datagram is whole, and so is what was only peeked at."""
-    flags = registers["r10" if registers["orig_rax"] == Call.RECVFROM else "rdx"]
+    flags = registers["r10" if registers["orig_rax"] == Syscall.RECVFROM else "rdx"]
     try:
         name = os.getxattr(f"/proc/{tid}/fd/{registers['rdi'] % 2**32}", "system.sockprotoname")
     except OSError:

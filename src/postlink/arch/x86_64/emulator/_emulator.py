@@ -20,7 +20,17 @@ from cython.cimports.postlink.arch.x86_64.emulator._memory import (
     Page,
 )
 from cython.cimports.postlink.arch.x86_64.emulator.operation import Kind, Operation, Stub
-from cython.cimports.postlink.core.native import U8sOut, U32sOut, U64sOut, i64, u8, u32, u64
+from cython.cimports.postlink.arch.x86_64.emulator.stretch import ROW
+from cython.cimports.postlink.core.native import (
+    GOLDEN_RATIO,
+    U8sOut,
+    U32sOut,
+    U64sOut,
+    i64,
+    u8,
+    u32,
+    u64,
+)
 
 from postlink.arch.x86_64.emulator import state, stubs
 from postlink.arch.x86_64.emulator.arena import Arena
@@ -43,10 +53,8 @@ class Stretch(NamedTuple):
     """What one run of the emulator saw. Its arrays last until the next run."""
 
     end: End
-    #: Rows of (from, to, stack pointer after it, return address or 0) for the taken branches,
-    #: oldest first.
+    #: Oldest first. `stretch.pxd` names the columns of these two.
     branches: Addresses
-    #: Rows of (branches so far, instruction, address, value) for 8-byte loads through a pointer.
     loads: Addresses
     instructions: int
     #: Cache lines that no recent burst touched: those met out of order, and those met in a run.
@@ -128,8 +136,8 @@ class Emulator:
         self.enter, self.leave = cython.cast(Stub, enter), cython.cast(Stub, leave)
         # Written now: to clear a huge page at its first use would stall a thread for milliseconds.
         self.guesses = np.full(GUESSES + PAGE_SIZE, 0, np.uint32)
-        self.branch_rows = np.zeros((MOST_WORK, 4), np.uint64)
-        self.load_rows = np.zeros((MOST_WORK, 4), np.uint64)
+        self.branch_rows = np.zeros((MOST_WORK, ROW), np.uint64)
+        self.load_rows = np.zeros((MOST_WORK, ROW), np.uint64)
         self.branches, self.loads = self.branch_rows.ravel(), self.load_rows.ravel()
 
     def look_at(
@@ -210,7 +218,7 @@ class Emulator:
         for i in range(PAGE_SIZE // 8):
             total += words[i]
             weighted += total
-        page.fingerprint = (weighted * cython.cast(u64, 0x9E3779B97F4A7C15)) >> 32 | 1
+        page.fingerprint = (weighted * GOLDEN_RATIO) >> 32 | 1
         if self.fingerprints.get(page.number) != page.fingerprint:
             self.fingerprints[page.number] = page.fingerprint
             self.met_new_code = True
@@ -398,7 +406,7 @@ class Emulator:
     @cython.wraparound(False)
     @cython.initializedcheck(False)
     def branch(self, ip: u64, target: u64, return_address: u64) -> cython.void:
-        row = cython.address(self.branches[4 * self.branch_count])
+        row = cython.address(self.branches[ROW * self.branch_count])
         row[0], row[1], row[2], row[3] = ip, target, self.registers[RSP], return_address
         self.branch_count += 1
         self.registers[RIP] = target
@@ -410,7 +418,7 @@ class Emulator:
     @cython.wraparound(False)
     @cython.initializedcheck(False)
     def note_load(self, ip: u64, address: u64, value: u64) -> cython.void:
-        row = cython.address(self.loads[4 * self.load_count])
+        row = cython.address(self.loads[ROW * self.load_count])
         row[0], row[1], row[2], row[3] = self.branch_count, ip, address, value
         self.load_count += 1
 

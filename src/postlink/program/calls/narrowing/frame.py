@@ -7,7 +7,7 @@ from postlink.arch import Architecture
 from postlink.arch.flow import Flow
 from postlink.arch.steps import TEMPORARY, Op, signed
 from postlink.dwarf.types import Type, TypeKind
-from postlink.dwarf.variables import Local, Place, Where
+from postlink.dwarf.variables import Local, VariablePlace, Where
 from postlink.program.calls.narrowing.blocks import Body
 from postlink.program.control_flow import CALLS
 
@@ -36,7 +36,7 @@ class FrameLayout:
     """Offsets count from the caller's stack pointer."""
 
     def __init__(
-        self, arch: Architecture, body: Body, variables: list[Local], base: Place | None
+        self, arch: Architecture, body: Body, variables: list[Local], base: VariablePlace | None
     ) -> None:
         self._arch, self._registers, self._body = arch, arch.registers, body
         #: The offsets whose address the function forms.
@@ -157,7 +157,7 @@ def _offset(value: _Known | None) -> int | None:
     return value.number if value and value.in_frame and not value.is_indexed else None
 
 
-def register_of(arch: Architecture, location: Place) -> int:
+def register_of(arch: Architecture, location: VariablePlace) -> int:
     """-1 if it is no general register."""
     order = arch.registers.in_dwarf_order or range(arch.registers.total)
     return order[location.register] if location.register < len(order) else -1
