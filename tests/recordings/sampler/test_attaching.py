@@ -89,6 +89,17 @@ def test_a_call_is_dated_no_earlier_than_it_was_seen(spinner, monkeypatch):
     assert thread.active_at >= seen[-1]
 
 
+def test_a_thread_that_is_found_stopped_is_dated_too(spinner):
+    """It may be stopped in a call that it began after the last look."""
+    with contextlib.closing(Family(spinner.pid)) as family:
+        (thread,) = family.look()
+        ran_until = time.monotonic()
+        spinner.send_signal(signal.SIGSTOP)
+        os.waitpid(spinner.pid, os.WUNTRACED)
+        assert family.look() == []
+        assert thread.call_began() >= ran_until
+
+
 def test_calls_return_the_same_in_a_command(build, tmp_path):
     command = [build("waits.c"), 4, 150]
     recorded = cli("record", "-o", tmp_path / "data", "--frequency", 5000, *command)

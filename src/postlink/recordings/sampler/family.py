@@ -80,8 +80,6 @@ class Family:
         for thread in list(self.threads.values()):
             try:
                 if self._has_run(thread):
-                    # Only now, or the call that it sleeps in could have begun later.
-                    thread.active_at = time.monotonic()
                     busy.append(thread)
             except ProcessLookupError:
                 del self.threads[thread.tid]
@@ -98,6 +96,8 @@ class Family:
         # A thread that calls exec takes over the leader's id, so a dead leader may come back.
         if state in b"ZX" and (thread.tid != thread.pid or linux.has_ended(thread.pid)):
             raise ProcessLookupError
+        # Only now, or the call that it is in could have begun later. It may be stopped in that.
+        thread.active_at = time.monotonic()
         thread.is_zombie = state == b"Z"
         thread.is_steady = thread.is_runnable and state == b"R" and before.ran > 0
         thread.is_runnable = state == b"R"
