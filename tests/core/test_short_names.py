@@ -4,14 +4,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from postlink.core.names import display, readable, short_names, short_paths, shortening_names
-from postlink.core.short_names import names_shown_as
+from postlink.core.names import display, readable, short_paths, shortening_names
+from postlink.core.short_names import ShortNames, names_shown_as
 
 INSERT = "_ZNSt6vectorI{0}SaI{0}EE17_M_realloc_insertIJRK{0}EEEvN9__gnu_cxx17__normal_iteratorIP{0}S1_EEDpOT_"  # noqa: E501
 RUST_DROP = (
     "_ZN91_$LT$alloc..vec..Vec$LT$ElementOfALongType$C$Alloc$GT$$u20$as$u20$core..ops..drop..Drop$GT$"
     "4drop17h{}E"
 )
+
+
+def short_names(names):
+    texts = ShortNames()
+    texts.add(names)
+    return {name: texts[name] for name in names}
 
 
 @pytest.mark.parametrize(

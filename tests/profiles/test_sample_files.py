@@ -15,7 +15,7 @@ from kit.profile_files import LAYOUTS, TEXTS, converted, extbinary_files, for_gc
 from kit.tools import cli, cli_error, cli_json, run
 from postlink.profiles.files import parse_sample_profile
 from postlink.profiles.formats import extbinary, gcc, llvm_text
-from postlink.profiles.model import FunctionProfile, SampleProfile, name_hash
+from postlink.profiles.model import FunctionProfile, SampleProfile, guid_of
 from postlink.profiles.shaping import total_from_lines
 
 
@@ -64,7 +64,7 @@ def test_hashed_names_flags_and_symbols_survive(tmp_path):
     for profile in (theirs, parse(written(theirs, extbinary))):
         assert (profile.hashed_names, profile.inferred, profile.flow_sensitive) == (True,) * 3
         assert profile.symbols == {"main", "cold"}
-        assert profile.functions[str(name_hash("g"))].head == 150
+        assert profile.functions[str(guid_of("g"))].head == 150
 
 
 def test_reads_the_plain_binary_form(tmp_path):

@@ -12,6 +12,8 @@ Addresses: TypeAlias = NDArray[np.uint64]
 Indices: TypeAlias = NDArray[np.signedinteger[Any]]
 Mask: TypeAlias = NDArray[np.bool_]
 Buffer: TypeAlias = bytes | bytearray | memoryview
+#: Also the mask with which sums of Python's integers wrap as a machine's do.
+LARGEST_U64 = 2**64 - 1
 
 
 def pick(values: Array, rows: Indices, default: int = 0) -> Array:
@@ -89,6 +91,12 @@ def cover(low: Indices, high: Indices, counts: Array | int, length: int) -> Arra
     np.add.at(steps, low, amounts)
     np.subtract.at(steps, np.maximum(low, high), amounts)
     return np.cumsum(steps[:-1])
+
+
+def cover_inclusive(places: Array, firsts: Array, lasts: Array, counts: Array | int) -> Array:
+    """For each of the ascending places, the sum of the counts of the closed ranges that hold it."""
+    low, high = places.searchsorted(firsts), places.searchsorted(lasts, "right")
+    return cover(low, high, counts, len(places))
 
 
 def totals(groups: Indices, counts: Array, length: int) -> Array:

@@ -45,13 +45,6 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub(lambda match: ascii(match[0])[1:-1], as_unicode(text))
 
 
-def short_names(names: Iterable[str]) -> dict[str, str]:
-    """For each linkage name, a short text that none of the others has. It is not yet escaped."""
-    listed, texts = list(names), ShortNames()
-    texts.add(listed)
-    return {name: texts[name] for name in listed}
-
-
 @contextlib.contextmanager
 def shortening_names() -> Iterator[None]:
     """In this block `display` gives short names, and never one text for two names."""

@@ -14,6 +14,7 @@ import re
 
 PREAMBLE_PREFIXES = ("__pfx_", "__cfi_")
 UNIQUE_MARKER = ".__uniq."
+PARTIAL_INLINING_MARKER = ".part."
 COLD_SUFFIX = ".cold"
 
 _PART = re.compile(r"(.+)\.(?:cold|eh|__part\.\d+)")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.core.arrays import (
+    LARGEST_U64,
     Addresses,
     Array,
     Buffer,
@@ -251,7 +252,7 @@ class ObjectFile:
 
     @cached_property
     def section_ends(self) -> Addresses:
-        return np.array([min(s.address + s.size, 2**64 - 1) for s in self.sections], np.uint64)
+        return np.array([min(s.address + s.size, LARGEST_U64) for s in self.sections], np.uint64)
 
     @cached_property
     def code_size(self) -> int:

@@ -23,7 +23,7 @@ from postlink.recordings.measures import Measure
 from postlink.recordings.target import MappedFile, Target
 
 
-class Frame(NamedTuple):
+class SourceFrame(NamedTuple):
     """A place in the source of a function, or of one that was inlined."""
 
     function: str | None
@@ -54,7 +54,7 @@ class Module:
             warn(f"{error}; source lines are left out")
             return None
 
-    def frames_at(self, addresses: Addresses) -> list[tuple[Frame, ...]]:
+    def frames_at(self, addresses: Addresses) -> list[tuple[SourceFrame, ...]]:
         """For each address its inlined frames, innermost first; none without debug information."""
         try:
             if self.symbolizer:
@@ -64,7 +64,7 @@ class Module:
         return [()] * len(addresses)
 
 
-class Location(NamedTuple):
+class CodeLocation(NamedTuple):
     """A sampled instruction, or a byte of a call that a sample was under."""
 
     module: Module
@@ -73,11 +73,11 @@ class Location(NamedTuple):
     function_address: int | None
 
     @property
-    def owner(self) -> "Function":
-        return Function(self.module, self.function, self.function_address)
+    def owner(self) -> "SampledFunction":
+        return SampledFunction(self.module, self.function, self.function_address)
 
 
-class Function(NamedTuple):
+class SampledFunction(NamedTuple):
     """With no name, it stands for all of a module's code that has no symbol."""
 
     module: Module
@@ -87,18 +87,18 @@ class Function(NamedTuple):
 
 @dataclass(frozen=True)
 class CallStacks:
-    locations: list[Location]
+    locations: list[CodeLocation]
     #: Samples by rows of `locations`, innermost first.
     stacks: Counter[tuple[int, ...]]
     measure: Measure
 
     @cached_property
-    def frames(self) -> list[tuple[Frame, ...]]:
+    def frames(self) -> list[tuple[SourceFrame, ...]]:
         """For each location, as `Module.frames_at` gives them."""
         rows_of = defaultdict(list)
         for row, location in enumerate(self.locations):
             rows_of[location.module].append(row)
-        frames: list[tuple[Frame, ...]] = [()] * len(self.locations)
+        frames: list[tuple[SourceFrame, ...]] = [()] * len(self.locations)
         for module, rows in rows_of.items():
             addresses = np.array([self.locations[row].address for row in rows], np.uint64)
             for row, found in zip(rows, module.frames_at(addresses), strict=True):
@@ -106,10 +106,10 @@ class CallStacks:
         return frames
 
     @cached_property
-    def by_function(self) -> Counter[tuple[Function, ...]]:
+    def by_function(self) -> Counter[tuple[SampledFunction, ...]]:
         """The same stacks with a function for each location."""
         owners = [location.owner for location in self.locations]
-        stacks: Counter[tuple[Function, ...]] = Counter()
+        stacks: Counter[tuple[SampledFunction, ...]] = Counter()
         for stack, count in self.stacks.items():
             stacks[tuple(owners[row] for row in stack)] += count
         return stacks
@@ -123,7 +123,7 @@ def name_stacks(
     is_caller = np.zeros(len(trie.parent) + 1, bool)
     is_caller[trie.parent] = True
     finder = _Finder(given, folders)
-    numbers: dict[Location, int] = {}
+    numbers: dict[CodeLocation, int] = {}
     # A context may be both sampled and a caller. A return address may be in the next line.
     as_leaf, as_caller = np.full((2, len(trie.parent)), -1)
     for binary in distinct(trie.binary).tolist():
@@ -148,18 +148,18 @@ def name_stacks(
     return CallStacks(list(numbers), stacks, measure)
 
 
-def _iter_locations(module: Module, place: Place, addresses: Addresses) -> Iterator[Location]:
+def _iter_locations(module: Module, place: Place, addresses: Addresses) -> Iterator[CodeLocation]:
     if (file := module.file) is None:
-        return (Location(module, address, None, None) for address in addresses.tolist())
+        return (CodeLocation(module, address, None, None) for address in addresses.tolist())
     if isinstance(place, MappedFile):
         addresses = place.link_addresses(file, addresses)
     rows = file.functions.containing(addresses)
     names, starts = file.functions.name_column(rows).to_numpy(), pick(file.functions.address, rows)
     columns = zip(addresses.tolist(), names, starts.tolist(), strict=True)
-    return (Location(module, at, name, start if name else None) for at, name, start in columns)
+    return (CodeLocation(module, at, name, start if name else None) for at, name, start in columns)
 
 
-def _frames_at(symbolizer: Symbolizer, addresses: Addresses) -> list[tuple[Frame, ...]]:
+def _frames_at(symbolizer: Symbolizer, addresses: Addresses) -> list[tuple[SourceFrame, ...]]:
     found = symbolizer.locate(addresses)
     if symbolizer.missing:
         warn(f"{symbolizer.debug_file.name}: {symbolizer.describe_missing()}: no inline frames")
@@ -169,15 +169,17 @@ def _frames_at(symbolizer: Symbolizer, addresses: Addresses) -> list[tuple[Frame
         return (name := symbolizer.file_name(file)) and normpath(name)
 
     @cache
-    def chain(number: int, file: int, line: int) -> tuple[Frame, ...]:
+    def chain(number: int, file: int, line: int) -> tuple[SourceFrame, ...]:
         frames = []
         while number >= 0:
             scope = found.scopes[number]
             declared = scope.declaration
-            frames.append(Frame(declared.name or None, path_of(file), line or None, declared.line))
+            frames.append(
+                SourceFrame(declared.name or None, path_of(file), line or None, declared.line)
+            )
             number, file, line = scope.parent, scope.call_file, scope.call_line
         if not frames and path_of(file):  # Assembly has lines, but no functions.
-            return (Frame(None, path_of(file), line or None),)
+            return (SourceFrame(None, path_of(file), line or None),)
         return tuple(frames)
 
     return list(map(chain, found.scope.tolist(), found.file.tolist(), found.line.tolist()))

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from enum import IntFlag
 from typing import TypeAlias
 
+from postlink.core.arrays import LARGEST_U64
 from postlink.core.names import encode
 
 #: Lines from the function's declaration, or else a pseudo probe's id; and the discriminator.
@@ -13,14 +14,17 @@ Location: TypeAlias = tuple[int, int]
 #: A caller's name, and where in it the call is.
 Frame: TypeAlias = tuple[str, Location]
 
+MILLION = 1_000_000
 #: Parts per million of all counts, at which a profile's summary is taken.
-CUTOFFS = (10_000, *range(100_000, 1_000_000, 100_000), 950_000, 990_000, 999_000, 999_900)
+CUTOFFS = (10_000, *range(100_000, MILLION, 100_000), 950_000, 990_000, 999_000, 999_900)
 CUTOFFS += (999_990, 999_999)
 #: Files hold 64 bits. A larger count is written as this.
-LARGEST_COUNT = 2**64 - 1
+LARGEST_COUNT = LARGEST_U64
+#: Files hold 16 bits of a line offset, so a line above the declaration wraps.
+LINE_OFFSET_MASK = 0xFFFF
 
 
-class Attribute(IntFlag):
+class ContextAttribute(IntFlag):
     """What is known of a calling context."""
 
     WAS_INLINED = 1
@@ -46,7 +50,7 @@ class FunctionProfile:
     inlined: dict[tuple[Location, str], "FunctionProfile"] = field(default_factory=dict)
     #: With probes, the hash of the control-flow graph that they were placed in.
     checksum: int = 0
-    #: Bits of `Attribute`.
+    #: Bits of `ContextAttribute`.
     attributes: int = 0
     #: In a context-sensitive profile, the calls that lead here, outermost first.
     callers: tuple[Frame, ...] = ()
@@ -72,6 +76,11 @@ class FunctionProfile:
         if (location, name) not in self.inlined:
             self.inlined[location, name] = FunctionProfile(name)
         return self.inlined[location, name]
+
+    def add_line(self, location: Location, count: int) -> None:
+        """To a location and to the total, where that is the sum of the counts."""
+        self.lines[location] = self.lines.get(location, 0) + count
+        self.total += count
 
     def add(self, other: "FunctionProfile", weight: float = 1) -> None:
         """Add all counts of `other`, `weight` times. Nothing of it is shared afterwards."""
@@ -186,7 +195,9 @@ class SampleProfile:
         while pending:
             yield (profile := pending.pop())
             callees = profile.inlined.values()
-            pending += (c for c in callees if not c.attributes & Attribute.DUPLICATED_INTO_BASE)
+            pending += (
+                c for c in callees if not c.attributes & ContextAttribute.DUPLICATED_INTO_BASE
+            )
 
     def line_counts(self) -> Counter[int]:
         """How many locations have each count, as LLVM's summary has it."""
@@ -198,8 +209,8 @@ def location_text(location: Location) -> str:
     return f"{offset}.{discriminator}" if discriminator else str(offset)
 
 
-def name_hash(name: str) -> int:
-    """What LLVM stores in place of a name, and calls its GUID."""
+def guid_of(name: str) -> int:
+    """What LLVM stores in place of a name: the first 8 bytes of its MD5."""
     import hashlib
 
     return int.from_bytes(hashlib.md5(encode(name), usedforsecurity=False).digest()[:8], "little")
@@ -220,7 +231,7 @@ def percentiles(line_counts: Counter[int]) -> list[tuple[int, int, int]]:
     rows = []
     reached = least = used = 0
     for cutoff in CUTOFFS:
-        while reached < total * cutoff // 1_000_000:
+        while reached < total * cutoff // MILLION:
             least, times = remaining.pop()
             reached += least * times
             used += times

@@ -26,7 +26,7 @@ from postlink.core.ranges import RangeIndex
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.kernel_module import is_kernel_code
 from postlink.program.image import Image
-from postlink.recordings.counts import OUTSIDE, Branches, Counts, Ips, Ranges, Traces, summed
+from postlink.recordings.counts import Counts, Ips, Traces, summed
 from postlink.tables.kernel.locate import has_known_layouts
 
 _NOWHERE = np.zeros(0, np.uint64)
@@ -57,12 +57,11 @@ def at_file_instructions(file: ObjectFile, counts: Counts) -> Counts:
     down, up = patched.instruction_around, patched.instruction_from
     source, target, end, times = counts.traces
     traces = Traces(*summed(down(source), up(target), down(end), times))
-    is_range = (traces.target <= traces.end) & (traces.end != OUTSIDE)
     return replace(
         counts,
         traces=traces,
-        branches=Branches(*summed(traces.source, traces.target, traces.counts)),
-        ranges=Ranges(*summed(*(column[is_range] for column in traces[1:]))),
+        branches=traces.branches(),
+        ranges=traces.ranges(),
         ips=Ips(*summed(down(counts.ips.address), counts.ips.counts)),
     )
 

@@ -7,6 +7,7 @@ from postlink.core.errors import warn
 from postlink.core.wording import counted
 from postlink.recordings.counts import Bursts, Counts
 
+NO_SAMPLES = "no sample fell on its code; record a run that uses it for longer"
 #: The rule of three: n samples miss code that takes 3/n of the time in one recording of twenty.
 _FEWEST_SAMPLES = 300
 #: The share of the executed branches that may be ones which no sample saw.

@@ -20,11 +20,13 @@ import numpy as np
 from postlink.arch import architecture_of, find_architecture
 from postlink.arch.flow import Flow
 from postlink.core.arrays import (
+    LARGEST_U64,
     Addresses,
     Array,
     Indices,
     Mask,
     cover,
+    cover_inclusive,
     distinct,
     find_sorted,
     group_starts,
@@ -42,9 +44,7 @@ from postlink.program.image import Image
 from postlink.recordings.counts import (
     BAD_RANGE,
     OUTSIDE,
-    Branches,
     Counts,
-    Ranges,
     Remainder,
     Traces,
     summed,
@@ -72,7 +72,9 @@ class SampledCode:
         symbols = file.symbols
         sections = [s for s in file.sections if s.is_code and s.name != ".plt"]
         numbers = [section.number for section in sections]
-        edges = [min(edge, 2**64 - 1) for s in sections for edge in (s.address, s.address + s.size)]
+        edges = [
+            min(edge, LARGEST_U64) for s in sections for edge in (s.address, s.address + s.size)
+        ]
         labels = symbols.address[(symbols.section > 0) & file.is_code(symbols.address)]
         bounds = distinct(np.concatenate([labels, np.array(edges, np.uint64)]))
         # Piece n lies between bounds n - 1 and n.
@@ -101,8 +103,7 @@ class SampledCode:
 
     def add_up(self, firsts: Addresses, lasts: Addresses, counts: Array | int) -> Array:
         """For each instruction, the sum of the counts of the inclusive ranges that hold it."""
-        low, high = self.address.searchsorted(firsts), self.address.searchsorted(lasts, "right")
-        return cover(low, high, counts, len(self.address))
+        return cover_inclusive(self.address, firsts, lasts, counts)
 
     def falls_through(self, firsts: Addresses, lasts: Addresses, stops: Mask | None = None) -> Mask:
         """Whether control can get from one instruction to a later one with no branch taken."""
@@ -221,7 +222,7 @@ def _check(file: ObjectFile, counts: Counts, refuse: bool) -> Counts:
     if Target.of(file).is_in_kernel:
         return counts
     source, target, end, times = counts.traces
-    is_range = (target <= end) & (end != OUTSIDE)
+    is_range = counts.traces.is_range
     places = np.concatenate([source, target])
     code = SampledCode(file, places, np.concatenate([source, np.where(is_range, end, target)]))
     code.check_branches_fit(source, target, times, refuse)
@@ -231,11 +232,12 @@ def _check(file: ObjectFile, counts: Counts, refuse: bool) -> Counts:
     dropped = is_range & ~ran
     code.report_dropped_ranges(share(times[is_range], dropped[is_range]))
     bad = counts.remainders.get((BAD_RANGE, ""), Remainder(0, 0)).ranges + int(times[dropped].sum())
-    keys = [source[kept], target[kept], np.where(dropped, np.uint64(OUTSIDE), end)[kept]]
+    end = np.where(dropped, np.uint64(OUTSIDE), end)
+    traces = Traces(*summed(source[kept], target[kept], end[kept], times[kept]))
     return replace(
         counts,
-        traces=Traces(*summed(*keys, times[kept])),
-        branches=Branches(*summed(*keys[:2], times[kept])),
-        ranges=Ranges(*summed(target[ran], end[ran], times[ran])),
+        traces=traces,
+        branches=traces.branches(),
+        ranges=traces.ranges(),
         remainders=counts.remainders | ({(BAD_RANGE, ""): Remainder(0, bad)} if bad else {}),
     )

@@ -6,9 +6,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from postlink.core.errors import UsageError
-from postlink.profiles.model import FunctionProfile, SampleProfile, percentiles
+from postlink.profiles.model import MILLION, FunctionProfile, SampleProfile, percentiles
 
-MILLION = 1_000_000
 # Every unit has its own functions of these names, so their counts would be mixed up.
 _AMBIGUOUS = ("__cxx_global_var_init", "__tls_init")
 

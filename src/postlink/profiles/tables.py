@@ -7,8 +7,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from postlink.core import limits
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile
@@ -132,8 +130,7 @@ def _column(name: str, cells: list[Any]) -> Column:
     kind = _KINDS.get(name, Kind.NUMBER)
     if kind in (Kind.SYMBOL, Kind.TEXT):
         return Column.of_strings(cells, kind)
-    values = np.array([min(cell or 0, LARGEST_COUNT) for cell in cells], np.uint64)
-    return Column(values, kind, present=np.array([cell is not None for cell in cells], bool))
+    return Column.of_numbers((cell and min(cell, LARGEST_COUNT) for cell in cells), kind)
 
 
 SAMPLES = Reader(

@@ -10,7 +10,7 @@ from postlink.core.errors import AbsentError, FileError, PostlinkError, UsageErr
 from postlink.core.suffixes import without_version
 from postlink.objfile.debug_files import is_file, open_elf, with_debug_file
 from postlink.objfile.symbols import SymbolIndex, Symbols, SymbolType
-from postlink.profiles.lines.program import Program
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.recordings.counts import Counts
 from postlink.recordings.target import MappedFile
 
@@ -20,7 +20,7 @@ VTABLE_PREFIX = "_ZTV"
 VtableReads: TypeAlias = Counter[tuple[int, str | None, str | None]]
 
 
-def read_vtables(program: Program, samples: Counts) -> VtableReads:
+def read_vtables(program: ProfiledProgram, samples: Counts) -> VtableReads:
     if not samples.data_accesses:
         cause = (
             "the recordings have no data addresses: either no virtual call was sampled, "

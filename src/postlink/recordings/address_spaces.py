@@ -15,11 +15,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from postlink.core.arrays import LARGEST_U64
 from postlink.core.errors import UsageError
 from postlink.recordings._mappings import EMPTY, NO_TARGET, MappingTrees, Region
 from postlink.recordings.events import UNKNOWN_PID, Change, Exec, Fork, Mapping
 from postlink.recordings.perf_layout import KERNEL_PATH, KERNEL_PID
-from postlink.recordings.target import ADDRESS_MASK, MappedFile, Target, mapped_module
+from postlink.recordings.target import MappedFile, Target, mapped_module
 
 _LARGEST_PAGE = 1 << 16
 _ANONYMOUS = ("//anon", "[heap]", "[anon")
@@ -124,11 +125,11 @@ class AddressSpaces:
             return None
         if process is None:
             if not self.is_text and pid != UNKNOWN_PID:
-                return Roots(), 0, ADDRESS_MASK
+                return Roots(), 0, LARGEST_U64
             process = self._anyone
             self.is_ambiguous |= self._anyone_has_clash
         after = bisect_right(process.times, time)
-        last = process.times[after] - 1 if after < len(process.times) else ADDRESS_MASK
+        last = process.times[after] - 1 if after < len(process.times) else LARGEST_U64
         return process.roots[after - 1], process.times[after - 1], last
 
     @property
@@ -211,7 +212,7 @@ class AddressSpaces:
         if sought:
             sought.is_mapped = self.has_mappings = True
             for offset, address, size in sought.target.module_code or ():
-                start = mapping.start + offset & ADDRESS_MASK
+                start = mapping.start + offset & LARGEST_U64
                 self._put_target(self._kernel, mapping.time, start, size, sought, start - address)
 
     def _map_in(self, process: _Process, mapping: Mapping, sought: Sought | None) -> None:
@@ -265,7 +266,7 @@ class AddressSpaces:
             # A kernel's per-CPU data is linked at 0, and is not loaded there.
             is_per_cpu = sought.target.kernel_symbols and segment.address == 0
             if (with_code or not segment.is_executable) and not is_per_cpu:
-                start = segment.address + bias & ADDRESS_MASK
+                start = segment.address + bias & LARGEST_U64
                 self._put_target(process, time, start, segment.memory_size, sought, bias)
 
     def _put_file(self, process: _Process, mapping: Mapping, load: _Load) -> None:
@@ -284,5 +285,5 @@ class AddressSpaces:
 
 
 def _put(trees: MappingTrees, root: int, start: int, size: int, region: int, bias: int) -> int:
-    last = min(start + size - 1, ADDRESS_MASK)
-    return trees.put(root, start, last, bias & ADDRESS_MASK, region) if size > 0 else root
+    last = min(start + size - 1, LARGEST_U64)
+    return trees.put(root, start, last, bias & LARGEST_U64, region) if size > 0 else root

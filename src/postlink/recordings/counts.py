@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, distinct, sum_by_key
+from postlink.core.arrays import LARGEST_U64, Addresses, Array, Indices, Mask, distinct, sum_by_key
 from postlink.recordings.target import MappedFile
 
 #: In place of an address that is not in the binary.
-OUTSIDE = (1 << 64) - 1
+OUTSIDE = LARGEST_U64
 
 ANOTHER_BINARY, BAD_RANGE = "another binary", "bad range"
 
@@ -24,6 +24,19 @@ class Traces(NamedTuple):
     target: Addresses
     end: Addresses
     counts: Array
+
+    @property
+    def is_range(self) -> Mask:
+        """Whether the code from the target up to the next branch can have run."""
+        result: Mask = (self.target <= self.end) & (self.end != OUTSIDE)
+        return result
+
+    def branches(self) -> "Branches":
+        return Branches(*summed(self.source, self.target, self.counts))
+
+    def ranges(self) -> "Ranges":
+        kept = self.is_range
+        return Ranges(*summed(self.target[kept], self.end[kept], self.counts[kept]))
 
 
 class Branches(NamedTuple):

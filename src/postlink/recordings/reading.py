@@ -18,13 +18,10 @@ from postlink.recordings.contexts import Contexts
 from postlink.recordings.counts import (
     ANOTHER_BINARY,
     BAD_RANGE,
-    OUTSIDE,
     Accesses,
-    Branches,
     Bursts,
     Counts,
     Ips,
-    Ranges,
     Remainder,
     Traces,
     summed,
@@ -154,8 +151,7 @@ def contexts_of(recordings: Recordings) -> Contexts:
 
 def _as_counts(tallies: Tallies) -> Counts:
     traces = Traces(*summed(*tallies.traces.T))
-    is_range = (traces.target <= traces.end) & (traces.end != OUTSIDE)
-    ranges = Ranges(*summed(*(column[is_range] for column in traces[1:])))
+    ranges = traces.ranges()
     accesses = {
         place: Accesses(*summed(*rows.T[[0, 1, 3]])) for place, rows in tallies.accesses.items()
     }
@@ -164,7 +160,7 @@ def _as_counts(tallies: Tallies) -> Counts:
     files = sorted((place for place in accesses if isinstance(place, MappedFile)), key=repr)
     return Counts(
         traces=traces,
-        branches=Branches(*summed(traces.source, traces.target, traces.counts)),
+        branches=traces.branches(),
         ranges=ranges,
         ips=Ips(*summed(*tallies.ips.T[[0, 3]])),
         accesses=own_accesses,

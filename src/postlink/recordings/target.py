@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses
+from postlink.core.arrays import LARGEST_U64, Addresses
 from postlink.core.errors import UsageError
 from postlink.objfile import elf_layout
 from postlink.objfile.base import ObjectFile
@@ -17,7 +17,6 @@ from postlink.objfile.kernel_module import LoadedSection, module_name, name_in_p
 from postlink.recordings.events import Mapping
 from postlink.recordings.perf_layout import BUILD_ID_SIZE, KERNEL_PATH, KERNEL_PID
 
-ADDRESS_MASK = (1 << 64) - 1
 _KERNEL_SYMBOLS = ("_text", "_stext")
 
 
@@ -73,7 +72,7 @@ class MappedFile(NamedTuple):
 
     def link_addresses(self, file: ObjectFile, addresses: Addresses) -> Addresses:
         start = code_link_address(load_segments(file), self.code_offset, self.code_size)
-        return addresses + np.uint64(start & ADDRESS_MASK)
+        return addresses + np.uint64(start & LARGEST_U64)
 
 
 @dataclass(frozen=True)

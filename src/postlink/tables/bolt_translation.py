@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Indices, Mask, distinct, find_rows, pick
+from postlink.core.arrays import LARGEST_U64, Addresses, Indices, Mask, distinct, find_rows, pick
 from postlink.core.cursor import Cursor
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
 from postlink.tables.reader import Reader, Reading, function_bytes
 
 _NOTE_NAME, _NOTE_TYPE = b"BOLT", 1
-_MASK = 2**64 - 1
 #: The lowest bit of a stored input offset.
 _IS_BRANCH = 1
 
@@ -124,7 +123,7 @@ class _Decoder:
             yield from self._iter_fragment(start, functions[number], cursor.uleb())
 
     def _next_address(self) -> int:
-        self._address = self._address + self._cursor.uleb() & _MASK
+        self._address = self._address + self._cursor.uleb() & LARGEST_U64
         return self._address
 
     def _iter_fragment(self, start: int, function: int, skew: int) -> Iterator[tuple[int, ...]]:
@@ -141,7 +140,7 @@ class _Decoder:
                 stored += cursor.sleb()
             block_hash = 0
             if not stored & _IS_BRANCH:
-                block_hash, index = cursor.uint64(), index + cursor.uleb() & _MASK
+                block_hash, index = cursor.uint64(), index + cursor.uleb() & LARGEST_U64
             offset = (stored & 0xFFFFFFFF) >> 1
             yield address, start, function, offset, stored & _IS_BRANCH, block_hash, index
 

@@ -23,7 +23,7 @@ from postlink.objfile.base import ObjectFile
 from postlink.objfile.compilers import DEBUG_INFORMATION
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.call_stacks import Module
-from postlink.profiles.lines.program import Program
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.profiles.sampled_code import read_checked_counts, read_once
 from postlink.profiles.vtable_reads import read_vtables
 from postlink.program.binary import Binary, image_of
@@ -169,7 +169,7 @@ def _types_read(file: ObjectFile, counts: Counts) -> Counter[tuple[int, str]]:
     """By instruction and vtable."""
     types: Counter[tuple[int, str]] = Counter()
     if counts.data_accesses:
-        for (ip, vtable, _), count in read_vtables(Program(file), counts).items():
+        for (ip, vtable, _), count in read_vtables(ProfiledProgram(file), counts).items():
             if vtable:
                 types[ip, vtable] += count
     return types

@@ -9,7 +9,7 @@ import numpy as np
 from postlink.core.arrays import Indices
 from postlink.core.table import Column, Kind, Table
 from postlink.jobs.annotate.sources import Sources
-from postlink.profiles.call_stacks import Frame
+from postlink.profiles.call_stacks import SourceFrame
 
 #: A longer run of lines without code is more likely another function than a comment.
 _LONGEST_GAP = 12
@@ -25,17 +25,17 @@ class _Line:
     ran: bool = False
     row: int = -1
     #: For each function that was inlined here, its lines.
-    calls: dict[str | None, dict[Frame, "_Line"]] = field(default_factory=dict)
+    calls: dict[str | None, dict[SourceFrame, "_Line"]] = field(default_factory=dict)
 
 
 class _Row(NamedTuple):
     depth: int
-    frame: Frame
+    frame: SourceFrame
     counts: _Line
 
 
 def line_table(
-    instructions: Table, chains: Sequence[tuple[Frame, ...]], sources: Sources | None
+    instructions: Table, chains: Sequence[tuple[SourceFrame, ...]], sources: Sources | None
 ) -> tuple[Table, Indices]:
     """The table, and each instruction's row in it or -1.
 
@@ -83,7 +83,9 @@ def line_table(
     return Table(table), np.array([owner.row if owner else -1 for owner in owners], np.intp)
 
 
-def _with_lines_between(lines: dict[Frame, _Line], sources: Sources | None) -> dict[Frame, _Line]:
+def _with_lines_between(
+    lines: dict[SourceFrame, _Line], sources: Sources | None
+) -> dict[SourceFrame, _Line]:
     """Adds the declaration and the lines that have no code, so that the function can be read."""
     known = {(frame.file, frame.line) for frame in lines}
     whole = dict(lines)
@@ -98,8 +100,8 @@ def _with_lines_between(lines: dict[Frame, _Line], sources: Sources | None) -> d
     return whole
 
 
-def _iter_rows(lines: dict[Frame, _Line]) -> Iterator[_Row]:
-    def in_order(body: dict[Frame, _Line], depth: int) -> list[_Row]:
+def _iter_rows(lines: dict[SourceFrame, _Line]) -> Iterator[_Row]:
+    def in_order(body: dict[SourceFrame, _Line], depth: int) -> list[_Row]:
         # The function's own file is that of its first instruction. Code with no line goes last.
         home = next(iter(body)).file if body else None
         frames = sorted(body, key=lambda f: (not f.line, f.file != home, f.file or "", f.line or 0))

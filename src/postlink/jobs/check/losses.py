@@ -7,6 +7,7 @@ from enum import StrEnum
 
 import numpy as np
 
+from postlink.core.arrays import LARGEST_U64
 from postlink.core.suffixes import without_unique_suffix
 from postlink.core.table import Column, Kind, Table
 
@@ -82,7 +83,7 @@ class Losses:
             by_reason[reason.value] += lost
         columns = {
             "share": Column(np.array([lost / whole for _, lost in rows], float)),
-            "lost": Column(np.array([min(lost, 2**64 - 1) for _, lost in rows], np.uint64)),
+            "lost": Column(np.array([min(lost, LARGEST_U64) for _, lost in rows], np.uint64)),
             "reason": Column.of_strings(reason.value for (_, reason), _ in rows),
             "function": Column.of_strings((name for (name, _), _ in rows), Kind.SYMBOL),
         }

@@ -7,7 +7,7 @@ from postlink.dwarf.symbolizer import Symbolizer
 from postlink.jobs.check.flags import why_not_applied
 from postlink.jobs.check.lines import BuiltLines, moved_lines, read_lines, stem
 from postlink.jobs.check.losses import Losses, Match, Names, Reason
-from postlink.profiles.model import FunctionProfile, SampleProfile, name_hash
+from postlink.profiles.model import FunctionProfile, SampleProfile, guid_of
 from postlink.program.functions import Functions
 from postlink.program.image import Image
 
@@ -94,7 +94,7 @@ class _Build:
     def _learn(self, names: Iterable[str]) -> set[str]:
         distinct = set(names)
         if self._is_hashed:
-            self._unhashed |= {str(name_hash(name)): name for name in distinct}
+            self._unhashed |= {str(guid_of(name)): name for name in distinct}
         return distinct
 
     def _add_checksums(self, image: Image) -> None:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from postlink.core.arrays import LARGEST_U64
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.data_file import ProfileFile
 from postlink.profiles import tables
-from postlink.profiles.model import SampleProfile, name_hash
+from postlink.profiles.model import SampleProfile, guid_of
 from postlink.program.binary import Binary, image_of, images_of
 
 _OUTSIDE = "(no symbol)"
@@ -83,7 +84,9 @@ def _as_table(rows: list[tuple[float, str, int, int]], old_total: int, new_total
     }
     for side, at, total in (("old", 2, old_total), ("new", 3, new_total)):
         counts = [int(row[at]) for row in rows]
-        columns[f"{side}_count"] = Column(np.array([min(n, 2**64 - 1) for n in counts], np.uint64))
+        columns[f"{side}_count"] = Column(
+            np.array([min(n, LARGEST_U64) for n in counts], np.uint64)
+        )
         columns[f"{side}_share"] = Column(np.array([n / total for n in counts], float))
     return Table({**columns, "moved": np.array([row[0] for row in rows], float)})
 
@@ -116,7 +119,7 @@ def _by_source(profile: SampleProfile, other: SampleProfile | None) -> _Weights:
     counts: defaultdict[str, Counter[Hashable]] = defaultdict(Counter)
     unhashed = {}
     if profile.hashed_names and other and not other.hashed_names:
-        unhashed = {str(name_hash(name)): name for name in other.names()}
+        unhashed = {str(guid_of(name)): name for name in other.names()}
     for function in profile.iter_counted():
         counts[unhashed.get(function.name, function.name)].update(function.lines)
     return _Weights("sample profile", profile.location_kind, counts)

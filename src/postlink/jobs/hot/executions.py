@@ -8,7 +8,7 @@ import numpy as np
 
 from postlink.arch import find_architecture
 from postlink.core.arrays import pick
-from postlink.profiles.call_stacks import CallStacks, Function, Module
+from postlink.profiles.call_stacks import CallStacks, Module, SampledFunction
 from postlink.profiles.sampled_code import SampledCode, read_checked_counts
 from postlink.program.image import Image
 from postlink.recordings.reading import Recordings, also_read_for
@@ -17,7 +17,7 @@ _Line: TypeAlias = tuple[str | None, int | None]
 
 
 def count_executions(
-    stacks: CallStacks, recordings: Recordings, is_chosen: Callable[[Function], bool]
+    stacks: CallStacks, recordings: Recordings, is_chosen: Callable[[SampledFunction], bool]
 ) -> tuple[Counter[_Line], dict[_Line, tuple[str | None, Module]]]:
     """Each line's count, and a function that has it. Both are empty without branch stacks.
 
@@ -45,7 +45,7 @@ def count_executions(
         starts = pick(file.functions.address, rows).tolist()
         chains, copies = module.frames_at(addresses), {}
         for row in np.argsort(runs).tolist():  # The most frequent instruction is the last.
-            if chains[row] and is_chosen(Function(module, names[row], starts[row])):
+            if chains[row] and is_chosen(SampledFunction(module, names[row], starts[row])):
                 copies[starts[row], chains[row]] = int(runs[row])
         for (_, (frame, *_)), count in copies.items():
             if frame.file and frame.line:

@@ -17,7 +17,13 @@ from postlink.core.table import Column, Kind, Table
 from postlink.jobs.hot.executions import count_executions
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import how_to_unstrip
-from postlink.profiles.call_stacks import CallStacks, Frame, Function, Module, name_stacks
+from postlink.profiles.call_stacks import (
+    CallStacks,
+    Module,
+    SampledFunction,
+    SourceFrame,
+    name_stacks,
+)
 from postlink.profiles.formats import pprof
 from postlink.profiles.sample_size import warn_if_clustered
 from postlink.program.binary import Binary, image_of
@@ -58,7 +64,7 @@ class Hotspots:
     has_call_stacks: bool
     _stacks: CallStacks
     _recordings: Recordings
-    _chosen: frozenset[Function] | None = None
+    _chosen: frozenset[SampledFunction] | None = None
     _only: ObjectFile | None = None
 
     @cached_property
@@ -115,7 +121,7 @@ class Hotspots:
     @cached_property
     def callers(self) -> Table:
         """The samples in each function and its callees, by the function that called it."""
-        counts: Counter[tuple[Function, Function]] = Counter()
+        counts: Counter[tuple[SampledFunction, SampledFunction]] = Counter()
         for stack, count in self._stacks.by_function.items():
             for pair in set(pairwise(stack)):
                 counts[pair] += count
@@ -132,7 +138,7 @@ class Hotspots:
     @cached_property
     def stacks(self) -> Table:
         """The call tree, as a flame graph draws it. `parent` is an earlier row, or missing."""
-        rows: dict[tuple[int | None, Function], int] = {}
+        rows: dict[tuple[int | None, SampledFunction], int] = {}
         own: Counter[int] = Counter()
         total: Counter[int] = Counter()
         for stack, count in self._stacks.by_function.most_common():
@@ -184,11 +190,11 @@ class Hotspots:
         kept = {stack: count for stack, count in pairs if any(is_chosen[row] for row in stack)}
         return replace(self._stacks, stacks=Counter(kept))
 
-    def _is_chosen(self, function: Function) -> bool:
+    def _is_chosen(self, function: SampledFunction) -> bool:
         is_here = self._only is None or function.module.file is self._only
         return is_here and (self._chosen is None or function in self._chosen)
 
-    def _source_keys(self, line_of: Callable[[Frame], int | None]) -> list[tuple[_Line, ...]]:
+    def _source_keys(self, line_of: Callable[[SourceFrame], int | None]) -> list[tuple[_Line, ...]]:
         """For each location, the row of each of its frames; none if its function is not chosen."""
         keys = []
         for location, frames in zip(self._stacks.locations, self._stacks.frames, strict=True):
@@ -291,7 +297,7 @@ def _warn_of_stripped_programs(stacks: CallStacks) -> None:
             warn(f"{module.path}: most samples are here, but it is stripped; {how_to_unstrip()}")
 
 
-def _holds(function: Function, wanted: str) -> bool:
+def _holds(function: SampledFunction, wanted: str) -> bool:
     file = function.module.file
     if file is None or (address := as_address(file, wanted)) is None:
         return False
@@ -299,11 +305,11 @@ def _holds(function: Function, wanted: str) -> bool:
     return bool(row >= 0 and file.functions.address[row] == function.address)
 
 
-def _order(function: Function) -> tuple[str, int]:
+def _order(function: SampledFunction) -> tuple[str, int]:
     return function.module.path, function.address or 0
 
 
-def _function_columns(functions: Sequence[Function]) -> dict[str, Column]:
+def _function_columns(functions: Sequence[SampledFunction]) -> dict[str, Column]:
     return {
         "function": Column.of_strings((each.name for each in functions), Kind.SYMBOL),
         "address": Column.of_numbers((each.address for each in functions), Kind.ADDRESS),

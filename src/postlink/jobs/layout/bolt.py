@@ -32,7 +32,7 @@ from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.symbols import LOCAL, UNDEFINED, SymbolType, how_to_unstrip
-from postlink.profiles.flow.observed import signed
+from postlink.profiles.flow.observed import as_int64
 from postlink.profiles.sample_size import warn_if_too_few
 from postlink.profiles.sampled_code import read_checked_counts
 from postlink.program.binary import Binary, image_of
@@ -115,7 +115,7 @@ def _branch_rows(file: ObjectFile, counts: Counts, translation: BoltTranslation 
     code = architecture_of(file).decode(functions.address[touched], functions.size[touched])
     row_at = partial(find_rows, code.address)
     source, target, end = map(row_at, counts.traces[:3])
-    passing = _passes(code, source, target, end, signed(counts.traces.counts))
+    passing = _passes(code, source, target, end, as_int64(counts.traces.counts))
     starts = block_starts(code, target[pick(code.having(*JUMPS), source)], ENDS_BOLT_BLOCK)
     leaves_from = code.address
     if translation is not None:

@@ -8,9 +8,9 @@ from postlink.core.errors import UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.names import display
 from postlink.core.wording import option
-from postlink.profiles.lines.program import Program
 from postlink.profiles.model import SampleProfile
 from postlink.profiles.probes.program import ProbedProgram
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.program.functions import DwarfFunctions, Functions
 from postlink.program.image import Image
 from postlink.recordings.target import Target
@@ -19,13 +19,13 @@ from postlink.tables import pseudo_probes
 
 class Subject(NamedTuple):
     image: Image
-    program: Program
+    program: ProfiledProgram
     #: None for a profile by lines.
     probed: ProbedProgram | None
 
     @staticmethod
     def of(image: Image, dwp: PathLike | None, ignore_probes: bool) -> "Subject":
-        program = Program(image.file, dwp)
+        program = ProfiledProgram(image.file, dwp)
         program.require_known_machine()
         table = None if ignore_probes else image.reading(pseudo_probes.READER)
         return Subject(image, program, ProbedProgram(program, table) if table else None)

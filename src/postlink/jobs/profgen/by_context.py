@@ -10,7 +10,7 @@ from postlink.jobs.profgen.binaries import Subject
 from postlink.jobs.profgen.sources import Sampled
 from postlink.profiles.contexts import by_lines, by_probes, finishing
 from postlink.profiles.contexts.sizes import Sizes
-from postlink.profiles.contexts.trie import Trie
+from postlink.profiles.contexts.trie import ProfileTrie
 from postlink.profiles.model import SampleProfile
 from postlink.profiles.options import ProfileOptions
 from postlink.profiles.probes.probe_counts import check_probed
@@ -26,7 +26,7 @@ class ContextProfiler:
         self, found: Sequence[Sampled], totals_from_lines: bool, vtables: SampleProfile | None
     ) -> SampleProfile:
         """`vtables` is the profile without contexts, if that has vtable counts."""
-        trie, options, first = Trie(self._options), self._options, found[0].subject
+        trie, options, first = ProfileTrie(self._options), self._options, found[0].subject
         for subject, _, counts, by_stack in found:
             assert by_stack
             if not len(by_stack.ranges.counts) and len(found) > 1:
@@ -52,7 +52,7 @@ class ContextProfiler:
             known = Functions(subject.program.file).starts_by_name
             starts = [start for name in names for start in known.get(name, ())]
             self._measure(subject, np.array(starts, np.uint64))
-        return self._finish(Trie.of_profile(profile, self._options), subjects[0])
+        return self._finish(ProfileTrie.of_profile(profile, self._options), subjects[0])
 
     def _measure(self, subject: Subject, addresses: Addresses) -> None:
         if self._sizes and not subject.program.symbolizer:
@@ -66,7 +66,7 @@ class ContextProfiler:
             if subject.probed:
                 self._sizes.add_bodies(subject.probed, addresses)
 
-    def _finish(self, trie: Trie, subject: Subject) -> SampleProfile:
+    def _finish(self, trie: ProfileTrie, subject: Subject) -> SampleProfile:
         options, size_of = self._options, self._sizes.of if self._sizes else finishing.count_lines
         return SampleProfile(
             finishing.finish(trie.root, size_of, self._trim_cold, options),

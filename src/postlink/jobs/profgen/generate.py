@@ -10,11 +10,11 @@ from postlink.core.user_input import Paths
 from postlink.jobs.profgen.binaries import Subject, add_up, subjects_of
 from postlink.jobs.profgen.sources import Sampled, Source
 from postlink.profiles import shaping
-from postlink.profiles.lines.program import OffsetBase
 from postlink.profiles.lines.source_counts import symbolize
 from postlink.profiles.model import SampleProfile
 from postlink.profiles.options import ProfileOptions
 from postlink.profiles.probes.probe_counts import correlate
+from postlink.profiles.profiled_program import OffsetBase
 from postlink.profiles.sample_size import warn_if_clustered, warn_if_too_few
 from postlink.profiles.vtable_reads import VtableReads, read_vtables
 from postlink.program.binary import Binary, image_of

@@ -9,8 +9,8 @@ from postlink.core.parallel import Workers
 from postlink.core.user_input import Paths, expand_inputs
 from postlink.jobs.profgen.binaries import Subject
 from postlink.profiles.lines import branch_records
-from postlink.profiles.lines.program import OffsetBase
 from postlink.profiles.patched_code import at_file_instructions
+from postlink.profiles.profiled_program import OffsetBase
 from postlink.recordings.counts import Counts, StackCounts
 from postlink.recordings.reading import (
     Recorded,

@@ -29,7 +29,7 @@ from postlink.jobs.report.document import (
     text,
     values_of,
 )
-from postlink.profiles.call_stacks import Function
+from postlink.profiles.call_stacks import SampledFunction
 from postlink.profiles.flow.graphs import FlowGraphs
 from postlink.recordings._mappings import Region
 from postlink.recordings.diagnosis import REASONS
@@ -158,13 +158,13 @@ def _source(sources: Sources | None, file: str | None, line: int | None) -> str 
     return code and code.strip().expandtabs(4)
 
 
-def _homes_of_lines(spots: Hotspots) -> dict[tuple[str | None, int | None], Function]:
+def _homes_of_lines(spots: Hotspots) -> dict[tuple[str | None, int | None], SampledFunction]:
     """For each line the function, of all that it was compiled into, with the most samples."""
     stacks = stacks_of(spots)
     own: Counter[int] = Counter()
     for stack, count in stacks.stacks.items():
         own[stack[0]] += count
-    homes = defaultdict[tuple[str | None, int | None], Counter[Function]](Counter)
+    homes = defaultdict[tuple[str | None, int | None], Counter[SampledFunction]](Counter)
     for row, (location, frames) in enumerate(zip(stacks.locations, stacks.frames, strict=True)):
         for frame in frames:
             homes[frame.file, frame.line][location.owner] += own[row]

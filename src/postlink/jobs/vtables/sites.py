@@ -14,7 +14,7 @@ from postlink.dwarf.columns import location_columns
 from postlink.dwarf.symbolizer import Locations
 from postlink.objfile.compilers import DEBUG_INFORMATION
 from postlink.objfile.symbols import how_to_unstrip
-from postlink.profiles.lines.program import Program
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.profiles.sample_size import warn_if_clustered
 from postlink.profiles.vtable_reads import VtableReads, read_vtables
 from postlink.program.binary import Binary, image_of
@@ -35,13 +35,13 @@ def virtual_calls(
     workers: Workers | None = None,
 ) -> Table:
     """A row for each type at each site: the busiest site first, and in it the commonest type."""
-    program = Program(image_of(binary, debug_binary).file, dwp)
+    program = ProfiledProgram(image_of(binary, debug_binary).file, dwp)
     counts = read_counts(program.file, recordings, workers, pid)
     warn_if_clustered(program.file.name, counts.bursts)
     return site_table(program, counts)
 
 
-def site_table(program: Program, samples: Counts) -> Table:
+def site_table(program: ProfiledProgram, samples: Counts) -> Table:
     reads = _at_virtual_calls(program, read_vtables(program, samples))
     ips = np.array(sorted({ip for ip, _, _ in reads}), np.uint64)
     locations = _locate(program, ips)
@@ -79,7 +79,7 @@ def site_table(program: Program, samples: Counts) -> Table:
     )
 
 
-def _at_virtual_calls(program: Program, reads: VtableReads) -> VtableReads:
+def _at_virtual_calls(program: ProfiledProgram, reads: VtableReads) -> VtableReads:
     """An instruction that reads a vtable does so always, also where no symbol says so."""
     sites = {ip for ip, vtable, _ in reads if vtable}
     if not sites:
@@ -100,7 +100,7 @@ def _at_virtual_calls(program: Program, reads: VtableReads) -> VtableReads:
     return Counter({key: count for key, count in reads.items() if key[0] in sites})
 
 
-def _locate(program: Program, ips: Addresses) -> Locations:
+def _locate(program: ProfiledProgram, ips: Addresses) -> Locations:
     if program.symbolizer is None:
         cure = DEBUG_INFORMATION(program.file)
         warn(f"{program.file.name}: no debug information, so no source lines; {cure}")

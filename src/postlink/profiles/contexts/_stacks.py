@@ -18,6 +18,7 @@ JUMP, CALL, RETURN = 0, 1, 2
 NO_CALLERS, LEFT_OUT = 0, -1
 
 C_EXTERNAL = cython.declare(i64, EXTERNAL)
+C_NO_CALLERS = cython.declare(i64, NO_CALLERS)
 C_CALL = cython.declare(i64, CALL)
 C_RETURN = cython.declare(i64, RETURN)
 ROWS_A_BATCH = cython.declare(cython.Py_ssize_t, 1 << 14)
@@ -128,13 +129,14 @@ class Unwinder:
                     is_lost = True  # A branch is missing, so the older ones have no known stack.
             kind: i64 = self.kind[entries[i]]
             if is_lost:
-                stack = 0
+                stack = C_NO_CALLERS
             elif kind == C_CALL and self.call[stack] == source:
                 stack = self.parent[stack]
             elif kind == C_RETURN:
                 stack = self.push(stack, self.returns_from[entries[i]])
             if target != C_EXTERNAL:
-                self.branches.add(0 if source == C_EXTERNAL else stack, source, target, count)
+                under: i64 = C_NO_CALLERS if source == C_EXTERNAL else stack
+                self.branches.add(under, source, target, count)
             end, is_newest = source, False
         return 0
 

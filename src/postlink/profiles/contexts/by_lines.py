@@ -16,17 +16,17 @@ from postlink.core.arrays import (
     spread,
 )
 from postlink.profiles import shaping
-from postlink.profiles.contexts.trie import NOWHERE, Node, Trie, entry_count
+from postlink.profiles.contexts.trie import NOWHERE, Node, ProfileTrie, entry_count
 from postlink.profiles.lines import discriminators
-from postlink.profiles.lines.program import Program
 from postlink.profiles.lines.source_counts import check_described, inline_stacks, line_offset
 from postlink.profiles.model import Frame, Location, add_target
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.profiles.sampled_code import SampledCode
 from postlink.program.functions import DwarfFunctions, Functions
 from postlink.recordings.counts import OUTSIDE, ByStack, StackCounts, summed
 
 
-def add_counts(trie: Trie, program: Program, counts: StackCounts) -> Addresses:
+def add_counts(trie: ProfileTrie, program: ProfiledProgram, counts: StackCounts) -> Addresses:
     """Gives addresses in all the functions that were sampled."""
     builder = _Builder(trie, program, counts)
     builder.add_lines(counts.ranges)
@@ -36,15 +36,14 @@ def add_counts(trie: Trie, program: Program, counts: StackCounts) -> Addresses:
     return distinct(np.concatenate([counts.ranges.first, sources, targets]))
 
 
-def complete(trie: Trie, totals_from_lines: bool) -> None:
+def complete(trie: ProfileTrie, totals_from_lines: bool) -> None:
     """No branch shows an inlined call, so its count is that of the callee's first line."""
     for node in trie.root.callees_first():
         if node.profile and not node.profile.head and node.parent and not node.is_base:
             count = entry_count(node.profile) or int(not node.profile.lines)
             caller = node.parent.profiled()
             add_target(caller.calls, node.site, node.name, count)
-            caller.lines[node.site] = caller.lines.get(node.site, 0) + count
-            caller.total += count
+            caller.add_line(node.site, count)
     if totals_from_lines:
         shaping.total_from_lines(trie.root.iter_profiles())
     shaping.raise_lines_to_calls(trie.root.iter_profiles())
@@ -53,7 +52,7 @@ def complete(trie: Trie, totals_from_lines: bool) -> None:
 class _Builder:
     """A row is an instruction that was sampled, or a call that was on a stack."""
 
-    def __init__(self, trie: Trie, program: Program, counts: StackCounts) -> None:
+    def __init__(self, trie: ProfileTrie, program: ProfiledProgram, counts: StackCounts) -> None:
         self._trie, self._stacks = trie, counts.stacks
         _, firsts, lasts, runs = counts.ranges
         code = SampledCode(program.file, firsts, lasts)

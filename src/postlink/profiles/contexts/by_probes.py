@@ -8,8 +8,8 @@ import numpy as np
 
 from postlink.core.arrays import Addresses, Indices, distinct, owners, run_heads, spread
 from postlink.profiles.contexts.tail_calls import TailCalls
-from postlink.profiles.contexts.trie import Node, Trie, shortened
-from postlink.profiles.model import FunctionProfile, Location, add_target
+from postlink.profiles.contexts.trie import Node, ProfileTrie, shortened
+from postlink.profiles.model import Location, add_target
 from postlink.profiles.options import ProfileOptions
 from postlink.profiles.probes.program import ProbedProgram
 from postlink.recordings.counts import ByStack, StackCounts, summed
@@ -34,7 +34,7 @@ def with_short_stacks(counts: StackCounts, options: ProfileOptions) -> StackCoun
 
 
 def add_counts(
-    trie: Trie, program: ProbedProgram, counts: StackCounts, options: ProfileOptions
+    trie: ProfileTrie, program: ProbedProgram, counts: StackCounts, options: ProfileOptions
 ) -> Addresses:
     """Gives addresses in all the functions that were sampled, or were on a stack."""
     on_stacks = np.array(list(set(chain.from_iterable(counts.stacks))), np.uint64)
@@ -50,7 +50,7 @@ def add_counts(
 class _Builder:
     def __init__(
         self,
-        trie: Trie,
+        trie: ProfileTrie,
         program: ProbedProgram,
         counts: StackCounts,
         calls: Addresses,
@@ -116,7 +116,7 @@ class _Builder:
         )
         for stack, function, body, location, callee, count in zip(*columns, strict=True):
             profile = self._node(stack, function, body).profiled()
-            _add_to_line(profile, (location[0], 0), count)
+            profile.add_line((location[0], 0), count)
             if callee:
                 profile.lines.setdefault(location, 0)
                 add_target(profile.calls, location, callee, count)
@@ -127,7 +127,7 @@ class _Builder:
         if inliner >= 0 and node.parent and not node.is_base:
             caller = node.parent.profiled()
             caller.checksum = self._program.checksum_of(inliner)
-            _add_to_line(caller, node.site, count)
+            caller.add_line(node.site, count)
             add_target(caller.calls, node.site, node.name, count)
 
     def _node(self, stack: int, function: int, body: int) -> Node:
@@ -181,8 +181,3 @@ class _Builder:
 
     def _no_counts(self, body: int) -> dict[Location, int]:
         return dict.fromkeys(self._program.locations(self._program.probes_of(body)), 0)
-
-
-def _add_to_line(profile: FunctionProfile, location: Location, count: int) -> None:
-    profile.lines[location] = profile.lines.get(location, 0) + count
-    profile.total += count

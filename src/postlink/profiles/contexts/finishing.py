@@ -6,7 +6,7 @@ from operator import itemgetter
 
 from postlink.profiles.contexts.preinliner import PreInliner
 from postlink.profiles.contexts.trie import Node
-from postlink.profiles.model import Attribute, Frame, FunctionProfile, Location
+from postlink.profiles.model import ContextAttribute, Frame, FunctionProfile, Location
 from postlink.profiles.options import ProfileOptions
 
 
@@ -81,7 +81,7 @@ def _nested(root: Node, duplicates: bool) -> dict[str, FunctionProfile]:
             base = FunctionProfile(node.name, attributes=profile.attributes)
             functions.setdefault(node.name, base).add(profile)
         if profile and caller:
-            profile.attributes |= Attribute.DUPLICATED_INTO_BASE.value * duplicates
+            profile.attributes |= ContextAttribute.DUPLICATED_INTO_BASE.value * duplicates
             _inline(caller, node.site, profile)
     return functions
 

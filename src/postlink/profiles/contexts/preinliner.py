@@ -12,8 +12,8 @@ from dataclasses import dataclass, field
 from itertools import compress
 
 from postlink.profiles.contexts.call_order import callers_first
-from postlink.profiles.contexts.trie import NOWHERE, Node, entry_count, guid_of
-from postlink.profiles.model import Attribute, FunctionProfile
+from postlink.profiles.contexts.trie import NOWHERE, Node, cached_guid_of, entry_count
+from postlink.profiles.model import ContextAttribute, FunctionProfile
 from postlink.profiles.options import ProfileOptions
 from postlink.profiles.shaping import count_at
 
@@ -82,9 +82,11 @@ class PreInliner:
         while queue and size < limit:
             call = heapq.heappop(queue)
             profile = call.node.profiled()
-            if self._is_worth_it(call, bool(profile.attributes & Attribute.WAS_INLINED.value)):
+            if self._is_worth_it(
+                call, bool(profile.attributes & ContextAttribute.WAS_INLINED.value)
+            ):
                 self._inlined.add(profile)
-                profile.attributes |= Attribute.SHOULD_BE_INLINED.value
+                profile.attributes |= ContextAttribute.SHOULD_BE_INLINED.value
                 size += call.size
                 self._add_candidates(queue, call.node)
 
@@ -92,7 +94,7 @@ class PreInliner:
         for node in caller.in_order():
             if node.profile:
                 count, size = _call_count(node), self._size_of(node)
-                urgency = (size > 0, -count, size, -guid_of(node.name))
+                urgency = (size > 0, -count, size, -cached_guid_of(node.name))
                 heapq.heappush(queue, _Candidate(urgency, node, count, size))
 
     def _is_worth_it(self, call: _Candidate, was_inlined: bool) -> bool:
@@ -124,7 +126,7 @@ class PreInliner:
             if node.profile and there.profile:
                 _absorb(there.profile, node.profile)
                 there.profile.attributes |= (
-                    node.profile.attributes & Attribute.SHOULD_BE_INLINED.value
+                    node.profile.attributes & ContextAttribute.SHOULD_BE_INLINED.value
                 )
                 del self._node_of[node.profile]
             elif node.profile:

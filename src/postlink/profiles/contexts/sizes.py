@@ -5,10 +5,10 @@ import numpy as np
 from postlink.core.arrays import Addresses, totals
 from postlink.profiles.contexts.trie import NOWHERE, Node, sibling_order
 from postlink.profiles.lines import discriminators
-from postlink.profiles.lines.program import Program
 from postlink.profiles.lines.source_counts import inline_stacks
 from postlink.profiles.model import Frame
 from postlink.profiles.probes.program import ProbedProgram
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.profiles.sampled_code import SampledCode
 
 
@@ -20,7 +20,7 @@ class Sizes:
         self._bytes: dict[Node, int] = {}
 
     def add_code(
-        self, program: Program, ranges: tuple[Addresses, Addresses], by_probes: bool
+        self, program: ProfiledProgram, ranges: tuple[Addresses, Addresses], by_probes: bool
     ) -> None:
         code = SampledCode(program.file, *ranges)
         inside = code.add_up(*ranges, 1) > 0

@@ -13,6 +13,7 @@ from postlink.arch.flow import Flow
 from postlink.core.arrays import Addresses
 from postlink.profiles.probes.program import ProbedProgram
 from postlink.profiles.sampled_code import SampledCode
+from postlink.program.control_flow import CALLS
 
 #: The address of a call or jump, and the function that it was seen to enter.
 _Edge: TypeAlias = tuple[int, int]
@@ -26,7 +27,7 @@ class TailCalls:
         code = SampledCode.around(program.program.file, sources)
         callers, callees = program.functions_at(sources), program.functions_at(targets)
         known = (callers >= 0) & (callees >= 0)
-        is_call = code.has_at(sources, Flow.CALL, Flow.INDIRECT_CALL) & known
+        is_call = code.has_at(sources, *CALLS) & known
         is_jump = code.has_at(sources, Flow.JUMP, Flow.INDIRECT_JUMP) & known & (callers != callees)
         self._calls: dict[int, set[_Edge]] = defaultdict(set)
         self._jumps: dict[int, set[_Edge]] = defaultdict(set)

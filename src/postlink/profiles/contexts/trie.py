@@ -7,25 +7,25 @@ from functools import cache
 
 from postlink.profiles.contexts._stacks import without_recursion
 from postlink.profiles.model import (
-    Attribute,
+    ContextAttribute,
     Frame,
     FunctionProfile,
     Location,
     SampleProfile,
-    name_hash,
+    guid_of,
 )
 from postlink.profiles.options import NO_LIMIT, ProfileOptions
 
 #: The call site of a context that has no caller.
 NOWHERE: Location = (0, 0)
 
-guid_of = cache(name_hash)
+cached_guid_of = cache(guid_of)
 
 
 def sibling_order(key: tuple[Location, str]) -> int:
     """LLVM keeps the callees of a context by this hash, and that order breaks its ties."""
     (offset, discriminator), name = key
-    return (guid_of(name) + 33 * (discriminator << 32 | offset)) % 2**64
+    return (cached_guid_of(name) + 33 * (discriminator << 32 | offset)) % 2**64
 
 
 class Node:
@@ -64,7 +64,7 @@ class Node:
         if self.profile is None:
             self.profile = FunctionProfile(self.name)
         if was_inlined:
-            self.profile.attributes |= Attribute.WAS_INLINED.value
+            self.profile.attributes |= ContextAttribute.WAS_INLINED.value
         return self.profile
 
     def callers(self, most: int = NO_LIMIT) -> tuple[Frame, ...]:
@@ -105,7 +105,7 @@ class Node:
                 yield node.profile
 
 
-class Trie:
+class ProfileTrie:
     """Frames are given as numbers, so that long contexts are cheap to join and compare."""
 
     def __init__(self, options: ProfileOptions) -> None:
@@ -116,8 +116,8 @@ class Trie:
         self._callers: dict[tuple[int, ...], tuple[Node, Location]] = {(): (self.root, NOWHERE)}
 
     @staticmethod
-    def of_profile(profile: SampleProfile, options: ProfileOptions) -> Trie:
-        trie = Trie(options)
+    def of_profile(profile: SampleProfile, options: ProfileOptions) -> ProfileTrie:
+        trie = ProfileTrie(options)
         for function in profile.functions.values():
             own = trie.root.descend(function.callers, function.name).profiled()
             own.add(function)

@@ -12,6 +12,7 @@ from postlink.profiles.contexts import _stacks
 from postlink.profiles.contexts._stacks import EXTERNAL, LEFT_OUT, NO_CALL, Unwinder
 from postlink.profiles.lines.branch_records import ENDS_A_RANGE
 from postlink.profiles.sampled_code import SampledCode
+from postlink.program.control_flow import CALLS
 from postlink.recordings.contexts import Contexts
 from postlink.recordings.counts import OUTSIDE, ByStack, Ranges, StackCounts
 from postlink.recordings.target import Target
@@ -76,7 +77,7 @@ class _Code:
         firsts = np.concatenate([ranges.start, np.maximum(places, 1) - np.uint64(1)])
         self._code = SampledCode(file, firsts, np.concatenate([ranges.end, places]))
         self.address, having = self._code.address, self._code.instructions.having
-        self.is_call, self.is_return = having(Flow.CALL, Flow.INDIRECT_CALL), having(Flow.RETURN)
+        self.is_call, self.is_return = having(*CALLS), having(Flow.RETURN)
         self.stops_before = group_starts(having(*ENDS_A_RANGE))
         # The linker's other tables of stubs have no symbols, and are as much outside as `.plt`.
         self._is_own = np.isin(file.section_at(self.address), file.symbols.section)

@@ -14,13 +14,13 @@ import numpy as np
 from postlink.arch import architecture_of
 from postlink.core.suffixes import sample_profile_name
 from postlink.profiles.contexts.trie import Node
-from postlink.profiles.lines.program import Program
 from postlink.profiles.model import FunctionProfile, Location, SampleProfile
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.program.functions import Functions
 from postlink.program.walk.linkage import Holds, Linkage
 
 
-def share_out(root: Node, flat: SampleProfile, programs: list[Program]) -> None:
+def share_out(root: Node, flat: SampleProfile, programs: list[ProfiledProgram]) -> None:
     """`flat` is the profile of the same recordings without contexts."""
     sites: dict[tuple[str, Location], Counter[str]] = defaultdict(Counter)
     for function in flat.iter_nested():
@@ -49,7 +49,7 @@ def _weights(contexts: list[FunctionProfile], location: Location, methods: set[s
     return calls if any(calls) else [context.lines.get(location, 0) for context in contexts]
 
 
-def _method_finder(program: Program) -> Callable[[str], set[str]]:
+def _method_finder(program: ProfiledProgram) -> Callable[[str], set[str]]:
     file = program.file
     linkage, functions = Linkage(file, architecture_of(file)), Functions(file)
 

@@ -11,7 +11,7 @@ from postlink.core.errors import warn
 from postlink.core.parallel import Workers
 from postlink.core.table import Column, Kind, Table
 from postlink.profiles.flow.estimates import runs_by_size
-from postlink.profiles.flow.observed import Observed, count_branches, signed
+from postlink.profiles.flow.observed import Observed, as_int64, count_branches
 from postlink.profiles.flow.reconcile import reconcile
 from postlink.profiles.flow.repair import Repaired, repair
 from postlink.profiles.patched_code import as_it_runs
@@ -31,6 +31,9 @@ from postlink.program.image import Image
 from postlink.recordings.counts import OUTSIDE, Counts
 from postlink.recordings.reading import Recorded
 from postlink.tables.block_map_layout import Metadata
+
+_EDGE_KINDS = ("fall_through", "jump", "indirect")
+_FALL_THROUGH, _JUMP, _INDIRECT = range(len(_EDGE_KINDS))
 
 
 @dataclass(frozen=True)
@@ -90,7 +93,7 @@ def find_flow(image: Image, counts: Counts) -> FlowCounts:
             f"{image.file.name}: the recording has no branch samples, so edge and call counts are "
             "guessed; record with `postlink record`, or with `perf record -b`"
         )
-        samples = totals(nodes.containing(places), signed(counts.ips.counts), len(nodes))
+        samples = totals(nodes.containing(places), as_int64(counts.ips.counts), len(nodes))
         seen = Observed(runs_by_size(samples, nodes.size), possible.edges, possible.calls)
     edges = merge_edges(possible.edges, seen.edges)
     repaired = repair(nodes, seen.blocks, edges, has_branches)
@@ -139,13 +142,13 @@ def _edge_table(image: Image, flow: FlowCounts) -> Table:
     nodes, (source, target, counts) = flow.nodes, flow.edges
     function, function_address = function_columns(image, nodes, source)
     falls = nodes.falls[source] & (target == source + 1)
-    kinds = np.select([flow.is_indirect, falls], [2, 0], 1)
+    kinds = np.select([flow.is_indirect, falls], [_INDIRECT, _FALL_THROUGH], _JUMP)
     return Table(
         {
             "function": function,
             "block": nodes.id[source],
             "successor": nodes.id[target],
-            "kind": Column(kinds, Kind.TEXT, ("fall_through", "jump", "indirect")),
+            "kind": Column(kinds, Kind.TEXT, _EDGE_KINDS),
             "count": counts,
             "observed": flow.observed_edges,
             "block_address": _addresses(nodes.address[source]),

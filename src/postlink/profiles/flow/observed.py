@@ -4,9 +4,21 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, Mask, cover, group_starts, pick, totals
+from postlink.core.arrays import (
+    Addresses,
+    Array,
+    Indices,
+    Mask,
+    cover_inclusive,
+    group_starts,
+    pick,
+    totals,
+)
 from postlink.program.control_flow import BasicBlocks, Calls, Edges, merge_edges
 from postlink.recordings.counts import Branches, Ranges
+
+#: No real count is near this cap, which keeps sums from wrapping.
+_LARGEST_COUNT = 1 << 40
 
 
 class Observed(NamedTuple):
@@ -15,15 +27,14 @@ class Observed(NamedTuple):
     calls: Calls
 
 
-def signed(counts: Array) -> Array:
-    """Sample counts as `int64`. No real count is near the cap, which keeps sums from wrapping."""
-    result: Array = np.minimum(counts, 1 << 40).astype(np.int64)
+def as_int64(counts: Array) -> Array:
+    result: Array = np.minimum(counts, _LARGEST_COUNT).astype(np.int64)
     return result
 
 
 def count_branches(nodes: BasicBlocks, branches: Branches, returns: Mask, runs: Ranges) -> Observed:
     """`returns` says which of the branches are returns."""
-    source, count = nodes.containing(branches.source), signed(branches.counts)
+    source, count = nodes.containing(branches.source), as_int64(branches.counts)
     successor, callee = nodes.jumped_to_at(branches.target), nodes.called_at(branches.target)
     # The return from a recursive call also stays inside its function.
     jumps = nodes.share_function(source, successor) & ~returns
@@ -60,8 +71,7 @@ def runs_through(runs: Ranges, addresses: Addresses) -> Array:
     block. `count_branches` also believes the edges in and out, since its counts are to balance.
     """
     places, ranks = np.unique(addresses, return_inverse=True)
-    low, high = places.searchsorted(runs.start), places.searchsorted(runs.end, "right")
-    result: Array = cover(low, high, runs.counts, len(places))[ranks]
+    result: Array = cover_inclusive(places, *runs)[ranks]
     return result
 
 
@@ -76,7 +86,7 @@ def _run_ends(nodes: BasicBlocks, runs: Ranges) -> tuple[Indices, Indices, Array
     last = nodes.containing(runs.end)
     stretch = group_starts(~nodes.falls)
     valid = (first >= 0) & (first <= last) & (stretch[first] == stretch[last])
-    return first[valid], last[valid], signed(runs.counts[valid])
+    return first[valid], last[valid], as_int64(runs.counts[valid])
 
 
 def _called_at_code(nodes: BasicBlocks, addresses: Addresses) -> Indices:
@@ -92,5 +102,5 @@ def _busiest_instruction(nodes: BasicBlocks, runs: Ranges) -> Array:
     """
     places = np.concatenate([runs.start, runs.end])
     busiest = np.zeros(len(nodes) + 1, np.int64)
-    np.maximum.at(busiest, nodes.containing(places), signed(runs_through(runs, places)))
+    np.maximum.at(busiest, nodes.containing(places), as_int64(runs_through(runs, places)))
     return busiest[:-1]

@@ -25,6 +25,8 @@ _SURPRISE = 4
 _UNUSUAL = 200
 #: To enter or leave where the code shows no way. It is paid only if nothing else will do.
 _UNEXPLAINED = 100_000
+#: With timer samples a block's price is its bytes, up to this.
+_LONG_BLOCK = 64
 
 
 class Repaired(NamedTuple):
@@ -49,7 +51,8 @@ def repair(nodes: BasicBlocks, blocks: Array, edges: Edges, has_branches: bool) 
         block_price, edge_price = np.zeros(len(nodes)), _SURPRISE * _surprise(edges, len(nodes))
     else:
         # A timer would not often miss a long block. The compiler's guess decides the rest.
-        block_price, edge_price = np.minimum(nodes.size, 64), edges.target != edges.source + 1
+        block_price = np.minimum(nodes.size, _LONG_BLOCK)
+        edge_price = edges.target != edges.source + 1
     # Entries and exits are not counted, so their 0 is no evidence, and the usual ones are free.
     # At any price, it could be cheaper to deny that a short function ran.
     doors = _door_prices(nodes, blocks, edges)

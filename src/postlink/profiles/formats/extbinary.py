@@ -14,6 +14,7 @@ import struct
 from collections import Counter
 from collections.abc import Callable, Iterator
 from enum import IntEnum
+from itertools import chain
 from typing import BinaryIO
 
 from postlink.core import limits
@@ -21,11 +22,12 @@ from postlink.core.arrays import Buffer
 from postlink.core.compression import inflate
 from postlink.core.cursor import Cursor
 from postlink.core.errors import UsageError
+from postlink.core.leb128 import ulebs
 from postlink.core.names import decode, encode
 from postlink.core.suffixes import UNIQUE_MARKER
 from postlink.profiles.formats.nesting import read_nested
 from postlink.profiles.model import (
-    LARGEST_COUNT,
+    LINE_OFFSET_MASK,
     Frame,
     FunctionProfile,
     Location,
@@ -33,7 +35,7 @@ from postlink.profiles.model import (
     add_target,
     by_count,
     by_name,
-    name_hash,
+    guid_of,
     percentiles,
     summary,
 )
@@ -71,7 +73,7 @@ def write(profile: SampleProfile, stream: BinaryIO, hash_names: bool = False) ->
         )
     writer = _Writer(profile, hash_names or profile.hashed_names)
     contents, flags = writer.contents(), writer.flags()
-    header = _leb128([_MAGIC, _VERSION]) + struct.pack("<Q", len(_Section))
+    header = ulebs([_MAGIC, _VERSION]) + struct.pack("<Q", len(_Section))
     position = len(header) + _SECTION_ENTRY.size * len(_Section)
     for section in _Section:
         size = len(contents[section])
@@ -118,17 +120,17 @@ class _Writer:
         bodies, metadata, offsets = bytearray(), bytearray(), []
         for function in profile.hottest_first():
             offsets.append((self.number_of(function), len(bodies)))
-            bodies += _leb128([function.head, *self.body(function)])
+            bodies += ulebs([function.head, *self.body(function)])
             if profile.probe_based or self.has_attributes:
-                metadata += _leb128(self.metadata(function))
+                metadata += ulebs(self.metadata(function))
         if profile.context_sensitive:  # The compiler finds a function's callees by this order.
             offsets.sort()
         rows = percentiles(profile.line_counts())
         return {
-            _Section.SUMMARY: _leb128([*summary(profile), len(rows), *_chained(rows)]),
-            _Section.NAMES: _leb128([len(self.names)]) + b"".join(map(self.stored, self.names)),
-            _Section.CONTEXTS: _leb128(self.context_table()),
-            _Section.OFFSETS: _leb128([len(offsets), *_chained(offsets)]),
+            _Section.SUMMARY: ulebs([*summary(profile), len(rows), *chain(*rows)]),
+            _Section.NAMES: ulebs([len(self.names)]) + b"".join(map(self.stored, self.names)),
+            _Section.CONTEXTS: ulebs(self.context_table()),
+            _Section.OFFSETS: ulebs([len(offsets), *chain(*offsets)]),
             _Section.PROFILES: bytes(bodies),
             _Section.SYMBOLS: b"".join(sorted(encode(name) + b"\0" for name in profile.symbols)),
             _Section.METADATA: bytes(metadata),
@@ -136,7 +138,7 @@ class _Writer:
 
     def stored(self, name: str) -> bytes:
         if self.is_hashed:
-            return struct.pack("<Q", int(name) if self.profile.hashed_names else name_hash(name))
+            return struct.pack("<Q", int(name) if self.profile.hashed_names else guid_of(name))
         return encode(name) + b"\0"
 
     def number_of(self, function: FunctionProfile) -> int:
@@ -146,11 +148,11 @@ class _Writer:
         numbers = [len(self.contexts)]
         for function in self.contexts:
             frames = [*function.callers, (function.name, (0, 0))]
-            numbers += (len(frames), *_chained([(self.index[name], *at) for name, at in frames]))
+            numbers += (len(frames), *chain(*((self.index[name], *at) for name, at in frames)))
         return numbers
 
     def targets(self, pairs: list[tuple[str, int]]) -> list[int]:
-        return [len(pairs), *_chained([(self.index[name], count) for name, count in pairs])]
+        return [len(pairs), *chain(*((self.index[name], count) for name, count in pairs))]
 
     def body(self, function: FunctionProfile) -> list[int]:
         numbers: list[int] = []
@@ -186,21 +188,6 @@ class _Writer:
                 numbers.append(len(profile.inlined))
                 pending += reversed(profile.inlined_in_order())
         return numbers
-
-
-def _chained(rows: "list[tuple[int, int]] | list[tuple[int, int, int]]") -> list[int]:
-    return [number for row in rows for number in row]
-
-
-def _leb128(numbers: list[int]) -> bytes:
-    encoded = bytearray()
-    for number in numbers:
-        rest = number if number < LARGEST_COUNT else LARGEST_COUNT
-        while rest >= 0x80:
-            encoded.append(rest & 0x7F | 0x80)
-            rest >>= 7
-        encoded.append(rest)
-    return bytes(encoded)
 
 
 def read(data: Buffer, file: str) -> SampleProfile:
@@ -357,6 +344,6 @@ def _listed(cursor: Cursor) -> range:
 
 
 def _location(cursor: Cursor) -> Location:
-    if (offset := cursor.uleb()) >> 16:
+    if (offset := cursor.uleb()) > LINE_OFFSET_MASK:
         raise cursor.corrupt(f"the line offset {offset} does not fit 16 bits")
     return offset, cursor.uleb32()

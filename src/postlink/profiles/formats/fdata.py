@@ -91,7 +91,10 @@ def format_bolt_profile(profile: Table) -> bytes:
         lines = [f"{source} {target} 0 {count}\n" for source, target, count in rows]
     else:
         samples = zip(sources, counts, strict=True)
-        lines = ["no_lbr cpu-clock:\n", *(f"{place} {count}\n" for place, count in samples)]
+        lines = [
+            f"{_NO_BRANCHES} cpu-clock:\n",
+            *(f"{place} {count}\n" for place, count in samples),
+        ]
     header = f"{_TRANSLATED}\n" if "translated" in profile else ""
     return encode(header + "".join(lines))
 

@@ -18,7 +18,7 @@ from postlink.core.names import encode
 from postlink.core.text_file import iter_lines
 from postlink.profiles.model import (
     LARGEST_COUNT,
-    Attribute,
+    ContextAttribute,
     Frame,
     FunctionProfile,
     Location,
@@ -184,7 +184,9 @@ class _Parser:
             self.unchecked.pop(function, None)
         elif match[1] == "Attributes":
             function.attributes = self.number(match[2], 32)
-            self.profile.preinlined |= bool(function.attributes & Attribute.SHOULD_BE_INLINED)
+            self.profile.preinlined |= bool(
+                function.attributes & ContextAttribute.SHOULD_BE_INLINED
+            )
 
     def body(self, text: str, function: FunctionProfile) -> None:
         if not (match := _BODY.fullmatch(text)):

@@ -5,15 +5,22 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from typing import BinaryIO
 
+from postlink.core.arrays import LARGEST_U64
+from postlink.core.leb128 import ulebs
 from postlink.core.names import as_unicode, printable, readable
 from postlink.core.short_names import ShortNames
-from postlink.profiles.call_stacks import CallStacks, Frame, Function, Location, Module
+from postlink.profiles.call_stacks import (
+    CallStacks,
+    CodeLocation,
+    Module,
+    SampledFunction,
+    SourceFrame,
+)
 from postlink.recordings.target import load_segments
 
 # The field numbers of a Profile. Those of its parts are where each is written.
 _SAMPLE_TYPE, _SAMPLE, _MAPPING, _LOCATION, _FUNCTION, _STRING, _COMMENT = 1, 2, 3, 4, 5, 6, 13
 _VARINT, _LENGTH_DELIMITED = 0, 2
-_LAST_ADDRESS = 2**64 - 1
 
 
 def write_folded(stacks: CallStacks, stream: BinaryIO, full_names: bool) -> None:
@@ -32,7 +39,7 @@ def write_pprof(stacks: CallStacks, stream: BinaryIO, full_names: bool, comment:
     fields = [
         (_SAMPLE_TYPE, _message((1, profile.string("samples")), (2, profile.string("count")))),
         *(
-            (_SAMPLE, _message((1, _varints(row + 1 for row in stack)), (2, _varints([count]))))
+            (_SAMPLE, _message((1, ulebs(row + 1 for row in stack)), (2, ulebs([count]))))
             for stack, count in stacks.stacks.items()
         ),
         *((_MAPPING, mapping) for mapping in profile.iter_mappings()),
@@ -62,7 +69,7 @@ class _Labels:
             for f in functions
         }
         uses = Counter(plain.values())
-        self.functions: dict[Function, str] = {
+        self.functions: dict[SampledFunction, str] = {
             f: f"{text} ({printable(f.module.name)} {f.address:#x})"
             if uses[text] > 1 and f.address is not None
             else text
@@ -99,14 +106,16 @@ class _Profile:
         pairs = zip(self._stacks.locations, self._stacks.frames, strict=True)
         for number, (location, frames) in enumerate(pairs, 1):
             head = (number, self._mappings[location.module], location.address)
-            lines = self._iter_lines(location, frames or (Frame(None, None, None),))
+            lines = self._iter_lines(location, frames or (SourceFrame(None, None, None),))
             yield _message(*enumerate(head, 1), *((4, line) for line in lines))
 
     def iter_functions(self) -> Iterator[bytes]:
         for (*texts, first_line), number in self._functions.items():
             yield _message(*enumerate((number, *map(self.string, texts), first_line), 1))
 
-    def _iter_lines(self, location: Location, frames: tuple[Frame, ...]) -> Iterator[bytes]:
+    def _iter_lines(
+        self, location: CodeLocation, frames: tuple[SourceFrame, ...]
+    ) -> Iterator[bytes]:
         """Innermost first. The last is called by its symbol, as in our own tables."""
         names = [(self._labels.names.get(f.function or "", "?"), f.function) for f in frames[:-1]]
         names.append((self._labels.functions[location.owner], location.function))
@@ -121,26 +130,16 @@ class _Profile:
 def _extent(module: Module) -> tuple[int, int, int]:
     """The start, end and file offset of the code, as if it had been loaded where it was linked."""
     if module.file is None:
-        return 0, _LAST_ADDRESS, 0
+        return 0, LARGEST_U64, 0
     code = [segment for segment in load_segments(module.file) if segment.is_executable]
     end = max(segment.address + segment.memory_size for segment in code)
-    return code[0].address, min(end, _LAST_ADDRESS), code[0].file_offset
+    return code[0].address, min(end, LARGEST_U64), code[0].file_offset
 
 
 def _message(*fields: tuple[int, int | bytes]) -> bytes:
     return b"".join(
-        _varints([number << 3 | _VARINT, value])
+        ulebs([number << 3 | _VARINT, value])
         if isinstance(value, int)
-        else _varints([number << 3 | _LENGTH_DELIMITED, len(value)]) + value
+        else ulebs([number << 3 | _LENGTH_DELIMITED, len(value)]) + value
         for number, value in fields
     )
-
-
-def _varints(values: Iterable[int]) -> bytes:
-    encoded = bytearray()
-    for value in values:
-        while value >= 0x80:
-            encoded.append(value & 0x7F | 0x80)
-            value >>= 7
-        encoded.append(value)
-    return bytes(encoded)

@@ -11,14 +11,13 @@ from typing import BinaryIO
 
 import numpy as np
 
-from postlink.core.arrays import Array
+from postlink.core.arrays import LARGEST_U64, Array
 from postlink.core.errors import CorruptError, UnsupportedError
 from postlink.core.user_input import iter_typed_lines
 from postlink.recordings.counts import OUTSIDE, ByStack, Counts, StackCounts, summed
 
 #: llvm-profgen's address for the source of a branch that comes from outside the program.
 _EXTERNAL = 1
-_LARGEST = 2**64 - 1
 _ADDRESS = "(?:0[xX])?([0-9a-fA-F]{1,16})"
 _STACK = re.compile(f"\\[((?:{_ADDRESS}(?: @ {_ADDRESS})*)?)\\]")
 
@@ -32,7 +31,9 @@ def write(counts: Counts, stream: BinaryIO, base: int) -> None:
 
 def write_by_stack(counts: StackCounts, stream: BinaryIO, base: int) -> None:
     """Both kinds of row must be in the order of their stacks."""
-    labels = [" @ ".join(hex(call - base & _LARGEST) for call in stack) for stack in counts.stacks]
+    labels = [
+        " @ ".join(hex(call - base & LARGEST_U64) for call in stack) for stack in counts.stacks
+    ]
     for number, label in sorted(enumerate(labels), key=lambda pair: pair[1]):
         ranges, branches = (
             [column[slice(*rows.stack.searchsorted([number, number + 1]))] for column in rows[1:]]
@@ -48,7 +49,7 @@ def _text(ranges: Sequence[Array], branches: Sequence[Array], base: int, indent:
     for columns, separator in ((ranges, "-"), (branches, "->")):
         lines.append(f"{indent}{len(columns[0])}\n")
         lines += (
-            f"{indent}{first - base & _LARGEST:x}{separator}{second - base & _LARGEST:x}:{count}\n"
+            f"{indent}{first - base & LARGEST_U64:x}{separator}{second - base & LARGEST_U64:x}:{count}\n"
             for first, second, count in np.column_stack(columns).tolist()
         )
     return "".join(lines)
@@ -88,12 +89,12 @@ def _iter_parts(
             cause = "context-sensitive counts are read only by address, as for pseudo probes"
             raise UnsupportedError(f"{cause}; give the recording", path, f"line {number}")
         calls = filter(None, match[1].split(" @ "))
-        yield tuple(int(call, 16) + base & _LARGEST for call in calls), lines
+        yield tuple(int(call, 16) + base & LARGEST_U64 for call in calls), lines
 
 
 def _columns(counts: Counter[tuple[int, int, int]]) -> ByStack:
     """A count is capped so that sums of counts cannot wrap, and yet are seen to be too large."""
-    rows = [(*key, min(count, _LARGEST // len(counts))) for key, count in sorted(counts.items())]
+    rows = [(*key, min(count, LARGEST_U64 // len(counts))) for key, count in sorted(counts.items())]
     stack, *rest = np.array(rows, np.uint64).reshape(-1, 4).T.copy()
     return ByStack(stack.astype(np.intp), *rest)
 
@@ -111,5 +112,7 @@ def _read_pairs(lines: _Lines, separator: str, base: int, path: str) -> Counter[
     pattern = f"{_ADDRESS}{separator}{_ADDRESS}:([0-9]{{1,20}})"
     for _ in range(int(fields("([0-9]{1,20})", "the number of lines that follow")[0])):
         first, second, count = fields(pattern, f"ADDRESS{separator}ADDRESS:COUNT")
-        pairs[(int(first, 16) + base) & _LARGEST, (int(second, 16) + base) & _LARGEST] += int(count)
+        pairs[(int(first, 16) + base) & LARGEST_U64, (int(second, 16) + base) & LARGEST_U64] += int(
+            count
+        )
     return pairs

@@ -9,7 +9,7 @@ from postlink.core.errors import UnsupportedError, UsageError, warn
 from postlink.core.wording import option
 from postlink.dwarf.layout import Attribute
 from postlink.profiles.formats.gcc import VERSIONS
-from postlink.profiles.lines.program import Program
+from postlink.profiles.profiled_program import ProfiledProgram
 
 _OLDEST, _NEWEST = 12, 16
 #: The first release that looks a count up by discriminator, and the first that packs three
@@ -34,7 +34,9 @@ def unpack(release: int, bits: int) -> Discriminator:
     return Discriminator(bits & 0xFFFF if release >= _DISCRIMINATING else 0)
 
 
-def choose(program: Program, sampled: Addresses, gcov_version: int | None) -> tuple[int, int]:
+def choose(
+    program: ProfiledProgram, sampled: Addresses, gcov_version: int | None
+) -> tuple[int, int]:
     """The release whose discriminators the code has, and the version of file to write."""
     name, choice = program.file.name, option("--gcov-version")
     if gcov_version not in (None, *VERSIONS):
@@ -53,7 +55,7 @@ def choose(program: Program, sampled: Addresses, gcov_version: int | None) -> tu
     return release, VERSIONS[release >= _FIRST_WITH_VERSION_3]
 
 
-def _release_of(program: Program, sampled: Addresses) -> int | None:
+def _release_of(program: ProfiledProgram, sampled: Addresses) -> int | None:
     """That of most of the code. `.comment` would also name the compiler of the start-up files."""
     symbolizer = program.require_symbolizer()
     releases: Counter[int] = Counter()

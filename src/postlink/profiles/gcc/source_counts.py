@@ -16,19 +16,19 @@ import numpy as np
 
 from postlink.arch.flow import Flow
 from postlink.core.arrays import Addresses, Array, find_sorted
-from postlink.core.suffixes import split_from
+from postlink.core.suffixes import PARTIAL_INLINING_MARKER, split_from
 from postlink.dwarf.symbolizer import Locations, Scope
 from postlink.profiles.formats.gcc import VERSIONS
 from postlink.profiles.gcc import releases
-from postlink.profiles.lines.program import Program
-from postlink.profiles.lines.source_counts import LINE_OFFSET_MASK, locate_runs
-from postlink.profiles.model import FunctionProfile, Location, SampleProfile
+from postlink.profiles.lines.source_counts import line_offset, locate_runs
+from postlink.profiles.model import FunctionProfile, Location, SampleProfile, add_target
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.profiles.sampled_code import SampledCode
 from postlink.profiles.shaping import total_from_lines
+from postlink.program.control_flow import CALLS
 from postlink.program.functions import Functions
 from postlink.recordings.counts import Branches, Counts
 
-_PART_MARKER = ".part."
 #: What one sample counts in a version 2 file.
 _RESOLUTION = 1024
 
@@ -51,7 +51,7 @@ class _Place(NamedTuple):
 
 
 def symbolize(
-    program: Program, counts: Counts, gcov_version: int | None, fill_all: bool = False
+    program: ProfiledProgram, counts: Counts, gcov_version: int | None, fill_all: bool = False
 ) -> SampleProfile:
     release, version = releases.choose(program, counts.ranges.start, gcov_version)
     named = Functions(program.file)
@@ -106,8 +106,7 @@ class _Builder:
         self, scope: Scope, line: int, bits: int
     ) -> tuple[Location, releases.Discriminator]:
         discriminator = releases.unpack(self._release, bits)
-        offset = line - (scope.declaration.line or 0) & LINE_OFFSET_MASK
-        return (offset, discriminator.base), discriminator
+        return (line_offset(line, scope), discriminator.base), discriminator
 
     def _owners_of(self, scopes: list[Scope]) -> list[tuple[_Body, FunctionProfile] | None]:
         owners: list[tuple[_Body, FunctionProfile] | None] = []
@@ -139,7 +138,7 @@ class _Builder:
         """Only indirect calls list their targets, so that GCC promotes none to a neighbour's."""
         symbols = zip(named.symbol_address.tolist(), named.symbol_names, strict=True)
         entries = {address: name for address, name in symbols if not split_from(name)}
-        is_call = code.has_at(branches.source, Flow.CALL, Flow.INDIRECT_CALL)
+        is_call = code.has_at(branches.source, *CALLS)
         is_indirect = code.has_at(branches.source, Flow.INDIRECT_CALL, Flow.INDIRECT_JUMP)
         sources, targets = (find_sorted(self._addresses, ends) for ends in branches[:2])
         for row in np.flatnonzero(np.isin(branches.target, np.array([*entries], np.uint64))):
@@ -148,12 +147,11 @@ class _Builder:
                 continue  # A loop may begin at the entry.
             body, count = callee.body, int(branches.counts[row])
             body.profile.head += count
-            body.is_part = _PART_MARKER in entries[int(branches.target[row])]
+            body.is_part = PARTIAL_INLINING_MARKER in entries[int(branches.target[row])]
             if caller and body.is_part and caller.profile.name == body.profile.name:
                 body.heads[caller.profile] += count
             elif caller and is_indirect[row]:
-                targets_there = caller.profile.calls.setdefault(caller.location, Counter())
-                targets_there[body.profile.name] += count
+                add_target(caller.profile.calls, caller.location, body.profile.name, count)
 
     def omit_zeros_near_jump_tables(self, branches: Branches, code: SampledCode) -> None:
         """GCC merges the like tails of cases, and what is left has the line of just one of them.

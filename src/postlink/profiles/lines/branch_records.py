@@ -6,6 +6,7 @@ from postlink.arch.flow import Flow
 from postlink.core.arrays import share
 from postlink.objfile.base import ObjectFile
 from postlink.profiles.sampled_code import SampledCode
+from postlink.program.control_flow import CALLS
 from postlink.recordings.counts import (
     OUTSIDE,
     Branches,
@@ -17,7 +18,7 @@ from postlink.recordings.counts import (
 )
 
 #: llvm-profgen lets a range pass a jump through a pointer, and the text must be the same as its.
-ENDS_A_RANGE = (Flow.CALL, Flow.INDIRECT_CALL, Flow.JUMP, Flow.RETURN)
+ENDS_A_RANGE = (*CALLS, Flow.JUMP, Flow.RETURN)
 
 
 def keep_possible(file: ObjectFile, counts: Counts) -> Counts:

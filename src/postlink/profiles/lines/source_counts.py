@@ -13,8 +13,16 @@ from postlink.core.wording import option
 from postlink.dwarf.symbolizer import NO_FILE, Locations, Scope
 from postlink.objfile.compilers import DEBUG_INFORMATION, Advice
 from postlink.profiles.lines import discriminators
-from postlink.profiles.lines.program import Program
-from postlink.profiles.model import Frame, FunctionProfile, Location, SampleProfile, add_target
+from postlink.profiles.model import (
+    LINE_OFFSET_MASK,
+    Frame,
+    FunctionProfile,
+    Location,
+    SampleProfile,
+    add_target,
+)
+from postlink.profiles.profiled_program import ProfiledProgram
+from postlink.profiles.sample_size import NO_SAMPLES
 from postlink.profiles.sampled_code import SampledCode
 from postlink.profiles.shaping import add_inlined_to_totals, raise_lines_to_calls
 from postlink.profiles.vtable_reads import VtableReads
@@ -24,7 +32,6 @@ from postlink.recordings.counts import Branches, Counts
 _UNDESCRIBED_TO_WARN = 0.1
 #: Leaves room in 64 bits for a size or a duplication factor.
 _MOST_RUNS = 2**50
-LINE_OFFSET_MASK = 0xFFFF
 # Any clang code of this many instructions has a line with two blocks.
 _SURELY_DISCRIMINATED = 1000
 _FOR_DISCRIMINATORS = Advice(
@@ -45,7 +52,9 @@ class LocatedRuns(NamedTuple):
     functions: DwarfFunctions
 
 
-def locate_runs(program: Program, named: Functions, counts: Counts, fill_all: bool) -> LocatedRuns:
+def locate_runs(
+    program: ProfiledProgram, named: Functions, counts: Counts, fill_all: bool
+) -> LocatedRuns:
     symbolizer = program.require_symbolizer()
     ranges, branches = counts.ranges, counts.branches
     if ranges.counts.sum(dtype=float) >= _MOST_RUNS:
@@ -67,7 +76,7 @@ def locate_runs(program: Program, named: Functions, counts: Counts, fill_all: bo
 
 
 def symbolize(
-    program: Program, counts: Counts, reads: VtableReads | None, fill_all: bool = False
+    program: ProfiledProgram, counts: Counts, reads: VtableReads | None, fill_all: bool = False
 ) -> SampleProfile:
     """With `fill_all`, functions that have no samples are listed too, with counts of 0."""
     located = locate_runs(program, Functions(program.file), counts, fill_all)
@@ -101,7 +110,7 @@ def inline_stacks(scopes: list[Scope]) -> list[tuple[str, tuple[Frame, ...]]]:
 
 
 class _Builder:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: ProfiledProgram) -> None:
         self.profile = SampleProfile(flow_sensitive=program.is_flow_sensitive)
         self._symbolizer = program.require_symbolizer()
         self._unpack = cache(discriminators.unpacker(self.profile.flow_sensitive))
@@ -187,11 +196,11 @@ class _Builder:
         return self.profile.functions[name]
 
 
-def check_described(program: Program, locations: Locations, runs: Array) -> None:
+def check_described(program: ProfiledProgram, locations: Locations, runs: Array) -> None:
     """Fail if the debug information is of no use for the code that ran; warn if for much of it."""
     symbolizer, name = program.require_symbolizer(), program.file.name
     if not runs.any():
-        raise AbsentError("no sample fell on its code; record a run that uses it for longer", name)
+        raise AbsentError(NO_SAMPLES, name)
     declared = np.array([scope.declaration.line is not None for scope in locations.scopes], bool)
     described: Mask = pick(declared, locations.scope)
     has_lines = locations.file != NO_FILE

@@ -8,14 +8,14 @@ import numpy as np
 from postlink.arch.flow import Flow
 from postlink.core.arrays import Addresses, Array, run_heads, totals
 from postlink.profiles.flow.estimates import smoothed_runs
-from postlink.profiles.lines.program import Program
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.profiles.sampled_code import SampledCode
 from postlink.program.control_flow import decoded_blocks, direct_edges
 from postlink.recordings.counts import OUTSIDE, Branches, Counts, Ranges, summed
 from postlink.tables.block_map import Blocks
 
 
-def infer(program: Program, mapped: Blocks | None, ips: Addresses, hits: Array) -> Counts:
+def infer(program: ProfiledProgram, mapped: Blocks | None, ips: Addresses, hits: Array) -> Counts:
     sampled = SampledCode.around(program.file, ips)
     sampled.check_samples_fit(ips, hits)
     rows = sampled.rows_at(ips)

@@ -4,10 +4,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, cover, share
+from postlink.core.arrays import Array, Indices, cover_inclusive, share
 from postlink.core.errors import AbsentError, warn
 from postlink.profiles.model import FunctionProfile, Location, SampleProfile, add_target
 from postlink.profiles.probes.program import ProbedProgram
+from postlink.profiles.sample_size import NO_SAMPLES
 from postlink.profiles.shaping import add_inlined_to_totals, raise_lines_to_calls
 from postlink.profiles.vtable_reads import VtableReads
 from postlink.recordings.counts import Branches, Counts, Ranges
@@ -24,8 +25,8 @@ def correlate(program: ProbedProgram, counts: Counts, reads: VtableReads | None)
     places = program.probes.address[rows]
     # Code that never ran in a function that did gets a count of 0, which says that it is cold.
     firsts, lasts = program.all_ranges_of(ranges.start)
-    runs = _add_up(places, *ranges)
-    listed = (runs > 0) | (_add_up(places, firsts, lasts, 1) > 0)
+    runs = cover_inclusive(places, *ranges)
+    listed = (runs > 0) | (cover_inclusive(places, firsts, lasts, 1) > 0)
 
     builder = _Builder(program)
     builder.add_probes(rows[listed], runs[listed])
@@ -42,7 +43,7 @@ def check_probed(program: ProbedProgram, ranges: Ranges) -> None:
     """Fail if none of the code that ran has probes; warn if much of it has none."""
     name = program.program.file.name
     if not len(ranges.counts):
-        raise AbsentError("no sample fell on its code; record a run that uses it for longer", name)
+        raise AbsentError(NO_SAMPLES, name)
     functions = program.functions_at(ranges.start)
     unprobed = (functions < 0) | (functions >= len(program.table.descriptors.names))
     cure = "compile all of it with -fpseudo-probe-for-profiling and record again"
@@ -50,11 +51,6 @@ def check_probed(program: ProbedProgram, ranges: Ranges) -> None:
         raise AbsentError(f"none of the code that ran has pseudo probes; {cure}", name)
     if (lost := share(ranges.counts, unprobed)) > _UNPROBED_TO_WARN:
         warn(f"{name}: {lost:.0%} of the code that ran has no pseudo probes; {cure}")
-
-
-def _add_up(places: Addresses, firsts: Addresses, lasts: Addresses, counts: Array | int) -> Array:
-    low, high = places.searchsorted(firsts), places.searchsorted(lasts, "right")
-    return cover(low, high, counts, len(places))
 
 
 class _Builder:
@@ -66,8 +62,7 @@ class _Builder:
 
     def add_probes(self, rows: Indices, runs: Array) -> None:
         for (profile, location), count in zip(self._places(rows), runs.tolist(), strict=True):
-            profile.lines[location] = profile.lines.get(location, 0) + count
-            profile.total += count
+            profile.add_line(location, count)
         for function in self.profile.functions.values():
             function.head = sum(n for at, n in function.lines.items() if at[0] == ENTRY_PROBE)
 

@@ -8,8 +8,8 @@ from postlink.core.arrays import Addresses, Indices, Mask, find_sorted, group_st
 from postlink.core.errors import AbsentError, CorruptError
 from postlink.core.suffixes import sample_profile_name, split_from
 from postlink.objfile.symbols import how_to_unstrip
-from postlink.profiles.lines.program import Program
 from postlink.profiles.model import FunctionProfile, Location
+from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.profiles.sampled_code import SampledCode
 from postlink.program.functions import DwarfFunctions, Functions
 from postlink.tables.pseudo_probes import DESCRIPTORS_SECTION_NAME, ProbeKind, PseudoProbes
@@ -21,7 +21,7 @@ class ProbedProgram:
     Probes name the function that they lie in, so no debug information is needed.
     """
 
-    def __init__(self, program: Program, table: PseudoProbes) -> None:
+    def __init__(self, program: ProfiledProgram, table: PseudoProbes) -> None:
         file = program.file
         self.program, self.table = program, table
         self.probes, self.bodies = table.probes, table.bodies

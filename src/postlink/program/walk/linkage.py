@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from postlink.arch import Architecture
-from postlink.core.arrays import Addresses, Array, Indices, Mask, find_sorted, pick
+from postlink.core.arrays import LARGEST_U64, Addresses, Array, Indices, Mask, find_sorted, pick
 from postlink.core.errors import UnsupportedError
 from postlink.core.names import StringTable
 from postlink.objfile.base import Section, SectionFlag
@@ -92,7 +92,7 @@ class Linkage:
             spans.append((0, _NULL_PAGE))
         bounds: list[int] = []
         for start, end in sorted(spans):
-            start, end = max(start - _MARGIN, 0), min(end + _MARGIN, 2**64 - 1)
+            start, end = max(start - _MARGIN, 0), min(end + _MARGIN, LARGEST_U64)
             if bounds and start <= bounds[-1]:
                 bounds[-1] = max(bounds[-1], end)
             else:

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from postlink.core.arrays import (
+    LARGEST_U64,
     Addresses,
     Array,
     Mask,
@@ -163,7 +164,7 @@ def _iter_data(file: ObjectFile) -> Iterator[Section]:
 
 def _scan_for(file: ObjectFile, starts: Addresses, are_distances: bool) -> Iterator[Pointers]:
     """The 32-bit numbers that give one of the ascending `starts`."""
-    span = int(starts[0]), min(int(starts[-1]) + 1, 2**64 - 1)
+    span = int(starts[0]), min(int(starts[-1]) + 1, LARGEST_U64)
     sieve = np.zeros(1 << (_SIEVE_BYTES_A_START * len(starts)).bit_length(), np.uint8)
     np.bitwise_or.at(sieve, (starts >> 3) % len(sieve), (1 << (starts & 7)).astype(np.uint8))
     for places, values in _scan(file, _iter_data(file), 4, are_distances, span, sieve):

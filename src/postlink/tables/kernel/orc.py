@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from postlink.core.arrays import Addresses, Array, Indices, pick
+from postlink.core.arrays import LARGEST_U64, Addresses, Array, Indices, pick
 from postlink.core.errors import CorruptError, UnsupportedError
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.objfile.base import ObjectFile
@@ -29,7 +29,7 @@ _STATES = Bounds(".orc_unwind", "__start_orc_unwind", "__stop_orc_unwind")
 _HEADER = Bounds(".orc_header", "__start_orc_header", "__stop_orc_header")
 _ADDRESS_LAYOUT = EntryFormat({"site": RELATIVE32})
 _STATE_LAYOUT = EntryFormat({"sp_offset": "<i2", "bp_offset": "<i2", "bits": "<u2"}, code=())
-_BOLT_PADDING = 2**64 - 1  # The address that BOLT gives to the slots that it does not need.
+_BOLT_PADDING = LARGEST_U64  # The address that BOLT gives to the slots that it does not need.
 
 _REGISTER_BITS, _TYPE_SHIFT = 4, 8
 TYPES = ("undefined", "end_of_stack", "call", "regs", "partial_regs")

@@ -23,7 +23,7 @@ _PAGE = 4096
 OffsetBase: TypeAlias = Literal["code", "first"] | None
 
 
-class Program:
+class ProfiledProgram:
     """A linked file together with its debug information, which may be in other files."""
 
     def __init__(self, file: ObjectFile, dwp: PathLike | None = None) -> None:
