@@ -14,7 +14,15 @@ from typing import Any
 import click
 
 from postlink.cli import commands
-from postlink.cli.messages import discard, print_error, print_warning, stand_in_for_closed_streams
+from postlink.cli.messages import (
+    BAD_INPUT,
+    BY_SIGNAL,
+    LLVM_ERROR,
+    discard,
+    print_error,
+    print_warning,
+    stand_in_for_closed_streams,
+)
 from postlink.core.errors import PostlinkError, PostlinkWarning
 from postlink.core.files import has_lost_mapped_pages, protecting_inputs, watching_mapped_files
 from postlink.core.wording import advising_flags, did_you_mean
@@ -46,7 +54,7 @@ class _Commands(click.Group):
         except OSError as error:  # From --help or --version, which come before `invoke`.
             print_error(f"standard output: cannot write: {str(error.strerror).lower()}")
             _discard_output()
-            sys.exit(2)
+            sys.exit(BAD_INPUT)
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return [module.name for module in pkgutil.iter_modules(commands.__path__)]
@@ -88,22 +96,20 @@ class _Commands(click.Group):
                 return super().invoke(ctx)
         except BrokenPipeError:
             _discard_output()
-            ctx.exit(128 + signal.SIGPIPE)
+            ctx.exit(BY_SIGNAL + signal.SIGPIPE)
         except KeyboardInterrupt:
-            ctx.exit(128 + signal.SIGINT)
+            ctx.exit(BY_SIGNAL + signal.SIGINT)
         except click.exceptions.NoArgsIsHelpError:
             raise
         except click.UsageError as error:
             command = (error.ctx or ctx).command_path
             print_error(f"{' '.join(error.format_message().split())} (see '{command} --help')")
-        except PostlinkError as error:
-            print_error(str(error))
-        except OSError as error:
+        except (PostlinkError, OSError) as error:
             print_error(str(error))
         except MemoryError:
             print_error("out of memory")
         _discard_output()
-        ctx.exit(1 if ctx.invoked_subcommand in _DROP_INS else 2)
+        ctx.exit(LLVM_ERROR if ctx.invoked_subcommand in _DROP_INS else BAD_INPUT)
 
 
 def _print_sound_warning(message: str) -> None:

@@ -8,6 +8,11 @@ from typing import TextIO
 
 import click
 
+#: Exit statuses. For any error, a stand-in for one of LLVM's tools has the status of that tool.
+CHECK_FAILED, BAD_INPUT, LLVM_ERROR = 1, 2, 1
+#: As in a shell, the status for a signal is this plus its number.
+BY_SIGNAL = 128
+
 
 def _print(label: str, colour: str, message: str) -> None:
     from postlink.cli.status_line import StatusLine

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, TypeVarTuple
 import click
 
 import postlink
-from postlink.cli.messages import showing_progress
+from postlink.cli.messages import CHECK_FAILED, showing_progress
 from postlink.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -301,6 +301,11 @@ def _given(*names: str) -> dict[str, Any]:
     return {name: values[name] for name in names if name in values}
 
 
+def without_shared(choices: dict[str, Any]) -> dict[str, Any]:
+    """Less the options that `open_binary` and `reading_inputs` carry out."""
+    return {name: v for name, v in choices.items() if name not in (*_FOR_BINARY, *_FOR_WORKERS)}
+
+
 def open_binary(path: str) -> Binary:
     """With the `debug_binary` and `system_map` options."""
     return postlink.open(path, **_given(*_FOR_BINARY))
@@ -332,6 +337,12 @@ def print_result(
     """Carry out the `as_json` and `output` options, with one of a job's two writers."""
     with open_output() as stream:
         (in_json if _given("as_json")["as_json"] else for_people)(*result, stream)
+
+
+def fail_unless(has_passed: bool) -> None:
+    """End a command whose check has failed. It has said why."""
+    if not has_passed:
+        raise click.exceptions.Exit(CHECK_FAILED)
 
 
 def print_table(table: Table, keep_order: bool = False) -> None:

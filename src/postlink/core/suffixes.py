@@ -16,6 +16,8 @@ PREAMBLE_PREFIXES = ("__pfx_", "__cfi_")
 UNIQUE_MARKER = ".__uniq."
 PARTIAL_INLINING_MARKER = ".part."
 COLD_SUFFIX = ".cold"
+#: Of the shared body that clang's global merging makes; the function itself becomes a thunk.
+MERGED_SUFFIX = ".Tgm"
 
 _PART = re.compile(r"(.+)\.(?:cold|eh|__part\.\d+)")
 _NUMBERED_COLD = re.compile(r"(.+)\.cold\.\d+")

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from postlink.core.parallel import Workers
 from postlink.core.user_input import Paths
-from postlink.program.binary import Binary, image_of
+from postlink.program.binary import Binary, image_of, one_or_more
 from postlink.recordings.reading import Recordings
 
 
@@ -21,6 +21,5 @@ def read_recordings(
     Pass the result as the `recordings` of any other function, with one of these binaries. A
     context-sensitive profile and `hotspots` need the `call_stacks` to be kept.
     """
-    listed = [binaries] if isinstance(binaries, Binary) else binaries
-    files = [image_of(binary).file for binary in listed]
+    files = [image_of(binary).file for binary in one_or_more(binaries)]
     return Recordings(files, recordings, workers, pid, "any" if call_stacks else False)

@@ -6,6 +6,7 @@ from typing import TypeAlias
 import numpy as np
 
 from postlink.core.arrays import Addresses, Array
+from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, FileError, PostlinkError, UsageError, warn
 from postlink.core.suffixes import without_version
 from postlink.objfile.debug_files import is_file, open_elf, with_debug_file
@@ -39,6 +40,10 @@ def read_vtables(program: ProfiledProgram, samples: Counts) -> VtableReads:
             names = [None] * len(ips)
         _count(reads, ips, names, mapped.path, counts)
     return reads
+
+
+def type_name(vtable: str) -> str:
+    return demangle(vtable).removeprefix("vtable for ")
 
 
 def _count(

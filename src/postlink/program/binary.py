@@ -128,6 +128,10 @@ def image_of(binary: Binary, debug_binary: PathLike | None = None) -> Image:
     return Image(with_debug_file(images[0].file, debug_binary))
 
 
+def one_or_more(binaries: Binary | Iterable[Binary]) -> list[Binary]:
+    return list(binaries) if isinstance(binaries, Iterable) else [binaries]
+
+
 def _with_member(table: Table, member: str | None) -> Table:
     if member is None:
         return table

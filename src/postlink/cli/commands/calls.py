@@ -67,19 +67,22 @@ def command(
     note = ""
     with options.open_output() as stream:
         if path:
-            render.write_path(calls := graph.path(*functions), style, stream)
+            calls = graph.path(*functions)
+            render.write_path(calls, style, stream)
             if not len(calls):
                 note = f"{file}: no chain of calls leads from {functions[0]} to {functions[1]}"
         elif cycles:
-            render.write_cycles(groups := graph.cycles(), style, stream)
+            groups = graph.cycles()
+            render.write_cycles(groups, style, stream)
             note = "" if groups else "no function is recursive"
         elif unreachable:
-            render.write_functions(found := graph.unreachable(*functions), style, stream)
+            found = graph.unreachable(*functions)
+            render.write_functions(found, style, stream)
             note = "" if len(found) else "every function can be reached"
         else:
-            levels = (int(bool(functions)) if depth is None else depth) or None
+            levels = 1 if depth is None and functions else depth or None
             calls = (graph.callers if callers else graph.callees)(*functions, depth=levels)
             render.write_tree(graph.functions(*functions), calls, callers, style, stream)
     if note:
         print_note(note)
-    click.get_current_context().exit(1 if path and note else 0)
+    options.fail_unless(not (path and note))

@@ -84,7 +84,7 @@ def command(
             render.write_as_json(result, old, new, stream)
         else:
             render.write_for_people(result, top, stream)
-    if result.memory and (exceeded := result.memory.exceeded):
-        if as_json or output:  # Otherwise the text has just said so.
-            print_error(f"{new}: {'; '.join(map(render_memory.describe, exceeded))}")
-        raise click.exceptions.Exit(1)
+    exceeded = result.memory.exceeded if result.memory else []
+    if exceeded and (as_json or output):  # Otherwise the text has just said so.
+        print_error(f"{new}: {'; '.join(map(render_memory.describe, exceeded))}")
+    options.fail_unless(not exceeded)

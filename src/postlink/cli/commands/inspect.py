@@ -2,7 +2,7 @@ import click
 
 import postlink
 from postlink.cli import options
-from postlink.cli.messages import print_error
+from postlink.cli.messages import BAD_INPUT, print_error
 
 
 @options.command("inspect")
@@ -37,4 +37,4 @@ def command(files: tuple[str, ...]) -> None:
     for message in errors:
         print_error(message)
     if errors:
-        raise click.exceptions.Exit(2)
+        raise click.exceptions.Exit(BAD_INPUT)

@@ -95,8 +95,7 @@ def verify(file: str) -> None:
     with options.open_binary(file) as binary:
         result = postlink.verify_kernel(binary)
     options.print_result(write_verification, write_verification_json, result)
-    if len(result.violations):
-        click.get_current_context().exit(1)
+    options.fail_unless(not len(result.violations))
 
 
 @command.command()

@@ -116,10 +116,10 @@ def command(
 
 def _inputs(binaries: tuple[str, ...], inputs: tuple[str, ...]) -> tuple[list[str], list[str]]:
     """The binaries and the recordings. After --binary, FILE may be left out."""
-    from postlink.core.files import map_file
+    from postlink.recordings.formats import names_recordings
 
     first, *rest = inputs
-    if binaries and not (Path(first).is_file() and bytes(map_file(first)[:4]) == b"\x7fELF"):
+    if binaries and (not rest or not Path(first).is_file() or names_recordings(first)):
         return [*binaries], [*inputs]
     if not rest:
         raise click.UsageError("Missing argument 'RECORDING...'.")

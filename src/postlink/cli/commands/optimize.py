@@ -1,5 +1,4 @@
 import signal
-import sys
 import time
 from pathlib import Path
 from typing import Any
@@ -89,10 +88,9 @@ def command(config: str | None, as_json: bool, **typed: Any) -> None:
         _quote(error.last_lines)
         raise
     _quote(result.last_lines)
-    with output_file(None) as stream:
+    with output_file(None) as stream:  # Here `output` is a folder.
         (render.write_as_json if as_json else render.write_for_people)(result, stream)
-    if not result.passed:
-        sys.exit(1)
+    options.fail_unless(result.passed)
 
 
 def _quote(lines: list[str]) -> None:

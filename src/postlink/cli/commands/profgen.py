@@ -215,10 +215,8 @@ def _judge_density(profile: Any, flags: Any) -> None:
 
 
 def _check_flags(flags: Any) -> None:
-    if (
-        sum(map(bool, (flags.recordings, flags.unsymbolized_profile, flags.llvm_sample_profile)))
-        != 1
-    ):
+    inputs = (flags.recordings, flags.unsymbolized_profile, flags.llvm_sample_profile)
+    if sum(map(bool, inputs)) != 1:
         others = "--unsymbolized-profile or --llvm-sample-profile"
         raise UsageError(f"give either recordings (--perfdata, --perfscript), {others}")
     if flags.skip_symbolization and flags.llvm_sample_profile:

@@ -60,6 +60,7 @@ def check(
       postlink profile check app --profile app.prof --clusters clusters.txt
     """
     from postlink.jobs.check import render
+    from postlink.jobs.check.losses import passes
 
     with contextlib.ExitStack() as stack:
         binaries = [stack.enter_context(options.open_binary(file)) for file in files]
@@ -67,7 +68,7 @@ def check(
             binaries, profile=profile, clusters=clusters, symbol_order=symbol_order, applied=applied
         )
     options.print_result(render.write_for_people, render.write_as_json, result, min_match, top)
-    click.get_current_context().exit(0 if render.passes(result.match, min_match) else 1)
+    options.fail_unless(passes(result.match, min_match))
 
 
 @command.command()

@@ -9,7 +9,7 @@ import click
 
 import postlink
 from postlink.cli import options
-from postlink.cli.messages import print_note
+from postlink.cli.messages import BY_SIGNAL, print_note
 from postlink.core.wording import counted
 
 
@@ -92,4 +92,4 @@ def _end_by_signal(number: int) -> None:
         signal.signal(number, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
     os.kill(os.getpid(), number)
-    sys.exit(128 + number)
+    sys.exit(BY_SIGNAL + number)

@@ -52,7 +52,6 @@ def command(
       postlink report app --recording app.data -o app.html
       postlink report firmware.elf --annotations stack.toml -o firmware.html
     """
-    carried_out = ("debug_binary", "system_map", "jobs", "cluster", "keep_going")
-    own = {name: value for name, value in choices.items() if name not in carried_out}
+    own = options.without_shared(choices)
     with options.open_binary(file) as binary, options.reading_inputs() as workers:
         postlink.write_report(binary, output, recordings, pid=pid, workers=workers, **own)

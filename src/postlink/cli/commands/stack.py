@@ -50,6 +50,7 @@ def command(
     direct_only: bool,
     frames: int | None,
     type_ids: Literal["check", "trust", "ignore"],
+    as_json: bool,
 ) -> None:
     """Bound the stack that a program can use, or say why there is no bound.
 
@@ -63,7 +64,7 @@ def command(
     """
     from postlink.jobs.stack import render
 
-    if suggest and (budget is not None or click.get_current_context().params.get("as_json")):
+    if suggest and (budget is not None or as_json):
         raise click.UsageError(
             "--suggest prints TOML and gates nothing; leave out --json and --budget."
         )
@@ -100,4 +101,4 @@ def command(
             print_note(advice)
     for message in render.broken_budgets(depths):
         print_error(f"{file}: {message}")
-    click.get_current_context().exit(0 if depths.within_budget else 1)
+    options.fail_unless(depths.within_budget)

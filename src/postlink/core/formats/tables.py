@@ -1,7 +1,7 @@
 """Any table as aligned text, CSV, JSON, JSON Lines or Parquet."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import BinaryIO
 
@@ -147,12 +147,6 @@ def write_aligned(table: Table, stream: BinaryIO, keep_order: bool = False) -> N
         titles.append(column.pad(title, width))
     stream.write(("  ".join(titles) + "\n").encode())
     _write_lines(stream, len(table), columns, b"\n")
-
-
-def align_right(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Every cell to the right, but for the last of a row, which is a name."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join([*map(str.rjust, row[:-1], widths), row[-1]]) for row in rows]
 
 
 def write_parquet(table: Table, stream: BinaryIO) -> None:

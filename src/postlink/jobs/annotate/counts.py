@@ -10,8 +10,7 @@ import numpy as np
 from postlink.arch import architecture_of
 from postlink.arch.flow import Flow
 from postlink.arch.instructions import Instructions
-from postlink.core.arrays import Addresses, Array, cover, find_sorted, totals
-from postlink.core.demangling import demangle
+from postlink.core.arrays import Addresses, Array, cover_inclusive, find_sorted, totals
 from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
@@ -25,7 +24,7 @@ from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.call_stacks import Module
 from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.profiles.sampled_code import read_checked_counts, read_once
-from postlink.profiles.vtable_reads import read_vtables
+from postlink.profiles.vtable_reads import read_vtables, type_name
 from postlink.program.binary import Binary, image_of
 from postlink.program.functions import Functions
 from postlink.program.lookup_names import find_symbols
@@ -145,12 +144,12 @@ def _instruction_table(file: ObjectFile, code: Instructions, counts: Counts) -> 
 
     # A sample that missed an instruction's start still counts in the function.
     hit = RangeIndex(address, code.size.astype(np.uint64)).find(counts.ips.address)
-    runs = cover(address.searchsorted(first), address.searchsorted(last, "right"), times, len(code))
+    runs = cover_inclusive(address, first, last, times)
     # A range ends where a branch was taken, so a branch's share is that of the ranges over it.
     taken = sums_at(last, times) / np.maximum(runs, 1)
     is_direct = code.having(Flow.CALL, Flow.JUMP)
     callees = np.where(is_direct, file.functions.starting_at(code.target), -1)
-    spell = architecture_of(file).disassemble
+    disassemble = architecture_of(file).disassemble
     content = file.read_bytes(address, int(code.size.max(initial=0)))
     pieces = zip(content, code.size.tolist(), address.tolist(), strict=True)
     return Table(
@@ -159,7 +158,9 @@ def _instruction_table(file: ObjectFile, code: Instructions, counts: Counts) -> 
             "samples": totals(hit, counts.ips.counts, len(code)).astype(np.uint64),
             "executions": Column(runs, present=np.full(len(code), len(times) > 0)),
             "taken": Column(taken, present=code.having(Flow.CONDITIONAL_JUMP) & (runs > 0)),
-            "instruction": Column.of_strings(spell(bytes(row[:n]), at) for row, n, at in pieces),
+            "instruction": Column.of_strings(
+                disassemble(bytes(row[:n]), at) for row, n, at in pieces
+            ),
             "callee": file.functions.name_column(callees),
         }
     )
@@ -190,7 +191,7 @@ def _target_table(
     ]
     own = set(code.address.tolist())
     rows += [
-        _Target(site, "type", count, demangle(vtable).removeprefix("vtable for "), None)
+        _Target(site, "type", count, type_name(vtable), None)
         for (site, vtable), count in types.items()
         if site in own
     ]

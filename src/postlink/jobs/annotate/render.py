@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
 from typing import Any, BinaryIO, NamedTuple
 
 from postlink.core.formats.json import write_json
-from postlink.core.formats.tables import align_right
+from postlink.core.formats.text import align_right, write_paragraphs
 from postlink.core.names import display, printable, short_paths, will_display
-from postlink.core.table import Table
 from postlink.core.wording import counted
 from postlink.jobs.annotate.counts import Annotation
 from postlink.recordings.measures import MEANINGS
@@ -32,20 +30,16 @@ class _Opened(NamedTuple):
 
 
 def write_annotations_json(annotations: Sequence[Annotation], stream: BinaryIO) -> None:
-    def plain(value: Any) -> Any:
-        return [row._asdict() for row in value] if isinstance(value, Table) else value
-
-    each = ({f.name: plain(getattr(a, f.name)) for f in fields(a)} for a in annotations)
-    write_json({"functions": list(each)}, stream)
+    write_json({"functions": annotations}, stream)
 
 
 def write_annotations(
     annotations: Sequence[Annotation], with_instructions: bool, stream: BinaryIO
 ) -> None:
     will_display(each.function for each in annotations)
-    parts = [MEANINGS[each.measure] for each in annotations[:1]]
-    parts += ["\n".join(_Listing(each).iter_text(with_instructions)) for each in annotations]
-    stream.write(("\n\n".join(parts) + "\n").encode())
+    meaning = [[MEANINGS[each.measure]] for each in annotations[:1]]
+    listings = [_Listing(each).iter_text(with_instructions) for each in annotations]
+    write_paragraphs([*meaning, *listings], stream)
 
 
 def missing_source(annotations: Sequence[Annotation]) -> str | None:

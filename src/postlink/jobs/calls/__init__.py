@@ -1,1 +1,1 @@
-"""Questions to the call graph."""
+"""Who calls what: `queries` asks the graph of `program.calls`."""

@@ -28,8 +28,11 @@ from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
 from postlink.program.calls.search import Adjacency, cycle_numbers
 
+#: The first two are indexed by whether a direct call is a tail call.
 _KINDS = ["call", "tail", "indirect"]
-_SOURCES = ["+".join(str(flag.name).lower() for flag in Source if flag & n) for n in range(64)]
+_SOURCES = [
+    "+".join(str(flag.name).lower() for flag in Source if flag & n) for n in range(2 ** len(Source))
+]
 _NARROWED = int(Source.TYPE_ID | Source.DEBUG_INFO)
 _INDIRECT = int(_NARROWED | Source.ADDRESS_TAKEN)
 
@@ -256,11 +259,12 @@ class CallGraph:
     def _calls(self, edges: Array) -> Table:
         names, callers, callees = self._graph.names, edges["caller"].copy(), edges["callee"].copy()
         is_direct = edges["source"] & DIRECT_SOURCES > 0
+        kinds = np.where(is_direct, edges["is_tail"], _KINDS.index("indirect"))
         return Table(
             {
                 "caller": Column(callers, Kind.SYMBOL, names),
                 "callee": Column(callees, Kind.SYMBOL, names),
-                "kind": Column(np.where(is_direct, edges["is_tail"], 2), Kind.TEXT, _KINDS),
+                "kind": Column(kinds, Kind.TEXT, _KINDS),
                 "source": Column(edges["source"].astype(np.int32), Kind.TEXT, _SOURCES),
                 "caller_address": self._addresses(callers),
                 "callee_address": self._addresses(callees),

@@ -1,7 +1,7 @@
 """Answers about calls as a tree, as JSON or for Graphviz."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from postlink.core.arrays import Indices, run_heads
 from postlink.core.formats.dot import Attributes, write_dot
 from postlink.core.formats.json import write_json
+from postlink.core.formats.text import write_lines
 from postlink.core.names import display, readable, will_display
 from postlink.core.table import Table
 from postlink.core.wording import counted
@@ -29,10 +30,6 @@ _MOST_CALLS_A_CYCLE = 20
 _LINE_STYLES = {"call": "solid", "tail": "bold", "indirect": "dashed"}
 
 
-def _rows(table: Table) -> list[dict[str, Any]]:
-    return [row._asdict() for row in table]
-
-
 def _ends(call: Any) -> tuple[_Function, _Function]:
     return (call.caller, call.caller_address), (call.callee, call.callee_address)
 
@@ -41,48 +38,44 @@ def _note(call: Any) -> str:
     return f"[{call.source}]" if call.kind == "call" else f"[{call.kind}, {call.source}]"
 
 
-def _write(lines: Iterable[str], stream: BinaryIO) -> None:
-    stream.writelines(f"{line}\n".encode() for line in lines)
-
-
 def write_tree(roots: Table, calls: Table, backward: bool, style: str, stream: BinaryIO) -> None:
     if style == "json":
-        write_json({"functions": _rows(roots), "calls": _rows(calls)}, stream)
+        write_json({"functions": roots, "calls": calls}, stream)
     elif style == "dot":
         _write_dot(roots, [calls], stream)
     else:
-        _write(_tree(roots, calls, backward), stream)
+        write_lines(_tree(roots, calls, backward), stream)
 
 
 def write_path(calls: Table, style: str, stream: BinaryIO) -> None:
     if style == "json":
-        write_json({"calls": _rows(calls)}, stream)
+        write_json({"calls": calls}, stream)
     elif style == "dot":
         _write_dot(None, [calls], stream)
     else:
         will_display([*calls["caller"], *calls["callee"]])
-        _write((display(call.caller) for call in calls.take(slice(1))), stream)
-        _write((f"  -> {display(call.callee)}  {_note(call)}" for call in calls), stream)
+        write_lines((display(call.caller) for call in calls.take(slice(1))), stream)
+        write_lines((f"  -> {display(call.callee)}  {_note(call)}" for call in calls), stream)
 
 
 def write_cycles(cycles: list[Table], style: str, stream: BinaryIO) -> None:
     if style == "json":
-        write_json({"cycles": [{"calls": _rows(calls)} for calls in cycles]}, stream)
+        write_json({"cycles": [{"calls": calls} for calls in cycles]}, stream)
     elif style == "dot":
         _write_dot(None, cycles, stream)
     else:
-        _write(_cycles(cycles), stream)
+        write_lines(_cycles(cycles), stream)
 
 
 def write_functions(functions: Table, style: str, stream: BinaryIO) -> None:
     if style == "json":
-        write_json({"functions": _rows(functions)}, stream)
+        write_json({"functions": functions}, stream)
     elif style == "dot":
         _write_dot(functions, [], stream)
     else:
         labels = _labels(functions["function"].tolist(), functions["address"].tolist())
         rows = zip(labels, functions["address_taken"].tolist(), strict=True)
-        _write((label + "  (address taken)" * is_taken for label, is_taken in rows), stream)
+        write_lines((label + "  (address taken)" * is_taken for label, is_taken in rows), stream)
 
 
 def _labels(names: list[str], addresses: list[int | None]) -> list[str]:

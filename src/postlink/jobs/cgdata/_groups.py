@@ -20,6 +20,9 @@ from postlink.tables.cgdata.model import FunctionMap
 
 _GROUPS_A_TASK = 1 << 15
 _LOOK_AHEAD = cython.declare(cython.Py_ssize_t, 16)
+# Any well-mixed hash of a column will do: it only tells equal columns from others.
+_MIX_SHIFT = cython.declare(cython.int, 29)
+_MIX_PRIME = cython.declare(u64, 2147483629)
 _MOST_TO_COMPARE_IN_PAIRS = cython.declare(cython.Py_ssize_t, 16)
 
 
@@ -136,7 +139,7 @@ class Comparison:
             for entry in range(start, end):
                 value: u64 = self.operand_hash[self.first_operand[entry] + column]
                 differs |= value != first
-                fingerprint = ((fingerprint ^ fingerprint >> 29) + value) * 2147483629
+                fingerprint = ((fingerprint ^ fingerprint >> _MIX_SHIFT) + value) * _MIX_PRIME
             if differs:
                 scratch[varying] = fingerprint
                 varying += 1
@@ -178,7 +181,7 @@ def _count_distinct(values: cython.pointer[u64], count: cython.Py_ssize_t) -> cy
     """May reorder the values."""
     is_sorted: cython.bint = count > _MOST_TO_COMPARE_IN_PAIRS
     if is_sorted:
-        qsort(values, count, 8, _compare)
+        qsort(values, count, cython.sizeof(u64), _compare)
     distinct: cython.Py_ssize_t = count
     i: cython.Py_ssize_t
     earlier: cython.Py_ssize_t

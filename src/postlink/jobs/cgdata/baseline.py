@@ -17,7 +17,7 @@ from postlink.arch.base import ThunkSizes
 from postlink.core.arrays import Array
 from postlink.core.errors import AbsentError, UnsupportedError, UsageError, warn
 from postlink.core.names import encode
-from postlink.core.suffixes import codegen_data_name
+from postlink.core.suffixes import MERGED_SUFFIX, codegen_data_name
 from postlink.dwarf.frame_info import read_frame_info
 from postlink.jobs.cgdata.gather import target_of
 from postlink.jobs.cgdata.groups import Groups, Verdict
@@ -27,7 +27,6 @@ from postlink.tables.cgdata.model import FunctionMap
 
 #: A merged group has one more function, so one more entry in `.eh_frame` and its index.
 _UNWIND_ENTRY = 28
-_COPY_SUFFIX = ".Tgm"
 
 
 class _Body(NamedTuple):
@@ -77,8 +76,8 @@ def read_baseline(binary: Binary) -> Baseline:
     for row in rows[np.argsort(symbols.size[rows], kind="stable")].tolist():
         name, address = symbols.names[row], symbols.address.item(row)
         body = _Body(symbols.size.item(row), address, address in catching)
-        stable_name = encode(codegen_data_name(name.removesuffix(_COPY_SUFFIX)))
-        (copies if name.endswith(_COPY_SUFFIX) else bodies)[stable_name].append(body)
+        stable_name = encode(codegen_data_name(name.removesuffix(MERGED_SUFFIX)))
+        (copies if name.endswith(MERGED_SUFFIX) else bodies)[stable_name].append(body)
     return Baseline(file, architecture.thunk_sizes, dict(bodies), dict(copies))
 
 

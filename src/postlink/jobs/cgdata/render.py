@@ -8,6 +8,7 @@ import numpy as np
 from postlink.core.errors import warn
 from postlink.core.formats.json import write_json
 from postlink.core.formats.tables import write_aligned
+from postlink.core.formats.text import write_lines
 from postlink.core.names import display, printable, will_display
 from postlink.core.table import Table
 from postlink.jobs.cgdata.groups import Verdict
@@ -51,7 +52,7 @@ def write_summary(data: CodegenData, with_version: bool, stream: BinaryIO) -> No
         ]
     if data.tree is None and data.functions is None:
         warn("the file holds neither a hash tree nor a function map")
-    stream.write("".join(f"{line}\n" for line in lines).encode())
+    write_lines(lines, stream)
 
 
 def write_report_json(report: CodegenReport, stream: BinaryIO) -> None:
@@ -69,7 +70,7 @@ def write_report_json(report: CodegenReport, stream: BinaryIO) -> None:
         "combined_hash": f"{report.combined_hash:#018x}",
         "predicted_bytes_saved": report.predicted_bytes_saved,
         "groups": groups,
-        "sequences": [row._asdict() for row in report.sequences],
+        "sequences": report.sequences,
     }
     write_json(document, stream)
 
@@ -78,7 +79,7 @@ def write_report(report: CodegenReport, stream: BinaryIO, top: int | None) -> No
     """Each list is cut after `top` rows, unless that is None."""
 
     def write(*lines: str) -> None:
-        stream.write("".join(f"{line}\n" for line in lines).encode())
+        write_lines(lines, stream)
 
     write(*_overview(report))
     if shared := int((report.groups["members"] > 1).sum()):

@@ -15,7 +15,7 @@ from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.files import read_sample_profile
 from postlink.profiles.formats.clusters import read_clusters, read_symbol_order
 from postlink.profiles.model import SampleProfile
-from postlink.program.binary import Binary, image_of, images_of
+from postlink.program.binary import Binary, image_of, images_of, one_or_more
 
 T = TypeVar("T")
 
@@ -48,7 +48,7 @@ def check_profile(
     A profile of a program and its libraries takes them all. A layout is for one binary.
     With `applied`, a function counts only if its compiler was given a sample profile.
     """
-    listed = [binaries] if isinstance(binaries, Binary) else list(binaries)
+    listed = one_or_more(binaries)
     has_layout = clusters is not None or symbol_order is not None
     if profile is None and not has_layout:
         options = ", ".join(map(option, ("--profile", "--clusters")))

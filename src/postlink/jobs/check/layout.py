@@ -16,6 +16,9 @@ from postlink.program.functions import Functions
 from postlink.program.image import Image
 from postlink.tables import block_map
 
+#: The rank of a function that is not in the order. No other follows it.
+_UNLISTED = -2
+
 
 def check_layout(
     image: Image,
@@ -77,7 +80,7 @@ def _misplaced(functions: Functions, order: Sequence[str]) -> set[int]:
         return set()
     is_whole = np.array([not whole_of_part(name) for name in functions.names], bool)
     addresses = functions.address[is_whole & (functions.size > 0)].tolist()
-    ranks = np.array([rank_of.get(address, -2) for address in addresses])
+    ranks = np.array([rank_of.get(address, _UNLISTED) for address in addresses])
     follows = np.diff(ranks) == 1
     in_order = {*ranks[:-1][follows].tolist(), *ranks[1:][follows].tolist()}
     return {address for address, rank in rank_of.items() if rank not in in_order}

@@ -20,13 +20,14 @@ from postlink.core.arrays import pick
 from postlink.core.suffixes import origin, without_unique_suffix
 from postlink.dwarf.symbolizer import Symbolizer
 from postlink.objfile.base import ObjectFile
-from postlink.profiles.model import FunctionProfile
+from postlink.profiles.model import LINE_OFFSET_MASK, FunctionProfile
 from postlink.profiles.sampled_code import SampledCode
 from postlink.program.functions import Functions
 
 #: An optimizer leaves some lines of unchanged source without code, but not this many.
 _MOST_WITHOUT_CODE = 0.25
-_LAST_LINE = 1 << 15
+#: Code from above the declaration, as of a macro or an included file, wraps to an offset past this.
+_LAST_LINE = (LINE_OFFSET_MASK + 1) // 2
 
 
 def stem(name: str) -> str:
@@ -75,7 +76,6 @@ def moved_lines(profile: FunctionProfile, built: BuiltLines, stems: dict[str, st
     moved: set[int] = set()
     stretch: list[int] = []
     before = True  # The declaration is an anchor that always agrees.
-    # Code from above the declaration, as of a macro or an included file, has a wrapped offset.
     for line in [*sorted(line for line in lines if 0 < line < _LAST_LINE), None]:
         if line is not None and line not in agrees:
             stretch.append(line)

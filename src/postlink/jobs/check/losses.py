@@ -68,6 +68,11 @@ class Match:
     functions: Table
 
 
+def passes(match: float, least_percent: float) -> bool:
+    """Rounded, since 0.57 * 100 is a little under 57."""
+    return round(match * 100, 9) >= least_percent
+
+
 class Losses:
     def __init__(self) -> None:
         self._lost: Counter[tuple[str, Reason]] = Counter()

@@ -5,10 +5,11 @@ import textwrap
 from typing import Any, BinaryIO
 
 from postlink.core.formats.json import write_json
+from postlink.core.formats.text import write_paragraphs
 from postlink.core.names import display, will_display
 from postlink.core.wording import counted
 from postlink.jobs.check.gate import ProfileCheck
-from postlink.jobs.check.losses import CURES, Match, Reason
+from postlink.jobs.check.losses import CURES, Match, Reason, passes
 
 _VERDICTS = {"profile": "fit this build", "layout": "lie as asked"}
 _APPLIED = "fit this build, and were compiled with a profile"
@@ -17,10 +18,6 @@ _ONLY_FITS = "         That does not show that the compiler was given it; --appl
 
 def _parts(check: ProfileCheck) -> dict[str, Match]:
     return {name: part for name in _VERDICTS if (part := getattr(check, name))}
-
-
-def passes(match: float, least_percent: float) -> bool:
-    return round(match * 100, 9) >= least_percent
 
 
 def write_as_json(
@@ -35,7 +32,7 @@ def write_as_json(
                 {"reason": reason, "share": share, "cure": CURES[Reason(reason)]}
                 for reason, share in part.reasons.items()
             ],
-            "functions": [row._asdict() for row in part.functions],
+            "functions": part.functions,
         }
         for name, part in _parts(check).items()
     }
@@ -45,20 +42,21 @@ def write_as_json(
 def write_for_people(
     check: ProfileCheck, least_percent: float, top: int | None, stream: BinaryIO
 ) -> None:
-    verdicts = _VERDICTS | ({"profile": _APPLIED} if check.applied else {})
-    texts = [
-        _describe(name, part, verdicts[name], least_percent, top)
-        for name, part in _parts(check).items()
-    ]
-    if check.profile and not check.applied:
-        texts[0] = texts[0].replace("\n", f"\n{_ONLY_FITS}\n", 1)
-    stream.write("\n".join(texts).encode())
+    parts = _parts(check).items()
+    write_paragraphs(
+        (_describe(*each, check.applied, least_percent, top) for each in parts), stream
+    )
 
 
-def _describe(name: str, part: Match, verdict: str, least_percent: float, top: int | None) -> str:
+def _describe(
+    name: str, part: Match, applied: bool, least_percent: float, top: int | None
+) -> list[str]:
+    verdict = _APPLIED if applied and name == "profile" else _VERDICTS[name]
     percent = math.floor(round(part.match * 1000, 6)) / 10  # So that 79.99 does not read as 80.
     short = "" if passes(part.match, least_percent) else f", which is under {least_percent:g}%"
     lines = [f"{name}: {percent:.1f}% of {part.weight:,} {part.unit} {verdict}{short}"]
+    if name == "profile" and not applied:
+        lines.append(_ONLY_FITS)
     for reason, share in part.reasons.items():
         text = f"{share:8.1%}  {reason}: {CURES[Reason(reason)]}"
         lines += textwrap.wrap(text, 100, subsequent_indent=" " * 10, break_on_hyphens=False)
@@ -69,4 +67,4 @@ def _describe(name: str, part: Match, verdict: str, least_percent: float, top: i
         lines += (f"{r.share:8.1%}  {r.reason:{width}}  {display(r.function)}" for r in rows[:top])
         if rest := rows[len(rows[:top]) :]:
             lines.append(f"{sum(r.share for r in rest):8.1%}  in {counted(len(rest), 'more row')}")
-    return "".join(f"{line}\n" for line in lines)
+    return lines

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from postlink.core.formats.tables import align_right
-from postlink.core.table import Table
+from postlink.core.formats.text import align_right
 from postlink.jobs.diff.memory import Total
 
 
@@ -21,11 +20,6 @@ def total_lines(title: str, totals: dict[str, Total]) -> list[str]:
         share = f"{total.difference / total.old:+.1%}" if total.old and total.difference else ""
         rows.append([f"{total.old:,}", f"{total.new:,}", signed(total.difference), share, name])
     return align_right(rows)
-
-
-def split(table: Table, top: int | None) -> tuple[Table, Table]:
-    cut = len(table) if top is None else top
-    return table.take(slice(cut)), table.take(slice(cut, None))
 
 
 def cells(old: int | None, new: int | None) -> tuple[str, str]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from postlink.core.errors import AbsentError, CorruptError, warn
 from postlink.core.files import PathLike
+from postlink.core.names import NO_SYMBOL
 from postlink.core.suffixes import origin
 from postlink.core.table import Column, ColumnSource, Kind, Table
 from postlink.jobs.diff.budgets import Limits
@@ -20,8 +21,6 @@ from postlink.tables.kernel import readers as kernel
 
 K = TypeVar("K")
 
-#: Stands for everything that has no name, so that totals add up.
-NO_NAME = "(no symbol)"
 STATUSES = ("added", "removed", "changed", "unchanged")
 
 
@@ -121,7 +120,7 @@ def _sums(
 
 def _stable(name: str | None) -> str:
     """Clones, parts and preambles come and go from build to build, so they count as one."""
-    return NO_NAME if name is None else origin(name)
+    return NO_SYMBOL if name is None else origin(name)
 
 
 def sites_by_key(binary: Binary, name: str) -> Counter[str]:

@@ -9,13 +9,12 @@ import numpy as np
 
 from postlink.core.arrays import LARGEST_U64
 from postlink.core.errors import AbsentError, UsageError, warn
+from postlink.core.names import NO_SYMBOL
 from postlink.core.table import Column, Kind, Table
 from postlink.objfile.data_file import ProfileFile
 from postlink.profiles import tables
 from postlink.profiles.model import SampleProfile, guid_of
 from postlink.program.binary import Binary, image_of, images_of
-
-_OUTSIDE = "(no symbol)"
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ def _by_branch(table: Table) -> _Weights:
     names = ["source", "count", "source_offset", *("target", "target_offset") * has_branches]
     for source, count, *place in zip(*(table[name].tolist() for name in names), strict=True):
         # Outside any symbol, an offset is an address that changes from run to run.
-        counts[source or _OUTSIDE][(place[0] if source else 0, *place[1:])] += count
+        counts[source or NO_SYMBOL][(place[0] if source else 0, *place[1:])] += count
     return _Weights("BOLT profile", "branches" if has_branches else "no_lbr", counts)
 
 

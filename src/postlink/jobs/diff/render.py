@@ -6,11 +6,11 @@ from typing import BinaryIO
 import numpy as np
 
 from postlink.core.formats.json import write_json
-from postlink.core.formats.tables import align_right
+from postlink.core.formats.text import align_right, top_and_rest, write_paragraphs
 from postlink.core.names import display, will_display
 from postlink.core.table import Column, Table
 from postlink.jobs.diff import render_memory
-from postlink.jobs.diff.cells import cells, change, measure_of, signed, split, total_lines
+from postlink.jobs.diff.cells import cells, change, measure_of, signed, total_lines
 from postlink.jobs.diff.compare import Diff
 
 
@@ -27,7 +27,7 @@ def write_as_json(result: Diff, old: str, new: str, stream: BinaryIO) -> None:
         "totals": {name: change(*total) for name, total in result.totals.items()},
         "functions": functions,
         "site_totals": {name: change(*total) for name, total in result.site_totals.items()},
-        "sites": [row._asdict() for row in result.sites],
+        "sites": result.sites,
         "memory": result.memory and render_memory.as_json(result.memory),
     }
     write_json(document, stream)
@@ -52,7 +52,7 @@ def write_for_people(result: Diff, top: int | None, stream: BinaryIO) -> None:
         parts.append(_site_lines(result.sites, top))
     if memory and memory.limits:
         parts.append([render_memory.describe(check) for check in memory.limits])
-    stream.write("\n\n".join("\n".join(lines) for lines in parts).encode() + b"\n")
+    write_paragraphs(parts, stream)
 
 
 def _with_renames(result: Diff) -> Table:
@@ -75,7 +75,7 @@ def _with_renames(result: Diff) -> Table:
 
 
 def _function_lines(result: Diff, functions: Table, top: int | None) -> list[str]:
-    shown, rest = split(functions, top)
+    shown, rest = top_and_rest(functions, top)
     will_display(shown["name"])
     titles = [title for measure in result.totals for title in ("", measure)]
     rows = [[*titles, "status", "function"]]
@@ -89,7 +89,7 @@ def _function_lines(result: Diff, functions: Table, top: int | None) -> list[str
 
 
 def _site_lines(sites: Table, top: int | None) -> list[str]:
-    shown, rest = split(sites, top)
+    shown, rest = top_and_rest(sites, top)
     rows = [["", "sites", "table", "key or function"]]
     rows += [[*cells(row.old, row.new), row.table, display(row.key)] for row in shown]
     if len(rest):

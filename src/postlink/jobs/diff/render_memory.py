@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from postlink.core.formats.tables import align_right
+from postlink.core.formats.text import align_right, top_and_rest
 from postlink.core.names import display, printable
 from postlink.core.table import Table
 from postlink.core.wording import counted
 from postlink.jobs.diff.budgets import Check
-from postlink.jobs.diff.cells import cells, change, measure_of, signed, split, total_lines
+from postlink.jobs.diff.cells import cells, change, measure_of, signed, total_lines
 from postlink.jobs.diff.memory import MemoryDiff
 from postlink.jobs.diff.sizes import AMOUNTS
 
@@ -41,7 +41,7 @@ def paragraphs(memory: MemoryDiff, top: int | None) -> list[list[str]]:
 
 
 def _change_lines(table: Table, by: str, amounts: tuple[str, ...], top: int | None) -> list[str]:
-    shown, rest = split(table, top)
+    shown, rest = top_and_rest(table, top)
     show = display if by == "symbol" else printable
     rows = [["", "size", *amounts, "status", by]]
     for row in shown:

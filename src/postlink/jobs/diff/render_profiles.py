@@ -3,7 +3,7 @@
 from typing import BinaryIO
 
 from postlink.core.formats.json import write_json
-from postlink.core.formats.tables import align_right
+from postlink.core.formats.text import align_right, top_and_rest, write_lines
 from postlink.core.names import display, printable, will_display
 from postlink.jobs.diff.profiles import ProfileDiff
 
@@ -19,7 +19,7 @@ def write_as_json(
         "function_overlap": result.function_overlap,
         "old_total": result.old_total,
         "new_total": result.new_total,
-        "functions": [row._asdict() for row in result.functions],
+        "functions": result.functions,
     }
     write_json(document, stream)
 
@@ -33,15 +33,15 @@ def write_for_people(
         f"Counts: {result.old_total:,} in {printable(old)}, "
         f"{result.new_total:,} in {printable(new)}",
     ]
-    shown = result.functions.take(slice(top))
+    shown, rest = top_and_rest(result.functions, top)
     will_display(shown["name"])
     rows = [["moved", "old share", "new share", "status", "function"]]
     for row in shown:
         shares = (f"{share:.1%}" for share in (row.moved, row.old_share, row.new_share))
         rows.append([*shares, row.status, display(row.name)])
-    if len(rest := result.functions.take(slice(len(shown), None))):
+    if len(rest):
         shares = (f"{rest[name].sum():.1%}" for name in ("moved", "old_share", "new_share"))
         rows.append([*shares, "", f"({len(rest):,} more)"])
     if len(result.functions):
         lines += ["", *align_right(rows)]
-    stream.write("".join(f"{line}\n" for line in lines).encode())
+    write_lines(lines, stream)

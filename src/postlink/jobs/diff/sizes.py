@@ -7,6 +7,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from postlink.core.files import PathLike
+from postlink.core.names import NO_SYMBOL
 from postlink.core.suffixes import origin, without_variable_number
 from postlink.core.table import Column, Kind, Table
 from postlink.jobs.diff.renames import Key, Place, find_renames
@@ -72,7 +73,7 @@ def _by_symbol(binary: Binary) -> tuple[_Sums, dict[Key, Place]]:
 
 def _key(kind: str, name: str | None, section: str) -> Key:
     if name is None:
-        return Key(kind, f"(no symbol) {section}")
+        return Key(kind, f"{NO_SYMBOL} {section}")
     name = origin(name)
     return Key(kind, without_variable_number(name) if kind == "variable" else name)
 
@@ -87,7 +88,7 @@ def _by_group(binary: Binary, by: Grouping, link_map: PathLike | None) -> _Sums:
 
             contents = contents_by_source(image, link_map)
         keys = [
-            Key(by, group) if group else Key("remainder", UNKNOWN if name else "(no symbol)")
+            Key(by, group) if group else Key("remainder", UNKNOWN if name else NO_SYMBOL)
             for group, name in zip(contents[by], contents["name"], strict=True)
         ]
         _add(sums, keys, contents)

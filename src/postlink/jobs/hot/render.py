@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any, BinaryIO
 
-from postlink.core.formats.tables import align_right
+from postlink.core.formats.text import align_right, top_and_rest, write_paragraphs
 from postlink.core.names import display, printable, will_display
 from postlink.core.table import Table
 from postlink.core.wording import counted
@@ -20,7 +20,7 @@ def write_heat(heat: Heat, by: str | None, top: int | None, stream: BinaryIO) ->
     """Write the `top` rows by function, by block or else of both, and then the remainders."""
     inputs = f" in {heat.recordings:,} recordings" if heat.recordings > 1 else ""
     ranges = f", with {heat.ranges:,} ranges between branches" if heat.ranges else ""
-    parts = [f"{counted(heat.samples, 'sample')}{inputs}{ranges}\n{MEANINGS[heat.measure]}"]
+    parts = [[f"{counted(heat.samples, 'sample')}{inputs}{ranges}", MEANINGS[heat.measure]]]
     if by != "block":
         titles = ["ranges", "address", "function"]
         parts.append(_section(heat, heat.functions, top, titles, _function_cells))
@@ -30,7 +30,7 @@ def write_heat(heat: Heat, by: str | None, top: int | None, stream: BinaryIO) ->
     if len(heat.remainders):
         titles = ["ranges", "elsewhere"]
         parts.append(_section(heat, heat.remainders, top, titles, _remainder_cells))
-    stream.write(("\n\n".join(parts) + "\n").encode())
+    write_paragraphs(parts, stream)
 
 
 def note_on_blocks(binary: Binary) -> str | None:
@@ -63,11 +63,12 @@ def _remainder_cells(row: Any) -> list[str]:
     return [f"{row.ranges:,}", printable(f"{row.reason}: {row.file}" if row.file else row.reason)]
 
 
-def _section(heat: Heat, table: Table, top: int | None, titles: list[str], cells: _Cells) -> str:
-    shown = table.take(slice(top))
+def _section(
+    heat: Heat, table: Table, top: int | None, titles: list[str], cells: _Cells
+) -> list[str]:
+    shown, rest = top_and_rest(table, top)
     if "function" in shown:
         will_display(shown["function"])
-    rest = table.take(slice(len(shown), None))
     rows = [["samples", "percent", *titles]]
     rows += [[f"{row.samples:,}", f"{row.percent:.1f}", *cells(row)] for row in shown]
     if len(rest):
@@ -76,4 +77,4 @@ def _section(heat: Heat, table: Table, top: int | None, titles: list[str], cells
         rows.append([*sums, *[""] * (len(titles) - 2), f"({len(rest):,} more)"])
     if not heat.ranges:  # Timer samples say nothing about ranges and executions.
         rows = [row[:2] + row[3:] for row in rows]
-    return "\n".join(align_right(rows))
+    return align_right(rows)

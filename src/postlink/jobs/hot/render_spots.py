@@ -7,8 +7,8 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from postlink.core.errors import AbsentError
-from postlink.core.formats.tables import align_right
-from postlink.core.names import display, printable, short_paths, will_display
+from postlink.core.formats.text import align_right, top_and_rest, write_lines, write_paragraphs
+from postlink.core.names import NO_SYMBOL, display, printable, short_paths, will_display
 from postlink.core.table import Table
 from postlink.core.wording import counted
 from postlink.jobs.hot.spots import Hotspots
@@ -18,7 +18,6 @@ _NO_CALL_STACKS = (
     "the recordings have no call stacks; use postlink record --call-stacks, or perf record -g"
 )
 _FIGURES = {"samples": ",", "percent": ".1f", "total": ",", "executions": ","}
-_NO_SYMBOL = "(no symbol)"
 #: Under each function, people see this many of its callers.
 _MOST_CALLERS = 3
 
@@ -42,13 +41,13 @@ def table_of(spots: Hotspots, by: str | None) -> Table:
 
 def write_hotspots(spots: Hotspots, by: str | None, top: int | None, stream: BinaryIO) -> None:
     table = table_of(spots, by)
-    parts = [f"{counted(spots.samples, 'sample')}\n{MEANINGS[spots.measure]}"]
+    parts = [[counted(spots.samples, "sample"), MEANINGS[spots.measure]]]
     if by == "caller":
         parts.append(_calls(table, top))
     else:
         describe = {"line": _line_cells, "file": _file_cells}.get(by or "", _function_cells)
         parts.append(_section(table, top, describe))
-    stream.write(("\n\n".join(parts) + "\n").encode())
+    write_paragraphs(parts, stream)
     if by is None:
         write_callers(spots, top, stream)
 
@@ -83,10 +82,10 @@ def write_callers(spots: Hotspots, top: int | None, stream: BinaryIO) -> None:
             rows.append(["", "", f"  <- ({rest:,} more)"])
     if len(shown) < len(functions):
         rows.append(["", "", f"({len(functions) - len(shown):,} more)"])
-    stream.write(("\n" + "\n".join(align_right(rows)) + "\n").encode())
+    write_lines(["", *align_right(rows)], stream)
 
 
-def _calls(calls: Table, top: int | None) -> str:
+def _calls(calls: Table, top: int | None) -> list[str]:
     name, shown = _function_namer(calls), calls.take(slice(top))
     will_display([*shown["caller"], *shown["function"]])
     rows = [["total", "percent", "caller -> function"]]
@@ -95,7 +94,7 @@ def _calls(calls: Table, top: int | None) -> str:
         rows.append([*_total(call), f"{name(*_caller(call))} -> {callee}"])
     if len(shown) < len(calls):
         rows.append(["", "", f"({len(calls) - len(shown):,} more)"])
-    return "\n".join(align_right(rows))
+    return align_right(rows)
 
 
 def _total(row: Any) -> list[str]:
@@ -115,15 +114,14 @@ def _function_namer(*tables: Table) -> Callable[[str | None, str, int | None], s
 
     def name(function: str | None, binary: str, address: int | None) -> str:
         if function is None:
-            return f"{_NO_SYMBOL} in {binaries[binary]}"
+            return f"{NO_SYMBOL} in {binaries[binary]}"
         return display(function) + f" ({binaries[binary]} {address:#x})" * (uses[function] > 1)
 
     return name
 
 
-def _section(table: Table, top: int | None, describe: _Describe) -> str:
-    shown = table.take(slice(top))
-    rest = table.take(slice(len(shown), None))
+def _section(table: Table, top: int | None, describe: _Describe) -> list[str]:
+    shown, rest = top_and_rest(table, top)
     figures = {
         column: spec
         for column, spec in _FIGURES.items()
@@ -137,7 +135,7 @@ def _section(table: Table, top: int | None, describe: _Describe) -> str:
     if len(rest):
         sums = [f"{rest['samples'].sum():,}", f"{rest['percent'].sum():.1f}"]
         rows.append([*sums, *[""] * (len(figures) - 2), f"({len(rest):,} more)"])
-    return "\n".join(align_right(rows))
+    return align_right(rows)
 
 
 def _align_left(rows: list[list[str]]) -> Iterable[str]:
@@ -151,7 +149,7 @@ def _function_cells(table: Table) -> list[list[str]]:
     rows = [["binary", "function"]]
     for row in table:
         place = f" ({row.address:#x})" if uses[row.function, row.binary] > 1 else ""
-        name = display(row.function) if row.function else _NO_SYMBOL
+        name = display(row.function) if row.function else NO_SYMBOL
         rows.append([binaries[row.binary], name + place])
     return rows
 

@@ -26,7 +26,7 @@ from postlink.profiles.call_stacks import (
 )
 from postlink.profiles.formats import pprof
 from postlink.profiles.sample_size import warn_if_clustered
-from postlink.program.binary import Binary, image_of
+from postlink.program.binary import Binary, image_of, one_or_more
 from postlink.program.lookup_names import Spellings, as_address
 from postlink.recordings.measures import MEANINGS, Measure
 from postlink.recordings.reading import (
@@ -261,7 +261,7 @@ def hotspots(
 
     Give as `binaries` those that are elsewhere now, or that need a debug file.
     """
-    files = [image_of(b).file for b in ([binaries] if isinstance(binaries, Binary) else binaries)]
+    files = [image_of(binary).file for binary in one_or_more(binaries)]
     if not isinstance(recordings, Recordings):
         recordings = Recordings(files, recordings, workers, pid, "any")
     for file in files:  # This also refuses a binary that did not run.

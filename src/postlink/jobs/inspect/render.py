@@ -54,7 +54,7 @@ def _as_json(result: Inspection) -> dict[str, Any]:
         "debug_binary": result.debug_binary,
         "producers": result.producers,
         "code_bytes": result.code_bytes,
-        "firmware": result.firmware and vars(result.firmware),
+        "firmware": result.firmware,
         "tables": tables,
         "absent": result.absent,
         "warnings": result.warnings,
@@ -102,7 +102,8 @@ def _firmware_facts(result: Inspection) -> dict[str, str]:
     vectors = "none was found"
     if firmware.handlers:
         names = [display(name) + f" ({n})" * (n > 1) for name, n in firmware.handlers.items()]
-        names[_MOST_HANDLERS:] = [f"{n} more" for n in [len(names) - _MOST_HANDLERS] if n > 0]
+        if len(names) > _MOST_HANDLERS:
+            names[_MOST_HANDLERS:] = [f"{len(names) - _MOST_HANDLERS} more"]
         count = sum(firmware.handlers.values())
         place = "" if firmware.vector_table is None else f" at {firmware.vector_table:#x}"
         vectors = f"{count} in use{place}: {', '.join(names)}"

@@ -14,9 +14,7 @@ from postlink.program.binary import Binary, image_of
 
 
 def write_verification_json(result: KernelVerification, stream: BinaryIO) -> None:
-    violations = [row._asdict() for row in result.violations]
-    document = {"violations": violations, "checked": result.checked, "unchecked": result.unchecked}
-    write_json(document, stream)
+    write_json(result, stream)
 
 
 def write_verification(result: KernelVerification, stream: BinaryIO) -> None:

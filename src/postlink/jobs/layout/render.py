@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -74,8 +73,8 @@ def _figures(layout: CodeLayout | None) -> dict[str, object]:
         "functions": layout.functions,
         "hot_blocks": layout.hot_blocks,
         "cold_blocks": layout.cold_blocks,
-        "before": asdict(layout.before),
-        "after": asdict(layout.after),
+        "before": layout.before,
+        "after": layout.after,
     }
 
 

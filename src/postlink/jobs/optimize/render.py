@@ -4,6 +4,7 @@ from dataclasses import asdict
 from typing import BinaryIO
 
 from postlink.core.formats.json import write_json
+from postlink.core.formats.text import write_lines
 from postlink.core.names import printable
 from postlink.jobs.optimize.loop import Optimization
 from postlink.jobs.optimize.timing import CONFIDENCE, Timing
@@ -23,8 +24,7 @@ def write_as_json(result: Optimization, stream: BinaryIO) -> None:
 
 
 def write_for_people(result: Optimization, stream: BinaryIO) -> None:
-    rows = summary_rows(result)
-    stream.write("".join(f"{label:9} {printable(text)}\n" for label, text in rows).encode())
+    write_lines((f"{label:9} {printable(text)}" for label, text in summary_rows(result)), stream)
 
 
 def summary_rows(result: Optimization) -> list[tuple[str, str]]:

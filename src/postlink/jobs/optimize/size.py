@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from postlink.core.errors import AbsentError, PostlinkWarning, warn
+from postlink.core.suffixes import MERGED_SUFFIX
 from postlink.jobs.cgdata.merge import merge_codegen_data
 from postlink.jobs.hot.heat import hot
 from postlink.jobs.optimize import training
@@ -22,8 +23,6 @@ from postlink.tables.cgdata.writer import write_codegen_data
 _CODEGEN_DATA_SINCE = 20
 #: The busiest functions, which together have this share of the samples, are hot.
 _HOT_SHARE = 0.99
-#: What clang calls the body of a merged function.
-_MERGED_SUFFIX = ".Tgm"
 _MERGING = ["-mllvm", "-enable-global-merge-func"]
 DESCRIPTIONS = {
     PLAIN: "the build as it is",
@@ -114,6 +113,6 @@ def _merged(first: Build, by_real_sizes: bool, hot_names: set[str]) -> CodegenDa
 
 
 def _merges_any(build: Build, names: set[str]) -> bool:
-    bodies = {name + _MERGED_SUFFIX for name in names}
+    bodies = {name + MERGED_SUFFIX for name in names}
     with training.opened(build.linked.values() if names else ()) as binaries:
         return any(not bodies.isdisjoint(each.table("functions")["name"]) for each in binaries)

@@ -10,7 +10,7 @@ from pathlib import Path
 from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.wording import option
 from postlink.jobs.check.gate import check_profile
-from postlink.jobs.check.losses import CURES, Match, Reason
+from postlink.jobs.check.losses import CURES, Match, Reason, passes
 from postlink.jobs.layout.bolt import bolt_profile
 from postlink.jobs.layout.plan import CodeLayout, plan_layout
 from postlink.jobs.optimize import training
@@ -186,7 +186,7 @@ class Attempt:
             return
         self.matches[what] = worst.match
         verdict = f"{worst.match:.1%} of the {what} was applied"
-        if worst.match * 100 < self._settings.min_match:
+        if not passes(worst.match, self._settings.min_match):
             reason = Reason(next(iter(worst.reasons)))
             raise CheckError(
                 f"in the {build.name} build only {verdict} ({reason}: {CURES[reason]})"

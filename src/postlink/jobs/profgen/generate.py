@@ -17,7 +17,7 @@ from postlink.profiles.probes.probe_counts import correlate
 from postlink.profiles.profiled_program import OffsetBase
 from postlink.profiles.sample_size import warn_if_clustered, warn_if_too_few
 from postlink.profiles.vtable_reads import VtableReads, read_vtables
-from postlink.program.binary import Binary, image_of
+from postlink.program.binary import Binary, image_of, one_or_more
 from postlink.recordings.reading import Recorded, read_counts
 
 
@@ -54,7 +54,7 @@ def sample_profile(
     With `for_gcc` it is for the GCC that built `binary`, or for one that reads `gcov_version`.
     With `from_profile` nothing is counted: a copy of that is trimmed, pre-inlined and nested.
     """
-    listed = list(binary) if isinstance(binary, Iterable) else [binary]
+    listed = one_or_more(binary)
     if not listed:
         raise UsageError("no binary was given")
     if len(listed) > 1 and (debug_binary or dwp or unsymbolized):

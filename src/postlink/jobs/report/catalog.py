@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from postlink.core.arrays import Addresses
-from postlink.core.names import display, printable, readable, will_display
+from postlink.core.names import NO_SYMBOL, display, printable, readable, will_display
 from postlink.core.table import Column, Kind, Table
 from postlink.program.image import Image
 
@@ -31,7 +31,7 @@ class Catalog:
             functions, member = image.file.functions, image.file.member
             self._first[image] = len(self._names)
             names = functions.name_column(np.arange(len(functions))).to_numpy()
-            self._names += (name or "(no symbol)" for name in names)
+            self._names += (name or NO_SYMBOL for name in names)
             self.members += [member] * len(functions)
             for place in places_of(image, functions.address):
                 key = f"{member}:{place}" if member else place

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from postlink.core.arrays import find_rows
+from postlink.core.names import NO_SYMBOL
 from postlink.core.table import Table
 from postlink.core.wording import format_bytes
 from postlink.jobs.inspect.inspection import Inspection
@@ -94,7 +95,7 @@ def kernel_section(catalog: Catalog, found: Inspection) -> Section | None:
                 by_key.update((name, key, place) for key, place in keys)
     if not by_function:
         return None
-    (nameless,) = catalog.named(["(no symbol)"])
+    (nameless,) = catalog.named([NO_SYMBOL])
     columns = [
         column("function", "name", (nameless if f is None else f for _, f in by_function)),
         column("table", "choice", (name for name, _ in by_function)),
@@ -103,7 +104,7 @@ def kernel_section(catalog: Catalog, found: Inspection) -> Section | None:
     parts = [listing("sites", "Kernel sites", columns) | {"sortedBy": "sites"}]
     if by_key:
         columns = [
-            column("key", "name", catalog.named(key or "(no symbol)" for _, key, _ in by_key)),
+            column("key", "name", catalog.named(key or NO_SYMBOL for _, key, _ in by_key)),
             column("address", "place", (place for _, _, place in by_key)),
             column("table", "choice", (name for name, _, _ in by_key)),
             column("sites", "count", by_key.values()),

@@ -2,11 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from dataclasses import fields
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 from postlink.core.formats.json import write_json
 from postlink.core.formats.tables import FORMATS, write_aligned
+from postlink.core.formats.text import write_paragraphs
 from postlink.core.names import display, printable, will_display
 from postlink.core.table import Table
 from postlink.jobs.stack.results import (
@@ -38,17 +38,7 @@ _REMEDIES = {
 
 
 def write_stack_json(depths: StackDepths, stream: BinaryIO) -> None:
-    roots = [
-        _fields(root) | {"path": [*map(_fields, root.path)], "gaps": [*map(_fields, root.gaps)]}
-        for root in depths.roots
-    ]
-    nested = depths.with_interrupts and _fields(depths.with_interrupts)
-    whole = {
-        "gaps": [*map(_fields, depths.gaps)],
-        "budget": depths.budget,
-        "presets": depths.presets,
-    }
-    write_json({"roots": roots, "with_interrupts": nested} | whole, stream)
+    write_json(depths, stream)
 
 
 def write_frames_json(frames: Table, stream: BinaryIO) -> None:
@@ -56,11 +46,7 @@ def write_frames_json(frames: Table, stream: BinaryIO) -> None:
 
 
 def write_frames_text(frames: Table, stream: BinaryIO) -> None:
-    write_aligned(frames, stream, True)
-
-
-def _fields(result: Any) -> dict[str, Any]:
-    return {field.name: getattr(result, field.name) for field in fields(result)}
+    write_aligned(frames, stream, keep_order=True)
 
 
 def write_stack_text(depths: StackDepths, stream: BinaryIO) -> None:
@@ -79,7 +65,7 @@ def write_stack_text(depths: StackDepths, stream: BinaryIO) -> None:
         blocks.append(list(_task_table(tasks)))
     if depths.presets:
         blocks.append([f"Presets: {', '.join(depths.presets)}"])
-    stream.write("\n".join("\n".join(lines) + "\n" for lines in blocks).encode())
+    write_paragraphs(blocks, stream)
 
 
 def kernel_advice(binary: Binary, depths: StackDepths) -> str | None:

@@ -3,6 +3,7 @@
 from itertools import groupby
 from typing import Any, BinaryIO
 
+from postlink.core.formats.text import write_lines
 from postlink.core.names import display, printable, will_display
 from postlink.core.table import Table
 from postlink.core.wording import counted
@@ -34,7 +35,7 @@ def write(table: Table, top: int | None, stream: BinaryIO) -> None:
         f"{counted(len(sites), 'site')}, {counted(total, 'sample')}; "
         f"{len(monomorphic):,} monomorphic, with {share:.1%} of the samples"
     )
-    stream.write("\n".join([*lines, ""]).encode())
+    write_lines(lines, stream)
 
 
 def _place(site: Any) -> str:

@@ -5,7 +5,6 @@ from collections import Counter, defaultdict
 import numpy as np
 
 from postlink.core.arrays import Addresses, pick
-from postlink.core.demangling import demangle
 from postlink.core.errors import AbsentError, warn
 from postlink.core.files import PathLike
 from postlink.core.parallel import Workers
@@ -16,7 +15,7 @@ from postlink.objfile.compilers import DEBUG_INFORMATION
 from postlink.objfile.symbols import how_to_unstrip
 from postlink.profiles.profiled_program import ProfiledProgram
 from postlink.profiles.sample_size import warn_if_clustered
-from postlink.profiles.vtable_reads import VtableReads, read_vtables
+from postlink.profiles.vtable_reads import VtableReads, read_vtables, type_name
 from postlink.program.binary import Binary, image_of
 from postlink.recordings.counts import Counts
 from postlink.recordings.reading import Recorded, read_counts
@@ -68,7 +67,7 @@ def site_table(program: ProfiledProgram, samples: Counts) -> Table:
             "site": Column(ips[site], Kind.ADDRESS),
             "function": functions.name_column(pick(functions.containing(ips), site)),
             **{name: source[name].take(site) for name in ("inlined", "file", "line", "column")},
-            "type": Column(vtables.values, Kind.TEXT, [_type_name(n) for n in vtables.names]),
+            "type": Column(vtables.values, Kind.TEXT, [type_name(n) for n in vtables.names]),
             "vtable": vtables,
             "library": Column.of_strings(row[4] or None for row in rows),
             "samples": seen,
@@ -120,7 +119,3 @@ def _first_copies(locations: Locations) -> list[int]:
         first.setdefault(place, row) if place[0] >= 0 and place[2] > 0 else row
         for row, place in enumerate(places)
     ]
-
-
-def _type_name(vtable: str) -> str:
-    return demangle(vtable).removeprefix("vtable for ")

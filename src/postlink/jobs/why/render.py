@@ -3,8 +3,8 @@
 from typing import Any, BinaryIO
 
 from postlink.core.formats.json import write_json
-from postlink.core.formats.tables import align_right
-from postlink.core.names import display, printable
+from postlink.core.formats.text import align_right, top_and_rest, write_paragraphs
+from postlink.core.names import NO_SYMBOL, display, printable
 from postlink.core.table import Table
 from postlink.core.wording import counted
 from postlink.jobs.why.explain import Reason
@@ -22,7 +22,7 @@ def write_as_json(reason: Reason, stream: BinaryIO) -> None:
         "root": reason.root,
         "has_relocations": reason.has_relocations,
         "freed_totals": {amount: int(reason.freed[amount].sum()) for amount in _AMOUNTS},
-        **{name: [row._asdict() for row in getattr(reason, name)] for name in tables},
+        **{name: getattr(reason, name) for name in tables},
     }
     write_json(document, stream)
 
@@ -41,12 +41,12 @@ def write_for_people(reason: Reason, top: int | None, stream: BinaryIO) -> None:
         parts.append([note] if reason.has_link_map else [note, advice])
     if not reason.has_relocations:
         parts.append(["Addresses were told by their values. Link with --emit-relocs to be sure."])
-    stream.write("\n\n".join("\n".join(lines) for lines in parts).encode() + b"\n")
+    write_paragraphs(parts, stream)
 
 
 def _label(row: Any) -> str:
     if row.name is None:
-        return f"(no symbol) {printable(row.section)} at {row.address:#x}"
+        return f"{NO_SYMBOL} {printable(row.section)} at {row.address:#x}"
     return display(row.name) + (" (imported)" if row.kind == "import" else "")
 
 
@@ -68,8 +68,7 @@ def _freed_lines(reason: Reason, top: int | None) -> list[str]:
     amounts = ("flash", "ram") if reason.is_firmware else ("size",)
     has_name = reason.freed.column("name").has_value()
     named, unnamed = reason.freed.take(has_name), reason.freed.take(~has_name)
-    shown = named.take(slice(top))
-    rest = named.take(slice(len(shown), None))
+    shown, rest = top_and_rest(named, top)
 
     def sums(table: Table, label: str) -> list[str]:
         return [*(f"{int(table[amount].sum()):,}" for amount in amounts), label]
