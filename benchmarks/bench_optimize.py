@@ -19,7 +19,7 @@ from benchmarks.measure import print_table
 from kit import callgrind
 from kit.corpus import call, kept
 from kit.own_builds import PROJECTS, lua_project
-from postlink.jobs.optimize.recipes import Layout, Profile, Recipe
+from postlink.jobs.optimize.recipes import LayoutMethod, ProfileKind, Recipe
 from postlink.jobs.optimize.timing import compare
 from postlink.jobs.optimize.toolchain import Toolchain
 
@@ -175,7 +175,7 @@ def build_with_exact_counts(project, programs):
     with postlink.open(programs / "first") as binary:
         made = postlink.sample_profile(binary, (), unsymbolized=counts, offsets_from=None)
     postlink.write_sample_profile(made, profile, format="extbinary")
-    recipe = Recipe(Profile.PROBES, Layout.BLOCKS, Toolchain("clang-22", programs))
+    recipe = Recipe(ProfileKind.PROBES, LayoutMethod.BLOCKS, Toolchain("clang-22", programs))
     flags = recipe.using(profile)
     build(project, " ".join(dict.fromkeys(flags.compile + flags.link)), programs / "exact")
 

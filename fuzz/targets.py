@@ -18,8 +18,8 @@ from postlink.core.formats.tables import write_csv
 from postlink.demo import PROGRAM
 from postlink.dwarf.symbolizer import Symbolizer
 from postlink.dwarf.unwind import UnwindState, UnwindTable
-from postlink.jobs import readobj
 from postlink.jobs.optimize.settings import read_options
+from postlink.jobs.readobj import output as readobj
 from postlink.objfile.elf import ElfFile
 from postlink.profiles.formats.fdata import read_fdata
 from postlink.program.binary import image_of, images_of

@@ -6,7 +6,7 @@ from postlink.objfile.kernel_module import module_name
 from postlink.recordings._mappings import Region
 from postlink.recordings.counts import OUTSIDE, Traces
 from postlink.recordings.perf_text import SCRIPT_COMMAND
-from postlink.recordings.tallies import Tallies, Total, Where
+from postlink.recordings.tallies import Statistic, Tallies, Where
 from postlink.recordings.target import MappedFile
 
 REASONS = {
@@ -26,7 +26,7 @@ def report_other_builds(file: ObjectFile, tallies: Tallies) -> None:
     left_out = sum(each.recordings for each in tallies.left_out.values())
     build_id, (_, path, _) = next(iter(tallies.left_out.items()))
     ids = f"build id {build_id.hex()}, but {file.name} has {(file.build_id or b'').hex()}"
-    if used := tallies.totals[Total.RECORDINGS]:
+    if used := tallies.totals[Statistic.RECORDINGS]:
         warn(
             f"left out {left_out:,} of {left_out + used:,} recordings, which are of another build; "
             f"the first, {path}, has {ids}"
@@ -39,7 +39,7 @@ def report_other_builds(file: ObjectFile, tallies: Tallies) -> None:
 
 def why_empty(file: ObjectFile, tallies: Tallies, pid: int | None) -> str:
     total = tallies.samples.total()
-    if not tallies.totals[Total.RECORDINGS]:
+    if not tallies.totals[Statistic.RECORDINGS]:
         return "nothing could be read"
     if total == 0:
         return _lack(tallies) or (
@@ -51,27 +51,27 @@ def why_empty(file: ObjectFile, tallies: Tallies, pid: int | None) -> str:
         return f"{none_is} of process {pid}"
     if pid is not None:
         none = f"no sample of process {pid} is in {file.name}"
-    if tallies.totals[Total.HIDING_THE_KERNEL] and file.is_relocatable:
+    if tallies.totals[Statistic.HIDING_THE_KERNEL] and file.is_relocatable:
         return (
             f"{none}: the recording does not say where the module was; "
             "record as root with kernel.kptr_restrict below 2"
         )
-    if tallies.totals[Total.HIDING_THE_KERNEL]:
+    if tallies.totals[Statistic.HIDING_THE_KERNEL]:
         return (
             f"{none}: the recording does not say where the kernel's _text was, or the file lacks "
             "that symbol; record as root with kernel.kptr_restrict below 2, and give the symbols"
         )
     if lack := _lack(tallies):
         return f"{none}: {lack}"
-    if tallies.totals[Total.WITHOUT_MAPPINGS]:
+    if tallies.totals[Statistic.WITHOUT_MAPPINGS]:
         return f"{none}: the text shows no mappings; print it with: {SCRIPT_COMMAND}"
     places = tallies.samples.keys() - {Region.ANOTHER_PROCESS}
     busiest = max(places, key=lambda place: (tallies.samples[place], repr(place)))
-    if busiest == Region.NO_MAPPING and tallies.totals[Total.WITH_UNPLACED_FRAMES]:
+    if busiest == Region.NO_MAPPING and tallies.totals[Statistic.WITH_UNPLACED_FRAMES]:
         return f"{none}: {_UNPLACED_FRAMES}"
     verb = "is" if tallies.samples[busiest] == 1 else "are"
     most = f"{tallies.samples[busiest]:,} {verb} in {_describe(busiest)}"
-    if tallies.totals[Total.MAPPING_THE_TARGET]:
+    if tallies.totals[Statistic.MAPPING_THE_TARGET]:
         return f"{none}, though it was loaded; {most}; record a run that spends time in it"
     if name := module_name(file):
         return f"{none}: no module called {name} was loaded when the recording began; {most}"
@@ -90,7 +90,7 @@ def _lack(tallies: Tallies) -> str | None:
     if not tallies.lack:
         return None
     lack, path = tallies.lack
-    return lack if tallies.totals[Total.RECORDINGS] == 1 else f"as for {path}, {lack}"
+    return lack if tallies.totals[Statistic.RECORDINGS] == 1 else f"as for {path}, {lack}"
 
 
 def _describe(place: Where) -> str:
@@ -105,22 +105,24 @@ def report_oddities(traces: Traces, tallies: Tallies) -> None:
     # An entry that repeats is a loop if it jumps back, and otherwise the hardware's mistake.
     is_repeat = is_backward & (traces.end == traces.source)
     oddities = {
-        "zero": tallies.totals[Total.ZERO_ENTRIES],
+        "zero": tallies.totals[Statistic.ZERO_ENTRIES],
         "duplicated": int(traces.counts[is_repeat].sum()),
         "backward": int(traces.counts[is_backward & ~is_repeat].sum()),
-        "kernel-to-user": tallies.totals[Total.KERNEL_ENTRIES],
+        "kernel-to-user": tallies.totals[Statistic.KERNEL_ENTRIES],
     }
     if listed := ", ".join(f"{count:,} {reason}" for reason, count in oddities.items() if count):
-        entries = tallies.ranges.total() + tallies.totals[Total.BRANCH_SAMPLES] + oddities["zero"]
+        entries = (
+            tallies.ranges.total() + tallies.totals[Statistic.BRANCH_SAMPLES] + oddities["zero"]
+        )
         warn(f"some of the {entries:,} branch entries are irregular: {listed}")
-    if filtered := tallies.totals[Total.FILTERED_SAMPLES]:
+    if filtered := tallies.totals[Statistic.FILTERED_SAMPLES]:
         warn(
             f"the branch stacks of {filtered:,} samples hold only some kinds of branch, "
             "and are not used; record with perf record -b, without -j or --call-graph lbr"
         )
-    if tallies.totals[Total.WITH_UNPLACED_FRAMES]:
+    if tallies.totals[Statistic.WITH_UNPLACED_FRAMES]:
         warn(_UNPLACED_FRAMES)
-    if tallies.totals[Total.WITH_SEVERAL_EVENTS]:
+    if tallies.totals[Statistic.WITH_SEVERAL_EVENTS]:
         warn("the samples of several events are added together")
-    if tallies.totals[Total.WITHOUT_MAPPINGS]:
+    if tallies.totals[Statistic.WITHOUT_MAPPINGS]:
         warn("the text shows no mappings, so its addresses are taken as link addresses")

@@ -28,7 +28,7 @@ from postlink.recordings.counts import (
 )
 from postlink.recordings.diagnosis import REASONS
 from postlink.recordings.measures import Measure
-from postlink.recordings.tallies import Sums, Tallies, Total, WithContexts, add_up
+from postlink.recordings.tallies import Statistic, Sums, Tallies, WithContexts, add_up
 from postlink.recordings.target import MappedFile, Target
 from postlink.recordings.weighting import count_weighted
 
@@ -104,7 +104,7 @@ def namesake_of(file: ObjectFile, recordings: Recordings) -> str | None:
     """The path of another build of the file, if that ran in its place in every recording."""
     tallies = recordings._sums.by_target[recordings._targets.index(Target.of(file))]
     paths = (each.mapped_path for each in tallies.left_out.values())
-    return None if tallies.totals[Total.RECORDINGS] else next(paths, None)
+    return None if tallies.totals[Statistic.RECORDINGS] else next(paths, None)
 
 
 def paths_of(recordings: Recordings) -> Sequence[str]:
@@ -166,12 +166,12 @@ def _as_counts(tallies: Tallies) -> Counts:
         accesses=own_accesses,
         foreign_accesses={file: accesses[file] for file in files},
         remainders=_remainders(tallies, int(ranges.counts.sum())),
-        recordings=tallies.totals[Total.RECORDINGS],
+        recordings=tallies.totals[Statistic.RECORDINGS],
         samples=samples,
-        branch_samples=tallies.totals[Total.BRANCH_SAMPLES],
-        data_accesses=tallies.totals[Total.DATA_ACCESSES],
-        mean_weight=samples / max(samples - tallies.totals[Total.ADDED_BY_WEIGHTS], 1) or 1,
-        with_call_stacks=tallies.totals[Total.WITH_CALL_STACKS],
+        branch_samples=tallies.totals[Statistic.BRANCH_SAMPLES],
+        data_accesses=tallies.totals[Statistic.DATA_ACCESSES],
+        mean_weight=samples / max(samples - tallies.totals[Statistic.ADDED_BY_WEIGHTS], 1) or 1,
+        with_call_stacks=tallies.totals[Statistic.WITH_CALL_STACKS],
         bursts=tallies.bursts,
     )
 

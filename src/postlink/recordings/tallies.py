@@ -33,7 +33,7 @@ WithContexts = bool | Literal["if recorded", "any"]
 _MOST_UNPLACED = 0.9
 
 
-class Total(Enum):
+class Statistic(Enum):
     RECORDINGS = auto()
     BRANCH_SAMPLES = auto()
     FILTERED_SAMPLES = auto()
@@ -73,7 +73,7 @@ class Tallies:
     accesses: dict[Where, Array] = field(default_factory=dict)
     samples: collections.Counter[Where] = field(default_factory=collections.Counter)
     ranges: collections.Counter[Where] = field(default_factory=collections.Counter)
-    totals: collections.Counter[Total] = field(default_factory=collections.Counter)
+    totals: collections.Counter[Statistic] = field(default_factory=collections.Counter)
     bursts: Bursts = field(default=Bursts())
     #: By the build id of each other build of the binary.
     left_out: dict[bytes, LeftOut] = field(default_factory=dict)
@@ -184,18 +184,18 @@ def _gather(
     # A sample with a branch stack can do without its frames.
     needs_frames = has_frames and counter.branch_samples < tallies.samples.total()
     totals = {
-        Total.RECORDINGS: 1,
-        Total.BRANCH_SAMPLES: counter.branch_samples,
-        Total.FILTERED_SAMPLES: counter.filtered_samples,
-        Total.DATA_ACCESSES: counter.data_accesses,
-        Total.ZERO_ENTRIES: counter.zero_entries,
-        Total.KERNEL_ENTRIES: counter.kernel_entries[number],
-        Total.WITH_CALL_STACKS: recording.has_call_stacks,
-        Total.WITH_UNPLACED_FRAMES: needs_frames and tallies.samples[Region.NO_MAPPING] > 0,
-        Total.WITH_SEVERAL_EVENTS: recording.has_several_events,
-        Total.HIDING_THE_KERNEL: sought.is_hidden,
-        Total.WITHOUT_MAPPINGS: recording.is_text and not spaces.has_mappings,
-        Total.MAPPING_THE_TARGET: sought.is_mapped,
+        Statistic.RECORDINGS: 1,
+        Statistic.BRANCH_SAMPLES: counter.branch_samples,
+        Statistic.FILTERED_SAMPLES: counter.filtered_samples,
+        Statistic.DATA_ACCESSES: counter.data_accesses,
+        Statistic.ZERO_ENTRIES: counter.zero_entries,
+        Statistic.KERNEL_ENTRIES: counter.kernel_entries[number],
+        Statistic.WITH_CALL_STACKS: recording.has_call_stacks,
+        Statistic.WITH_UNPLACED_FRAMES: needs_frames and tallies.samples[Region.NO_MAPPING] > 0,
+        Statistic.WITH_SEVERAL_EVENTS: recording.has_several_events,
+        Statistic.HIDING_THE_KERNEL: sought.is_hidden,
+        Statistic.WITHOUT_MAPPINGS: recording.is_text and not spaces.has_mappings,
+        Statistic.MAPPING_THE_TARGET: sought.is_mapped,
     }
     tallies.totals.update({total: int(count) for total, count in totals.items()})
     tallies.lack = (recording.lack, path) if recording.lack else None

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 import numpy as np
 
 from postlink.core.weights import WeightedPath
-from postlink.recordings.tallies import Sums, Tallies, Total, WithContexts, count_recording
+from postlink.recordings.tallies import Statistic, Sums, Tallies, WithContexts, count_recording
 from postlink.recordings.target import Target
 
 #: The totals that count samples or their entries, and not recordings.
 _OF_SAMPLES = (
-    *(Total.BRANCH_SAMPLES, Total.FILTERED_SAMPLES, Total.DATA_ACCESSES),
-    *(Total.ZERO_ENTRIES, Total.KERNEL_ENTRIES),
+    *(Statistic.BRANCH_SAMPLES, Statistic.FILTERED_SAMPLES, Statistic.DATA_ACCESSES),
+    *(Statistic.ZERO_ENTRIES, Statistic.KERNEL_ENTRIES),
 )
 
 
@@ -32,7 +32,7 @@ def count_weighted(
 
 
 def _multiply(tallies: Tallies, weight: int) -> None:
-    tallies.totals[Total.ADDED_BY_WEIGHTS] = tallies.samples.total() * (weight - 1)
+    tallies.totals[Statistic.ADDED_BY_WEIGHTS] = tallies.samples.total() * (weight - 1)
     tallies.bursts = tallies.bursts.weighted(weight)
     for total in _OF_SAMPLES:
         tallies.totals[total] *= weight

@@ -20,6 +20,9 @@ POST_LINK = cython.declare(u32, Feature.POST_LINK)
 KNOWN_METADATA = cython.declare(u32, sum(Metadata))
 UNVERSIONED = cython.declare(cython.int, layout.UNVERSIONED)
 NEWEST_VERSION = cython.declare(cython.int, layout.NEWEST_VERSION)
+RELATIVE_OFFSETS_SINCE = cython.declare(cython.int, layout.RELATIVE_OFFSETS_SINCE)
+BLOCK_IDS_SINCE = cython.declare(cython.int, layout.BLOCK_IDS_SINCE)
+WIDE_FEATURES_SINCE = cython.declare(cython.int, layout.WIDE_FEATURES_SINCE)
 FEATURES_BY_VERSION = cython.declare(U32s, np.array(layout.FEATURES_BY_VERSION, np.uint32))
 
 
@@ -159,9 +162,8 @@ class BlockMapDecoder:
         last_end: u64 = 0
         position: u32
         for position in range(count):
-            block_id: u32 = cursor.quick_uleb32() if version >= 2 else position
-            # Since version 1, an offset counts from the end of the block before.
-            offset: u64 = cursor.quick_uleb32() + (end if version >= 1 else 0)
+            block_id: u32 = cursor.quick_uleb32() if version >= BLOCK_IDS_SINCE else position
+            offset: u64 = cursor.quick_uleb32() + (end if version >= RELATIVE_OFFSETS_SINCE else 0)
             size: u64 = self._read_calls(cursor) if features & CALL_OFFSETS else 0
             size += cursor.quick_uleb32()
             end = offset + size
@@ -253,7 +255,7 @@ def _read_version(cursor: Cursor) -> cython.int:
 @cython.nogil
 @cython.exceptval(-1)
 def _read_features(cursor: Cursor, version: cython.int) -> cython.int:
-    features: u32 = cursor.uint16() if version >= 5 else cursor.uint8()
+    features: u32 = cursor.uint16() if version >= WIDE_FEATURES_SINCE else cursor.uint8()
     unknown: u32 = features & ~FEATURES_BY_VERSION[version]
     if unknown:
         with cython.gil:

@@ -23,6 +23,7 @@ from postlink.objfile.compilers import Advice
 from postlink.objfile.symbols import SymbolIndex
 from postlink.tables._block_map import BlockMapDecoder
 from postlink.tables.block_map_layout import (
+    CALL_OFFSETS_SINCE,
     OLD_SECTION_TYPE,
     SECTION_TYPE,
     UNVERSIONED,
@@ -209,7 +210,8 @@ def read(file: ObjectFile) -> BlockMapReading | None:
     tables = {"blocks": _block_table(blocks), "block_functions": _function_table(blocks)}
     if blocks.records_with(Feature.PROBABILITY).any():
         tables["block_edges"] = _edge_table(blocks)
-    if (blocks.fields.version >= 3).any():  # A function without calls may lack the feature bit.
+    # A function without calls may lack the feature bit.
+    if (blocks.fields.version >= CALL_OFFSETS_SINCE).any():
         tables["block_calls"] = _call_table(blocks)
 
     versions = distinct(blocks.fields.version).tolist()

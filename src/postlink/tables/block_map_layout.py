@@ -9,6 +9,9 @@ from postlink.core.arrays import Addresses, Array
 OLD_SECTION_TYPE = 0x6FFF4C08
 SECTION_TYPE = 0x6FFF4C0A
 NEWEST_VERSION = 5
+#: The first version in which an offset counts from the end of the block before, a block has an
+#: id, calls may be listed, and the features take two bytes.
+RELATIVE_OFFSETS_SINCE, BLOCK_IDS_SINCE, CALL_OFFSETS_SINCE, WIDE_FEATURES_SINCE = 1, 2, 3, 5
 #: In `BlockMap.version`, for a record of the old section type.
 UNVERSIONED = -1
 

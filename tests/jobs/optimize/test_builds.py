@@ -12,7 +12,7 @@ from kit import guides
 from kit.tools import NEEDS_RECORDER, cli, cli_json, need, run
 from postlink.jobs.optimize import export
 from postlink.jobs.optimize.project import Flags
-from postlink.jobs.optimize.tree import Tree
+from postlink.jobs.optimize.tree import SourceTree
 
 pytestmark = NEEDS_RECORDER
 MAKE = "make -B CC=clang-22"
@@ -193,7 +193,7 @@ def test_the_flags_reach_sub_makes(project):
     """As in every Makefile that automake writes."""
     flags = Flags("clang", ["-DFOLDER=" + str(project)], ["-Wl,--build-id=0xc0ffee"])
     Path("out").mkdir()
-    export.write_flags(flags, project / "out", export.Origin("clang 22", Tree()))
+    export.write_flags(flags, project / "out", export.Provenance("clang 22", SourceTree()))
     Path("top.mk").write_text("all:\n\t$(MAKE) -f Makefile\n")
     plain = shutil.copytree(project, project.with_name("other"))
     made = run("make", "CC=clang-22", "-f", "top.mk", "-f", "out/flags.mk", cwd=plain).stdout
@@ -252,6 +252,18 @@ def test_size(project, is_trained):
     if not is_trained:
         assert set(tried) == {"plain", "unmerged", "round-one", "postlink-trim", "llvm-trim"}
         assert tried[result["recipe"]] < tried["unmerged"]
+
+
+def test_size_goes_on_with_objects_that_the_program_lacks(project):
+    """One is for another machine, and the linker drops the function of the other."""
+    body = "{ " + "g(x, 1, 2, 3); " * 9 + "return x; }"
+    Path("twice.c").write_text(f"void g(int, int, int, int); int f(int x) {body}")
+    Path("app.c").write_text("void g(int a, int b, int c, int d) {} int main(void) {}")
+    other = "clang-22 -Oz --target=aarch64-linux-gnu -c twice.c -o other.o"
+    build = f"{other}; clang-22 -Oz -c twice.c app.c; clang-22 twice.o app.o -o app"
+    result = cli("optimize", "--goal=size", "--build", build, *UNTIMED)
+    assert "mixed targets" in result.stderr
+    assert "the trim by real sizes was not tried" in result.stderr
 
 
 def test_guide(tmp_path):

@@ -121,7 +121,7 @@ def test_what_the_toolchain_lacks_is_named(project, tmp_path):
     tools = Toolchain("/usr/bin/clang-22", tmp_path)
     tools.why_no_recording = "no ptrace"
     (recipe,), why = recipes.choose(tools, None, recipes.Situation(False, False, True))
-    assert (recipe.profile, recipe.layout) == ("instrumented", recipes.Layout.NONE)
+    assert (recipe.profile, recipe.layout) == ("instrumented", recipes.LayoutMethod.NONE)
     assert "probes needs `postlink record` (no ptrace)" in why
     error = cli(*QUICK, "--build", "make -B CC=gcc", "--recipe", "probes", status=2).stderr
     assert "probes needs clang" in error
@@ -132,6 +132,8 @@ def test_what_the_toolchain_lacks_is_named(project, tmp_path):
     [
         ("[optimize]\nbiuld = 'make'", "optimize.biuld: unknown key; did you mean build?"),
         ("[optimize]\ntrain = [1]", "optimize.train: must be a list of strings"),
+        ("[optimize]\nmin-match = '90%'", "optimize.min_match: must be a number"),
+        ("[optimize]\nrounds = 6.5", "optimize.rounds: must be a whole number"),
         ("build = 'make'", "no table [optimize]"),
         ("[optimize", "not valid TOML"),
         ("[optimize]\nbuild = 'make'", "give --train"),

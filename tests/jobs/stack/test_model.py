@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 
 from postlink.jobs.stack.explain import Explainer
-from postlink.jobs.stack.frames import Frames
-from postlink.jobs.stack.model import Model
+from postlink.jobs.stack.frames import FrameSizes
+from postlink.jobs.stack.model import WeightedGraph
 from postlink.program.annotations.model import Annotations
-from postlink.program.calls.graph import Graph, Role, Source, edges_between, merged
+from postlink.program.calls.graph import EdgeSource, Graph, Role, edges_between, merged
 
 COUNT, LONGEST = 5, 40
 
@@ -46,13 +46,13 @@ def test_no_chain_is_deeper_than_a_bound():
         ruled_out = generator.choice(chains) if chains and seed % 2 else None
 
         callers, callees, depths = np.array(calls).T
-        edges = merged(edges_between(callers, callees, Source.CODE, depths, depths == 0))
+        edges = merged(edges_between(callers, callees, EdgeSource.CODE, depths, depths == 0))
         roles = np.full(COUNT, Role.FUNCTION)
         graph = Graph(None, None, np.arange(COUNT), list("abcde"), roles=roles, edges=edges)
         impossible = [("", [[node] for node in ruled_out])] if ruled_out else []
         notes = Annotations(recursion=limits, impossible=impossible)
         sizes = np.array(frames)
-        explainer = Explainer(Model(graph, Frames(sizes, sizes * 0, sizes, {}), notes))
+        explainer = Explainer(WeightedGraph(graph, FrameSizes(sizes, sizes * 0, sizes, {}), notes))
         for root in range(COUNT):
             bound, path, gaps = explainer.explain(root)
             assert path[0].function == graph.names[root]

@@ -124,6 +124,39 @@ def test_tasks_behind_a_helper_fail_the_gate_until_each_is_named(tmp_path):
     assert not gaps_at_the_gate(program, tmp_path, f"{text}tasks.new.allotted = 256")
 
 
+@pytest.mark.filterwarnings("ignore:.*whose entry is no constant")
+@pytest.mark.parametrize(
+    ("text", "is_answered"),
+    [
+        ("tasks.disk.allotted = 2000", False),
+        ("functions.store.budget = 2000", False),
+        ("functions.tick.budget = 4000", False),
+        ("functions.deep.budget = 2000", False),
+        ("[tasks.disk]\n[tasks.again]\nentry = 'store'\nallotted = 2000", True),
+        ("functions.main.dismiss = true", True),
+    ],
+)
+def test_what_is_said_of_known_tasks_leaves_a_hidden_one_open(tmp_path, text, is_answered):
+    more = 'xTaskCreate(pxCurrentTCB, "other", 64, 0, 1);'
+    program = firmware(tmp_path, source=BOARD % (FREERTOS % (400, more)))
+    gaps = gaps_at_the_gate(program, tmp_path, f"functions.shallow.dismiss = true\n{text}")
+    assert gaps == (set() if is_answered else {("unknown_task", "main")})
+
+
+@pytest.mark.filterwarnings("ignore:.*whose entry is no constant")
+def test_the_suggested_file_asks_for_all_that_the_gate_will(tmp_path):
+    more = 'xTaskCreate(pxCurrentTCB, "other", 64, 0, 1);'
+    program = firmware(tmp_path, source=BOARD % (FREERTOS % ("one ? 300 : 400", more)))
+    text = postlink.suggest_annotations(postlink.open(program))
+    assert "There is no gap" not in text
+    assert {cause for cause, _ in gaps_at_the_gate(program, tmp_path, text)} == {
+        "unknown_task",
+        "unknown_stack_size",
+    }
+    filled = text.replace("# dismiss =", "dismiss =").replace("# budget = BYTES", "budget = 1200")
+    assert not gaps_at_the_gate(program, tmp_path, filled)
+
+
 def test_an_entry_that_is_also_a_callback_stays_a_target(tmp_path):
     source = FREERTOS % (100, "") + "void *volatile callback = store;"
     tasks = tasks_of(firmware(tmp_path, source=BOARD % source))[0]

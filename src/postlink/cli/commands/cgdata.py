@@ -137,7 +137,7 @@ def _merge(given: dict[str, Any]) -> None:
 
 
 def _report(given: dict[str, Any]) -> None:
-    from postlink.jobs.cgdata.render import write_report, write_report_json
+    from postlink.jobs.cgdata.render import write_report_json, write_report_text
 
     with options.reading_inputs() as workers:
         report = postlink.codegen_report(**_weighing(given), workers=workers)
@@ -145,7 +145,7 @@ def _report(given: dict[str, Any]) -> None:
         if given["as_json"]:
             write_report_json(report, stream)
         else:
-            write_report(report, stream, given["top"])
+            write_report_text(report, stream, given["top"])
 
 
 def _convert_or_show(given: dict[str, Any]) -> None:

@@ -28,10 +28,10 @@ def command(files: tuple[str, ...], style: str, **flags: bool) -> None:
     Example:
       postlink readobj --bb-addr-map --elf-output-style=JSON app
     """
-    from postlink.jobs.readobj import Request, write_files
+    from postlink.jobs.readobj.output import Request, print_files
 
     request = Request(json=style == "JSON", gnu=style == "GNU", **flags)
     with options.open_output() as stream:
-        fault = write_files(files, request, stream)
+        fault = print_files(files, request, stream)
     if fault:
         raise fault

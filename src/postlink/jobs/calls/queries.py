@@ -23,7 +23,7 @@ from postlink.program.calls.build import (
     check_type_ids,
     why_unchecked,
 )
-from postlink.program.calls.graph import DIRECT_SOURCES, Graph, Role, Source, merged
+from postlink.program.calls.graph import DIRECT_SOURCES, EdgeSource, Graph, Role, merged
 from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
 from postlink.program.calls.search import Adjacency, cycle_numbers
@@ -31,10 +31,11 @@ from postlink.program.calls.search import Adjacency, cycle_numbers
 #: The first two are indexed by whether a direct call is a tail call.
 _KINDS = ["call", "tail", "indirect"]
 _SOURCES = [
-    "+".join(str(flag.name).lower() for flag in Source if flag & n) for n in range(2 ** len(Source))
+    "+".join(str(flag.name).lower() for flag in EdgeSource if flag & n)
+    for n in range(2 ** len(EdgeSource))
 ]
-_NARROWED = int(Source.TYPE_ID | Source.DEBUG_INFO)
-_INDIRECT = int(_NARROWED | Source.ADDRESS_TAKEN)
+_NARROWED = int(EdgeSource.TYPE_ID | EdgeSource.DEBUG_INFO)
+_INDIRECT = int(_NARROWED | EdgeSource.ADDRESS_TAKEN)
 
 
 def call_graph(
@@ -224,7 +225,7 @@ class CallGraph:
                     further = self._graph.edges.take(adjacency.edges_of(edge["callee"]))
                     further["callee"], further["caller"] = further[far], edge["caller"]
                     shared = further["source"] & edge["source"] & _NARROWED
-                    further["source"] = np.where(shared, shared, Source.ADDRESS_TAKEN)
+                    further["source"] = np.where(shared, shared, EdgeSource.ADDRESS_TAKEN)
                     pending.append(further)
                     yield further.compress(~self._is_set[further["callee"]])
 

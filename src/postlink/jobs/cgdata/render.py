@@ -75,7 +75,7 @@ def write_report_json(report: CodegenReport, stream: BinaryIO) -> None:
     write_json(document, stream)
 
 
-def write_report(report: CodegenReport, stream: BinaryIO, top: int | None) -> None:
+def write_report_text(report: CodegenReport, stream: BinaryIO, top: int | None) -> None:
     """Each list is cut after `top` rows, unless that is None."""
 
     def write(*lines: str) -> None:

@@ -6,7 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from postlink.core.arrays import owners
-from postlink.jobs.check.losses import Reason
+from postlink.jobs.check.losses import Loss
 from postlink.profiles.formats.clusters import ListedFunction
 from postlink.tables.block_map import BlockMapReading
 
@@ -41,10 +41,10 @@ class BuiltBlocks:
         return list(map(BuiltBlock, *(column.tolist() for column in columns)))
 
 
-def judge(asked: ListedFunction, built: list[BuiltBlock]) -> tuple[float, Reason]:
+def judge_blocks(asked: ListedFunction, built: list[BuiltBlock]) -> tuple[float, Loss]:
     """The share of the function's weight that does not lie as asked, and why."""
     if asked.hashes and has_stale_ids(asked, built):
-        return 1, Reason.BLOCKS
+        return 1, Loss.BLOCKS
     if asked.hashes and asked.counts and built[0].hash is not None:
         return _by_hashes(asked, built)
     parts = defaultdict(list)
@@ -52,11 +52,11 @@ def judge(asked: ListedFunction, built: list[BuiltBlock]) -> tuple[float, Reason
         parts[block.part].append(block.id)
     clusters = [[block.id for block in cluster] for cluster in asked.clusters if cluster]
     if not {id for cluster in clusters for id in cluster} <= {block.id for block in built}:
-        return 1, Reason.BLOCKS
+        return 1, Loss.BLOCKS
     # Blocks that cannot be split off follow the first cluster.
     as_asked = all(any(ids[: len(c)] == c for ids in parts.values()) for c in clusters)
     is_whole = len(parts) == 1 and len(built) > sum(map(len, clusters))
-    return (0 if as_asked and not is_whole else 1), Reason.BLOCK_ORDER
+    return (0 if as_asked and not is_whole else 1), Loss.BLOCK_ORDER
 
 
 def has_stale_ids(asked: ListedFunction, built: list[BuiltBlock]) -> bool:
@@ -67,16 +67,16 @@ def has_stale_ids(asked: ListedFunction, built: list[BuiltBlock]) -> bool:
     return ids != asked.hashes.keys() and hot == by_ids and by_ids != sorted(by_ids)
 
 
-def _by_hashes(asked: ListedFunction, built: list[BuiltBlock]) -> tuple[float, Reason]:
+def _by_hashes(asked: ListedFunction, built: list[BuiltBlock]) -> tuple[float, Loss]:
     """clang chose the order, so what counts is that the blocks which ran are in the hot part."""
     is_same = _opcodes(asked.hashes) == _opcodes({block.id: block.hash or 0 for block in built})
     row_of = {b.id: row for row, b in enumerate(built)} if is_same else _match(asked.hashes, built)
     counts = {block.id: count for block, count in asked.counts.items()}
     is_split = built[-1].part > 0
     if not is_split and not _falls_as_asked(asked, row_of):
-        return 1, Reason.BLOCK_ORDER if is_same else Reason.BLOCKS
+        return 1, Loss.BLOCK_ORDER if is_same else Loss.BLOCKS
     lost = sum(n for id, n in counts.items() if id not in row_of or built[row_of[id]].part)
-    return lost / max(sum(counts.values()), 1), Reason.BLOCKS
+    return lost / max(sum(counts.values()), 1), Loss.BLOCKS
 
 
 def _falls_as_asked(asked: ListedFunction, row_of: Mapping[int, int]) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from postlink.core.suffixes import origin, sample_profile_name
 from postlink.dwarf.layout import Attribute
 from postlink.dwarf.symbolizer import Symbolizer
-from postlink.jobs.check.losses import Reason
+from postlink.jobs.check.losses import Loss
 from postlink.program.functions import Functions
 from postlink.program.image import Image
 
@@ -20,9 +20,9 @@ _GCC_AT_LINK = "GNU GIMPLE"
 _GCC_FOR_LTO = re.compile(r"GNU (?!GIMPLE).* -flto\b")
 
 
-def why_not_applied(images: Sequence[Image]) -> dict[str, Reason | None]:
+def why_not_applied(images: Sequence[Image]) -> dict[str, Loss | None]:
     """By the names that a profile may have for them, all functions that have a symbol."""
-    reasons: dict[str, Reason | None] = {}
+    reasons: dict[str, Loss | None] = {}
     for image in images:
         functions = Functions(image.file)
         for symbol, reason in zip(functions.symbol_names, _judge(image, functions), strict=True):
@@ -32,25 +32,25 @@ def why_not_applied(images: Sequence[Image]) -> dict[str, Reason | None]:
     return reasons
 
 
-def _judge(image: Image, functions: Functions) -> list[Reason | None]:
+def _judge(image: Image, functions: Functions) -> list[Loss | None]:
     if not (symbolizer := Symbolizer.find(image.file)):
-        return [Reason.NO_FLAGS] * len(functions.symbol_address)
+        return [Loss.NO_FLAGS] * len(functions.symbol_address)
 
     producers = [unit.text(Attribute.PRODUCER) or "" for unit in symbolizer.all_units()]
     reasons = list(map(_of_producer, producers))
     # GCC reads a profile as it compiles, so for what LTO made the link's flags do not count.
     early = (why for why, by in zip(reasons, producers, strict=True) if _GCC_FOR_LTO.match(by))
-    of_lto = next(filter(None, list(early) or [Reason.NO_FLAGS]), None)
+    of_lto = next(filter(None, list(early) or [Loss.NO_FLAGS]), None)
     for number, producer in enumerate(producers):
         if producer.startswith(_GCC_AT_LINK):
             reasons[number] = of_lto
     units = symbolizer.units_at(functions.symbol_address).tolist()
-    return [reasons[unit] if unit >= 0 else Reason.NO_FLAGS for unit in units]
+    return [reasons[unit] if unit >= 0 else Loss.NO_FLAGS for unit in units]
 
 
-def _of_producer(producer: str) -> Reason | None:
+def _of_producer(producer: str) -> Loss | None:
     if not _ANY_FLAG.search(producer):
-        return Reason.NO_FLAGS
+        return Loss.NO_FLAGS
     negations, levels = _PROFILE_FLAG.findall(producer), _LEVEL.findall(producer)
     is_given, optimizes = negations and not negations[-1], levels and levels[-1] != "0"
-    return None if is_given and optimizes else Reason.NOT_GIVEN
+    return None if is_given and optimizes else Loss.NOT_GIVEN

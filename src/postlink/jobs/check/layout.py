@@ -7,8 +7,8 @@ import numpy as np
 
 from postlink.core.errors import AbsentError, warn
 from postlink.core.suffixes import sample_profile_name, whole_of_part
-from postlink.jobs.check.blocks import BuiltBlocks, has_stale_ids, judge
-from postlink.jobs.check.losses import Losses, Match, Names, Reason
+from postlink.jobs.check.blocks import BuiltBlocks, has_stale_ids, judge_blocks
+from postlink.jobs.check.losses import Loss, LossTally, Match, Names
 from postlink.profiles.formats.clusters import ListedFunction
 from postlink.profiles.model import SampleProfile
 from postlink.program.control_flow import check_is_as_linked
@@ -39,7 +39,7 @@ def check_layout(
     misplaced = _misplaced(functions, wholes)
     blocks = _Blocks(image, functions, clusters, order)
     weights, unit = _weights(listed, profile)
-    losses = Losses()
+    losses = LossTally()
     for function, weight in zip(listed, weights, strict=True):
         name = next((name for name in function.names if name in starts), function.names[0])
         if missing := names.why_missing(name):
@@ -49,7 +49,7 @@ def check_layout(
         lost, reason = min(blocks.judge(function, start) for start in starts[name])
         losses.add(name, reason, weight * lost)
         if starts[name] <= misplaced:
-            losses.add(name, Reason.FUNCTION_ORDER, weight - round(weight * lost))
+            losses.add(name, Loss.FUNCTION_ORDER, weight - round(weight * lost))
     blocks.warn_of_guesses()
     return losses.of(sum(weights), unit)
 
@@ -104,16 +104,16 @@ class _Blocks:
         self._any_is_split = any(self._split.intersection(each.names) for each in clusters)
         self._wanted_flags: set[str] = set()
 
-    def judge(self, function: ListedFunction, start: int) -> tuple[float, Reason]:
+    def judge(self, function: ListedFunction, start: int) -> tuple[float, Loss]:
         if not function.clusters and not function.hashes:
-            return 0, Reason.BLOCK_ORDER
+            return 0, Loss.BLOCK_ORDER
         built = self._map.of(start) if self._map else []
-        verdict = judge(function, built) if built else (1, Reason.NO_MAP)
+        verdict = judge_blocks(function, built) if built else (1, Loss.NO_MAP)
         lacks_hashes = bool(built and function.hashes) and built[0].hash is None
         lacks_hashes = lacks_hashes and not has_stale_ids(function, built)
         if verdict[0] and (lacks_hashes or not built) and self._seems_applied(function):
             self._wanted_flags.add("-mllvm -emit-bb-hash" if built else "-fbasic-block-address-map")
-            return 0, Reason.BLOCK_ORDER
+            return 0, Loss.BLOCK_ORDER
         return verdict
 
     def warn_of_guesses(self) -> None:

@@ -44,7 +44,7 @@ class BuiltLines:
     calls: defaultdict[str, set[int]] = field(default_factory=lambda: defaultdict(set))
 
 
-def read_lines(
+def built_lines(
     file: ObjectFile, symbolizer: Symbolizer, is_wanted: Iterable[bool]
 ) -> dict[str, BuiltLines]:
     """By name, the wanted function symbols of the file, and all that was inlined into them."""

@@ -12,7 +12,7 @@ from postlink.core.suffixes import without_unique_suffix
 from postlink.core.table import Column, Kind, Table
 
 
-class Reason(StrEnum):
+class Loss(StrEnum):
     RENAMED = "renamed"
     GONE = "gone"
     CHECKSUM = "checksum changed"
@@ -29,26 +29,26 @@ class Reason(StrEnum):
 
 _LTO_CLUSTERS = "with LTO, link with -Wl,--lto-basic-block-sections=FILE"
 CURES = {
-    Reason.RENAMED: "the names of static functions hold a hash of the source's path; give both "
+    Loss.RENAMED: "the names of static functions hold a hash of the source's path; give both "
     "builds -funique-internal-linkage-names and -ffile-prefix-map=$SOURCE/=",
-    Reason.GONE: "the function was removed or renamed, or is in another binary",
-    Reason.CHECKSUM: "the function's control flow has changed; record this source",
-    Reason.LINES: "lines have moved within the function; record this source, or use pseudo probes",
-    Reason.NO_PROBES: "the profile goes by probes; compile with -fpseudo-probe-for-profiling",
-    Reason.NO_LINES: "the profile goes by lines; compile with -gline-tables-only or -g, and check "
+    Loss.GONE: "the function was removed or renamed, or is in another binary",
+    Loss.CHECKSUM: "the function's control flow has changed; record this source",
+    Loss.LINES: "lines have moved within the function; record this source, or use pseudo probes",
+    Loss.NO_PROBES: "the profile goes by probes; compile with -fpseudo-probe-for-profiling",
+    Loss.NO_LINES: "the profile goes by lines; compile with -gline-tables-only or -g, and check "
     "the unstripped file",
-    Reason.NOT_GIVEN: "compile with -O2 and -fprofile-sample-use=FILE, or for GCC "
+    Loss.NOT_GIVEN: "compile with -O2 and -fprofile-sample-use=FILE, or for GCC "
     "-fauto-profile=FILE",
-    Reason.NO_FLAGS: "nothing shows that the compiler was given the profile; with clang, compile "
+    Loss.NO_FLAGS: "nothing shows that the compiler was given the profile; with clang, compile "
     "with -g -grecord-command-line",
-    Reason.BLOCKS: "the layout is for other code; make it from a recording of this source and "
+    Loss.BLOCKS: "the layout is for other code; make it from a recording of this source and "
     "these flags, or by hashes, with -mllvm -basic-block-section-match-infer",
-    Reason.BLOCK_ORDER: f"compile with -fbasic-block-sections=list=FILE; {_LTO_CLUSTERS}; for a "
+    Loss.BLOCK_ORDER: f"compile with -fbasic-block-sections=list=FILE; {_LTO_CLUSTERS}; for a "
     "layout by hashes add -mllvm -basic-block-section-match-infer, with LTO as -Wl,-mllvm,...",
-    Reason.NO_MAP: "nothing shows that the clusters were applied; compile with "
+    Loss.NO_MAP: "nothing shows that the clusters were applied; compile with "
     f"-fbasic-block-sections=list=FILE -fbasic-block-address-map; {_LTO_CLUSTERS} "
     "-Wl,--lto-basic-block-address-map",
-    Reason.FUNCTION_ORDER: "compile with -ffunction-sections, and link with "
+    Loss.FUNCTION_ORDER: "compile with -ffunction-sections, and link with "
     "-Wl,--symbol-ordering-file=FILE",
 }
 
@@ -73,11 +73,11 @@ def passes(match: float, least_percent: float) -> bool:
     return round(match * 100, 9) >= least_percent
 
 
-class Losses:
+class LossTally:
     def __init__(self) -> None:
-        self._lost: Counter[tuple[str, Reason]] = Counter()
+        self._lost: Counter[tuple[str, Loss]] = Counter()
 
-    def add(self, function: str, reason: Reason, weight: float) -> None:
+    def add(self, function: str, reason: Loss, weight: float) -> None:
         self._lost[function, reason] += round(weight)
 
     def of(self, weight: int, unit: str) -> Match:
@@ -104,7 +104,7 @@ class Names:
         # A namesake that is asked for as well is another file's function, and no new name.
         self._new_stems = set(map(without_unique_suffix, self._built.difference(asked)))
 
-    def why_missing(self, name: str) -> Reason | None:
+    def why_missing(self, name: str) -> Loss | None:
         if name in self._built:
             return None
-        return Reason.RENAMED if without_unique_suffix(name) in self._new_stems else Reason.GONE
+        return Loss.RENAMED if without_unique_suffix(name) in self._new_stems else Loss.GONE

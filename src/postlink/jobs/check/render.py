@@ -9,7 +9,7 @@ from postlink.core.formats.text import write_paragraphs
 from postlink.core.names import display, will_display
 from postlink.core.wording import counted
 from postlink.jobs.check.gate import ProfileCheck
-from postlink.jobs.check.losses import CURES, Match, Reason, passes
+from postlink.jobs.check.losses import CURES, Loss, Match, passes
 
 _VERDICTS = {"profile": "fit this build", "layout": "lie as asked"}
 _APPLIED = "fit this build, and were compiled with a profile"
@@ -29,7 +29,7 @@ def write_as_json(
             "weight": part.weight,
             "unit": part.unit,
             "reasons": [
-                {"reason": reason, "share": share, "cure": CURES[Reason(reason)]}
+                {"reason": reason, "share": share, "cure": CURES[Loss(reason)]}
                 for reason, share in part.reasons.items()
             ],
             "functions": part.functions,
@@ -58,7 +58,7 @@ def _describe(
     if name == "profile" and not applied:
         lines.append(_ONLY_FITS)
     for reason, share in part.reasons.items():
-        text = f"{share:8.1%}  {reason}: {CURES[Reason(reason)]}"
+        text = f"{share:8.1%}  {reason}: {CURES[Loss(reason)]}"
         lines += textwrap.wrap(text, 100, subsequent_indent=" " * 10, break_on_hyphens=False)
     if rows := list(part.functions):
         will_display(row.function for row in rows[:top])

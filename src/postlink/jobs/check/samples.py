@@ -5,8 +5,8 @@ from collections.abc import Iterable, Sequence
 from postlink.core.suffixes import origin, sample_profile_name
 from postlink.dwarf.symbolizer import Symbolizer
 from postlink.jobs.check.flags import why_not_applied
-from postlink.jobs.check.lines import BuiltLines, moved_lines, read_lines, stem
-from postlink.jobs.check.losses import Losses, Match, Names, Reason
+from postlink.jobs.check.lines import BuiltLines, built_lines, moved_lines, stem
+from postlink.jobs.check.losses import Loss, LossTally, Match, Names
 from postlink.profiles.model import FunctionProfile, SampleProfile, guid_of
 from postlink.program.functions import Functions
 from postlink.program.image import Image
@@ -15,7 +15,7 @@ from postlink.program.image import Image
 def check_samples(images: Sequence[Image], profile: SampleProfile, applied: bool) -> Match:
     """As in clang, what was inlined into a function that is lost is lost with it."""
     build = _Build(images, profile)
-    pending, losses = [], Losses()
+    pending, losses = [], LossTally()
     weight = sum(function.total for function in profile.functions.values())
     unapplied = why_not_applied(images) if applied else {}
     names = [build.name_of(function.name) for function in profile.functions.values()]
@@ -33,7 +33,7 @@ def check_samples(images: Sequence[Image], profile: SampleProfile, applied: bool
             losses.add(name, reason, function.total)
             continue
         moved = build.moved_lines(function)
-        losses.add(name, Reason.LINES, _weight_at(function, moved))
+        losses.add(name, Loss.LINES, _weight_at(function, moved))
         pending += (call for ((line, _), _), call in function.inlined.items() if line not in moved)
     return losses.of(weight, "counts")
 
@@ -65,7 +65,7 @@ class _Build:
             elif symbolizer := Symbolizer.find(image.file):
                 wanted = {stem(self.name_of(name)) for name in asked}
                 is_wanted = (stem(name) in wanted for name in names)
-                for name, lines in read_lines(image.file, symbolizer, is_wanted).items():
+                for name, lines in built_lines(image.file, symbolizer, is_wanted).items():
                     self._lines.setdefault(sample_profile_name(name), lines)
         described = self._learn([*self._checksums, *self._lines])
         self._names = Names(symbols | described, map(self.name_of, asked))
@@ -75,15 +75,15 @@ class _Build:
         """The name itself, if the profile has only its hash and the build knows it."""
         return self._unhashed.get(name, name)
 
-    def why_unusable(self, function: FunctionProfile) -> Reason | None:
+    def why_unusable(self, function: FunctionProfile) -> Loss | None:
         name = self.name_of(function.name)
-        lacking = Reason.NO_PROBES if self._by_probes else Reason.NO_LINES
+        lacking = Loss.NO_PROBES if self._by_probes else Loss.NO_LINES
         if reason := self._names.why_missing(name):
             return reason
         if name not in (self._checksums if self._by_probes else self._lines):
             return lacking
         if self._by_probes and function.checksum not in self._checksums[name]:
-            return Reason.CHECKSUM
+            return Loss.CHECKSUM
         return None
 
     def moved_lines(self, function: FunctionProfile) -> set[int]:

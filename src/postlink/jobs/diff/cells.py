@@ -6,7 +6,7 @@ from postlink.core.formats.text import align_right
 from postlink.jobs.diff.memory import Total
 
 
-def measure_of(row: Any, measure: str) -> tuple[int | None, int | None]:
+def old_and_new(row: Any, measure: str) -> tuple[int | None, int | None]:
     return getattr(row, f"old_{measure}"), getattr(row, f"new_{measure}")
 
 
@@ -18,7 +18,7 @@ def total_lines(title: str, totals: dict[str, Total]) -> list[str]:
     rows = [["old", "new", "difference", "", title]]
     for name, total in totals.items():
         share = f"{total.difference / total.old:+.1%}" if total.old and total.difference else ""
-        rows.append([f"{total.old:,}", f"{total.new:,}", signed(total.difference), share, name])
+        rows.append([f"{total.old:,}", f"{total.new:,}", with_sign(total.difference), share, name])
     return align_right(rows)
 
 
@@ -26,8 +26,8 @@ def cells(old: int | None, new: int | None) -> tuple[str, str]:
     if old == new:
         return "", "0"
     before, after = ("-" if value is None else f"{value:,}" for value in (old, new))
-    return f"{before} > {after}", signed((new or 0) - (old or 0))
+    return f"{before} > {after}", with_sign((new or 0) - (old or 0))
 
 
-def signed(value: int) -> str:
+def with_sign(value: int) -> str:
     return f"{value:+,}" if value else "0"

@@ -10,14 +10,14 @@ from postlink.core.formats.text import align_right, top_and_rest, write_paragrap
 from postlink.core.names import display, will_display
 from postlink.core.table import Column, Table
 from postlink.jobs.diff import render_memory
-from postlink.jobs.diff.cells import cells, change, measure_of, signed, total_lines
+from postlink.jobs.diff.cells import cells, change, old_and_new, total_lines, with_sign
 from postlink.jobs.diff.compare import Diff
 
 
 def write_as_json(result: Diff, old: str, new: str, stream: BinaryIO) -> None:
     functions = [
         {"name": row.name, "status": row.status}
-        | {measure: change(*measure_of(row, measure)) for measure in result.totals}
+        | {measure: change(*old_and_new(row, measure)) for measure in result.totals}
         for row in result.functions
     ]
     document = {
@@ -80,11 +80,11 @@ def _function_lines(result: Diff, functions: Table, top: int | None) -> list[str
     titles = [title for measure in result.totals for title in ("", measure)]
     rows = [[*titles, "status", "function"]]
     for row in shown:
-        figures = [cell for measure in result.totals for cell in cells(*measure_of(row, measure))]
+        figures = [cell for measure in result.totals for cell in cells(*old_and_new(row, measure))]
         rows.append([*figures, row.status, display(row.name)])
     if len(rest):
         sums = (int(rest[f"{measure}_difference"].sum()) for measure in result.totals)
-        rows.append([*(c for n in sums for c in ("", signed(n))), "", f"({len(rest):,} more)"])
+        rows.append([*(c for n in sums for c in ("", with_sign(n))), "", f"({len(rest):,} more)"])
     return align_right(rows)
 
 
@@ -93,5 +93,5 @@ def _site_lines(sites: Table, top: int | None) -> list[str]:
     rows = [["", "sites", "table", "key or function"]]
     rows += [[*cells(row.old, row.new), row.table, display(row.key)] for row in shown]
     if len(rest):
-        rows.append(["", signed(int(rest["difference"].sum())), "", f"({len(rest):,} more)"])
+        rows.append(["", with_sign(int(rest["difference"].sum())), "", f"({len(rest):,} more)"])
     return align_right(rows)

@@ -7,7 +7,7 @@ from postlink.core.names import display, printable
 from postlink.core.table import Table
 from postlink.core.wording import counted
 from postlink.jobs.diff.budgets import Check
-from postlink.jobs.diff.cells import cells, change, measure_of, signed, total_lines
+from postlink.jobs.diff.cells import cells, change, old_and_new, total_lines, with_sign
 from postlink.jobs.diff.memory import MemoryDiff
 from postlink.jobs.diff.sizes import AMOUNTS
 
@@ -25,7 +25,7 @@ def as_json(memory: MemoryDiff) -> dict[str, Any]:
 def _json_rows(table: Table) -> list[dict[str, Any]]:
     return [
         {"name": row.name, "kind": row.kind, "status": row.status, "old_name": row.old_name}
-        | {amount: change(*measure_of(row, amount)) for amount in AMOUNTS}
+        | {amount: change(*old_and_new(row, amount)) for amount in AMOUNTS}
         for row in table
     ]
 
@@ -46,10 +46,10 @@ def _change_lines(table: Table, by: str, amounts: tuple[str, ...], top: int | No
     rows = [["", "size", *amounts, "status", by]]
     for row in shown:
         name = show(row.name) + (f" (was {show(row.old_name)})" if row.old_name else "")
-        more = (signed(getattr(row, f"{amount}_difference")) for amount in amounts)
-        rows.append([*cells(*measure_of(row, "size")), *more, row.status, name])
+        more = (with_sign(getattr(row, f"{amount}_difference")) for amount in amounts)
+        rows.append([*cells(*old_and_new(row, "size")), *more, row.status, name])
     if len(rest):
-        sums = (signed(int(rest[f"{amount}_difference"].sum())) for amount in ("size", *amounts))
+        sums = (with_sign(int(rest[f"{amount}_difference"].sum())) for amount in ("size", *amounts))
         rows.append(["", *sums, "", f"({len(rest):,} more)"])
     return align_right(rows)
 

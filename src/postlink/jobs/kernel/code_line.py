@@ -7,9 +7,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from postlink.jobs.kernel.listing import CUT_OFF, LONGEST_INSTRUCTION, Instruction, spell, split
-from postlink.jobs.kernel.log import Code
-from postlink.jobs.kernel.running import Changes, Patches
+from postlink.jobs.kernel.listing import (
+    CUT_OFF,
+    LONGEST_INSTRUCTION,
+    Instruction,
+    spell,
+    split_instructions,
+)
+from postlink.jobs.kernel.log import CodeLine
+from postlink.jobs.kernel.running import Changes, PatchedSpans
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.tables.kernel.memory import describe_place, places_before
 
@@ -26,7 +32,7 @@ class _Row(NamedTuple):
     text: str
 
 
-def list_loose_code(file: ObjectFile, code: Code) -> Iterator[str]:
+def list_loose_code(file: ObjectFile, code: CodeLine) -> Iterator[str]:
     """Code of a user's program, or of a module that was not found."""
     rows, marked = [], _NOWHERE + code.marked
     for instruction in _instructions(file, code, _NOWHERE, []):
@@ -48,7 +54,7 @@ def _spell_as_encoded(file: ObjectFile, code: bytes) -> str:
     return _NEAR_NOWHERE.sub(as_distance, spell(file, Instruction(_NOWHERE, code, 0)))
 
 
-def list_code(patches: Patches, code: Code, address: int) -> Iterator[str]:
+def list_code(patches: PatchedSpans, code: CodeLine, address: int) -> Iterator[str]:
     """`address` is where in the file the marked byte belongs."""
     file, start, rows = patches.file, address - code.marked, []
     changes = Changes(patches, range(start, start + len(code.bytes)))
@@ -78,11 +84,13 @@ def _iter_lines(file: ObjectFile, rows: Iterable[_Row]) -> Iterator[str]:
         yield f"{'=>' if row.is_marked else '  '} {row.place:<28} {code:<24} {row.text}"
 
 
-def _instructions(file: ObjectFile, code: Code, start: int, likely: list[int]) -> list[Instruction]:
+def _instructions(
+    file: ObjectFile, code: CodeLine, start: int, likely: list[int]
+) -> list[Instruction]:
     """The line begins anywhere, so decoding starts where it leads to the marked byte."""
     marked = start + code.marked
     for first in [*likely, *range(start, start + LONGEST_INSTRUCTION), marked]:
-        found = split(file, code.bytes[first - start :], first)
+        found = split_instructions(file, code.bytes[first - start :], first)
         if any(each.address == marked for each in found):
             break
     # It ends anywhere too, and what is left of an x86 instruction may look like others.

@@ -15,9 +15,9 @@ from postlink.core.user_input import expand_path
 from postlink.core.wording import option
 from postlink.jobs.kernel import build, code_line
 from postlink.jobs.kernel.listing import follows_a_call
-from postlink.jobs.kernel.log import Code, iter_messages, parse_code
-from postlink.jobs.kernel.running import Patches
-from postlink.jobs.kernel.source import Source
+from postlink.jobs.kernel.log import CodeLine, iter_messages, parse_code
+from postlink.jobs.kernel.running import PatchedSpans
+from postlink.jobs.kernel.source import SourceLines
 from postlink.objfile.base import ObjectFile
 from postlink.objfile.kernel_module import SUFFIXES, module_info, name_in_path
 from postlink.program.binary import Binary, image_of
@@ -58,15 +58,15 @@ class _Part:
         self._kernel = kernel
 
     @cached_property
-    def source(self) -> Source:
-        source = Source(self.file, self._kernel.source if self._kernel else None)
+    def source(self) -> SourceLines:
+        source = SourceLines(self.file, self._kernel.source if self._kernel else None)
         if source.symbolizer is None:
             warn(f"{self.file.name}: it has no debug information, so its frames get no lines")
         return source
 
     @cached_property
-    def patches(self) -> Patches:
-        return Patches(self.image)
+    def patches(self) -> PatchedSpans:
+        return PatchedSpans(self.image)
 
     def iter_lines(self, address: int) -> Iterator[str]:
         lines = self.source.lines_at(address)
@@ -152,7 +152,7 @@ class _Decoder:
         before, here = file.functions.containing(np.uint64(address) - np.array([1, 0], np.uint64))
         return bool(self.calls or before != here) and follows_a_call(file, address)
 
-    def _iter_code(self, code: Code) -> Iterator[str]:
+    def _iter_code(self, code: CodeLine) -> Iterator[str]:
         pointer, self.pointer = self.pointer, None
         if pointer is None or not code.marked <= pointer[1] < 2**64 - len(code.bytes):
             return code_line.list_loose_code(self.kernel.file, code)

@@ -36,7 +36,7 @@ def follows_a_call(file: ObjectFile, address: int) -> bool:
     return bool((ends_there & found.having(Flow.CALL, Flow.INDIRECT_CALL)).any())
 
 
-def split(file: ObjectFile, code: bytes, address: int) -> list[Instruction]:
+def split_instructions(file: ObjectFile, code: bytes, address: int) -> list[Instruction]:
     """Bytes that need not be the file's, as its machine would run them at `address`."""
     loose = ObjectFile(memoryview(code), file.name)
     loose.machine, flags = file.machine, SectionFlag.ALLOC | SectionFlag.EXECUTE

@@ -31,7 +31,7 @@ class Message(NamedTuple):
     lines: list[str]
 
 
-class Code(NamedTuple):
+class CodeLine(NamedTuple):
     bytes: bytes
     #: Where in them the instruction pointer is.
     marked: int
@@ -98,7 +98,7 @@ def _splits_a_frame(text: str, line: str, is_known: Callable[[BacktraceFrame], b
     return not own or (is_known(BacktraceFrame.of(match)) and not is_known(BacktraceFrame.of(own)))
 
 
-def parse_code(text: str) -> Code | None:
+def parse_code(text: str) -> CodeLine | None:
     """x86 prints bytes and marks one with <>; arm64 prints words and marks one with ()."""
     found = _CODE.search(text)
     match = found and _MARKED.fullmatch("".join(found[1].split()))
@@ -107,4 +107,4 @@ def parse_code(text: str) -> Code | None:
     code = bytes.fromhex("".join(match.groups()))
     if len(match[2]) == _WORD_DIGITS:
         code = b"".join(code[start : start + 4][::-1] for start in range(0, len(code), 4))
-    return Code(code, len(match[1]) // 2)
+    return CodeLine(code, len(match[1]) // 2)

@@ -26,6 +26,7 @@ _PADDING = re.compile(
     rb"(?:\xcc|[\x66\x2e]*+(?:\x90|\x0f\x1f(?:\0|\x40\0|\x44\0\0|\x80\0{4}|\x84\0{5})))+"
 )
 _LONGEST_PADDING = 128
+_ROWS_AT_ONCE = 1024
 
 
 def relocate_orc(reading: OrcReading, moves: Moves) -> list[Patch]:
@@ -44,10 +45,9 @@ def relocate_orc(reading: OrcReading, moves: Moves) -> list[Patch]:
 
     rows = np.minimum(np.arange(room), len(addresses) - 1)  # The last entry fills spare slots.
     entries = reading.entries.with_all_slots()
-    state_bytes = states[rows].view(np.uint8).reshape(-1, 8)[:, :6]
     return [
         replacing(entries, entries.encoded({"site": addresses[rows]})),
-        replacing(reading.states, state_bytes.tobytes()),
+        replacing(reading.states, reading.state_bytes(states[rows])),
     ]
 
 
@@ -78,7 +78,7 @@ def _without_padding_entries(
     paired = states[rows - 1] == states[rows + 1]
     rows = np.concatenate([rows[paired], rows[~paired]])
     kept = np.ones(len(addresses), bool)
-    for batch in np.split(rows, range(1024, len(rows), 1024)):
+    for batch in np.split(rows, range(_ROWS_AT_ONCE, len(rows), _ROWS_AT_ONCE)):
         codes = file.read_bytes(addresses[batch], _LONGEST_PADDING)
         for row, code in zip(batch.tolist(), codes, strict=True):
             if excess <= 0:

@@ -5,13 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from postlink.core.suffixes import PREAMBLE_PREFIXES
 from postlink.jobs.kernel.listing import (
     CUT_OFF,
     LONGEST_INSTRUCTION,
     Instruction,
     bytes_at,
     spell,
-    split,
+    split_instructions,
 )
 from postlink.jobs.kernel.readings import read_all
 from postlink.jobs.kernel.sites import Details
@@ -19,6 +20,7 @@ from postlink.objfile.base import Machine
 from postlink.objfile.elf import ElfFile
 from postlink.program.image import Image
 from postlink.tables.kernel.references import runtime_constant_sites
+from postlink.tables.kernel.static_calls import TRAMPOLINE_PREFIX
 
 #: What the kernel patches, the more particular first, and at most how many bytes of x86 code.
 _PATCHES = {
@@ -36,29 +38,30 @@ _PATCHES = {
 _DETAILED = ("jump_labels", "static_calls", "alternatives")
 #: Code that is rewritten whole, by the start of its symbol's name.
 _REWRITTEN = {
-    "__SCT__": "static call trampoline",
-    "__pfx_": "entry padding",
-    "__cfi_": "entry padding",
+    TRAMPOLINE_PREFIX: "static call trampoline",
+    **dict.fromkeys(PREAMBLE_PREFIXES, "entry padding"),
 }
 _FIELD, _ARM64_WIDTH, _LONGEST_SITE, _LONGEST_FUNCTION = 4, 4, 255, 1 << 16
 _ARM64_FTRACE_SIZE = 20  # A pointer before the function, `bti c`, and two instructions.
+#: The code that loads a constant which is set at boot: a `movabs`'s operand, or four moves.
+_X86_CONSTANT_SIZE, _ARM64_CONSTANT_SIZE = 8, 4 * _ARM64_WIDTH
 _KASLR_ALIGNMENT = 2 << 20
 UNEXPLAINED = "no table explains it"
 
 
-class Patch(NamedTuple):
+class PatchedSpan(NamedTuple):
     span: range
     reason: str
 
 
-class Patches:
+class PatchedSpans:
     """All that one kernel or module may have rewritten."""
 
     def __init__(self, image: Image) -> None:
         self.file, self._readings, self._details = image.file, read_all(image), Details(image.file)
         self.is_x86 = self.file.machine == Machine.X86_64
 
-    def iter_near(self, window: range, sizes: dict[int, int]) -> Iterator[Patch]:
+    def iter_near(self, window: range, sizes: dict[int, int]) -> Iterator[PatchedSpan]:
         """`sizes` are those of the file's instructions there, by address."""
         for name, (kind, most) in _PATCHES.items():
             if reading := self._readings.tables.get(name):
@@ -71,21 +74,22 @@ class Patches:
                         size = _ARM64_FTRACE_SIZE if name == "mcount" else _ARM64_WIDTH
                     span = range(row.site, row.site + getattr(row, "length", size))
                     detail = f" ({self._details.of(name, row)})" if name in _DETAILED else ""
-                    yield Patch(span, kind + detail)
+                    yield PatchedSpan(span, kind + detail)
+        size = _X86_CONSTANT_SIZE if self.is_x86 else _ARM64_CONSTANT_SIZE
         for site in runtime_constant_sites(self.file):
-            yield Patch(range(site, site + (8 if self.is_x86 else 16)), "a constant set at boot")
+            yield PatchedSpan(range(site, site + size), "a constant set at boot")
         functions = self.file.functions
         for entry in set(functions.containing(np.array(window, np.uint64)).tolist()) - {-1}:
             start, size = int(functions.address[entry]), int(functions.size[entry])
             for prefix, kind in _REWRITTEN.items():
                 if functions.name(entry).startswith(prefix):
-                    yield Patch(range(start, start + size), kind)
+                    yield PatchedSpan(range(start, start + size), kind)
 
 
 class Changes:
     """How the running kernel's bytes in a window differ from the file's."""
 
-    def __init__(self, patches: Patches, window: range) -> None:
+    def __init__(self, patches: PatchedSpans, window: range) -> None:
         self.file, self.window, self.is_x86 = patches.file, window, patches.is_x86
         self.original = self._original_instructions()
         sizes = {each.address: len(each.code) for each in self.original}
@@ -100,7 +104,7 @@ class Changes:
         if not changed or not self.file.is_code(np.array([at], np.uint64))[0]:
             return instruction, ""
         if changed <= self.relocated and at not in self.relocated:  # The file's operand has a name.
-            return split(self.file, stored, at)[0], ""
+            return split_instructions(self.file, stored, at)[0], ""
         changed = changed - self.relocated or changed
         reasons = [reason for span, reason in self.patches if changed.intersection(span)]
         if self.file.is_relocatable and instruction.target and at + size - 1 in self.relocated:
@@ -126,7 +130,7 @@ class Changes:
         first = first if start - first < _LONGEST_FUNCTION else start
         offsets = np.arange(self.window.stop - first + LONGEST_INSTRUCTION, dtype=np.uint64)
         code = self.file.read_bytes(offsets + np.uint64(first), 1).tobytes()
-        return split(self.file, code, first)
+        return split_instructions(self.file, code, first)
 
     def _relocated_bytes(self) -> set[int]:
         """What the loader fills in, in a module."""

@@ -14,9 +14,9 @@ from postlink.core.table import Column, Table
 from postlink.dwarf.files import find_dwarf
 from postlink.dwarf.inlined import iter_inlined_copies
 from postlink.jobs.kernel.features import WORD_BITS, feature_names
-from postlink.jobs.kernel.listing import bytes_at, describe_target, spell, split
+from postlink.jobs.kernel.listing import bytes_at, describe_target, spell, split_instructions
 from postlink.jobs.kernel.readings import read_all
-from postlink.jobs.kernel.source import Source
+from postlink.jobs.kernel.source import SourceLines
 from postlink.objfile.base import Machine, ObjectFile
 from postlink.program.binary import Binary, image_of
 from postlink.program.functions import Functions
@@ -85,7 +85,7 @@ def _orc_states(reading: OrcReading, addresses: Addresses) -> list[tuple[int, st
 
 def _inlined_copies(file: ObjectFile, function: str) -> list[tuple[int, str, str | None]]:
     """A row for each copy, in each function or cold part that holds some of it."""
-    source = Source(file)
+    source = SourceLines(file)
     if source.symbolizer is None or function.startswith("0x"):
         return []
     found: list[tuple[int, str, str | None]] = []
@@ -126,7 +126,7 @@ class Details:
         if getattr(row, "direct_call", False):
             return f"{text}: the same call, made direct"
         code = bytes_at(self.file, row.replacement, row.replacement_length) if change else b""
-        instructions = split(self.file, code, row.replacement) if code else []
+        instructions = split_instructions(self.file, code, row.replacement) if code else []
         return f"{text}: {'; '.join(spell(self.file, each) for each in instructions) or 'nops'}"
 
 

@@ -11,8 +11,8 @@ from postlink.objfile.base import ObjectFile
 _KNOWN_FUNCTION, _ITS_FILE = "kernel_init", "init/main.c"
 
 
-class Source:
-    def __init__(self, file: ObjectFile, kernel: "Source | None" = None) -> None:
+class SourceLines:
+    def __init__(self, file: ObjectFile, kernel: "SourceLines | None" = None) -> None:
         """A module's paths count from the same root as its `kernel`'s."""
         self._file, self._kernel = file, kernel
         self.symbolizer = Symbolizer.find(file)

@@ -44,7 +44,10 @@ _DISTANCE_POWER = cython.declare(cython.double, -0.25)
 
 #: Up to this many jump ends, all of a new chain's neighbours are reconsidered at once.
 _LIGHT = cython.declare(i64, 48)
-#: The six orders of the pieces X1, X2 and Y. The first two leave X whole.
+_X1 = cython.declare(i32, 0)
+_X2 = cython.declare(i32, 1)
+_Y = cython.declare(i32, 2)
+#: The six orders of those pieces. The first two leave X whole, which then counts as X2.
 _ORDERS = np.array([[0, 1, 2], [2, 0, 1], [0, 2, 1], [1, 2, 0], [2, 1, 0], [1, 0, 2]], np.int32)
 
 
@@ -90,7 +93,8 @@ class _Chains:
     weight: I64sOut
     heat: F64sOut
     pinned: I32sOut
-    # Settings.
+    # Settings: the most nodes in a chain, the greatest weight at which one is cut, and what share
+    # of its queued gain a merge must still have when its turn comes.
     longest: i64
     heaviest_to_cut: i64
     tolerance: cython.double
@@ -253,7 +257,7 @@ class _Chains:
         order: i32
         for order in range(2 if is_cut else 0, 6 if is_cut else 2):
             first: i32 = self.orders[3 * order]
-            if (self.pinned[x] and first != 0) or (self.pinned[y] and first != 2):
+            if (self.pinned[x] and first != _X1) or (self.pinned[y] and first != _Y):
                 continue
             self.arrange(x, y, cut, order)
             gain: cython.double = self.score(x, cut, 0, found) - before
@@ -271,10 +275,10 @@ class _Chains:
         place: i32
         for place in range(3):
             piece: i32 = self.orders[3 * order + place]
-            low: i64 = self.start[x] if piece == 0 else cut if piece == 1 else self.start[y]
-            whole: i32 = y if piece == 2 else x
+            low: i64 = self.start[x] if piece == _X1 else cut if piece == _X2 else self.start[y]
+            whole: i32 = y if piece == _Y else x
             self.shift[piece] = filled - low
-            filled += (cut if piece == 0 else self.start[whole] + self.extent[whole]) - low
+            filled += (cut if piece == _X1 else self.start[whole] + self.extent[whole]) - low
         return 0
 
     @cython.cfunc
@@ -283,7 +287,7 @@ class _Chains:
     @cython.exceptval(check=False)
     def arranged(self, node: i32, x: i32, cut: i64) -> i64:
         offset: i64 = self.offset[node]
-        piece: i32 = 2 if self.chain[node] != x else 1 if offset >= cut else 0
+        piece: i32 = _Y if self.chain[node] != x else _X2 if offset >= cut else _X1
         return offset + self.shift[piece]
 
     @cython.cfunc
@@ -307,10 +311,11 @@ class _Chains:
         tails: i32[3] = [-1, self.tail[x], self.tail[y]]
         node: i32 = self.head[x]
         while self.offset[node] < cut:
-            heads[0], tails[0], heads[1] = self.head[x], node, self.following[node]
-            node = heads[1]
+            heads[_X1], tails[_X1], heads[_X2] = self.head[x], node, self.following[node]
+            node = heads[_X2]
         self.arrange(x, y, cut, self.best_order)
-        origin: i64 = self.shift[1 if kept == x else 2]
+        staying: i32 = _X2 if kept == x else _Y
+        origin: i64 = self.shift[staying]
         first_moved: i32 = self.head[lost]
         last_moved: i32 = self.tail[lost]
 
@@ -320,7 +325,7 @@ class _Chains:
             piece: i32 = self.orders[3 * self.best_order + place]
             if heads[piece] < 0:
                 continue
-            if piece != (1 if kept == x else 2):
+            if piece != staying:
                 self.move(heads[piece], tails[piece], kept, self.shift[piece] - origin)
             if last < 0:
                 self.head[kept] = heads[piece]
@@ -338,11 +343,11 @@ class _Chains:
 
         if self.weight[kept] <= _LIGHT:
             self.reconsider(self.head[kept], last)
-        elif heads[0] < 0 or lost == y:
+        elif heads[_X1] < 0 or lost == y:
             self.reconsider(first_moved, last_moved)
-        if self.weight[kept] > _LIGHT and heads[0] >= 0:
-            self.reconsider(heads[0], tails[0])
-            self.reconsider(heads[1], tails[1])
+        if self.weight[kept] > _LIGHT and heads[_X1] >= 0:
+            self.reconsider(heads[_X1], tails[_X1])
+            self.reconsider(heads[_X2], tails[_X2])
         return 0
 
     @cython.cfunc
@@ -380,7 +385,9 @@ class BlockChains(_Chains):
         super().__init__(size, size, ends, size[ends[:, 0]], count)
         self.pinned = is_entry.astype(np.int32)
         self.fall_through_weight = fall_through_weight
-        self.longest, self.heaviest_to_cut, self.tolerance = len(size), 400, 0.99
+        self.longest = len(size)
+        self.heaviest_to_cut = 400
+        self.tolerance = 0.99
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -400,7 +407,9 @@ class FunctionChains(_Chains):
     ) -> None:
         super().__init__(size, heat, ends, leaves_at, count)
         self.total_heat = max(heat.sum(), 1)
-        self.longest, self.heaviest_to_cut, self.tolerance = 128, 0, 0.9
+        self.longest = 128
+        self.heaviest_to_cut = 0
+        self.tolerance = 0.9
 
     @cython.cfunc
     @cython.exceptval(check=False)

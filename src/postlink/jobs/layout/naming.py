@@ -38,7 +38,7 @@ class FunctionNames(NamedTuple):
     selectors: list[list[Selector]]
 
 
-def name_functions(
+def find_names(
     file: ObjectFile, starts: Addresses, by_source_file: bool, only_kept_copies: bool
 ) -> FunctionNames:
     functions = Functions(file)

@@ -12,6 +12,10 @@ from postlink.jobs.layout._chains import (
 from postlink.profiles.flow.graphs import FlowCounts
 
 _CACHE_LINE = 64
+#: A larger node is seldom run from end to end.
+_MOST_BYTES_FETCHED = 1024
+#: A block with one successor also saves the bytes of its jump.
+_ONLY_SUCCESSOR_WEIGHT = 1.05
 #: Far enough that a jump between two parts of a function scores nothing.
 _FAR = 1 << 12
 
@@ -19,9 +23,8 @@ _FAR = 1 << 12
 def fall_through_weights(flow: FlowCounts) -> Array:
     """What each edge is worth if its target comes right after its source."""
     source = flow.edges.source
-    # A block with one successor also saves the bytes of its jump.
     is_only = np.bincount(source, minlength=len(flow.nodes))[source] == 1
-    return np.select([flow.is_indirect, is_only], [JUMP_WEIGHT, 1.05], 1.0)
+    return np.select([flow.is_indirect, is_only], [JUMP_WEIGHT, _ONLY_SUCCESSOR_WEIGHT], 1.0)
 
 
 def edge_distances(flow: FlowCounts, order: Indices, starts_part: Mask) -> Array:
@@ -74,7 +77,7 @@ def order_functions(flow: FlowCounts, block_order: Indices) -> Indices:
     arrivals = np.bincount(nodes.function, flow.repaired.entries, functions)
     arrivals += np.bincount(nodes.function[calls.source], calls.counts, functions)
     fetches = np.minimum(flow.repaired.blocks, np.maximum(arrivals, 1)[nodes.function])
-    lines_fetched = fetches * np.minimum(nodes.size, 1024) / _CACHE_LINE
+    lines_fetched = fetches * np.minimum(nodes.size, _MOST_BYTES_FETCHED) / _CACHE_LINE
     heat = np.bincount(nodes.function, lines_fetched, functions)
 
     ends = np.column_stack([nodes.function[calls.source], nodes.function[calls.target]])

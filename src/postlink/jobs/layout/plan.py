@@ -14,7 +14,7 @@ from postlink.core.suffixes import COLD_SUFFIX
 from postlink.core.wording import option
 from postlink.jobs.layout.figures import LayoutFigures, measure_planned, measure_present
 from postlink.jobs.layout.hashes import block_profiles, require_hashes
-from postlink.jobs.layout.naming import FunctionNames, name_functions
+from postlink.jobs.layout.naming import FunctionNames, find_names
 from postlink.jobs.layout.orders import order_blocks, order_functions
 from postlink.objfile.compilers import Advice
 from postlink.objfile.symbols import how_to_unstrip
@@ -27,10 +27,12 @@ from postlink.program.control_flow import check_is_as_linked, require_block_map
 from postlink.program.image import Image
 from postlink.recordings.counts import Counts
 from postlink.recordings.reading import Recorded
-from postlink.tables import block_map
-from postlink.tables.block_map_layout import Metadata
+from postlink.tables import block_map, pseudo_probes
+from postlink.tables.block_map_layout import BLOCK_IDS_SINCE, Metadata
 
 _FOR_UNIQUE_NAMES = Advice("compile with -funique-internal-linkage-names")
+#: The first clang that reads a list of clusters that begins with `v1`.
+_NEW_SYNTAX_SINCE = 18
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def check_can_lay_out(binary: Binary, move_blocks: bool, hashes: bool, split: bo
 
 def _has_probes(image: Image) -> bool:
     """A probe's address is stored as a distance from the last, which cannot span two sections."""
-    return bool(image.file.sections_named(".pseudo_probe"))
+    return bool(image.file.sections_named(pseudo_probes.SECTION_NAME))
 
 
 def _plan(image: Image, counts: Counts, split: bool, move_blocks: bool, hashes: bool) -> CodeLayout:
@@ -115,7 +117,7 @@ def _plan(image: Image, counts: Counts, split: bool, move_blocks: bool, hashes: 
         raise AbsentError(cause, image.file.name)
     old_syntax = _needs_old_syntax(image)
     starts = nodes.address[nodes.entries]
-    naming = name_functions(image.file, starts, not old_syntax, _has_probes(image))
+    naming = find_names(image.file, starts, not old_syntax, _has_probes(image))
     if not any(naming.names):
         cause = f"its functions have no names; {how_to_unstrip()}"
         raise AbsentError(cause, image.file.name)
@@ -188,8 +190,8 @@ def _cold_symbols(names: Iterable[list[str]]) -> list[str]:
 
 def _needs_old_syntax(image: Image) -> bool:
     reading = image.reading(block_map.READER)
-    is_old = reading is not None and bool((reading.blocks.fields.version < 2).any())
-    return is_old or any(release < 18 for release in image.file.clang_releases)
+    is_old = reading is not None and bool((reading.blocks.fields.version < BLOCK_IDS_SINCE).any())
+    return is_old or any(release < _NEW_SYNTAX_SINCE for release in image.file.clang_releases)
 
 
 def _report_left_out(

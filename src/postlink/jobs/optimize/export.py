@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from postlink.core.files import output_file
 from postlink.jobs.optimize.project import Flags
-from postlink.jobs.optimize.tree import Tree
+from postlink.jobs.optimize.tree import SourceTree
 
 _MAKE = """\
 # Written by postlink optimize, for {compiler}. Include it in the Makefile, or run, in the folder
@@ -97,11 +97,11 @@ _FILES = ("flags.mk", "flags.cmake", "cargo.toml", "bolt.sh")
 _PARTS = ("compile", "link", "layout_compile", "layout_link")
 
 
-class Origin(NamedTuple):
+class Provenance(NamedTuple):
     """What the flags were made for."""
 
     compiler: str
-    tree: Tree
+    tree: SourceTree
     #: Once any of these has changed, a build leaves the layout out.
     sources: Sequence[Path] = ()
 
@@ -113,16 +113,16 @@ def remove_flags(output: Path) -> None:
             path.unlink()
 
 
-def write_flags(flags: Flags, output: Path, origin: Origin) -> list[Path]:
+def write_flags(flags: Flags, output: Path, made_for: Provenance) -> list[Path]:
     if flags.family == "rustc":
         texts = {"cargo.toml": _for_cargo(flags)}
     else:
         texts = {
-            "flags.mk": _for_makefile(flags, output, origin),
-            "flags.cmake": _for_cmake_lists(flags, output, origin),
+            "flags.mk": _for_makefile(flags, output, made_for),
+            "flags.cmake": _for_cmake_lists(flags, output, made_for),
         }
-    if origin.sources:
-        _write_sums(origin, output / _SUMS)
+    if made_for.sources:
+        _write_sums(made_for, output / _SUMS)
     if flags.rewrite:
         texts["bolt.sh"] = _for_bolt(flags, output)
     for name, text in texts.items():
@@ -131,30 +131,39 @@ def write_flags(flags: Flags, output: Path, origin: Origin) -> list[Path]:
     return [output / name for name in texts]
 
 
-def _for_makefile(flags: Flags, output: Path, origin: Origin) -> str:
-    names = {str(output): "POSTLINK_DIR", str(origin.tree.source): "POSTLINK_SOURCE"}
+def _for_makefile(flags: Flags, output: Path, made_for: Provenance) -> str:
+    names = _variables(output, made_for.tree)
     parts = {part: _spelled(getattr(flags, part), names, "$({})", _for_make) for part in _PARTS}
-    return _MAKE.format(compiler=origin.compiler, guard=_MAKE_GUARD * bool(origin.sources), **parts)
+    return _MAKE.format(
+        compiler=made_for.compiler, guard=_MAKE_GUARD * bool(made_for.sources), **parts
+    )
 
 
-def _for_cmake_lists(flags: Flags, output: Path, origin: Origin) -> str:
-    tree = origin.tree
-    names = {str(output): "POSTLINK_DIR", str(tree.source): "POSTLINK_SOURCE"}
+def _for_cmake_lists(flags: Flags, output: Path, made_for: Provenance) -> str:
+    tree = made_for.tree
+    names = _variables(output, tree)
     parts = {part: _spelled(getattr(flags, part), names, "${{{}}}", _for_cmake) for part in _PARTS}
     if tree.cmake_source:  # GCC finds an object's counts by its path from there.
         parts = {p: _GCC_PREFIX.sub("${CMAKE_BINARY_DIR}", text) for p, text in parts.items()}
     # Where the build was not CMake's, its type is not known, and any will do.
     build_type = tree.build_type if tree.cmake_source else "${CMAKE_BUILD_TYPE}"
-    guard = _CMAKE_GUARD.replace("BUILD-TYPE", build_type) * bool(origin.sources)
+    guard = _CMAKE_GUARD.replace("BUILD-TYPE", build_type) * bool(made_for.sources)
     up = os.path.relpath(tree.source, tree.cmake_source or tree.source)
-    return _CMAKE.format(compiler=origin.compiler, guard=guard, up=up, **parts)
+    return _CMAKE.format(compiler=made_for.compiler, guard=guard, up=up, **parts)
 
 
-def _write_sums(origin: Origin, path: Path) -> None:
+def _variables(output: Path, tree: SourceTree) -> dict[str, str]:
+    """By folder, the variable that holds it in the files for Make and CMake."""
+    return {str(output): "POSTLINK_DIR", str(tree.source): "POSTLINK_SOURCE"}
+
+
+def _write_sums(made_for: Provenance, path: Path) -> None:
     with output_file(path) as stream:
-        for source in origin.sources:
+        for source in made_for.sources:
             digest = hashlib.sha256(source.read_bytes()).hexdigest()
-            stream.write(os.fsencode(f"{digest}  {os.path.relpath(source, origin.tree.source)}\n"))
+            stream.write(
+                os.fsencode(f"{digest}  {os.path.relpath(source, made_for.tree.source)}\n")
+            )
 
 
 def _spelled(

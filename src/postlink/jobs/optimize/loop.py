@@ -124,7 +124,7 @@ class _Run:
             self._project.put_in_place(self._plain)
         elif best.name != PLAIN:
             sources = self._project.written_sources(best) if best.flags.layout_compile else []
-            origin = export.Origin(result.compiler, self._project.tree, sources)
+            origin = export.Provenance(result.compiler, self._project.tree, sources)
             written = export.write_flags(best.flags, self._steps.output, origin)
             result.files = [os.path.relpath(path) for path in written]
             if best.flags.rewrite:
@@ -177,7 +177,7 @@ class _Run:
 
     def _smallest(self) -> Build:
         result = self._result
-        builds = size.candidates(self._project, self._tools, self._settings.train)
+        builds = size.build_candidates(self._project, self._tools, self._settings.train)
         result.candidates = {build.name: size.total_bytes(build) for build in builds}
         best = min(builds, key=lambda build: result.candidates[build.name])
         result.recipe, result.description = best.name, size.DESCRIPTIONS[best.name]

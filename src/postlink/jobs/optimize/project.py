@@ -18,7 +18,7 @@ from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.wording import counted, option
 from postlink.jobs.optimize import wrapper
 from postlink.jobs.optimize.steps import Steps
-from postlink.jobs.optimize.tree import Tree, find_tree
+from postlink.jobs.optimize.tree import SourceTree, find_tree
 from postlink.program.binary import image_of
 from postlink.program.binary import open as open_binary
 
@@ -121,7 +121,7 @@ class Project:
         return all(Path(path).exists() and filecmp.cmp(path, copy) for path, copy in pairs)
 
     @cached_property
-    def tree(self) -> Tree:
+    def tree(self) -> SourceTree:
         return find_tree(self.builds[PLAIN].linked)
 
     def written_sources(self, build: Build) -> list[Path]:
@@ -167,20 +167,23 @@ class Project:
         if name == PLAIN:
             _warn_of_oddities(notes)
         self.steps.remember("in place", name)
+        objects = {n["output"]: n["copy"] for n in notes if n["copy"] and not n["links"]}
         return Build(
             name,
             flags,
             # A crate may bring many C files with it, and is still a Rust program.
-            max(drivers, key=lambda each: (wrapper.family_of(each) == "rustc", drivers[each])),
-            drivers.total(),
-            linked,
-            installed,
-            list({n["output"]: n["copy"] for n in notes if n["copy"] and not n["links"]}.values()),
-            any(word.startswith("-flto") for note in notes for word in note["words"]),
-            seconds,
-            _start_of(folder),
-            sorted({source for note in notes for source in note["sources"]}),
-            sorted({path for note in notes for path in note["included"]}),
+            compiler=max(
+                drivers, key=lambda each: (wrapper.family_of(each) == "rustc", drivers[each])
+            ),
+            compiled=drivers.total(),
+            linked=linked,
+            installed=installed,
+            objects=list(objects.values()),
+            has_lto=any(word.startswith("-flto") for note in notes for word in note["words"]),
+            seconds=seconds,
+            began=_start_of(folder),
+            sources=sorted({source for note in notes for source in note["sources"]}),
+            included=sorted({path for note in notes for path in note["included"]}),
         )
 
     def _keep_installed(self, folder: Path, notes: list[dict[str, Any]]) -> dict[str, str]:

@@ -8,7 +8,7 @@ from postlink.core.errors import AbsentError
 from postlink.core.wording import option
 from postlink.jobs.optimize.project import Flags
 from postlink.jobs.optimize.toolchain import Toolchain
-from postlink.jobs.optimize.tree import Tree
+from postlink.jobs.optimize.tree import SourceTree
 
 #: The first clang whose driver and lld take a block map apart from block sections.
 _BLOCK_MAP_SINCE = 19
@@ -21,7 +21,7 @@ _BOLT_FLAGS = [
 QUIET_CLANG = ["-Wno-unused-command-line-argument", "-Wno-backend-plugin"]
 
 
-class Profile(StrEnum):
+class ProfileKind(StrEnum):
     """A recipe is named after its kind of profile."""
 
     PROBES = "probes"
@@ -30,7 +30,7 @@ class Profile(StrEnum):
     INSTRUMENTED = "instrumented"
 
 
-class Layout(StrEnum):
+class LayoutMethod(StrEnum):
     BLOCKS = "a layout of blocks and functions"
     BOLT = "BOLT"
     FUNCTIONS = "an order of functions"
@@ -38,23 +38,23 @@ class Layout(StrEnum):
 
 
 _PROFILES = {
-    Profile.PROBES: "a sample profile by pseudo probes",
-    Profile.CONTEXTS: "a context-sensitive sample profile",
-    Profile.LINES: "a sample profile by lines",
-    Profile.INSTRUMENTED: "instrumented PGO",
+    ProfileKind.PROBES: "a sample profile by pseudo probes",
+    ProfileKind.CONTEXTS: "a context-sensitive sample profile",
+    ProfileKind.LINES: "a sample profile by lines",
+    ProfileKind.INSTRUMENTED: "instrumented PGO",
 }
 #: For each family, the recipes from best to worst, and why the first is first.
 _PREFERENCE = {
     "clang": (
-        (Profile.PROBES, Profile.CONTEXTS, Profile.INSTRUMENTED, Profile.LINES),
+        (ProfileKind.PROBES, ProfileKind.CONTEXTS, ProfileKind.INSTRUMENTED, ProfileKind.LINES),
         "with clang, probes gain the most and survive changes to the source",
     ),
     "gcc": (
-        (Profile.INSTRUMENTED, Profile.LINES),
+        (ProfileKind.INSTRUMENTED, ProfileKind.LINES),
         "GCC gains more from its own counters than from samples",
     ),
     "rustc": (
-        (Profile.INSTRUMENTED, Profile.LINES),
+        (ProfileKind.INSTRUMENTED, ProfileKind.LINES),
         "rustc has no pseudo probes, and takes samples only by unstable flags",
     ),
 }
@@ -62,10 +62,10 @@ _PREFERENCE = {
 
 @dataclass(frozen=True)
 class Recipe:
-    profile: Profile
-    layout: Layout
+    profile: ProfileKind
+    layout: LayoutMethod
     tools: Toolchain
-    tree: Tree = field(default_factory=Tree)
+    tree: SourceTree = field(default_factory=SourceTree)
 
     def __str__(self) -> str:
         return f"{_PROFILES[self.profile]}, then {self.layout}"
@@ -86,9 +86,9 @@ class Recipe:
         return self._for_layout(self._for_samples(flags))
 
     def _for_samples(self, flags: Flags) -> Flags:
-        if self.profile == Profile.INSTRUMENTED:
+        if self.profile == ProfileKind.INSTRUMENTED:
             return flags
-        if self.profile != Profile.LINES:
+        if self.profile != ProfileKind.LINES:
             probes = ["-fpseudo-probe-for-profiling"]
             return flags.plus(["-g", *probes], probes)
         if flags.family == "rustc":
@@ -97,13 +97,13 @@ class Recipe:
         return flags.plus(["-g", *["-fdebug-info-for-profiling"] * (flags.family == "clang")], [])
 
     def _for_layout(self, flags: Flags) -> Flags:
-        if self.layout == Layout.BOLT:
+        if self.layout == LayoutMethod.BOLT:
             # BOLT splits functions itself, and cannot always follow GCC's splitting.
             unsplit = ["-fno-reorder-blocks-and-partition"] * (flags.family == "gcc")
             return flags.plus(unsplit, [*unsplit, *self.tools.for_linker("-Wl,--emit-relocs")])
-        if self.layout != Layout.NONE:
+        if self.layout != LayoutMethod.NONE:
             flags = flags.plus([], self.tools.lld_flags or [])
-        if self.layout == Layout.BLOCKS:  # With LTO, the linker generates the code.
+        if self.layout == LayoutMethod.BLOCKS:  # With LTO, the linker generates the code.
             return flags.plus(["-fbasic-block-address-map"], ["-Wl,--lto-basic-block-address-map"])
         return flags
 
@@ -113,7 +113,7 @@ class Recipe:
 
         A conditional tail call loses its probe, so that clang would take a hot call for cold.
         """
-        has_probes = self.profile in (Profile.PROBES, Profile.CONTEXTS)
+        has_probes = self.profile in (ProfileKind.PROBES, ProfileKind.CONTEXTS)
         return self.common.plus(["-fno-optimize-sibling-calls"] * has_probes, [])
 
     def counting(self, folder: Path) -> Flags:
@@ -124,7 +124,7 @@ class Recipe:
         return self.common.plus(flags, flags)
 
     def using(self, profile: Path) -> Flags:
-        family, is_counted = self.tools.family, self.profile == Profile.INSTRUMENTED
+        family, is_counted = self.tools.family, self.profile == ProfileKind.INSTRUMENTED
         if family == "rustc":
             # Inference makes the counts of lines add up, as it does for probes unasked.
             sampled = [f"-Zprofile-sample-use={profile}", "-Cllvm-args=-sample-profile-use-profi"]
@@ -175,7 +175,7 @@ def choose(tools: Toolchain, asked: str | None, given: Situation) -> tuple[list[
     preferred, why_first = _PREFERENCE[tools.family]
     layout, layout_note = _best_layout(tools, given)
     recipes, obstacles = [], []
-    for profile in preferred if asked in (None, "all") else [Profile(asked)]:
+    for profile in preferred if asked in (None, "all") else [ProfileKind(asked)]:
         recipe = Recipe(profile, layout, tools)
         if obstacle := _obstacle(recipe, given):
             obstacles.append(f"{profile} {obstacle}")
@@ -189,38 +189,38 @@ def choose(tools: Toolchain, asked: str | None, given: Situation) -> tuple[list[
     return recipes, "; ".join([*reasons, *obstacles, *filter(None, [layout_note])])
 
 
-def _best_layout(tools: Toolchain, given: Situation) -> tuple[Layout, str | None]:
+def _best_layout(tools: Toolchain, given: Situation) -> tuple[LayoutMethod, str | None]:
     """The layout, and what a better one lacks."""
     if given.is_too_brief:
-        return Layout.NONE, None
+        return LayoutMethod.NONE, None
     if given.can_train and tools.why_no_recording:
         if not given.has_recordings:
-            return Layout.NONE, f"a layout needs a recording: {tools.why_no_recording}"
+            return LayoutMethod.NONE, f"a layout needs a recording: {tools.why_no_recording}"
         note = f"a layout of blocks needs a recording: {tools.why_no_recording}"
     elif not given.can_train:
         note = f"a layout of blocks needs {option('--train')}, to record the new build"
     elif tools.family == "clang" and tools.major >= _BLOCK_MAP_SINCE and tools.lld_flags:
-        return Layout.BLOCKS, None
+        return LayoutMethod.BLOCKS, None
     elif tools.bolt and given.strips_later:
         note = "BOLT needs a build that does not strip, since GNU strip breaks its output"
     elif tools.bolt:
-        return Layout.BOLT, None
+        return LayoutMethod.BOLT, None
     else:
         other = f", or clang {_BLOCK_MAP_SINCE} and lld" * (tools.family == "clang")
         note = f"a layout of blocks needs llvm-bolt{other}"
     # lld cannot read GCC's LTO objects, and GCC orders functions by its profile anyway.
     if tools.family == "gcc":
-        return Layout.NONE, note
+        return LayoutMethod.NONE, note
     if tools.lld_flags is None:
-        return Layout.NONE, f"{note}; an order of functions needs lld"
-    return Layout.FUNCTIONS, note
+        return LayoutMethod.NONE, f"{note}; an order of functions needs lld"
+    return LayoutMethod.FUNCTIONS, note
 
 
 def _obstacle(recipe: Recipe, given: Situation) -> str | None:
     tools = recipe.tools
     if recipe.profile not in _PREFERENCE[tools.family][0]:
         return "needs clang"
-    if recipe.profile == Profile.INSTRUMENTED:
+    if recipe.profile == ProfileKind.INSTRUMENTED:
         if given.has_recordings:
             return "cannot use recordings"
         if tools.family != "gcc" and not tools.profdata:
@@ -229,7 +229,7 @@ def _obstacle(recipe: Recipe, given: Situation) -> str | None:
         return refusal and f"needs the compiler's profiling runtime ({refusal})"
     if given.is_too_brief:
         return "needs more samples than the training gives"
-    if given.lacks_probes and recipe.profile != Profile.LINES:
+    if given.lacks_probes and recipe.profile != ProfileKind.LINES:
         return "needs recordings of a build with pseudo probes"
     if not given.has_recordings and tools.why_no_recording:
         return f"needs `postlink record` ({tools.why_no_recording})"

@@ -9,14 +9,17 @@ from postlink.core.errors import CorruptError, UsageError
 from postlink.core.files import PathLike
 from postlink.core.user_input import read_text
 from postlink.core.wording import did_you_mean, option
-from postlink.jobs.optimize.recipes import Profile
+from postlink.jobs.optimize.recipes import ProfileKind
 from postlink.jobs.optimize.timing import FEWEST_ROUNDS
 
 GOALS = ("speed", "size")
-RECIPES = (*map(str, Profile), "all")
+RECIPES = (*map(str, ProfileKind), "all")
 _TEXTS = ("build", "clean", "test", "measure", "goal", "recipe", "output")
 _LISTS = ("train", "recordings", "binaries")
-_NUMBERS = {"rounds": (int,), "min_match": (int, float)}
+_NUMBERS: dict[str, tuple[str, tuple[type, ...]]] = {
+    "rounds": ("a whole number", (int,)),
+    "min_match": ("a number", (int, float)),
+}
 
 
 @dataclass(frozen=True)
@@ -84,5 +87,6 @@ def _problem(key: str, value: object) -> str | None:
         items = value if isinstance(value, list) else [value]
         return None if all(isinstance(i, str) for i in items) else "must be a list of strings"
     if key in _NUMBERS:
-        return None if type(value) in _NUMBERS[key] else "must be a whole number"
+        wanted, types = _NUMBERS[key]
+        return None if type(value) in types else f"must be {wanted}"
     return f"unknown key{did_you_mean(key, [*_TEXTS, *_LISTS, *_NUMBERS])}"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from postlink.core.errors import AbsentError, PostlinkWarning, warn
+from postlink.core.errors import AbsentError, PostlinkWarning, UsageError, warn
 from postlink.core.suffixes import MERGED_SUFFIX
 from postlink.jobs.cgdata.merge import merge_codegen_data
 from postlink.jobs.hot.heat import hot
@@ -44,7 +44,7 @@ def total_bytes(build: Build) -> int:
     return sum(map(loaded_bytes, build.linked.values()))
 
 
-def candidates(project: Project, tools: Toolchain, train: tuple[str, ...]) -> list[Build]:
+def build_candidates(project: Project, tools: Toolchain, train: tuple[str, ...]) -> list[Build]:
     """The builds to choose from, the plain one included."""
     flags = _unmerged_flags(tools)
     if train and tools.why_no_recording:
@@ -63,7 +63,10 @@ def candidates(project: Project, tools: Toolchain, train: tuple[str, ...]) -> li
     for trim in ("postlink", "llvm") if first.objects else ():
         path = steps.output / "size" / f"{trim}.cgdata"
         path.parent.mkdir(exist_ok=True)
-        data = _merged(first, trim == "postlink", hot_names)
+        merged = _by_real_sizes(first) if trim == "postlink" else merge_codegen_data(first.objects)
+        if merged is None:
+            continue
+        data = _without_hot(merged, hot_names)
         if data.tree is None and data.functions is None:
             continue
         write_codegen_data(data, path)
@@ -98,12 +101,21 @@ def _hot(project: Project, build: Build, train: tuple[str, ...]) -> list[str]:
     return list(filter(None, names))
 
 
-def _merged(first: Build, by_real_sizes: bool, hot_names: set[str]) -> CodegenData:
+def _by_real_sizes(first: Build) -> CodegenData | None:
+    """The merge that is trimmed by the largest program of round one, if that can serve."""
     largest = max(first.linked.values(), key=lambda path: Path(path).stat().st_size)
-    # Its advice is for those who run the rounds by hand. Here each result is measured.
+    # Its advice is for those who run the rounds by hand. Here each result is measured, and the
+    # other merge says what is wrong with the objects.
     quiet = warnings.catch_warnings(action="ignore", category=PostlinkWarning)
-    with training.opened([largest]) as (baseline,), quiet:
-        data = merge_codegen_data(first.objects, baseline=baseline if by_real_sizes else None)
+    try:
+        with training.opened([largest]) as (baseline,), quiet:
+            return merge_codegen_data(first.objects, baseline=baseline)
+    except UsageError as error:  # As when the linker has dropped all that could be merged.
+        warn(f"the trim by real sizes was not tried, since {error.cause}")
+        return None
+
+
+def _without_hot(data: CodegenData, hot_names: set[str]) -> CodegenData:
     if (functions := data.functions) is None:
         return data
     # Round two finds a function by its hash, so a hot one takes its whole group out.

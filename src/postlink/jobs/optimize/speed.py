@@ -10,12 +10,12 @@ from pathlib import Path
 from postlink.core.errors import AbsentError, PostlinkError, warn
 from postlink.core.wording import option
 from postlink.jobs.check.gate import check_profile
-from postlink.jobs.check.losses import CURES, Match, Reason, passes
+from postlink.jobs.check.losses import CURES, Loss, Match, passes
 from postlink.jobs.layout.bolt import bolt_profile
 from postlink.jobs.layout.plan import CodeLayout, plan_layout
 from postlink.jobs.optimize import training
 from postlink.jobs.optimize.project import Build, Flags, Project
-from postlink.jobs.optimize.recipes import Layout, Profile, Recipe
+from postlink.jobs.optimize.recipes import LayoutMethod, ProfileKind, Recipe
 from postlink.jobs.optimize.settings import Settings
 from postlink.jobs.optimize.training import Trained
 from postlink.jobs.profgen.generate import sample_profile
@@ -39,22 +39,22 @@ class Attempt:
 
     def run(self) -> Build:
         name = self.recipe.profile
-        is_counted = name == Profile.INSTRUMENTED
+        is_counted = name == ProfileKind.INSTRUMENTED
         make_profile = self._count if is_counted else self._sample
         profile = Path(self._steps.once(f"{name} profile", make_profile))
         build = self._project.build(f"{name} profiled", self.recipe.using(profile))
         if not is_counted:
             self._check_profile(build, profile)
-        if self.recipe.layout == Layout.NONE:
+        if self.recipe.layout == LayoutMethod.NONE:
             return build
         try:
             flags = self._steps.once(f"{name} layout", lambda: asdict(self._lay_out(build)))
         except training.ScarceSamplesError:
             warn("the training gives too few samples for a layout; longer runs would give more")
-            self.recipe = replace(self.recipe, layout=Layout.NONE)
+            self.recipe = replace(self.recipe, layout=LayoutMethod.NONE)
             return build
         build = self._project.build(f"{name} laid-out", Flags(**flags))
-        if self.recipe.layout != Layout.BOLT:  # BOLT leaves no tables that still hold.
+        if self.recipe.layout != LayoutMethod.BOLT:  # BOLT leaves no tables that still hold.
             if not is_counted:
                 self._check_profile(build, profile)
             self._check_layout(build)
@@ -87,13 +87,13 @@ class Attempt:
 
     def _sample(self) -> str:
         for_gcc = self.recipe.tools.family == "gcc"
-        has_contexts = self.recipe.profile == Profile.CONTEXTS
+        has_contexts = self.recipe.profile == ProfileKind.CONTEXTS
         with self._first_recordings(has_contexts) as trained:
             profile = sample_profile(
                 trained.binaries.values(),
                 trained.recordings,
                 for_gcc=for_gcc,
-                ignore_probes=self.recipe.profile == Profile.LINES,
+                ignore_probes=self.recipe.profile == ProfileKind.LINES,
                 ignore_call_stacks=not has_contexts,
             )
         if has_contexts and not profile.preinlined:
@@ -133,9 +133,9 @@ class Attempt:
         else:  # Names of functions outlast a rebuild, which blocks do not.
             recorded = self._first_recordings()
         with recorded as trained:
-            if self.recipe.layout == Layout.BOLT:
+            if self.recipe.layout == LayoutMethod.BOLT:
                 return replace(build.flags, rewrite=self._bolt_commands(trained))
-            move_blocks = self.recipe.layout == Layout.BLOCKS
+            move_blocks = self.recipe.layout == LayoutMethod.BLOCKS
             layouts = [
                 plan_layout(binary, trained.recordings, move_blocks=move_blocks)
                 for binary in trained.binaries.values()
@@ -187,7 +187,7 @@ class Attempt:
         self.matches[what] = worst.match
         verdict = f"{worst.match:.1%} of the {what} was applied"
         if not passes(worst.match, self._settings.min_match):
-            reason = Reason(next(iter(worst.reasons)))
+            reason = Loss(next(iter(worst.reasons)))
             raise CheckError(
                 f"in the {build.name} build only {verdict} ({reason}: {CURES[reason]})"
             )

@@ -9,7 +9,7 @@ _CACHE_ENTRY = re.compile(r"^(CMAKE_HOME_DIRECTORY|CMAKE_BUILD_TYPE):\w+=(.*)$",
 
 
 @dataclass(frozen=True)
-class Tree:
+class SourceTree:
     source: Path = field(default_factory=Path.cwd)
     objects: Path = field(default_factory=Path.cwd)
     #: If CMake drives the build: the folder of its top CMakeLists.txt, and its build type.
@@ -17,13 +17,13 @@ class Tree:
     build_type: str = ""
 
 
-def find_tree(linked: Iterable[str]) -> Tree:
+def find_tree(linked: Iterable[str]) -> SourceTree:
     """Both are the current folder, unless the cache of CMake lies above a linked file."""
     caches = (folder / "CMakeCache.txt" for path in linked for folder in Path(path).parents)
     if not (cache := next(filter(Path.is_file, caches), None)):
-        return Tree()
+        return SourceTree()
     entries = dict(_CACHE_ENTRY.findall(cache.read_text(errors="surrogateescape")))
     home = Path(entries.get("CMAKE_HOME_DIRECTORY", "")).resolve()
     # A repository may have its CMakeLists.txt in a subfolder, and sources beside that.
     source = Path.cwd() if home.is_relative_to(Path.cwd()) else home
-    return Tree(source, cache.parent, home, entries.get("CMAKE_BUILD_TYPE", ""))
+    return SourceTree(source, cache.parent, home, entries.get("CMAKE_BUILD_TYPE", ""))

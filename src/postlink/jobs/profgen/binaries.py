@@ -70,7 +70,7 @@ def _require_one_kind(kinds: dict[str, tuple[bool, bool]]) -> None:
             raise UsageError(f"{cause}; compile both alike{cure}", names[True])
 
 
-def add_up(parts: Sequence[SampleProfile]) -> SampleProfile:
+def sum_profiles(parts: Sequence[SampleProfile]) -> SampleProfile:
     """The first takes in the rest. A function that several binaries have gets the sum."""
     total = parts[0]
     for part in parts[1:]:

@@ -7,13 +7,13 @@ from postlink.core.errors import AbsentError, UsageError, warn
 from postlink.core.files import PathLike, output_file
 from postlink.core.parallel import Workers
 from postlink.core.user_input import Paths
-from postlink.jobs.profgen.binaries import Subject, add_up, subjects_of
-from postlink.jobs.profgen.sources import Sampled, Source
+from postlink.jobs.profgen.binaries import Subject, subjects_of, sum_profiles
+from postlink.jobs.profgen.sources import CountSource, Sampled
 from postlink.profiles import shaping
-from postlink.profiles.lines.source_counts import symbolize
+from postlink.profiles.lines import source_counts
 from postlink.profiles.model import SampleProfile
 from postlink.profiles.options import ProfileOptions
-from postlink.profiles.probes.probe_counts import correlate
+from postlink.profiles.probes import probe_counts
 from postlink.profiles.profiled_program import OffsetBase
 from postlink.profiles.sample_size import warn_if_clustered, warn_if_too_few
 from postlink.profiles.vtable_reads import VtableReads, read_vtables
@@ -63,33 +63,24 @@ def sample_profile(
     if for_gcc and (vtables or data_recordings):
         raise UsageError("GCC's profile cannot hold vtable counts")
     subjects = subjects_of([image_of(each, debug_binary) for each in listed], dwp, ignore_probes)
-    options, name = options or ProfileOptions(), subjects[0].program.file.name
+    options = options or ProfileOptions()
     if from_profile:
         if recordings or unsymbolized or vtables or data_recordings:
             raise UsageError("give either a profile to start from, or what is to be counted")
-        if from_profile.probe_based != bool(subjects[0].probed) or from_profile.hashed_names:
-            raise UsageError(
-                f"the profile ({from_profile.kind}) is not of this kind of build", name
-            )
-        if from_profile.context_sensitive:
-            from postlink.jobs.profgen.by_context import ContextProfiler
-
-            contexts = ContextProfiler(options, trim_cold)
-            return _completed(contexts.of_profile(subjects, from_profile), subjects, options)
-        profile = _trimmed(copy.deepcopy(from_profile), totals_from_lines, trim_cold, options)
+        profile = _reshaped(from_profile, subjects, totals_from_lines, trim_cold, options)
         return _completed(profile, subjects, options)
 
-    source = Source(recordings, unsymbolized, offsets_from, workers, pid)
+    source = CountSource(recordings, unsymbolized, offsets_from, workers, pid)
     found = source.read(subjects, with_stacks=not (ignore_call_stacks or for_gcc))
     reads = _vtable_reads(source, found, data_recordings) if vtables or data_recordings else {}
     if for_gcc:
         from postlink.profiles.gcc import source_counts as gcc_counts
 
         parts = [
-            gcc_counts.symbolize(subject.program, counts, gcov_version, all_functions)
+            gcc_counts.correlate(subject.program, counts, gcov_version, all_functions)
             for subject, _, counts, _ in found
         ]
-        profile = _trimmed(add_up(parts), totals_from_lines, trim_cold, options)
+        profile = _trimmed(sum_profiles(parts), totals_from_lines, trim_cold, options)
     elif found[0].by_stack:
         from postlink.jobs.profgen.by_context import ContextProfiler
 
@@ -100,12 +91,7 @@ def sample_profile(
             _flat(found, reads, all_functions), totals_from_lines, trim_cold, options
         )
     profile = _completed(profile, subjects, options)
-    if reads and not any(each.vtables for each in profile.iter_nested()):
-        warn(f"{name}: no sampled instruction read a vtable, so there are no vtable counts")
-    for subject, recorded, *_ in found:
-        if recorded:
-            warn_if_clustered(subject.program.file.name, recorded.bursts)
-            warn_if_too_few(subject.program.file.name, recorded)
+    _warn_of_weak_counts(profile, found, has_reads=bool(reads))
     return profile
 
 
@@ -133,7 +119,7 @@ def write_unsymbolized_profile(
 
     subject = Subject.of(image_of(binary), None, ignore_probes or ignore_call_stacks)
     base = subject.program.base_address(offsets_from)
-    source = Source(recordings, unsymbolized, offsets_from, workers, pid)
+    source = CountSource(recordings, unsymbolized, offsets_from, workers, pid)
     ((_, recorded, counts, by_stack),) = source.read([subject], subject.probed is not None)
     if recorded and recorded.has_call_stacks and not (subject.probed or ignore_call_stacks):
         warn(
@@ -148,7 +134,9 @@ def write_unsymbolized_profile(
             unsymbolized_format.write(counts, stream, base)
 
 
-def _vtable_reads(source: Source, found: list[Sampled], apart: Recorded) -> dict[str, VtableReads]:
+def _vtable_reads(
+    source: CountSource, found: list[Sampled], apart: Recorded
+) -> dict[str, VtableReads]:
     """By the name of each binary. `apart` has the data accesses, if the other recordings do not."""
     data = apart and source.read_once([each.subject for each in found], apart)
     reads = {}
@@ -158,14 +146,44 @@ def _vtable_reads(source: Source, found: list[Sampled], apart: Recorded) -> dict
     return reads
 
 
+def _reshaped(
+    profile: SampleProfile,
+    subjects: list[Subject],
+    totals_from_lines: bool,
+    trim_cold: bool,
+    options: ProfileOptions,
+) -> SampleProfile:
+    """A copy, trimmed and pre-inlined as if it had just been counted."""
+    if profile.probe_based != bool(subjects[0].probed) or profile.hashed_names:
+        cause = f"the profile ({profile.kind}) is not of this kind of build"
+        raise UsageError(cause, subjects[0].program.file.name)
+    if profile.context_sensitive:
+        from postlink.jobs.profgen.by_context import ContextProfiler
+
+        return ContextProfiler(options, trim_cold).of_profile(subjects, profile)
+    return _trimmed(copy.deepcopy(profile), totals_from_lines, trim_cold, options)
+
+
+def _warn_of_weak_counts(profile: SampleProfile, found: list[Sampled], has_reads: bool) -> None:
+    if has_reads and not any(each.vtables for each in profile.iter_nested()):
+        name = found[0].subject.program.file.name
+        warn(f"{name}: no sampled instruction read a vtable, so there are no vtable counts")
+    for subject, recorded, *_ in found:
+        if recorded:
+            warn_if_clustered(subject.program.file.name, recorded.bursts)
+            warn_if_too_few(subject.program.file.name, recorded)
+
+
 def _flat(found: list[Sampled], reads: dict[str, VtableReads], fill_all: bool) -> SampleProfile:
     parts = []
     for (_, program, probed), _, counts, _ in found:
         own = reads.get(program.file.name)
         parts.append(
-            correlate(probed, counts, own) if probed else symbolize(program, counts, own, fill_all)
+            probe_counts.correlate(probed, counts, own)
+            if probed
+            else source_counts.correlate(program, counts, own, fill_all)
         )
-    return add_up(parts)
+    return sum_profiles(parts)
 
 
 def _trimmed(

@@ -36,7 +36,7 @@ class Sampled(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Source:
+class CountSource:
     recordings: Recorded
     unsymbolized: Paths
     offsets_from: OffsetBase

@@ -8,7 +8,7 @@ from cython.cimports.libc.string import memcpy
 from cython.cimports.postlink.core.digits import NUMBER_ROOM, write_decimal, write_hex
 from cython.cimports.postlink.core.native import U8s, U16s, U64s, u8, u32, u64
 from cython.cimports.postlink.core.output_buffer import OutputBuffer
-from cython.cimports.postlink.jobs.readobj._printer import Printer
+from cython.cimports.postlink.jobs.readobj._printer import STRIDE, Printer
 
 from postlink.core.arrays import Array
 from postlink.jobs.readobj import templates
@@ -211,7 +211,7 @@ class BlockMapPrinter:
     ) -> cython.int:
         text: bytes
         for text in self.printer.template(describe, *shape):  # type: ignore[misc]
-            padded: bytes = text + bytes(32)
+            padded: bytes = text + bytes(STRIDE)
             self.texts.append(padded)
             template.pieces[template.count].text = padded
             template.pieces[template.count].size = len(text)
@@ -233,16 +233,17 @@ class BlockMapPrinter:
     @cython.nogil
     @cython.exceptval(-1)
     def _put(self, piece: cython.pointer[Piece]) -> cython.int:
-        """Copies in strides of 32 bytes, and leaves room for them and for a number."""
+        """Copies in whole strides, and leaves room for them and for a number."""
         size: cython.Py_ssize_t = piece.size
         text: cython.p_const_char = piece.text
-        if size + 32 + NUMBER_ROOM > self.out.capacity - self.out.length:
-            self.out.make_room(size + 32 + NUMBER_ROOM)
+        if size + STRIDE + NUMBER_ROOM > self.out.capacity - self.out.length:
+            self.out.make_room(size + STRIDE + NUMBER_ROOM)
         place: cython.p_uchar = self.out.start + self.out.length
         self.out.length += size
-        i: cython.Py_ssize_t
-        for i in range(0, size, 32):
-            memcpy(place + i, text + i, 32)
+        done: cython.Py_ssize_t = 0
+        while done < size:
+            memcpy(place + done, text + done, STRIDE)
+            done += STRIDE
         return 0
 
     @cython.cfunc

@@ -4,6 +4,11 @@ from postlink.core.native cimport u64
 from postlink.core.output_buffer cimport OutputBuffer
 
 
+cdef enum:
+    # Text is copied this many bytes at a time, which the C compiler does without a call.
+    STRIDE = 32
+
+
 @cython.final
 cdef class Printer:
     cdef readonly OutputBuffer out

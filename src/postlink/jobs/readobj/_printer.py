@@ -95,15 +95,6 @@ class Printer:
             return self.verbatim(key, b"true" if value else b"false")
         return self.verbatim(key, b"Yes" if value else b"No")
 
-    def named_number(self, key: cython.p_const_char, name: bytes, value: int) -> None:
-        if self.json:
-            self.begin_object(key)
-            self.verbatim(b"Name", name)
-            self.number(b"Value", value)
-            self.end()
-        else:
-            self.verbatim(key, b"%s (%d)" % (name, value))
-
     def strings(self, key: cython.p_const_char, values: list[bytes]) -> None:
         """A list of plain values, which the LLVM style keeps on one line."""
         if self.json:

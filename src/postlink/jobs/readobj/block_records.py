@@ -11,7 +11,7 @@ from postlink.core.output_buffer import OutputBuffer
 from postlink.core.threads import ordered_map, usable_cores
 from postlink.jobs.readobj._block_map import BlockMapPrinter
 from postlink.jobs.readobj._printer import Printer
-from postlink.jobs.readobj.naming import FunctionNames
+from postlink.jobs.readobj.naming import SymbolTexts
 from postlink.tables._block_map import BlockMapDecoder
 from postlink.tables.block_map import Outline
 from postlink.tables.block_map_layout import Detail
@@ -40,7 +40,7 @@ class RecordPrinter:
         printer: Printer,
         stream: BinaryIO,
         outline: Outline,
-        names: FunctionNames,
+        names: SymbolTexts,
         ratios: bool,
     ) -> None:
         self.printer, self.stream, self.outline, self.ratios = printer, stream, outline, ratios

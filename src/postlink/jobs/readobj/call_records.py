@@ -7,7 +7,7 @@ import numpy as np
 from postlink.core.arrays import Addresses, group_starts
 from postlink.core.errors import CorruptError, PostlinkError, warn
 from postlink.jobs.readobj._printer import Printer
-from postlink.jobs.readobj.naming import FunctionNames
+from postlink.jobs.readobj.naming import SymbolTexts
 from postlink.objfile.base import Section
 from postlink.objfile.elf import ElfFile
 from postlink.tables.call_graph import CallGraphReading
@@ -20,7 +20,7 @@ PrintFunction = Callable[[int, int], None]
 
 
 def print_call_graph(
-    printer: Printer, file: ElfFile, reading: CallGraphReading, names: FunctionNames
+    printer: Printer, file: ElfFile, reading: CallGraphReading, names: SymbolTexts
 ) -> None:
     records = reading.records
     first_callee = group_starts(records.callee_count).tolist()
@@ -59,7 +59,7 @@ def _as_small_set(values: Iterable[int]) -> list[int]:
 
 
 def _function_printers(
-    printer: Printer, file: ElfFile, reading: CallGraphReading, names: FunctionNames
+    printer: Printer, file: ElfFile, reading: CallGraphReading, names: SymbolTexts
 ) -> Iterator[PrintFunction]:
     """For each record, the way to print its functions."""
     addresses = np.union1d(reading.records.address, reading.records.callee)
@@ -70,7 +70,7 @@ def _function_printers(
         yield from [chosen] * count
 
 
-def _by_address(printer: Printer, addresses: Addresses, names: FunctionNames) -> PrintFunction:
+def _by_address(printer: Printer, addresses: Addresses, names: SymbolTexts) -> PrintFunction:
     names_at = dict(zip(addresses.tolist(), names.all_at(addresses), strict=True))
 
     def print_function(address: int, field: int) -> None:
@@ -82,7 +82,7 @@ def _by_address(printer: Printer, addresses: Addresses, names: FunctionNames) ->
 
 
 def _by_relocation(
-    printer: Printer, file: ElfFile, section: Section, names: FunctionNames
+    printer: Printer, file: ElfFile, section: Section, names: SymbolTexts
 ) -> PrintFunction:
     symbol_at = _relocation_symbols(file, section)
 

@@ -1,7 +1,7 @@
 """The GNU style, which is llvm-readelf's."""
 
 from postlink.core.arrays import group_starts
-from postlink.jobs.readobj.naming import FunctionNames
+from postlink.jobs.readobj.naming import SymbolTexts
 from postlink.tables.call_graph import CallGraphReading
 from postlink.tables.call_graph_layout import TargetKind
 
@@ -17,7 +17,7 @@ def stack_sizes(functions: list[list[bytes]], sizes: list[int]) -> bytes:
     return b"\nStack Sizes:\n         Size     Functions\n" + b"".join(rows)
 
 
-def call_graph(reading: CallGraphReading, names: FunctionNames) -> bytes:
+def call_graph(reading: CallGraphReading, names: SymbolTexts) -> bytes:
     """llvm-readelf prints nothing for a call graph, so this layout is ours."""
     records = reading.records
     functions = names.describe(records.address, names.file.function_names(records.address))

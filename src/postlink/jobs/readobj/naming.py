@@ -65,7 +65,7 @@ def name_encoder(json: bool, terminal: bool) -> Callable[[str], bytes]:
     return encode
 
 
-class FunctionNames:
+class SymbolTexts:
     """The function symbols at an address, in the order of `.symtab`, ready to print."""
 
     def __init__(self, file: ElfFile, encode: Callable[[str], bytes], demangles: bool) -> None:

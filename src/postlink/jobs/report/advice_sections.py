@@ -9,10 +9,10 @@ from postlink.core.table import Table
 from postlink.core.wording import counted, format_bytes
 from postlink.jobs.layout.plan import CodeLayout
 from postlink.jobs.layout.render import figure_labels
-from postlink.jobs.report.catalog import Catalog
+from postlink.jobs.report.catalog import NameCatalog
 from postlink.jobs.report.document import (
+    PageSection,
     Part,
-    Section,
     column,
     heading,
     listing,
@@ -26,7 +26,7 @@ from postlink.jobs.stack.results import Gap, RootDepth, StackDepths, keeps_budge
 _VIA = {"root": "", "tail": "tail call", "indirect": "indirect call"}
 
 
-def layout_section(layout: CodeLayout) -> Section:
+def layout_section(layout: CodeLayout) -> PageSection:
     labels = figure_labels(layout)
     pairs = [(getattr(layout.before, name), getattr(layout.after, name)) for name in labels]
     columns = [
@@ -46,10 +46,10 @@ def layout_section(layout: CodeLayout) -> Section:
     name = "taken_branches" if layout.hot_blocks else "hot_pages"
     now, then = getattr(layout.before, name), getattr(layout.after, name)
     cards = [(f"{then / now - 1:+.0%}", f"{labels[name]}, if laid out")] if now else []
-    return Section("layout", "Layout gain", parts, cards)
+    return PageSection("layout", "Layout gain", parts, cards)
 
 
-def virtual_call_section(catalog: Catalog, table: Table) -> Section:
+def virtual_call_section(catalog: NameCatalog, table: Table) -> PageSection:
     sites = {row.site: row.monomorphic for row in table}
     single = sum(sites.values())
     finding = f"Of {counted(len(sites), 'site')}, {single:,} nearly always saw one type."
@@ -68,7 +68,7 @@ def virtual_call_section(catalog: Catalog, table: Table) -> Section:
     ]
     parts = [text(finding), listing("virtual-calls", "Virtual calls", columns)]
     cards = [(f"{single:,} of {len(sites):,}", "virtual calls have one type")]
-    return Section("virtual-calls", "Virtual calls", parts, cards)
+    return PageSection("virtual-calls", "Virtual calls", parts, cards)
 
 
 def _call_site(row: Any) -> str:
@@ -77,7 +77,7 @@ def _call_site(row: Any) -> str:
     return f"{line}{row.site:#x}"
 
 
-def stack_section(catalog: Catalog, depths: StackDepths) -> Section | None:
+def stack_section(catalog: NameCatalog, depths: StackDepths) -> PageSection | None:
     if not depths.roots:
         return None
     roots = sorted(depths.roots, key=lambda r: (not _is_at_risk(r), r.bounded, -r.bytes))
@@ -105,10 +105,10 @@ def stack_section(catalog: Catalog, depths: StackDepths) -> Section | None:
     most = max(nested.bytes if nested else 0, *(root.bytes for root in roots))
     is_bounded = not gaps and all(each.bounded for each in (*roots, nested) if each)
     cards = [(format_bytes(most) if is_bounded else "no bound", "deepest stack")]
-    return Section("stack", "Stack", parts, cards)
+    return PageSection("stack", "Stack", parts, cards)
 
 
-def frame_section(catalog: Catalog, table: Table) -> Section:
+def frame_section(catalog: NameCatalog, table: Table) -> PageSection:
     columns = [
         column("function", "name", catalog.at(table["address"].tolist(), table["function"])),
         numbers(table, "bytes", "number"),
@@ -116,7 +116,7 @@ def frame_section(catalog: Catalog, table: Table) -> Section:
         column("may be more, for", "choice", (g and g.replace("_", " ") for g in table["gap"])),
     ]
     frames = listing("frames", "Frame", columns) | {"sortedBy": "bytes"}
-    return Section("frames", "Largest frames", [frames] if len(table) else [])
+    return PageSection("frames", "Largest frames", [frames] if len(table) else [])
 
 
 def _may_overflow(root: RootDepth) -> bool:
@@ -127,12 +127,12 @@ def _is_at_risk(root: RootDepth) -> bool:
     return _may_overflow(root) or not keeps_budget(root)
 
 
-def _root_entry(catalog: Catalog, root: RootDepth) -> int | None:
+def _root_entry(catalog: NameCatalog, root: RootDepth) -> int | None:
     address = next((frame.address for frame in root.path if frame.function == root.name), None)
     return catalog.at([address], [root.name])[0]
 
 
-def _iter_paths(catalog: Catalog, roots: list[RootDepth]) -> Iterator[Part]:
+def _iter_paths(catalog: NameCatalog, roots: list[RootDepth]) -> Iterator[Part]:
     for root in roots:
         path = root.path
         names = catalog.at((f.address for f in path), (f.function for f in path))
@@ -150,7 +150,7 @@ def _iter_paths(catalog: Catalog, roots: list[RootDepth]) -> Iterator[Part]:
         yield listing("path", title, columns, ordered=True) | {"folded": root is not roots[0]}
 
 
-def _gaps(catalog: Catalog, gaps: list[tuple[int | None, Gap]]) -> Part:
+def _gaps(catalog: NameCatalog, gaps: list[tuple[int | None, Gap]]) -> Part:
     columns = [
         column("function", "name", catalog.only_function_named(gap.function for _, gap in gaps)),
         column("cause", "choice", (gap.cause.replace("_", " ") for _, gap in gaps)),

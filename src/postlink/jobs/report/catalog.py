@@ -14,7 +14,7 @@ from postlink.core.table import Column, Kind, Table
 from postlink.program.image import Image
 
 
-class Catalog:
+class NameCatalog:
     """The first entries are the functions of the images, in order. Use it in `shortening_names`."""
 
     def __init__(self, images: Sequence[Image]) -> None:
@@ -33,7 +33,7 @@ class Catalog:
             names = functions.name_column(np.arange(len(functions))).to_numpy()
             self._names += (name or NO_SYMBOL for name in names)
             self.members += [member] * len(functions)
-            for place in places_of(image, functions.address):
+            for place in place_texts(image, functions.address):
                 key = f"{member}:{place}" if member else place
                 uses[key] += 1  # Members may share a name, and so may sections.
                 self.keys.append(key if uses[key] == 1 else f"{key}({uses[key]})")
@@ -123,7 +123,7 @@ class Catalog:
         return self._others[name, key]
 
 
-def places_of(image: Image, addresses: Addresses) -> list[str]:
+def place_texts(image: Image, addresses: Addresses) -> list[str]:
     """Addresses as `lookup` shows them: in an object, a section and an offset."""
     table = image.for_users(Table({"address": Column(addresses, Kind.ADDRESS)}))
     places = [hex(address) for address in table["address"].tolist()]

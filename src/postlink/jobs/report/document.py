@@ -20,7 +20,7 @@ Part: TypeAlias = dict[str, Any]
 
 
 @dataclass
-class Section:
+class PageSection:
     id: str
     title: str
     parts: list[Part] = field(default_factory=list)

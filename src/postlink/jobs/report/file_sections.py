@@ -9,8 +9,8 @@ from postlink.core.names import NO_SYMBOL
 from postlink.core.table import Table
 from postlink.core.wording import format_bytes
 from postlink.jobs.inspect.inspection import Inspection
-from postlink.jobs.report.catalog import Catalog, places_of
-from postlink.jobs.report.document import Section, column, heading, listing, text, values_of
+from postlink.jobs.report.catalog import NameCatalog, place_texts
+from postlink.jobs.report.document import PageSection, column, heading, listing, text, values_of
 from postlink.program.image import Image
 from postlink.tables.kernel import readers as kernel
 
@@ -22,11 +22,11 @@ _MEASURES = {
 }
 
 
-def function_section(catalog: Catalog, found: Inspection) -> Section | None:
+def function_section(catalog: NameCatalog, found: Inspection) -> PageSection | None:
     if not catalog.function_count:
         return None
     sizes = [size for image in catalog.images for size in image.file.functions.size.tolist()]
-    places = [p for i in catalog.images for p in places_of(i, i.file.functions.address)]
+    places = [p for i in catalog.images for p in place_texts(i, i.file.functions.address)]
     columns = [
         column("function", "name", range(catalog.function_count)),
         column("member", "choice", catalog.members),
@@ -39,7 +39,7 @@ def function_section(catalog: Catalog, found: Inspection) -> Section | None:
             columns.append(column(title, "number" if title == "frame" else "count", values))
     functions = listing("functions", "Figures", columns) | {"sortedBy": "size"}
     cards = [(f"{catalog.function_count:,}", "functions")]
-    return Section("functions", "Functions", [functions], cards)
+    return PageSection("functions", "Functions", [functions], cards)
 
 
 def _joined(image: Image, name: str, measure: str) -> list[int | None]:
@@ -50,11 +50,11 @@ def _joined(image: Image, name: str, measure: str) -> list[int | None]:
     return values_of(Table({measure: joined}), measure)
 
 
-def size_section(catalog: Catalog, found: Inspection) -> Section | None:
+def size_section(catalog: NameCatalog, found: Inspection) -> PageSection | None:
     rows: list[tuple[int | None, str | None, str, Any]] = []
     for image, table in _iter_tables(catalog, "contents"):
         functions = catalog.holding(image, table["address"])
-        places = places_of(image, table["address"])
+        places = place_texts(image, table["address"])
         for row, function, place in zip(table, functions, places, strict=True):
             if row.kind != "function" or function is None:
                 (function,) = catalog.named([row.name or f"(rest of {row.section})"])
@@ -78,10 +78,10 @@ def size_section(catalog: Catalog, found: Inspection) -> Section | None:
         cards = [(format_bytes(firmware.flash), "of flash"), (format_bytes(firmware.ram), "of RAM")]
     else:
         cards = [(format_bytes(found.code_bytes), "of code")]
-    return Section("size", title, parts, cards)
+    return PageSection("size", title, parts, cards)
 
 
-def kernel_section(catalog: Catalog, found: Inspection) -> Section | None:
+def kernel_section(catalog: NameCatalog, found: Inspection) -> PageSection | None:
     by_function: Counter[tuple[str, int | None]] = Counter()
     by_key: Counter[tuple[str, str | None, str]] = Counter()
     for name in (name for reader in kernel.READERS for name in reader.tables):
@@ -90,7 +90,7 @@ def kernel_section(catalog: Catalog, found: Inspection) -> Section | None:
             functions = catalog.holding(image, table[site]) if site else [None] * len(table)
             by_function.update((name, function) for function in functions)
             if "key_address" in table:
-                places = places_of(image, table["key_address"])
+                places = place_texts(image, table["key_address"])
                 keys = zip(table["key"].tolist(), places, strict=True)
                 by_key.update((name, key, place) for key, place in keys)
     if not by_function:
@@ -110,16 +110,16 @@ def kernel_section(catalog: Catalog, found: Inspection) -> Section | None:
             column("sites", "count", by_key.values()),
         ]
         parts += [heading("By key"), listing("keys", "Keys", columns) | {"sortedBy": "sites"}]
-    return Section("kernel", "Kernel sites", parts)
+    return PageSection("kernel", "Kernel sites", parts)
 
 
-def _iter_tables(catalog: Catalog, name: str) -> Iterator[tuple[Image, Table]]:
+def _iter_tables(catalog: NameCatalog, name: str) -> Iterator[tuple[Image, Table]]:
     for image in catalog.images:
         if (table := image.find_table(name)) is not None:
             yield image, table
 
 
-def table_section(found: Inspection) -> Section:
+def table_section(found: Inspection) -> PageSection:
     covered = map(found.coverage, found.tables)
     columns = [
         column("table", "text", found.tables),
@@ -129,4 +129,4 @@ def table_section(found: Inspection) -> Section:
     ]
     parts = [listing("tables", "Tables", columns, ordered=True)] if found.tables else []
     parts += [text(f"No `{name}` table: {cure}.", "hint") for name, cure in found.absent.items()]
-    return Section("tables", "Tables", parts)
+    return PageSection("tables", "Tables", parts)

@@ -17,10 +17,10 @@ from postlink.jobs.annotate.sources import Sources
 from postlink.jobs.hot.drawing import draw_flow_graph
 from postlink.jobs.hot.heat import Heat
 from postlink.jobs.hot.spots import Hotspots, stacks_of
-from postlink.jobs.report.catalog import Catalog
+from postlink.jobs.report.catalog import NameCatalog
 from postlink.jobs.report.document import (
+    PageSection,
     Part,
-    Section,
     addresses,
     column,
     heading,
@@ -43,8 +43,8 @@ _MOST_CELLS, _SMALLEST_CELL = 4096, 16
 
 
 def hot_section(
-    catalog: Catalog, spots: Hotspots, heat: Heat, ips: tuple[Addresses, Array]
-) -> Section:
+    catalog: NameCatalog, spots: Hotspots, heat: Heat, ips: tuple[Addresses, Array]
+) -> PageSection:
     table = spots.functions
     columns = [
         column("function", "name", catalog.sampled(table)),
@@ -66,7 +66,7 @@ def hot_section(
     if cells := _code_map(catalog, *ips):
         how = f"{cells['cell']} to a cell, read like text. A cell leads to its hottest function."
         parts += [heading("The code in address order"), text(how, "hint"), cells]
-    return Section("hot", "What is hot", parts, [(f"{spots.samples:,}", "samples")])
+    return PageSection("hot", "What is hot", parts, [(f"{spots.samples:,}", "samples")])
 
 
 def _sample_columns(table: Table) -> list[Part]:
@@ -77,7 +77,7 @@ def _sample_columns(table: Table) -> list[Part]:
     ]
 
 
-def _flame_graph(catalog: Catalog, spots: Hotspots) -> Part:
+def _flame_graph(catalog: NameCatalog, spots: Hotspots) -> Part:
     tree = spots.stacks
     return {
         "type": "flame",
@@ -87,7 +87,7 @@ def _flame_graph(catalog: Catalog, spots: Hotspots) -> Part:
     }
 
 
-def _code_map(catalog: Catalog, ips: Addresses, counts: Array) -> Part | None:
+def _code_map(catalog: NameCatalog, ips: Addresses, counts: Array) -> Part | None:
     """The code sections, back to back, cut into cells of equal size."""
     (image,) = catalog.images
     file = image.file
@@ -118,7 +118,9 @@ def _code_map(catalog: Catalog, ips: Addresses, counts: Array) -> Part | None:
     }
 
 
-def line_section(catalog: Catalog, spots: Hotspots, sources: Sources | None) -> Section | None:
+def line_section(
+    catalog: NameCatalog, spots: Hotspots, sources: Sources | None
+) -> PageSection | None:
     table = spots.lines
     places = list(zip(values_of(table, "file"), values_of(table, "line"), strict=True))
     if not any(file for file, _ in places):
@@ -150,7 +152,7 @@ def line_section(catalog: Catalog, spots: Hotspots, sources: Sources | None) -> 
     if sources is None:
         how += " The page holds no source code; `--source` adds it."
     lines = listing("lines", "Lines that are mostly here, as counted in all functions", columns)
-    return Section("lines", "Which lines", [text(how, "hint"), lines])
+    return PageSection("lines", "Which lines", [text(how, "hint"), lines])
 
 
 def _source(sources: Sources | None, file: str | None, line: int | None) -> str | None:
@@ -175,7 +177,7 @@ def _place(paths: Mapping[str, str], file: str | None, line: int | None) -> str 
     return file and (f"{paths[file]}:{line}" if line else f"{paths[file]} (no line)")
 
 
-def iter_annotations(catalog: Catalog, annotations: list[Annotation]) -> Iterator[Part]:
+def iter_annotations(catalog: NameCatalog, annotations: list[Annotation]) -> Iterator[Part]:
     for annotation in annotations:
         if rows := source_rows(annotation):
             yield {
@@ -187,7 +189,7 @@ def iter_annotations(catalog: Catalog, annotations: list[Annotation]) -> Iterato
             }
 
 
-def iter_calls(catalog: Catalog, spots: Hotspots) -> Iterator[Part]:
+def iter_calls(catalog: NameCatalog, spots: Hotspots) -> Iterator[Part]:
     table = spots.callers
     columns = [
         column("caller", "name", catalog.sampled(table, "caller_")),
@@ -198,7 +200,7 @@ def iter_calls(catalog: Catalog, spots: Hotspots) -> Iterator[Part]:
     yield listing("calls", "Callers and callees", columns)
 
 
-def iter_blocks(catalog: Catalog, heat: Heat, flow: FlowGraphs | None) -> Iterator[Part]:
+def iter_blocks(catalog: NameCatalog, heat: Heat, flow: FlowGraphs | None) -> Iterator[Part]:
     if (table := heat.blocks) is None:
         return
     repaired = {(row.address, row.id): row.count for row in flow.blocks} if flow else {}
@@ -220,7 +222,7 @@ def iter_blocks(catalog: Catalog, heat: Heat, flow: FlowGraphs | None) -> Iterat
         yield from _iter_drawings(catalog, heat, flow)
 
 
-def _iter_drawings(catalog: Catalog, heat: Heat, flow: FlowGraphs) -> Iterator[Part]:
+def _iter_drawings(catalog: NameCatalog, heat: Heat, flow: FlowGraphs) -> Iterator[Part]:
     """Of the hottest functions. One that is too large for what is left is skipped."""
     drawable = set(flow.blocks["function_address"][flow.blocks["count"] > 0].tolist())
     budget = _DRAWING_BYTES

@@ -23,8 +23,8 @@ from postlink.jobs.hot.spots import hotspots
 from postlink.jobs.inspect.inspection import Inspection, inspect
 from postlink.jobs.layout.plan import plan_layout
 from postlink.jobs.report import advice_sections, file_sections, hot_sections, result_sections
-from postlink.jobs.report.catalog import Catalog
-from postlink.jobs.report.document import Part, Section, if_possible
+from postlink.jobs.report.catalog import NameCatalog
+from postlink.jobs.report.document import PageSection, Part, if_possible
 from postlink.jobs.stack.depths import stack_depths
 from postlink.jobs.stack.largest import largest_frames
 from postlink.jobs.vtables.sites import virtual_calls
@@ -78,11 +78,11 @@ def write_report(
         warnings.simplefilter("always", PostlinkWarning)
         for error in found.errors.values():
             warn(str(error))
-        catalog = Catalog(images_of(binary))
+        catalog = NameCatalog(images_of(binary))
         # These come first, so that a wrong file is refused before any long work.
         results = [result_sections.optimize_section(optimize)] if optimize else []
         results += [result_sections.diff_section(catalog, diff)] if diff else []
-        sections: list[Section | None] = []
+        sections: list[PageSection | None] = []
         details: list[Part] = []
         if recordings:
             read = with_call_stacks(image_of(binary).file, recordings, workers, pid)
@@ -113,8 +113,8 @@ def write_report(
 
 
 def _recorded_sections(
-    binary: Binary, catalog: Catalog, read: Recordings, prefixes: Mapping[str, PathLike] | None
-) -> tuple[list[Section | None], list[Part]]:
+    binary: Binary, catalog: NameCatalog, read: Recordings, prefixes: Mapping[str, PathLike] | None
+) -> tuple[list[PageSection | None], list[Part]]:
     """And the parts that only the views of functions show. No `prefixes` means no source."""
     file = image_of(binary).file
     heat, spots = hot(binary, read), hotspots(read, binary)
@@ -147,11 +147,15 @@ def _recorded_sections(
 
 
 def _stack_section(
-    binary: Binary, catalog: Catalog, found: Inspection, type_ids: TypeIds, asked: dict[str, Any]
-) -> Section | None:
+    binary: Binary,
+    catalog: NameCatalog,
+    found: Inspection,
+    type_ids: TypeIds,
+    asked: dict[str, Any],
+) -> PageSection | None:
     """What was `asked` for must be shown, so there an error ends the report."""
 
-    def work() -> Section | None:
+    def work() -> PageSection | None:
         depths = stack_depths(binary, type_ids=type_ids, **asked)
         return advice_sections.stack_section(catalog, depths)
 
@@ -163,8 +167,8 @@ def _stack_section(
 
 
 def _frame_section(
-    binary: Binary, catalog: Catalog, found: Inspection, stack_usage: Paths
-) -> Section | None:
+    binary: Binary, catalog: NameCatalog, found: Inspection, stack_usage: Paths
+) -> PageSection | None:
     """For firmware and kernels, whose stacks are small."""
     if catalog.images[0].file.is_relocatable or not (found.firmware or "orc" in found.tables):
         return None

@@ -8,28 +8,36 @@ from typing import Any
 
 from postlink.core.errors import UsageError, warn
 from postlink.core.files import PathLike
+from postlink.core.user_input import read_text
 from postlink.jobs.diff.budgets import Check
 from postlink.jobs.diff.render_memory import describe
 from postlink.jobs.optimize.loop import Optimization
 from postlink.jobs.optimize.render import summary_rows
 from postlink.jobs.optimize.timing import Timing
-from postlink.jobs.report.catalog import Catalog
-from postlink.jobs.report.document import CellKind, Part, Section, column, heading, listing, text
+from postlink.jobs.report.catalog import NameCatalog
+from postlink.jobs.report.document import (
+    CellKind,
+    PageSection,
+    Part,
+    column,
+    heading,
+    listing,
+    text,
+)
 
 
-def optimize_section(path: PathLike) -> Section:
+def optimize_section(path: PathLike) -> PageSection:
     return _from_json(path, "optimize", _optimize_section)
 
 
-def diff_section(catalog: Catalog, path: PathLike) -> Section:
+def diff_section(catalog: NameCatalog, path: PathLike) -> PageSection:
     return _from_json(path, "diff OLD NEW", lambda found: _diff_section(catalog, found))
 
 
-def _from_json(path: PathLike, command: str, build: Callable[[Any], Section]) -> Section:
+def _from_json(path: PathLike, command: str, build: Callable[[Any], PageSection]) -> PageSection:
+    text = read_text(path)
     try:
-        return build(json.loads(Path(path).read_bytes()))
-    except OSError as error:
-        raise UsageError(f"cannot read: {str(error.strerror).lower()}", str(path)) from error
+        return build(json.loads(text))
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         raise UsageError(f"it is not what `postlink {command} --json` writes", str(path)) from error
 
@@ -38,7 +46,7 @@ def _filled(kind: Any, document: dict[str, Any]) -> Any:
     return kind(**{f.name: document[f.name] for f in fields(kind) if f.name in document})
 
 
-def _optimize_section(found: dict[str, Any]) -> Section:
+def _optimize_section(found: dict[str, Any]) -> PageSection:
     timing = found["timing"] and _filled(Timing, found["timing"])
     result = _filled(Optimization, found | {"timing": timing})
     rows = summary_rows(result)
@@ -48,12 +56,12 @@ def _optimize_section(found: dict[str, Any]) -> Section:
     ]
     parts = [listing("optimize", "Optimize", columns, ordered=True)]
     if result.failure:
-        return Section("optimize", "What optimize found", parts, [("failed", "optimize")])
+        return PageSection("optimize", "What optimize found", parts, [("failed", "optimize")])
     cards = [(f"{timing.ratio - 1:+.1%}", f"time: {timing.verdict}")] if timing else []
-    return Section("optimize", "What optimize found", parts, cards)
+    return PageSection("optimize", "What optimize found", parts, cards)
 
 
-def _diff_section(catalog: Catalog, found: dict[str, Any]) -> Section:
+def _diff_section(catalog: NameCatalog, found: dict[str, Any]) -> PageSection:
     name, memory = catalog.images[0].file.name, found["memory"]
     if not name.partition("(")[0].endswith(Path(found["new"]).name):
         warn(f"{name}: the diff is of another file, {found['new']}")
@@ -87,10 +95,10 @@ def _diff_section(catalog: Catalog, found: dict[str, Any]) -> Section:
             *_change_columns(rows),
         ]
         parts += [heading("Sites that changed"), listing("diff-sites", "Changed sites", columns)]
-    return Section("diff", "What diff found", parts, cards)
+    return PageSection("diff", "What diff found", parts, cards)
 
 
-def _name_columns(catalog: Catalog, rows: list[dict[str, Any]]) -> list[Part]:
+def _name_columns(catalog: NameCatalog, rows: list[dict[str, Any]]) -> list[Part]:
     return [
         column("name", "name", catalog.only_function_named(row["name"] for row in rows)),
         column("status", "text", (row["status"] for row in rows)),

@@ -20,7 +20,7 @@ from postlink.recordings.reading import Recorded, Recordings, read_counts
 from postlink.tables import block_map, table_names
 
 
-class Catalog:
+class SqlTables:
     """Recordings are read once, when the first table that needs them is asked for."""
 
     def __init__(
@@ -96,9 +96,9 @@ class Catalog:
         return blocks.with_columns({name: spread(name) for name in ("samples", "executions")})
 
 
-_FROM_RECORDINGS: dict[str, Callable[[Catalog], Table]] = {
+_FROM_RECORDINGS: dict[str, Callable[[SqlTables], Table]] = {
     "function_samples": lambda catalog: catalog.heat.functions,
-    "block_samples": Catalog.block_samples,
+    "block_samples": SqlTables.block_samples,
     "other_samples": lambda catalog: catalog.heat.remainders,
     "block_counts": lambda catalog: catalog.flow.blocks,
     "edge_counts": lambda catalog: catalog.flow.edges,

@@ -10,7 +10,7 @@ from postlink.core.extras import require
 from postlink.core.parallel import Workers
 from postlink.core.table import Kind, Table
 from postlink.core.wording import option
-from postlink.jobs.sql.catalog import Catalog
+from postlink.jobs.sql.catalog import SqlTables
 from postlink.program.binary import Binary
 from postlink.recordings.reading import Recorded
 
@@ -41,7 +41,7 @@ def sql(
     require("pyarrow", extra="sql")
     try:
         with duckdb.connect(config=_SETTINGS) as connection:
-            catalog = Catalog(binary, recordings, pid, workers)
+            catalog = SqlTables(binary, recordings, pid, workers)
             return _Session(duckdb, connection, catalog).run(query)
     except duckdb.Error as error:
         # What follows the first blank line repeats the query.
@@ -60,7 +60,7 @@ def _hint(cause: str, recordings: Recorded) -> str:
 
 
 class _Session:
-    def __init__(self, duckdb: Any, connection: Any, catalog: Catalog) -> None:
+    def __init__(self, duckdb: Any, connection: Any, catalog: SqlTables) -> None:
         self.duckdb, self.connection, self.catalog = duckdb, connection, catalog
         self.kinds: dict[str, Kind] = {}
         self.registered: set[str] = set()

@@ -7,6 +7,13 @@ from cython.cimports.postlink.core.vector import Vector
 
 from postlink.core.arrays import Array
 
+# The states of a node.
+_NEW = cython.declare(cython.int, 0)
+_ENTERED = cython.declare(cython.int, 1)
+_FINISHED = cython.declare(cython.int, 2)
+#: Depths stop growing here, well short of an overflow.
+_DEEPEST = cython.declare(i64, 0x1000_0000_0000_0000)
+
 
 @cython.final
 @cython.cclass
@@ -34,32 +41,27 @@ class Search:
 
     def run(self, root: cython.int) -> tuple[int, list[int], Array]:
         """The greatest depth, the edges of its path, and all nodes in the order of discovery."""
-        new: cython.int = 0
-        entered: cython.int = 1
-        finished: cython.int = 2
-        largest: i64 = 1 << 30
-        largest *= largest
         reached: Vector = Vector(np.int32)
         top: cython.Py_ssize_t = 0
         self.trail[0] = root
         while top >= 0:
             node: cython.int = self.trail[top]
-            if self.state[node] == new:
-                self.state[node], self.next_edge[node] = entered, self.first[node]
+            if self.state[node] == _NEW:
+                self.state[node], self.next_edge[node] = _ENTERED, self.first[node]
                 self.total[node], self.chosen[node] = self.frame[node], -1
                 reached.push(node)
             edge: i64 = self.next_edge[node]
             if edge == self.first[node + 1]:
-                self.state[node] = finished
+                self.state[node] = _FINISHED
                 top -= 1
                 continue
             callee: cython.int = self.callee[edge]
-            if self.state[callee] == new:
+            if self.state[callee] == _NEW:
                 top += 1
                 self.trail[top] = callee
                 continue
-            through: i64 = min(self.depth[edge] + self.total[callee], largest)
-            if self.state[callee] == finished and through > self.total[node]:
+            through: i64 = min(self.depth[edge] + self.total[callee], _DEEPEST)
+            if self.state[callee] == _FINISHED and through > self.total[node]:
                 self.total[node], self.chosen[node] = through, edge
             self.next_edge[node] += 1
         path = []
@@ -67,5 +69,5 @@ class Search:
         while self.chosen[node] >= 0:
             path.append(self.chosen[node])
             node = self.callee[self.chosen[node]]
-        np.asarray(self.state)[reached.finish()] = new
+        np.asarray(self.state)[reached.finish()] = _NEW
         return self.total[root], path, reached.finish()

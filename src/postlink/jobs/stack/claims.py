@@ -12,11 +12,11 @@ import numpy as np
 
 from postlink.core.arrays import Array
 from postlink.core.names import mention
-from postlink.jobs.stack.model import Model
+from postlink.jobs.stack.model import WeightedGraph
 from postlink.jobs.stack.results import Gap
 from postlink.program.annotations.apply import is_pointer_call
 from postlink.program.annotations.model import Annotations
-from postlink.program.calls.graph import Graph, Role, Source
+from postlink.program.calls.graph import EdgeSource, Graph, Role
 from postlink.program.calls.search import Adjacency
 from postlink.program.walk.terms import Value
 
@@ -43,7 +43,7 @@ class Claims:
             for node in self._notes.calls
         }
 
-    def unreached(self, model: Model, roots: Iterable[int]) -> list[Gap]:
+    def unreached(self, model: WeightedGraph, roots: Iterable[int]) -> list[Gap]:
         """The functions that may be tasks, or handlers that are installed at run time."""
         graph, edges = self._graph, model.edges
         starts = model.entry[list(roots)].tolist()
@@ -83,7 +83,7 @@ class Claims:
         possible = self._taken if graph.roles[node] == Role.LIBRARY else self._members(callees)
         # That another list has a function does not excuse this one where the code points at it.
         causes = dict.fromkeys(possible - self._claimed, "may call it, and no list has it")
-        for typed in set(calls["callee"][calls["source"] & Source.TYPE_ID > 0].tolist()):
+        for typed in set(calls["callee"][calls["source"] & EdgeSource.TYPE_ID > 0].tolist()):
             own = {n for n in self._of_sets.after(typed) if not self._is_set[n]}
             if listed.isdisjoint(self._members({typed})):
                 causes |= dict.fromkeys(own, "calls its type, and lists nothing of that type")

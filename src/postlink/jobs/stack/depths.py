@@ -12,7 +12,7 @@ from postlink.core.user_input import Paths, as_list
 from postlink.jobs.stack.claims import Claims
 from postlink.jobs.stack.explain import Explainer
 from postlink.jobs.stack.frames import read_frames
-from postlink.jobs.stack.model import Model
+from postlink.jobs.stack.model import WeightedGraph
 from postlink.jobs.stack.nesting import Handlers, has_interrupts, interrupts_of, nesting_gaps
 from postlink.jobs.stack.results import Gap, RootDepth, StackDepths, keeps_budget
 from postlink.jobs.stack.stack_usage import read_stack_usage
@@ -54,7 +54,7 @@ def stack_depths(
 
     def depths_if(policy: TypeIds) -> StackDepths:
         graph, notes = apply_annotations(connect(calls, policy), files)
-        model = Model(graph, read_frames(image, graph, usage), notes, direct_only)
+        model = WeightedGraph(graph, read_frames(image, graph, usage), notes, direct_only)
         return analyze(model, notes, names, budget)
 
     if direct_only:
@@ -90,8 +90,19 @@ def _first_of(names: list[str]) -> str:
     return mention(names[0]) + (f" (and {len(names) - 1:,} more)" if len(names) > 1 else "")
 
 
-def analyze(model: Model, notes: Annotations, names: list[str], budget: int | None) -> StackDepths:
-    """`names`: the roots, or none for the whole program."""
+def analyze(
+    model: WeightedGraph,
+    notes: Annotations,
+    names: list[str],
+    budget: int | None,
+    *,
+    as_gate: bool = False,
+) -> StackDepths:
+    """`names`: the roots, or none for the whole program.
+
+    `as_gate` asks for the gaps that a budget would bring out, where none is given.
+    """
+    is_gate = as_gate or budget is not None
     graph, finder = model.graph, Finder(model.graph)
     chosen = _choose_roots(graph, finder, notes, names)
     if names:
@@ -110,11 +121,11 @@ def analyze(model: Model, notes: Annotations, names: list[str], budget: int | No
         cause = "this budget needs interrupt handlers, and all of them among the roots"
         raise UsageError(cause, *notes.places["interrupts.budget", -1])
     unreached = []
-    if not names and (has_all or budget is not None):
+    if not names and (has_all or is_gate):
         unreached = claims.unreached(model, {*chosen, *around_tasks(tasks)})
     else:
         _warn_of_entry_points(graph, {*chosen, *notes.dismissed, *notes.claimed})
-    if not names and least(budget, notes.nested_budget) is not None:
+    if not names and (is_gate or notes.nested_budget is not None):
         unreached += task_gaps(graph, notes)
     # Zephyr's main is a part of a task.
     in_tasks = {node for task in notes.tasks for node in explainer.direct_callees(task.entry)}
@@ -128,7 +139,7 @@ def analyze(model: Model, notes: Annotations, names: list[str], budget: int | No
 
 
 def _root_depths(
-    model: Model,
+    model: WeightedGraph,
     explainer: Explainer,
     handlers: Handlers,
     notes: Annotations,

@@ -9,23 +9,23 @@ import numpy as np
 
 from postlink.core.arrays import Array, Indices, Mask
 from postlink.core.names import mention
-from postlink.jobs.stack.frames import SOURCES
-from postlink.jobs.stack.model import NO_FUNCTION, Model
-from postlink.jobs.stack.results import POINTER, Frame, Gap
+from postlink.jobs.stack.frames import ANNOTATED, SOURCES
+from postlink.jobs.stack.model import NO_FUNCTION, WeightedGraph
+from postlink.jobs.stack.results import POINTER, Gap, PathFrame
 from postlink.program.annotations.apply import is_pointer_call
-from postlink.program.calls.graph import DIRECT_SOURCES, Role, Source
+from postlink.program.calls.graph import DIRECT_SOURCES, EdgeSource, Role
 from postlink.program.calls.search import Adjacency, cycle_numbers, cycles
 
 _MOST_NAMED = 8
 _MOST_TRACED = 10
 #: A frame, after the graph's node that it is of.
-_Step = tuple[int, Frame]
+_Step = tuple[int, PathFrame]
 
 
 class Explainer:
     """`stale`: more gaps, for the graph's nodes that have them."""
 
-    def __init__(self, model: Model, stale: dict[int, list[Gap]] | None = None) -> None:
+    def __init__(self, model: WeightedGraph, stale: dict[int, list[Gap]] | None = None) -> None:
         self._stale = stale or {}
         self._has_list = np.isin(model.origin, list(self._stale))
         self._cycle_gaps: dict[int, list[Gap]] = {}
@@ -35,12 +35,12 @@ class Explainer:
         self._is_function = self._having(Role.FUNCTION, Role.LIBRARY)
         self._is_hidden = ~self._is_function
         self._is_trouble = self._having(Role.LIBRARY, Role.UNKNOWN)
-        self._is_trouble &= model.frames.source[model.origin] != SOURCES.index("annotation")
+        self._is_trouble &= model.frames.source[model.origin] != ANNOTATED
         self._has_problem = np.isin(model.origin, list(model.frames.problems))
         #: `_inner` has the edges that are on a cycle.
         self._group_of, self._inner = cycle_numbers(model.edges, len(model))
 
-    def explain(self, root: int) -> tuple[int, list[Frame], list[Gap]]:
+    def explain(self, root: int) -> tuple[int, list[PathFrame], list[Gap]]:
         start = int(self._model.entry[root])
         edges, search = self._model.edges, self._search
         if self._model.direct_only and len(self._inner):
@@ -64,7 +64,7 @@ class Explainer:
         size = sum(frame.bytes * frame.times for frame in frames)
         return size, frames, self._gaps(root, reached)
 
-    def whole_frame(self, node: int) -> tuple[Frame, list[Gap]]:
+    def whole_frame(self, node: int) -> tuple[PathFrame, list[Gap]]:
         """A function's own frame, with the reason why it may be larger, if there is one."""
         frames = self._model.frames
         problem = frames.problems.get(node)
@@ -101,7 +101,7 @@ class Explainer:
         source = SOURCES[self._model.frames.source[self._origin[node]]]
         origin, starts = self._origin[node], self._graph.address
         address = int(starts[origin]) if origin < len(starts) else None
-        return origin, Frame(self._name(node), size, via, source, times, address)
+        return origin, PathFrame(self._name(node), size, via, source, times, address)
 
     def _via(self, calls: Array) -> str:
         """How the last function on a path calls."""
@@ -157,7 +157,7 @@ class Explainer:
     def _is_guess(self) -> Mask:
         """Which of `_inner` stand for a pointer call that has no list."""
         edges = self._inner
-        is_open = edges["source"] & (DIRECT_SOURCES | Source.ANNOTATION) == 0
+        is_open = edges["source"] & (DIRECT_SOURCES | EdgeSource.ANNOTATION) == 0
         is_guess = is_open & self._is_function[edges["caller"]]
         # The pointer may be among the tail calls that a hub stands for.
         return np.array(is_guess | self._having(Role.SET)[edges["caller"]])

@@ -13,6 +13,7 @@ from postlink.program.walk.terms import Finding
 
 #: Where a frame's size came from. Of those that agree, the last is named.
 SOURCES = ("none", "code", "orc", "call_frame_information", "su_file", "stack_sizes", "annotation")
+ANNOTATED = SOURCES.index("annotation")
 _LARGEST = 1 << 40
 
 _PROBLEMS = {
@@ -24,7 +25,7 @@ _PROBLEMS = {
 
 
 @dataclass
-class Frames:
+class FrameSizes:
     """For each node. A frame has the return address, and all that the function puts below it."""
 
     size: Array
@@ -37,9 +38,9 @@ class Frames:
     vouched_for: list[int] = field(default_factory=list)
 
 
-def read_frames(image: Image, graph: Graph, usage: tuple[Addresses, Array]) -> Frames:
+def read_frames(image: Image, graph: Graph, usage: tuple[Addresses, Array]) -> FrameSizes:
     size, source, seen = np.zeros((3, len(graph)), np.int64)
-    frames = Frames(size, source, seen, {})
+    frames = FrameSizes(size, source, seen, {})
     return_address = graph.file.address_size * abi_of(graph.file).call_pushes_address
 
     def take(source: str, addresses: Addresses, sizes: Array) -> None:
@@ -63,7 +64,7 @@ def read_frames(image: Image, graph: Graph, usage: tuple[Addresses, Array]) -> F
     return frames
 
 
-def _problems(graph: Graph, frames: Frames) -> dict[int, tuple[str, str]]:
+def _problems(graph: Graph, frames: FrameSizes) -> dict[int, tuple[str, str]]:
     problems: dict[int, tuple[str, str]] = {}
     if survey := graph.survey:
         findings = survey.findings.copy()

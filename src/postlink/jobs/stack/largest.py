@@ -7,7 +7,7 @@ import numpy as np
 from postlink.core.table import Column, Kind, Table
 from postlink.core.user_input import Paths, as_list
 from postlink.jobs.stack.frames import SOURCES, read_frames
-from postlink.jobs.stack.model import Model
+from postlink.jobs.stack.model import WeightedGraph
 from postlink.jobs.stack.stack_usage import read_stack_usage
 from postlink.program.annotations.apply import check_early
 from postlink.program.annotations.model import Annotations
@@ -39,7 +39,7 @@ def largest_frames(
     frames = read_frames(image, graph, usage)
     nodes = np.flatnonzero(graph.having(Role.FUNCTION))
     if names:
-        model, finder = Model(graph, frames, Annotations(), direct_only), Finder(graph)
+        model, finder = WeightedGraph(graph, frames, Annotations(), direct_only), Finder(graph)
         search, starts = model.search(), [node for name in names for node in finder.find(name)]
         reached = [model.origin[search.run(int(model.entry[node]))[2]] for node in starts]
         nodes = np.intersect1d(nodes, np.concatenate(reached))

@@ -12,14 +12,14 @@ import numpy as np
 from postlink.core.arrays import Array, Indices, Mask, group_starts, spread
 from postlink.core.errors import warn
 from postlink.jobs.stack._search import Search
-from postlink.jobs.stack.frames import SOURCES, Frames
+from postlink.jobs.stack.frames import ANNOTATED, FrameSizes
 from postlink.program.annotations.apply import check_chain, is_pointer_call, with_listed_calls
 from postlink.program.annotations.model import Annotations
 from postlink.program.calls.graph import (
     WHOLE_FRAME,
+    EdgeSource,
     Graph,
     Role,
-    Source,
     edges_between,
     merged,
 )
@@ -32,9 +32,9 @@ _NO_WAY = -(1 << 61)
 _DEEPEST = 1 << 58
 
 
-class Model:
+class WeightedGraph:
     def __init__(
-        self, graph: Graph, frames: Frames, annotations: Annotations, direct_only: bool = False
+        self, graph: Graph, frames: FrameSizes, annotations: Annotations, direct_only: bool = False
     ) -> None:
         self.graph, self.frames, self.direct_only = graph, frames, direct_only
         #: For each node: the graph's node that it is or is a copy of, and where calls to it go.
@@ -89,7 +89,7 @@ class Model:
                     warn(f"{place}: {known}, so its frame of {size} is ignored")
             else:
                 frames.problems.pop(node, None)
-                frames.size[node], frames.source[node] = size, SOURCES.index("annotation")
+                frames.size[node], frames.source[node] = size, ANNOTATED
 
     def _set_depths(self) -> None:
         """What the code does not account for of a frame is in use at each of its calls."""
@@ -97,7 +97,7 @@ class Model:
         size, unseen = frames.size[edges["caller"]], (frames.size - frames.seen)[edges["caller"]]
         is_gone = edges["is_tail"] & (edges["depth"] == 0)
         # An annotation gives the largest frame, and does not say on which path it is.
-        is_stated = frames.source[edges["caller"]] == SOURCES.index("annotation")
+        is_stated = frames.source[edges["caller"]] == ANNOTATED
         is_stated |= np.isin(edges["caller"], frames.vouched_for)
         is_whole = (edges["depth"] == WHOLE_FRAME) | (is_stated & ~is_gone)
         edges["depth"] = np.where(is_whole, size, edges["depth"] + unseen * ~is_gone)
@@ -196,7 +196,7 @@ class Model:
         edges["callee"][np.isin(edges["callee"], list(limits))] = hub
         self.entry[np.isin(self.entry, list(limits))] = hub
         depths = np.array([min(total - costs[node], _DEEPEST) for node in limits])
-        exits = edges_between(hub, copy_of[list(limits)], Source.ANNOTATION, depths)
+        exits = edges_between(hub, copy_of[list(limits)], EdgeSource.ANNOTATION, depths)
         self.edges = np.concatenate([edges, copied, exits])
         self.rounds[hub] = {int(copy_of[node]): (rounds[node], limits[node]) for node in limits}
 

@@ -7,7 +7,7 @@ from postlink.arch import find_architecture
 from postlink.arch.interrupts import Interrupts
 from postlink.core.errors import warn
 from postlink.core.names import mention
-from postlink.jobs.stack.model import Model
+from postlink.jobs.stack.model import WeightedGraph
 from postlink.jobs.stack.results import Gap, NestedDepth, RootDepth
 from postlink.program.annotations.model import Annotations, least
 from postlink.program.calls.graph import Graph
@@ -75,7 +75,9 @@ class Handlers:
         return NestedDepth(names, size, is_bounded, least(notes.nested_budget, budget))
 
 
-def nesting_gaps(model: Model, notes: Annotations, handlers: Iterable[int]) -> dict[int, list[Gap]]:
+def nesting_gaps(
+    model: WeightedGraph, notes: Annotations, handlers: Iterable[int]
+) -> dict[int, list[Gap]]:
     """For each handler that may interrupt itself, unless `interrupts.levels` says how often."""
     survey, names = model.graph.survey, model.graph.names
     if not (survey and (interrupts := survey.arch.interrupts)):

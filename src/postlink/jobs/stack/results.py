@@ -7,7 +7,7 @@ POINTER = "(pointer)"
 
 
 @dataclass(frozen=True, slots=True)
-class Frame:
+class PathFrame:
     """One function on a path."""
 
     function: str
@@ -42,7 +42,7 @@ class RootDepth:
     #: The exception frame and all of the path. Unless `bounded`, the truth may be more or less.
     bytes: int
     bounded: bool
-    path: list[Frame]
+    path: list[PathFrame]
     gaps: list[Gap]
     #: For a handler, what is pushed before it starts. For any other root, what an interrupt and a
     #: context switch leave on its stack: on RISC-V, that may be the handlers' whole depth.

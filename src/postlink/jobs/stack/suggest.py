@@ -18,7 +18,7 @@ from postlink.core.names import printable, readable
 from postlink.core.user_input import Paths, as_list
 from postlink.jobs.stack.depths import analyze
 from postlink.jobs.stack.frames import read_frames
-from postlink.jobs.stack.model import Model
+from postlink.jobs.stack.model import WeightedGraph
 from postlink.jobs.stack.results import Gap, StackDepths
 from postlink.jobs.stack.stack_usage import read_stack_usage
 from postlink.program.annotations.apply import apply_annotations, check_early, is_pointer_call
@@ -26,7 +26,7 @@ from postlink.program.annotations.file import read_annotations
 from postlink.program.annotations.model import Annotations, around_tasks
 from postlink.program.binary import Binary, image_of
 from postlink.program.calls.build import connect, find_calls
-from postlink.program.calls.graph import DIRECT_SOURCES, Role, Source
+from postlink.program.calls.graph import DIRECT_SOURCES, EdgeSource, Role
 from postlink.program.calls.indirect import TypeIds
 from postlink.program.calls.names import Finder
 from postlink.program.calls.search import Adjacency, cycle_numbers, cycles
@@ -44,6 +44,9 @@ _REMEDIES = {
     "unlisted_target": "dismiss = true  # Or add it to the caller's calls or never_calls.",
     "new_call_site": "sites = COUNT  # Raise it where it is stated, once the list is complete.",
     "unreached": "dismiss = true  # Or make it a [tasks.NAME], or put it in interrupts.levels.",
+    "nesting": "Put it in interrupts.levels, once for each time that it can be active.",
+    "unknown_task": "dismiss = true  # If it creates none. Otherwise add a [tasks.NAME] for each.",
+    "unknown_stack_size": "budget = BYTES  # The size of its stack.",
 }
 
 
@@ -61,8 +64,8 @@ def suggest_annotations(
     names = as_list(roots)
     check_early(image.file, files, names)
     graph, notes = apply_annotations(connect(find_calls(image, usage[0]), type_ids), files)
-    model = Model(graph, read_frames(image, graph, usage), notes)
-    depths = analyze(model, notes, names, None)
+    model = WeightedGraph(graph, read_frames(image, graph, usage), notes)
+    depths = analyze(model, notes, names, None, as_gate=True)
     lines = [f"# Annotations for {image.file.name}. Fill in the lines that are commented out."]
     if annotations is not None:
         lines.append(f"include = [{_quoted(os.fspath(annotations))}]")
@@ -71,7 +74,9 @@ def suggest_annotations(
 
 
 class _Suggestions:
-    def __init__(self, image: Image, model: Model, notes: Annotations, depths: StackDepths) -> None:
+    def __init__(
+        self, image: Image, model: WeightedGraph, notes: Annotations, depths: StackDepths
+    ) -> None:
         self._image, self._model, self._graph = image, model, model.graph
         self._notes, self._depths = notes, depths
         finder = Finder(model.graph)
@@ -105,7 +110,7 @@ class _Suggestions:
         """Limits that together break every cycle that is no guess, and not only the first."""
         origin, edges = self._model.origin, self._edges
         is_function = np.append(self._graph.having(Role.FUNCTION, Role.LIBRARY), False)[origin]
-        is_sure = (edges["source"] & (DIRECT_SOURCES | Source.ANNOTATION) > 0) | (
+        is_sure = (edges["source"] & (DIRECT_SOURCES | EdgeSource.ANNOTATION) > 0) | (
             origin[edges["caller"]] < 0
         )
         edges = edges[is_sure]
@@ -126,7 +131,7 @@ class _Suggestions:
         graph, origin = self._graph, self._model.origin
         calls = graph.edges[is_pointer_call(graph, graph.edges)]
         reached = np.setdiff1d(origin[self._edges["caller"]], list(self._notes.calls))
-        open_calls = calls[calls["source"] != Source.ANNOTATION]
+        open_calls = calls[calls["source"] != EdgeSource.ANNOTATION]
         is_open = np.isin(reached, open_calls["caller"]) | np.isin(reached, self._unknown_callers())
         group_of = cycle_numbers(self._edges, len(origin))[0]
         rows = np.flatnonzero(np.isin(graph.pointer_calls["function"], reached[is_open]))
@@ -160,7 +165,7 @@ class _Suggestions:
                 lines.append(f"# {places[row]} may call {describe(graph.leads_to(row), callees)}")
             if closing := on_cycle(callees, int(group_of[node])):
                 lines.append(f"# Gap: a cycle leads back here from: {closing}")
-                if (own["source"] == Source.ANNOTATION).any():
+                if (own["source"] == EdgeSource.ANNOTATION).any():
                     lines.append("# With its preset, dismiss = true on those is enough.")
                 lines.append("# Strike out those that it never calls. If the cycle is real:")
                 lines.append("# recursion = DEPTH")

@@ -48,10 +48,9 @@ def _text(ranges: Sequence[Array], branches: Sequence[Array], base: int, indent:
     lines = []
     for columns, separator in ((ranges, "-"), (branches, "->")):
         lines.append(f"{indent}{len(columns[0])}\n")
-        lines += (
-            f"{indent}{first - base & LARGEST_U64:x}{separator}{second - base & LARGEST_U64:x}:{count}\n"
-            for first, second, count in np.column_stack(columns).tolist()
-        )
+        for first, second, count in np.column_stack(columns).tolist():
+            start, end = first - base & LARGEST_U64, second - base & LARGEST_U64
+            lines.append(f"{indent}{start:x}{separator}{end:x}:{count}\n")
     return "".join(lines)
 
 

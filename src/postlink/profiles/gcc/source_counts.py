@@ -50,7 +50,7 @@ class _Place(NamedTuple):
     discriminator: releases.Discriminator
 
 
-def symbolize(
+def correlate(
     program: ProfiledProgram, counts: Counts, gcov_version: int | None, fill_all: bool = False
 ) -> SampleProfile:
     release, version = releases.choose(program, counts.ranges.start, gcov_version)

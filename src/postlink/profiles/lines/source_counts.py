@@ -75,7 +75,7 @@ def locate_runs(
     return LocatedRuns(address, code.instructions.size[listed], runs, locations, code, functions)
 
 
-def symbolize(
+def correlate(
     program: ProfiledProgram, counts: Counts, reads: VtableReads | None, fill_all: bool = False
 ) -> SampleProfile:
     """With `fill_all`, functions that have no samples are listed too, with counts of 0."""

@@ -18,9 +18,9 @@ from postlink.program.calls.build import why_unchecked
 from postlink.program.calls.graph import (
     DIRECT_SOURCES,
     WHOLE_FRAME,
+    EdgeSource,
     Graph,
     Role,
-    Source,
     edges_between,
     merged,
 )
@@ -59,15 +59,16 @@ def apply_annotations(graph: Graph, files: list[AnnotationFile]) -> tuple[Graph,
         private |= found.private
         notes.vague_creators += found.vague
         notes.usual_task, notes.has_scheduler = found.usual, True
-    seen = {task.entry for task in notes.tasks}
+    seen = [task.entry for task in notes.tasks]
     for file in files:
         file.resolve(finder, notes)
+    notes.unanswered_creators = _unanswered_creators(graph, finder, notes, seen)
     if creators := notes.unanswered_creators:
         warn(
             f"{graph.file.name}: {mention(graph.names[creators[0]])} creates a task "
             "whose entry is no constant; name it as [tasks.NAME] in the annotations"
         )
-    private |= {task.entry for task in notes.tasks} - seen | around_tasks(notes.tasks)
+    private |= {task.entry for task in notes.tasks} - set(seen) | around_tasks(notes.tasks)
     notes.claimed |= private
     lists: dict[int, set[int]] = {}
     for preset in presets:
@@ -110,7 +111,7 @@ def with_listed_calls(graph: Graph, calls: dict[int, set[int]]) -> Array:
         sites = replaced[replaced["caller"] == node][["depth", "is_tail"]].tolist()
         for depth, is_tail in set(sites) or [(WHOLE_FRAME, False)]:
             callees = np.array(sorted(targets), np.int64)
-            parts.append(edges_between(node, callees, Source.ANNOTATION, depth, is_tail))
+            parts.append(edges_between(node, callees, EdgeSource.ANNOTATION, depth, is_tail))
     return np.concatenate(parts)
 
 
@@ -124,6 +125,19 @@ def check_chain(graph: Graph, notes: Annotations, key: str, chain: list[list[int
         may_be = np.isin(callers, with_pointers).any() and np.isin(callees, graph.taken).any()
         if not (is_called or may_be):
             raise UsageError("the call graph has no such chain of calls", *notes.places[key])
+
+
+def _unanswered_creators(
+    graph: Graph, finder: Finder, notes: Annotations, seen: list[int]
+) -> list[int]:
+    """What is said of a task that was `seen` anyway, by its entry, tells nothing of the others."""
+    if not notes.vague_creators:
+        return []
+    # A budget makes a function a root, which is the older way to name a task.
+    new_roots = notes.budgets.keys() - seen - finder.default_roots().keys()
+    if len(notes.tasks) > len(seen) or not new_roots.isdisjoint(graph.taken.tolist()):
+        return []
+    return [node for node in notes.vague_creators if node not in notes.dismissed]
 
 
 def _with_rom_functions(graph: Graph, names: list[str]) -> Graph:
@@ -153,7 +167,7 @@ def _with_tasks(graph: Graph, tasks: list[Task], private: set[int]) -> Graph:
     edges = graph.edges
     is_cut = graph.having(Role.SET)[edges["caller"]] & np.isin(edges["callee"], list(private))
     starts = [
-        edges_between(task.wrapper, task.entry, Source.ANNOTATION, WHOLE_FRAME)
+        edges_between(task.wrapper, task.entry, EdgeSource.ANNOTATION, WHOLE_FRAME)
         for task in tasks
         if task.wrapper is not None
     ]
@@ -189,14 +203,14 @@ def _with_preset_lists(
     opened = through_sets(edges, edges[is_mine], is_set)
     pairs = opened[["caller", "callee"]].tolist()
     is_listed = np.array([callee in lists[caller] for caller, callee in pairs], bool)
-    opened["source"][is_listed] = Source.ANNOTATION
+    opened["source"][is_listed] = EdgeSource.ANNOTATION
     kept = opened[is_listed | ~np.isin(opened["callee"], list(claimed))]
     return replace(graph, edges=merged(np.append(edges[~is_mine], kept)))
 
 
 def _matched_by_type(graph: Graph, calls: Array) -> list[int]:
     """The functions that these pointer calls reach because their type or their place fits."""
-    is_guess = np.uint8(Source.ADDRESS_TAKEN)
+    is_guess = np.uint8(EdgeSource.ADDRESS_TAKEN)
     members = graph.edges[graph.edges["source"] & ~is_guess > 0]
     calls = calls[calls["source"] & ~is_guess > 0]
     return list(through_sets(members, calls, graph.having(Role.SET))["callee"].tolist())

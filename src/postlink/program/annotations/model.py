@@ -62,18 +62,14 @@ class Annotations:
     has_scheduler: bool = False
     #: The functions that create a task whose entry is no constant.
     vague_creators: list[int] = field(default_factory=list)
+    #: Those of them that the annotations leave open.
+    unanswered_creators: list[int] = field(default_factory=list)
     #: The presets that apply, and the functions that they account for.
     presets: list[str] = field(default_factory=list)
     claimed: set[int] = field(default_factory=set)
     #: The file and key that gave each fact: a key such as "frame" with a node, or a chain's key.
     #: A fact that is optional has none, and nothing is said if it does not fit this build.
     places: dict[tuple[str, int] | str, tuple[str, str]] = field(default_factory=dict)
-
-    @property
-    def unanswered_creators(self) -> list[int]:
-        """The `vague_creators`, unless the annotations name a task or give a budget."""
-        is_answered = self.budgets or any(task.is_annotated for task in self.tasks)
-        return [] if is_answered else self.vague_creators
 
     def warning_place(self, key: str, node: int = -1) -> str | None:
         place = self.places.get((key, node))

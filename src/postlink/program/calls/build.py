@@ -24,11 +24,11 @@ from postlink.program.calls.graph import (
     EDGE,
     POINTER_CALL,
     WHOLE_FRAME,
+    EdgeSource,
     Externals,
     Graph,
     Program,
     Role,
-    Source,
     bypassed,
     edges_between,
     merged,
@@ -124,7 +124,7 @@ def build_near_graph(image: Image, starts: Addresses) -> Graph | None:
     # Two versions of an import are one node, whose number depends on which is called elsewhere.
     uses = Counter(imports.names.take(imports.section == UNDEFINED))
     if not (
-        np.isin(edges["source"], (Source.CODE, DIRECT_SOURCES)).all()
+        np.isin(edges["source"], (EdgeSource.CODE, DIRECT_SOURCES)).all()
         and np.isin(roles[edges["callee"]], (Role.FUNCTION, Role.LIBRARY)).all()
         and all(uses[names[callee]] < 2 for callee in edges["callee"].tolist())
         and not survey.unsupported
@@ -274,7 +274,7 @@ def _table_edges(image: Image, program: Program, externals: Externals) -> Array:
             for name in names
         ]
     kept = (callers >= 0) & (callees >= 0)
-    return edges_between(callers[kept], callees[kept], Source.TABLE, WHOLE_FRAME)
+    return edges_between(callers[kept], callees[kept], EdgeSource.TABLE, WHOLE_FRAME)
 
 
 def _start_main(program: Program, survey: Survey, sites: Sites) -> tuple[Array, list[int]]:
@@ -286,7 +286,7 @@ def _start_main(program: Program, survey: Survey, sites: Sites) -> tuple[Array, 
         return sites.edges[:0], []
     if main < 0:  # Without its name, it is what the entry point has the address of.
         passed = functions_referenced(program, survey, entry)
-        return edges_between(entry, passed, Source.ADDRESS_TAKEN, WHOLE_FRAME), []
+        return edges_between(entry, passed, EdgeSource.ADDRESS_TAKEN, WHOLE_FRAME), []
     pointer = program.address[main] | np.uint64(survey.arch.pointer_tag)
     formers = formed["function"][formed["number"] == pointer]
     places = survey.pointers.place[survey.pointers.value == pointer]
@@ -298,7 +298,7 @@ def _start_main(program: Program, survey: Survey, sites: Sites) -> tuple[Array, 
     callers, depth = (
         (starters["function"], starters["depth"]) if len(starters) else (entry, WHOLE_FRAME)
     )
-    return edges_between(callers, main, Source.ADDRESS_TAKEN, depth), private
+    return edges_between(callers, main, EdgeSource.ADDRESS_TAKEN, depth), private
 
 
 def _united(found: Array, listed: Array, hidden: Mask) -> Array:
@@ -311,7 +311,7 @@ def _united(found: Array, listed: Array, hidden: Mask) -> Array:
         found, listed = bypassed(found, through, is_stub), bypassed(listed, through, is_stub)
     found = merged(found)
     keys, listed_keys = pair_keys(found), np.sort(pair_keys(listed))
-    found["source"][find_sorted(listed_keys, keys) >= 0] |= np.uint8(Source.TABLE)
+    found["source"][find_sorted(listed_keys, keys) >= 0] |= np.uint8(EdgeSource.TABLE)
     edges = merged(join_records([found, listed[find_sorted(keys, pair_keys(listed)) < 0]]))
     if len(called := edges["callee"][hidden[edges["callee"]]]):  # These are shown after all.
         edges = merged(np.append(edges, through[np.isin(through["caller"], called)]))

@@ -43,7 +43,7 @@ class Role(IntEnum):
     HIDDEN = 4
 
 
-class Source(IntFlag):
+class EdgeSource(IntFlag):
     """Where an edge came from."""
 
     TABLE = 1
@@ -54,7 +54,7 @@ class Source(IntFlag):
     DEBUG_INFO = 32
 
 
-DIRECT_SOURCES = int(Source.TABLE | Source.CODE)
+DIRECT_SOURCES = int(EdgeSource.TABLE | EdgeSource.CODE)
 
 #: `depth` is how much of the caller's frame is in use during the call.
 EDGE = np.dtype(

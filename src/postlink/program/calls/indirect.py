@@ -24,10 +24,10 @@ from postlink.program.calls.graph import (
     AS_ITS_FUNCTION,
     UNKNOWN_TARGET,
     WHOLE_FRAME,
+    EdgeSource,
     Externals,
     Program,
     Role,
-    Source,
     bypassed,
     edges_between,
     merged,
@@ -116,8 +116,8 @@ def indirect_edges(known: CallEvidence, policy: TypeIds) -> Indirect:
     untyped = np.flatnonzero(is_untyped)
     calls = np.concatenate(
         [
-            edges_between(types.caller, sets[set_of_call], Source.TYPE_ID),
-            edges_between(untyped, anything, Source.ADDRESS_TAKEN),
+            edges_between(types.caller, sets[set_of_call], EdgeSource.TYPE_ID),
+            edges_between(untyped, anything, EdgeSource.ADDRESS_TAKEN),
         ]
     )
     calls = _at_site_depths(calls, sites.indirect, count)
@@ -129,7 +129,7 @@ def indirect_edges(known: CallEvidence, policy: TypeIds) -> Indirect:
             externals.node(_UNKNOWN_TYPE, Role.SET),
             np.setdiff1d(strays, entry_points),
         )
-        members.append(edges_between(typeless, others, Source.ADDRESS_TAKEN))
+        members.append(edges_between(typeless, others, EdgeSource.ADDRESS_TAKEN))
         members += _through_casts(known, own_type, direct)
     if policy != "ignore" and len(untyped) and (narrowed := known.narrowed()):
         by_site = _by_debug_info(known, narrowed, policy, is_untyped)
@@ -163,9 +163,11 @@ def _by_debug_info(
             name = f"({reach.name})"
             name = f"({reach.name}, set {len(sets)})" if name in externals.numbers else name
             sets[key] = externals.node(name, Role.SET)
-            members.append(edges_between(sets[key], np.array(sorted(key[1])), Source.DEBUG_INFO))
+            members.append(
+                edges_between(sets[key], np.array(sorted(key[1])), EdgeSource.DEBUG_INFO)
+            )
         targets[row], is_dead[row] = sets[key], not key[1]
-    source = np.where(targets == anything, Source.ADDRESS_TAKEN, Source.DEBUG_INFO)
+    source = np.where(targets == anything, EdgeSource.ADDRESS_TAKEN, EdgeSource.DEBUG_INFO)
     edges = edges_between(calls["function"], targets, source, calls["depth"], calls["is_jump"])
     edges = np.concatenate([edges[(targets != AS_ITS_FUNCTION) & ~is_dead], *members])
     return Indirect(edges, np.setdiff1d(entry_points, list(narrowed.targets.vouched)), targets)
@@ -183,7 +185,7 @@ def _through_casts(known: CallEvidence, own_type: Addresses, direct: Array) -> l
     pairs = cast_calls(
         program, program.survey, taken, own_type, called_types, sites.indirect, direct
     )
-    calls = edges_between(*pairs, Source.ADDRESS_TAKEN)
+    calls = edges_between(*pairs, EdgeSource.ADDRESS_TAKEN)
     return [_at_site_depths(calls, sites.indirect, len(program.address))]
 
 
@@ -226,11 +228,11 @@ def _members(
     spare = np.flatnonzero(pick(is_empty, marked))
     everything = taken if len(taken) else externals.node(UNKNOWN_TARGET, Role.UNKNOWN)
     return [
-        edges_between(sets[rows[rows >= 0]], taken[rows >= 0], Source.TYPE_ID),
-        edges_between(sets[marked[spare]], spare, Source.TYPE_ID),
-        edges_between(sets, np.where(is_empty, anything, typeless), Source.ADDRESS_TAKEN),
-        edges_between(typeless, taken[taken_type == 0], Source.ADDRESS_TAKEN),
-        edges_between(anything, everything, Source.ADDRESS_TAKEN),
+        edges_between(sets[rows[rows >= 0]], taken[rows >= 0], EdgeSource.TYPE_ID),
+        edges_between(sets[marked[spare]], spare, EdgeSource.TYPE_ID),
+        edges_between(sets, np.where(is_empty, anything, typeless), EdgeSource.ADDRESS_TAKEN),
+        edges_between(typeless, taken[taken_type == 0], EdgeSource.ADDRESS_TAKEN),
+        edges_between(anything, everything, EdgeSource.ADDRESS_TAKEN),
     ]
 
 

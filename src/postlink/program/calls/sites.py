@@ -23,10 +23,10 @@ from postlink.objfile.symbols import NO_SECTION, UNDEFINED, WEAK, SymbolIndex
 from postlink.program.calls.graph import (
     ANY_TARGET,
     UNKNOWN_TARGET,
+    EdgeSource,
     Externals,
     Program,
     Role,
-    Source,
     edges_between,
     merged,
 )
@@ -121,7 +121,7 @@ def _to_the_unseen(
     for name, chosen in ((_FOREIGN, is_foreign), (_COMPUTED, is_computed)):
         if chosen.any():
             edges.append(_edges(exits[chosen], externals.placeholder(name)))
-            edges[-1]["source"] = Source.ADDRESS_TAKEN
+            edges[-1]["source"] = EdgeSource.ADDRESS_TAKEN
     return edges
 
 
@@ -184,7 +184,9 @@ def imported_nodes(externals: Externals, survey: Survey, rows: Array) -> Indices
 
 
 def _edges(exits: Array, callees: Indices | int) -> Array:
-    return edges_between(exits["function"], callees, Source.CODE, exits["depth"], exits["is_jump"])
+    return edges_between(
+        exits["function"], callees, EdgeSource.CODE, exits["depth"], exits["is_jump"]
+    )
 
 
 def _through_slots(
@@ -203,7 +205,7 @@ def _through_slots(
         _edges(exits[imported], imported_nodes(externals, survey, values[imported])),
     ]
     for found, rows in zip(edges, (here, imported), strict=True):
-        found["source"][~is_constant[rows]] = Source.ADDRESS_TAKEN
+        found["source"][~is_constant[rows]] = EdgeSource.ADDRESS_TAKEN
     loaded = (holds == Holds.LOADER) | (survey.linkage.is_lazy_slot(exits["number"]) & ~imported)
     if loaded.any():
         edges.append(_edges(exits[loaded], externals.placeholder(_LOADER)))

@@ -74,8 +74,14 @@ class OrcReading(KernelReading):
     def state_numbers(self) -> Addresses:
         """Each state as one number, which is 0 for a terminator."""
         wide = np.zeros((len(self.states), 8), np.uint8)
-        wide[:, :6] = self.states.slots[self.states.used].view(np.uint8).reshape(-1, 6)
+        used = self.states.slots[self.states.used]
+        wide[:, : used.itemsize] = used.view(np.uint8).reshape(-1, used.itemsize)
         return wide.view("<u8").ravel()
+
+    def state_bytes(self, numbers: Addresses) -> bytes:
+        """The reverse of `state_numbers`."""
+        wide = numbers.astype("<u8").view(np.uint8).reshape(-1, 8)
+        return wide[:, : self.states.slots.itemsize].tobytes()
 
     def rows_in_force(self, addresses: Addresses) -> Indices:
         """The row that holds at each address, or -1."""

@@ -37,7 +37,7 @@ _TEMPORARIES = {TEMPORARY, SPARE, DESTINATION}
 _RETURN_ADDRESS, _CALLERS_OWN = only(From.UNKNOWN, None, 2), only(From.UNKNOWN, None, 3)
 
 #: By place. A register that is missing is not known, and a slot has what it had on entry.
-State: TypeAlias = dict[int, Origins]
+OriginsByPlace: TypeAlias = dict[int, Origins]
 
 
 class Evaluator:
@@ -56,7 +56,7 @@ class Evaluator:
         self._handled: set[Origin] = set()
         self._stores_blindly = False
 
-    def on_entry(self) -> State:
+    def on_entry(self) -> OriginsByPlace:
         kept = (n for n in range(self._registers.total) if self._registers.kept_by_calls >> n & 1)
         state = dict.fromkeys(kept, _CALLERS_OWN)
         state |= {place: self._parameter(place) for place in self._registers.arguments}
@@ -71,10 +71,10 @@ class Evaluator:
         if self._stores_blindly:
             self._flows.escape(self._handled)
 
-    def returns(self, state: State) -> bool:
+    def returns(self, state: OriginsByPlace) -> bool:
         return state.get(DESTINATION) == _RETURN_ADDRESS
 
-    def merge(self, known: State, state: State) -> bool:
+    def merge(self, known: OriginsByPlace, state: OriginsByPlace) -> bool:
         """Add one more path to what is known. Returns whether that tells anything new."""
         is_changed = False
         for place in {place for place, _ in known.items() ^ state.items()} - _TEMPORARIES:
@@ -113,7 +113,7 @@ class Evaluator:
             return Origin(kind, None, starts.pop(), Spread.INDEXED)
         return None
 
-    def declare(self, state: State, variables: dict[int, frozenset[Type]]) -> None:
+    def declare(self, state: OriginsByPlace, variables: dict[int, frozenset[Type]]) -> None:
         """Give registers the types of the variables that they hold."""
         for register, types in variables.items():
             value = state.get(register, ANYTHING)
@@ -121,7 +121,7 @@ class Evaluator:
             if value in self._arguments:  # A copy of an argument is known to be the same value.
                 state.update({place: declared for place, v in state.items() if v == value})
 
-    def run(self, state: State, row: int, instruction: BodyRow) -> None:
+    def run(self, state: OriginsByPlace, row: int, instruction: BodyRow) -> None:
         self._address, late = instruction.address, []
         if instruction.flow != Flow.PLAIN:
             state.pop(DESTINATION, None)
@@ -150,7 +150,13 @@ class Evaluator:
         state.pop(SPARE, None)
 
     def _compute(
-        self, state: State, op: int, left: Origins, second: int, number: int, row: int | None
+        self,
+        state: OriginsByPlace,
+        op: int,
+        left: Origins,
+        second: int,
+        number: int,
+        row: int | None,
     ) -> Origins:
         math = self._math
         if op == Op.LOSE:
@@ -171,7 +177,7 @@ class Evaluator:
         self._note(value)
         return value
 
-    def arguments(self, state: State, is_tail: bool) -> tuple[State, Origins]:
+    def arguments(self, state: OriginsByPlace, is_tail: bool) -> tuple[OriginsByPlace, Origins]:
         """What a callee finds in its places; and the words on the stack that may be for it."""
         found = {r: self.exported(state.get(r, ANYTHING)) for r in self._registers.arguments}
         stack = exactly(state.get(self._registers.stack, ANYTHING), From.FRAME)
@@ -194,12 +200,12 @@ class Evaluator:
                     on_stack |= value
         return found, frozenset(on_stack)
 
-    def after_call(self, state: State, callee: int | None) -> None:
+    def after_call(self, state: OriginsByPlace, callee: int | None) -> None:
         self.forget(state, everything=callee is not None and self._world.is_outlined(callee))
         if callee is not None and (called := self._world.function_type(callee)):
             state[self._registers.results[0]] = frozenset({self._world.of_type(called.target)})
 
-    def forget(self, state: State, everything: bool) -> None:
+    def forget(self, state: OriginsByPlace, everything: bool) -> None:
         """Lose what a call may change; or all, where code runs that keeps no convention."""
         kept = self._registers.kept_by_calls | 1 << self._registers.stack
         for place in list(state):
@@ -268,7 +274,7 @@ class Evaluator:
         self.hides_arguments |= address.offset >= 0 and not is_slot
         return is_slot
 
-    def _load(self, state: State, addresses: Origins) -> Origins:
+    def _load(self, state: OriginsByPlace, addresses: Origins) -> Origins:
         found: set[Origin] = set()
         for address in addresses:
             if self._is_slot(address):
@@ -282,7 +288,7 @@ class Evaluator:
                 found.update(*map(self._world.load, self._iter_objects(address)))
         return self._bounded(frozenset(found))
 
-    def _store(self, state: State, addresses: Origins, value: Origins) -> None:
+    def _store(self, state: OriginsByPlace, addresses: Origins, value: Origins) -> None:
         for address in addresses:
             if self._is_slot(address):
                 place = IN_FRAME + address.offset
@@ -297,7 +303,7 @@ class Evaluator:
                 is_seen = self._world.store(place_of, exported)
                 self._stores_blindly |= not is_seen and any(o.kind in _VAGUE for o in exported)
 
-    def _overwrite(self, state: State, addresses: Origins, size: int) -> None:
+    def _overwrite(self, state: OriginsByPlace, addresses: Origins, size: int) -> None:
         for address in addresses:
             if address.kind == From.FRAME:
                 self._clobber(state, address.offset, size)
@@ -305,13 +311,13 @@ class Evaluator:
                 is_seen = [self._world.overwrite(a, size) for a in self._iter_objects(address)]
                 self._stores_blindly |= not all(is_seen)
 
-    def _clobber(self, state: State, offset: int, size: int) -> None:
+    def _clobber(self, state: OriginsByPlace, offset: int, size: int) -> None:
         first, end = IN_FRAME + offset - self._word + 1, IN_FRAME + offset + size
         own = range(offset, offset + min(size, _MOST_PASSED_ON * self._word), self._word)
         for place in [*(p for p in state if first <= p < end), *(IN_FRAME + o for o in own)]:
             state[place] = ANYTHING
 
-    def _touch(self, state: State, addresses: Origins) -> None:
+    def _touch(self, state: OriginsByPlace, addresses: Origins) -> None:
         """It may be a load of several pointers into a vector."""
         for address in addresses:
             if address.kind == From.FRAME and address.offset >= 0:

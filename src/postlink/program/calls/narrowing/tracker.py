@@ -9,7 +9,7 @@ from postlink.arch.steps import DESTINATION
 from postlink.dwarf.types import Type
 from postlink.dwarf.variables import Local, Where
 from postlink.program.calls.narrowing.blocks import Body, BodyRow
-from postlink.program.calls.narrowing.evaluator import IN_FRAME, Evaluator, State
+from postlink.program.calls.narrowing.evaluator import IN_FRAME, Evaluator, OriginsByPlace
 from postlink.program.calls.narrowing.frame import FrameLayout, register_of
 from postlink.program.calls.narrowing.origins import ANYTHING, From, Origins, exactly
 from postlink.program.calls.narrowing.world import World
@@ -26,7 +26,7 @@ class TrackedCall:
     callee: int | None
     target: Origins
     #: By the callee's places. One that is missing is not known.
-    arguments: State
+    arguments: OriginsByPlace
     #: What is on the stack and may be an argument.
     on_stack: Origins
 
@@ -56,7 +56,7 @@ class Tracker:
         names = " ".join(world.callee_name(callee) for callee in callees if callee is not None)
         keeps_slots = not any(name in names for name in _RETURN_TWICE)
         self._evaluator = Evaluator(world, function, frame, keeps_slots)
-        self._states: dict[int, State] = {}
+        self._states: dict[int, OriginsByPlace] = {}
         self._pending: list[int] = []
         self._findings = Tracked()
 
@@ -92,7 +92,7 @@ class Tracker:
                     found[row][register] = found[row].get(register, frozenset()) | {declared}
         return found
 
-    def _arrive(self, row: int, state: State) -> None:
+    def _arrive(self, row: int, state: OriginsByPlace) -> None:
         if row not in self._states:
             self._states[row] = dict(state)
         elif not self._evaluator.merge(self._states[row], state):
@@ -103,7 +103,7 @@ class Tracker:
     def _run_from(self, row: int) -> None:
         body, evaluator = self._body, self._evaluator
         state = dict(self._states[row])
-        skipped: State | None = None
+        skipped: OriginsByPlace | None = None
         while True:
             instruction, after = body.instructions[row], body.following[row]
             if row in self._declared and skipped is None:
@@ -128,7 +128,7 @@ class Tracker:
                 return
             row = after
 
-    def _branch(self, state: State, row: int, instruction: BodyRow) -> bool:
+    def _branch(self, state: OriginsByPlace, row: int, instruction: BodyRow) -> bool:
         """Returns whether the next instruction may follow."""
         flow, inner = instruction.flow, self._body.branches(row)
         is_inner = flow in DIRECT and len(inner) == 1 and instruction.operand in self._body.row_at
@@ -152,7 +152,7 @@ class Tracker:
             self._arrive(orphan, state)
         return callee is None or not self._world.survey.never_returns(callee)
 
-    def _note_call(self, state: State, instruction: BodyRow) -> int | None:
+    def _note_call(self, state: OriginsByPlace, instruction: BodyRow) -> int | None:
         evaluator, is_direct = self._evaluator, instruction.flow in DIRECT
         target = ANYTHING if is_direct else state.get(DESTINATION, ANYTHING)
         address = instruction.operand if is_direct else exactly(target, From.NUMBER)
