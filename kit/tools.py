@@ -14,6 +14,9 @@ import pytest
 
 from kit import POSTLINK
 
+#: For `optimize --measure`, in tests that are not about speed. Every second run is slow, and the
+#: builds swap places each round, so each wins half. With `true`, a hair's bias can lose them all.
+EVEN_RACE = "if rm ../turn 2>/dev/null; then sleep 0.03; else touch ../turn; fi"
 NEEDS_RECORDER = pytest.mark.skipif(
     (sys.platform, platform.machine()) != ("linux", "x86_64"), reason="record needs x86-64 Linux"
 )

@@ -9,15 +9,14 @@ import pytest
 
 import postlink
 from kit import guides
-from kit.tools import NEEDS_RECORDER, cli, cli_json, need, run
+from kit.tools import EVEN_RACE, NEEDS_RECORDER, cli, cli_json, need, run
 from postlink.jobs.optimize import export
 from postlink.jobs.optimize.project import Flags
 from postlink.jobs.optimize.tree import SourceTree
 
 pytestmark = NEEDS_RECORDER
 MAKE = "make -B CC=clang-22"
-#: These tests are not about speed, so what is timed is the same for all builds.
-UNTIMED = ("--measure", "true", "--rounds", "6", "--json")
+UNTIMED = ("--measure", EVEN_RACE, "--rounds", "6", "--json")
 
 
 def optimize(build, program, *more, **options):

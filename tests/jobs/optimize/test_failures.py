@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 
 import postlink
 from kit import POSTLINK
-from kit.tools import NEEDS_RECORDER, cli, cli_error, run
+from kit.tools import EVEN_RACE, NEEDS_RECORDER, cli, cli_error, run
 from postlink.jobs.optimize import recipes, wrapper
 from postlink.jobs.optimize.settings import read_options
 from postlink.jobs.optimize.timing import compare
@@ -84,7 +84,7 @@ def test_work_in_a_library_that_the_build_does_not_link(project):
     Path("app.c").write_text("int f(); int main() { for (int i = 0; i < 3e7; i++) f(i); }")
     run("clang-22", "-O2", "-shared", "other.c", "-o", "libother.so")
     build = "clang-22 -O2 -w app.c -L. -lother -Wl,-rpath,'$ORIGIN' -o app"
-    said = cli("optimize", "--build", build, "--train", "./app", "--measure", "true").stderr
+    said = cli("optimize", "--build", build, "--train", "./app", "--measure", EVEN_RACE).stderr
     assert f"more of its work in {project}/libother.so" in said
 
 
@@ -112,7 +112,7 @@ def test_training_that_misses_the_program(project):
 @NEEDS_RECORDER
 def test_a_program_too_brief_to_sample_is_instrumented(project):
     Path("brief.c").write_text("int main(void) { return 0; }")
-    result = postlink.optimize("clang-22 -O2 brief.c -o brief", "./brief", measure="true")
+    result = postlink.optimize("clang-22 -O2 brief.c -o brief", "./brief", measure=EVEN_RACE)
     assert (result.passed, result.description) == (True, "instrumented PGO, then no layout")
     assert "probes needs more samples than the training gives" in result.reason
 

@@ -14,9 +14,13 @@
 #include <unistd.h>
 #include <x86intrin.h>
 
+// For a task that must not be missed, even when it shares a fast core with others.
+#define LONG_SPIN 800000000
+static long turns = 100000000;
+
 #define SPINNER(name)                                    \
   __attribute__((noinline)) void *name(void *unused) {   \
-    for (volatile long i = 0; i < 100000000; i++) {}      \
+    for (volatile long i = 0; i < turns; i++) {}         \
     return #name;                                        \
   }
 SPINNER(in_main) SPINNER(in_thread) SPINNER(in_child) SPINNER(after_exec)
@@ -43,6 +47,7 @@ static void *exec_from_thread(void *unused) {
 
 static void family(void) {
   pthread_t thread;
+  turns = LONG_SPIN;
   if (fork() == 0) in_child(NULL), _exit(0);
   block_all();
   pthread_create(&thread, NULL, in_thread, NULL);
@@ -53,7 +58,7 @@ static void family(void) {
   pause();
 }
 
-static void executed(void) { after_exec(NULL), exit(7); }
+static void executed(void) { turns = LONG_SPIN, after_exec(NULL), exit(7); }
 
 static void plugins(void) {
   for (char **path = arguments + 2; *path; path++) {
