@@ -1,5 +1,7 @@
 """A program and its libraries, from one recording."""
 
+from pathlib import Path
+
 from kit import layout_program
 from kit.tools import NEEDS_RECORDER, cli, cli_error, cli_json, run
 
@@ -27,4 +29,8 @@ def test_each_binary_gets_the_files_that_it_would_get_alone(tmp_path, monkeypatc
             assert (tmp_path / f"{binary}.{name}").read_text() == (tmp_path / name).read_text()
     figures = cli_json("layout", "--binary=app", "--binary=used.so", recording, "--json")
     assert [each["binary"] for each in figures["binaries"]] == ["app", "used.so"]
+    Path("empty.data").touch()
+    inputs = ["--binary=app", "--binary=used.so", "empty.data", recording, "--keep-going"]
+    assert cli_json("layout", *inputs, "--json") == figures
+    assert "Missing argument" in cli_error("layout", "app", "--binary=used.so")
     assert "two binaries are called app" in cli_error("layout", "app", recording, "--binary=./app")

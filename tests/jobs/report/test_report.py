@@ -262,6 +262,8 @@ def test_what_diff_and_optimize_found(report, tmp_path):
     assert next(row for row in shown if row["name"] == "main")["key"].startswith("0x")
     assert "over the limit of 1" in each(page, "#diff .warning")[0]
     assert "0.800 of the plain build's" in each(page, "#optimize")[0]
+    diff.write_text(diff.read_text(), "utf-16")  # As PowerShell redirects it.
+    assert rows(report(new, "--diff", diff), "diff-bytes") == shown
     for flag, wrong in (("--diff", optimized), ("--diff", old), ("--optimize", diff)):
         assert "--json` writes" in cli_error("report", new, flag, wrong, "-o", tmp_path / "x")
 

@@ -116,10 +116,12 @@ def command(
 
 def _inputs(binaries: tuple[str, ...], inputs: tuple[str, ...]) -> tuple[list[str], list[str]]:
     """The binaries and the recordings. After --binary, FILE may be left out."""
-    from postlink.recordings.formats import names_recordings
+    from postlink.core.files import map_file
+    from postlink.objfile.elf_layout import MAGIC
 
     first, *rest = inputs
-    if binaries and (not rest or not Path(first).is_file() or names_recordings(first)):
+    # Whatever is no binary is a recording, even an unreadable one, which --keep-going may skip.
+    if binaries and not (Path(first).is_file() and bytes(map_file(first)[: len(MAGIC)]) == MAGIC):
         return [*binaries], [*inputs]
     if not rest:
         raise click.UsageError("Missing argument 'RECORDING...'.")

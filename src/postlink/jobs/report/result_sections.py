@@ -7,8 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from postlink.core.errors import UsageError, warn
-from postlink.core.files import PathLike
-from postlink.core.user_input import read_text
+from postlink.core.files import PathLike, map_file
 from postlink.jobs.diff.budgets import Check
 from postlink.jobs.diff.render_memory import describe
 from postlink.jobs.optimize.loop import Optimization
@@ -35,9 +34,9 @@ def diff_section(catalog: NameCatalog, path: PathLike) -> PageSection:
 
 
 def _from_json(path: PathLike, command: str, build: Callable[[Any], PageSection]) -> PageSection:
-    text = read_text(path)
+    data = bytes(map_file(path))
     try:
-        return build(json.loads(text))
+        return build(json.loads(data))
     except (ValueError, LookupError, TypeError, AttributeError, ArithmeticError) as error:
         raise UsageError(f"it is not what `postlink {command} --json` writes", str(path)) from error
 
