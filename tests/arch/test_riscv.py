@@ -206,6 +206,7 @@ def test_a_handler_that_enables_interrupts_needs_its_levels(tmp_path):
     source = HANDLERS.replace("VECTOR", "uart").replace("sink =", 'asm("csrsi mstatus, 8"); sink =')
     program = linked(tmp_path, PRELUDE + source, GCC, f"{RV32} -Os", "-e", "main")
     assert causes(depth_of(program, "main")) == {("nesting", "uart")}
+    assert "[functions.uart]\n# Gap: nesting" in cli("stack", program, "--suggest").stdout
     levels = annotations(tmp_path, '[interrupts]\nlevels = [["uart"], ["uart"], ["uart"]]')
     roots, _ = depths(program, annotations=levels)
     assert roots["main"].bounded

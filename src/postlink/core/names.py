@@ -19,9 +19,9 @@ from postlink.core.cursor import Cursor
 from postlink.core.demangling import readable as readable
 from postlink.core.short_names import ShortNames
 
-# Control characters, line separators and the marks that reorder text on a terminal.
 #: Stands for all that has no name, so that totals add up.
 NO_SYMBOL = "(no symbol)"
+# Control characters, line separators and the marks that reorder text on a terminal.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 _shown: ContextVar[ShortNames | None] = ContextVar("shown", default=None)

@@ -44,6 +44,7 @@ _DISTANCE_POWER = cython.declare(cython.double, -0.25)
 
 #: Up to this many jump ends, all of a new chain's neighbours are reconsidered at once.
 _LIGHT = cython.declare(i64, 48)
+# The pieces of a merge.
 _X1 = cython.declare(i32, 0)
 _X2 = cython.declare(i32, 1)
 _Y = cython.declare(i32, 2)

@@ -12,7 +12,7 @@ _NEW = cython.declare(cython.int, 0)
 _ENTERED = cython.declare(cython.int, 1)
 _FINISHED = cython.declare(cython.int, 2)
 #: Depths stop growing here, well short of an overflow.
-_DEEPEST = cython.declare(i64, 0x1000_0000_0000_0000)
+_LARGEST_TOTAL = cython.declare(i64, 0x1000_0000_0000_0000)
 
 
 @cython.final
@@ -60,7 +60,7 @@ class Search:
                 top += 1
                 self.trail[top] = callee
                 continue
-            through: i64 = min(self.depth[edge] + self.total[callee], _DEEPEST)
+            through: i64 = min(self.depth[edge] + self.total[callee], _LARGEST_TOTAL)
             if self.state[callee] == _FINISHED and through > self.total[node]:
                 self.total[node], self.chosen[node] = through, edge
             self.next_edge[node] += 1

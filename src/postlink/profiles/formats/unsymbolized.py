@@ -111,7 +111,6 @@ def _read_pairs(lines: _Lines, separator: str, base: int, path: str) -> Counter[
     pattern = f"{_ADDRESS}{separator}{_ADDRESS}:([0-9]{{1,20}})"
     for _ in range(int(fields("([0-9]{1,20})", "the number of lines that follow")[0])):
         first, second, count = fields(pattern, f"ADDRESS{separator}ADDRESS:COUNT")
-        pairs[(int(first, 16) + base) & LARGEST_U64, (int(second, 16) + base) & LARGEST_U64] += int(
-            count
-        )
+        start, end = int(first, 16) + base & LARGEST_U64, int(second, 16) + base & LARGEST_U64
+        pairs[start, end] += int(count)
     return pairs
